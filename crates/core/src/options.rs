@@ -1,0 +1,63 @@
+//! The choices made when a volume is created or opened.
+
+/// What is fixed when a volume is created.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Format {
+    /// The size that clients see: a positive multiple of 4096.
+    pub size_bytes: u64,
+    /// The crypt that seals data at first.
+    pub crypt: String,
+    /// The crypt that seals keys, pages, commits and roots, for the life of the volume. It must be
+    /// a full-strength AEAD with no extra bytes.
+    pub metadata_crypt: String,
+    /// A power of two from 16 KiB to 512 KiB. Each nugget costs 8 KiB of pages.
+    pub nugget_bytes: u32,
+    /// The room for a crypt's extra bytes, per flake: a multiple of 32, up to 256.
+    pub extra_room_bytes: u32,
+    /// Left out, the journal grows with the volume's size.
+    pub journal: Option<JournalSize>,
+}
+
+impl Format {
+    /// A format with 512 KiB nuggets, no extra room, and one crypt for data and metadata.
+    pub fn new(size_bytes: u64, crypt: &str) -> Self {
+        Self {
+            size_bytes,
+            crypt: crypt.to_owned(),
+            metadata_crypt: crypt.to_owned(),
+            nugget_bytes: 512 << 10,
+            extra_room_bytes: 0,
+            journal: None,
+        }
+    }
+}
+
+/// The space that one generation of writes can fill before it is checkpointed. A volume has twice
+/// this, since one generation takes writes while the one before is checkpointed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JournalSize {
+    /// Blocks for scattered overwrites: 8 to 16384. Under 257, a write is atomic only up to one
+    /// flake fewer than this.
+    pub data_blocks: u32,
+    /// Blocks for commits: 64 to 2048.
+    pub log_blocks: u32,
+    /// Slots for nuggets that move: 1 to 128.
+    pub spare_slots: u32,
+}
+
+/// How a volume is opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Access {
+    /// Never write, sync or discard.
+    pub read_only: bool,
+    /// The budget for verified tree pages.
+    pub cache_bytes: u64,
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        Self { read_only: false, cache_bytes: 88 << 20 }
+    }
+}
