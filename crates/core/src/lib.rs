@@ -1,7 +1,42 @@
-//! The storage engine of FlexCrypt.
+//! The storage engine of FlexCrypt. Programs should depend on the `flexcrypt` crate instead.
+//!
+//! This crate opens no file, reads no clock and starts no thread. Storage is a [`BlockDevice`],
+//! ciphers are [`Crypt`]s and randomness comes from a [`Host`], so a seeded simulator can drive all
+//! of it.
+//!
+//! From the bottom up: `format` says what the bytes mean and where they lie; `store`, `region` and
+//! `tree` move them; `overlay` and `placement` track and route the writes since the last
+//! checkpoint; `volume` orders it all so that a crash loses nothing.
 
 #![forbid(unsafe_code)]
 
 mod crypt;
+mod device;
+mod error;
+mod format;
+mod host;
+mod keys;
+mod options;
+mod overlay;
+mod placement;
+mod range_lock;
+mod range_set;
+mod region;
+mod report;
+mod store;
+mod tree;
+mod tree_writer;
+mod units;
+mod view;
+mod volume;
 
 pub use crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES};
+pub use device::BlockDevice;
+pub use error::{Error, ErrorKind, Result};
+pub use format::header::{KeySlot, SecretKind};
+pub use host::Host;
+pub use keys::SlotKey;
+pub use options::{Access, Format, JournalSize};
+pub use report::{CheckReport, Extent, IoCounts, Recovery, Status};
+pub use units::FLAKE_BYTES;
+pub use volume::{Locked, Unlocked, Volume};

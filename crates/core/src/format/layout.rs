@@ -1,0 +1,329 @@
+//! Where everything lies, as arithmetic.
+//!
+//! ```text
+//! store   header A, root A | (nothing in the rest of the first MiB) | header B, root B | log | extents
+//! region  journal | spare slots | group 0 | group 1 | …
+//! group   branch pages | leaf pages | second copies of the branch pages | 64 slots
+//! ```
+//!
+//! No position depends on the volume's size, so growing only appends. The log and the journal each
+//! have two halves, which generations use in turn.
+
+use std::ops::Range;
+
+use super::page::{FAN_OUT, PageId, TOP_LEVEL};
+use crate::range_set::RangeSet;
+use crate::units::{BLOCK_BYTES, Block, FLAKE_BYTES, FlakeSet, Nugget, Slot, bytes_of};
+use crate::{Error, Format, JournalSize, Result};
+
+/// The store blocks of the two headers. A root follows each.
+pub(crate) const HEADER_BLOCKS: [u64; 2] = [0, 272];
+pub(crate) const ROOT_BLOCKS: [u64; 2] = [HEADER_BLOCKS[0] + 1, HEADER_BLOCKS[1] + 1];
+pub(crate) const ROOT_MAX_BLOCKS: usize = 15;
+const LOG_START_BLOCK: u64 = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
+
+/// The most nuggets that the tree can hold.
+const MAX_NUGGETS: u64 = (FAN_OUT as u64).pow(TOP_LEVEL as u32);
+/// The largest write that is all or nothing: 1 MiB, in an extra flake if it is not aligned.
+const ATOMIC_FLAKES: u32 = 257;
+
+/// The shape of a volume, fixed at create. Every value of this type has been bounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    nugget_flakes: usize,
+    extra_room_bytes: usize,
+    journal: JournalSize,
+}
+
+impl Geometry {
+    pub fn new(nugget_bytes: u32, extra_room_bytes: u32, journal: JournalSize) -> Result<Self> {
+        if !nugget_bytes.is_power_of_two() || !(16 << 10..=512 << 10).contains(&nugget_bytes) {
+            return Err(Error::invalid(format!(
+                "a nugget cannot be {nugget_bytes} bytes; give a power of two from 16K to 512K"
+            )));
+        }
+        if !extra_room_bytes.is_multiple_of(32) || extra_room_bytes > 256 {
+            return Err(Error::invalid("the extra room must be a multiple of 32, up to 256"));
+        }
+        if !(8..=16384).contains(&journal.data_blocks)
+            || !(64..=2048).contains(&journal.log_blocks)
+            || !(1..=128).contains(&journal.spare_slots)
+        {
+            return Err(Error::invalid(
+                "a journal has 8 to 16384 data blocks, 64 to 2048 log blocks and 1 to 128 slots",
+            ));
+        }
+        let nugget_flakes = nugget_bytes as usize / FLAKE_BYTES;
+        Ok(Self { nugget_flakes, extra_room_bytes: extra_room_bytes as usize, journal })
+    }
+
+    pub fn nugget_flakes(&self) -> usize {
+        self.nugget_flakes
+    }
+
+    pub fn nugget_bytes(&self) -> u32 {
+        (self.nugget_flakes * FLAKE_BYTES) as u32
+    }
+
+    pub fn extra_room_bytes(&self) -> usize {
+        self.extra_room_bytes
+    }
+
+    pub fn journal(&self) -> JournalSize {
+        self.journal
+    }
+
+    /// The longest write that one transaction takes, wherever it starts.
+    pub fn atomic_bytes(&self) -> usize {
+        (self.journal.data_blocks.min(ATOMIC_FLAKES) as usize - 1) * FLAKE_BYTES
+    }
+
+    pub fn check_size(&self, size_bytes: u64) -> Result<()> {
+        let limit_bytes = self.max_size_bytes();
+        if size_bytes == 0 || size_bytes > limit_bytes {
+            return Err(Error::invalid(format!(
+                "a volume cannot be {size_bytes} bytes; give a size from 4K to {}T",
+                limit_bytes >> 40
+            )));
+        }
+        if !size_bytes.is_multiple_of(bytes_of(1)) {
+            return Err(Error::invalid(format!(
+                "a volume's size must be a multiple of 4096 bytes; try {}",
+                size_bytes.next_multiple_of(bytes_of(1))
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn max_size_bytes(&self) -> u64 {
+        MAX_NUGGETS * u64::from(self.nugget_bytes())
+    }
+
+    pub fn nugget_count(&self, size_bytes: u64) -> u32 {
+        size_bytes.div_ceil(self.nugget_bytes().into()) as u32
+    }
+
+    pub fn all_flakes(&self) -> FlakeSet {
+        FlakeSet::of(0..self.nugget_flakes)
+    }
+
+    pub fn nugget_of(&self, flake: u64) -> Nugget {
+        Nugget((flake >> self.nugget_flakes.trailing_zeros()) as u32)
+    }
+
+    pub fn flakes_of(&self, nugget: Nugget) -> Range<u64> {
+        let first = u64::from(nugget.0) * self.nugget_flakes as u64;
+        first..first + self.nugget_flakes as u64
+    }
+
+    /// The part of `flakes` that lies in `nugget`, as indices into it.
+    pub fn clip(&self, nugget: Nugget, flakes: &Range<u64>) -> Range<usize> {
+        let Range { start, end } = self.flakes_of(nugget);
+        let index = |flake: u64| (flake.clamp(start, end) - start) as usize;
+        index(flakes.start)..index(flakes.end)
+    }
+
+    /// The members of `set` that lie in `nugget`.
+    pub fn flakes_in(&self, nugget: Nugget, set: &RangeSet) -> FlakeSet {
+        if set.is_empty() {
+            return FlakeSet::EMPTY;
+        }
+        (set.within(self.flakes_of(nugget)))
+            .fold(FlakeSet::EMPTY, |found, flakes| found | FlakeSet::of(self.clip(nugget, &flakes)))
+    }
+
+    /// The nuggets that `flakes` touches.
+    pub fn nuggets_of(&self, flakes: &Range<u64>) -> Range<u32> {
+        let first = self.nugget_of(flakes.start).0;
+        first..if flakes.is_empty() { first } else { self.nugget_of(flakes.end - 1).0 + 1 }
+    }
+
+    /// Cuts `flakes` at nugget boundaries.
+    pub fn split(self, flakes: Range<u64>) -> impl Iterator<Item = (Nugget, Range<usize>)> {
+        self.nuggets_of(&flakes).map(Nugget).map(move |nugget| (nugget, self.clip(nugget, &flakes)))
+    }
+
+    /// The first store block of the log half that `generation` uses.
+    pub fn log_start(&self, generation: u64) -> u64 {
+        LOG_START_BLOCK + generation % 2 * u64::from(self.journal.log_blocks)
+    }
+
+    /// The store blocks that come before any extent.
+    pub fn fixed_blocks(&self) -> u64 {
+        LOG_START_BLOCK + 2 * u64::from(self.journal.log_blocks)
+    }
+
+    /// The first block of the journal half that `generation` uses.
+    pub fn journal_start(&self, generation: u64) -> Block {
+        Block(generation % 2 * u64::from(self.journal.data_blocks))
+    }
+
+    pub fn journal_blocks(&self) -> u64 {
+        2 * u64::from(self.journal.data_blocks)
+    }
+
+    /// How many slots hold no nugget. At first they are the lowest.
+    pub fn spare_slots(&self) -> u32 {
+        2 * self.journal.spare_slots
+    }
+
+    /// Where a nugget lies until it first moves.
+    pub fn first_slot(&self, nugget: Nugget) -> Slot {
+        Slot(self.spare_slots() + nugget.0)
+    }
+
+    pub fn slot_start(&self, slot: Slot) -> Block {
+        let nugget_flakes = self.nugget_flakes as u64;
+        let Some(position) = slot.0.checked_sub(self.spare_slots()) else {
+            return Block(self.journal_blocks() + u64::from(slot.0) * nugget_flakes);
+        };
+        let (group, within) = (position / FAN_OUT, position % FAN_OUT);
+        let pages = 4 * branches_in(group) + self.leaf_area_blocks();
+        Block(self.group_start(group) + pages + u64::from(within) * nugget_flakes)
+    }
+
+    /// The blocks of a leaf that holds extra bytes.
+    pub fn long_leaf_blocks(&self) -> usize {
+        1 + (self.nugget_flakes * self.extra_room_bytes).div_ceil(BLOCK_BYTES)
+    }
+
+    /// Where a page lies when it is in `place`. A leaf has only copy 0.
+    pub fn page_start(&self, page: PageId, place: bool, copy: usize) -> Block {
+        let first_nugget = page.nuggets().start;
+        let group = first_nugget / FAN_OUT;
+        let (start, branch_area) = (self.group_start(group), 2 * branches_in(group));
+        Block(if page.level == 0 {
+            let position = u64::from(u32::from(place) * FAN_OUT + first_nugget % FAN_OUT);
+            start + branch_area + position * self.long_leaf_blocks() as u64
+        } else {
+            let area = copy as u64 * (branch_area + self.leaf_area_blocks());
+            start + area + 2 * u64::from(page.level - 1) + u64::from(place)
+        })
+    }
+
+    /// The blocks that a region needs to hold `size_bytes`.
+    pub fn region_blocks(&self, size_bytes: u64) -> u64 {
+        let last = self.first_slot(Nugget(self.nugget_count(size_bytes) - 1));
+        (self.slot_start(last) + self.nugget_flakes).0
+    }
+
+    fn leaf_area_blocks(&self) -> u64 {
+        2 * u64::from(FAN_OUT) * self.long_leaf_blocks() as u64
+    }
+
+    fn group_start(&self, group: u32) -> u64 {
+        let nugget_flakes = self.nugget_flakes as u64;
+        let first = self.journal_blocks() + u64::from(self.spare_slots()) * nugget_flakes;
+        let plain = self.leaf_area_blocks() + u64::from(FAN_OUT) * nugget_flakes;
+        let branches_before: u64 =
+            (0..TOP_LEVEL).map(|up| u64::from(group.div_ceil(FAN_OUT.pow(up.into())))).sum();
+        first + u64::from(group) * plain + 4 * branches_before
+    }
+}
+
+/// A branch page lies in the first group that it covers.
+fn branches_in(group: u32) -> u64 {
+    u64::from(1 + group.trailing_zeros() / FAN_OUT.trailing_zeros()).min(TOP_LEVEL.into())
+}
+
+/// Spends about 31 MiB, less on a small volume, plus 1.1% of the size up to a cap.
+fn default_journal(size_bytes: u64, nugget_bytes: u32) -> JournalSize {
+    let flakes = size_bytes / bytes_of(1);
+    let spare_blocks = (flakes / 16).min(1536) + flakes / 256;
+    let spare_slots = bytes_of(spare_blocks) / u64::from(nugget_bytes.max(1));
+    JournalSize {
+        data_blocks: ((flakes / 16).min(2048) + flakes / 768).clamp(320, 12288) as u32,
+        log_blocks: ((flakes / 32).clamp(64, 256) + flakes / 4096).min(1024) as u32,
+        spare_slots: spare_slots.clamp(2, 128) as u32,
+    }
+}
+
+impl Format {
+    pub(crate) fn geometry(&self) -> Result<Geometry> {
+        let journal =
+            self.journal.unwrap_or_else(|| default_journal(self.size_bytes, self.nugget_bytes));
+        let geometry = Geometry::new(self.nugget_bytes, self.extra_room_bytes, journal)?;
+        geometry.check_size(self.size_bytes)?;
+        Ok(geometry)
+    }
+
+    /// The size of the store that this format needs.
+    ///
+    /// # Errors
+    /// If a size in the format is not allowed.
+    pub fn store_bytes(&self) -> Result<u64> {
+        let geometry = self.geometry()?;
+        Ok(bytes_of(geometry.fixed_blocks() + geometry.region_blocks(self.size_bytes)))
+    }
+
+    /// The largest `size_bytes` with which this format fits a store, if any does.
+    pub fn largest_size(&self, store_bytes: u64) -> Option<u64> {
+        largest_fitting(store_bytes, |size_bytes| {
+            let needed = Self { size_bytes, ..self.clone() }.store_bytes();
+            needed.is_ok_and(|needed_bytes| needed_bytes <= store_bytes)
+        })
+    }
+}
+
+/// The largest whole number of flakes, up to `limit_bytes`, that `fits`.
+pub(crate) fn largest_fitting(limit_bytes: u64, fits: impl Fn(u64) -> bool) -> Option<u64> {
+    let (mut fitting, mut too_many) = (0, limit_bytes / bytes_of(1) + 1);
+    while too_many - fitting > 1 {
+        let middle = fitting.midpoint(too_many);
+        *(if fits(bytes_of(middle)) { &mut fitting } else { &mut too_many }) = middle;
+    }
+    (fitting > 0).then(|| bytes_of(fitting))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_overlaps_and_nothing_is_wasted() {
+        let journal = JournalSize { data_blocks: 8, log_blocks: 64, spare_slots: 2 };
+        let geometry = Geometry::new(16 << 10, 32, journal).unwrap();
+        let nuggets = 3 * 4096;
+        let mut spans = vec![(0, geometry.journal_blocks() as usize)];
+        for slot in 0..nuggets + geometry.spare_slots() {
+            spans.push((geometry.slot_start(Slot(slot)).0, geometry.nugget_flakes()));
+        }
+        for level in 0..=TOP_LEVEL {
+            let (copies, blocks) = if level == 0 { (1, 2) } else { (2, 1) };
+            for index in 0..nuggets.div_ceil(FAN_OUT.pow(level.into())) {
+                for (place, copy) in (0..copies).flat_map(|copy| [(false, copy), (true, copy)]) {
+                    spans.push((
+                        geometry.page_start(PageId { level, index }, place, copy).0,
+                        blocks,
+                    ));
+                }
+            }
+        }
+        spans.sort_unstable();
+        let end = spans.iter().fold(0, |next, &(start, blocks)| {
+            assert_eq!(start, next);
+            start + blocks as u64
+        });
+        assert_eq!(end, geometry.region_blocks(u64::from(nuggets) << 14));
+    }
+
+    #[test]
+    fn overhead_keeps_its_bounds() {
+        let small = (1..=1024).map(|mib| (mib << 20, 32 << 20)).chain([(4096, 32 << 20)]);
+        let large = (16..200).chain([1 << 10, 1 << 19]).map(|gib| (gib << 30, 0));
+        for (size_bytes, allowance) in small.chain(large) {
+            let overhead = Format::new(size_bytes, "x").store_bytes().unwrap() - size_bytes;
+            assert!(overhead <= allowance + size_bytes * 3 / 100, "{overhead} on {size_bytes}");
+        }
+    }
+
+    #[test]
+    fn the_largest_size_fits_and_the_next_does_not() {
+        for store_bytes in [16 << 20, (1 << 30) + 512, 1 << 40] {
+            let size_bytes = Format::new(0, "x").largest_size(store_bytes).unwrap();
+            assert!(Format::new(size_bytes, "x").store_bytes().unwrap() <= store_bytes);
+            assert!(Format::new(size_bytes + 4096, "x").store_bytes().unwrap() > store_bytes);
+        }
+        assert_eq!(Format::new(0, "x").largest_size(1 << 20), None);
+    }
+}

@@ -1,0 +1,174 @@
+//! The pages of the Merkle tree, as plaintext.
+//!
+//! A leaf holds the records of one nugget, then their extra bytes if any has them. A branch holds
+//! 64 entries, each with the nonce and tag of a child, so the root authenticates everything.
+//!
+//! ```text
+//! entry   0 flags   1 key generation   2 sole crypt   3 zero   4 nonce (12)   16 tag (16)
+//!        32 written (16)   48 slot (4)   52 zero (12)
+//! ```
+
+use std::ops::Range;
+
+use super::layout::Geometry;
+use super::record::{RECORD_BYTES, Record};
+use crate::units::{BLOCK_BYTES, CryptId, FlakeSet, Nugget, Slot};
+use crate::{NONCE_BYTES, TAG_BYTES};
+
+pub(crate) const ENTRY_BYTES: usize = 64;
+pub(crate) const FAN_OUT: u32 = (BLOCK_BYTES / ENTRY_BYTES) as u32;
+/// Leaves are level 0. The height is the same at every size, so resizing never changes it.
+pub(crate) const TOP_LEVEL: u8 = 5;
+
+const FLAG_TOUCHED: u8 = 1;
+const FLAG_PLACE: u8 = 2;
+const FLAG_LONG: u8 = 4;
+const NO_SOLE_CRYPT: u8 = 0xff;
+
+/// A position in the tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PageId {
+    pub level: u8,
+    pub index: u32,
+}
+
+impl PageId {
+    pub const TOP: Self = Self { level: TOP_LEVEL, index: 0 };
+
+    /// The page at `level` on the way to `nugget`.
+    pub fn above(nugget: Nugget, level: u8) -> Self {
+        Self { level, index: nugget.0 >> Self::shift(level) }
+    }
+
+    pub fn nuggets(self) -> Range<u32> {
+        let shift = Self::shift(self.level);
+        self.index << shift..(self.index + 1) << shift
+    }
+
+    pub fn child(self, position: usize) -> Self {
+        Self { level: self.level - 1, index: self.index * FAN_OUT + position as u32 }
+    }
+
+    /// Which of its parent's entries describes this page.
+    pub fn position(self) -> usize {
+        (self.index % FAN_OUT) as usize
+    }
+
+    pub fn copies(self) -> usize {
+        if self.level == 0 { 1 } else { 2 }
+    }
+
+    fn shift(level: u8) -> u32 {
+        u32::from(level) * FAN_OUT.trailing_zeros()
+    }
+}
+
+/// What a parent knows of a child page. All zeros means a subtree that was never written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Entry {
+    /// Stays set after a trim, since the entry still holds a place and a slot.
+    pub touched: bool,
+    /// Which of its two places the page is in. The next version goes to the other.
+    pub place: bool,
+    /// The leaf is followed by extra bytes.
+    pub long: bool,
+    pub key_generation: u8,
+    /// Set if every flake in `written` is sealed by this one crypt.
+    pub sole_crypt: Option<CryptId>,
+    pub nonce: [u8; NONCE_BYTES],
+    pub tag: [u8; TAG_BYTES],
+    /// Of a leaf, the flakes that are written or lost; with none, the leaf is not stored. Of a
+    /// branch, the children that have any.
+    pub written: FlakeSet,
+    /// Of a touched leaf, where its nugget lies.
+    pub slot: Slot,
+}
+
+impl Entry {
+    pub fn encode(&self) -> [u8; ENTRY_BYTES] {
+        let mut bytes = [0; ENTRY_BYTES];
+        if self.touched {
+            bytes[0] = FLAG_TOUCHED
+                | (u8::from(self.place) * FLAG_PLACE)
+                | (u8::from(self.long) * FLAG_LONG);
+            bytes[1] = self.key_generation;
+            bytes[2] = self.sole_crypt.map_or(NO_SOLE_CRYPT, |crypt| crypt.0);
+            bytes[4..16].copy_from_slice(&self.nonce);
+            bytes[16..32].copy_from_slice(&self.tag);
+            bytes[32..48].copy_from_slice(&self.written.0.to_le_bytes());
+            bytes[48..52].copy_from_slice(&self.slot.0.to_le_bytes());
+        }
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8; ENTRY_BYTES]) -> Self {
+        fn field<const N: usize>(bytes: &[u8; ENTRY_BYTES], at: usize) -> [u8; N] {
+            *bytes[at..].first_chunk().expect("fields lie inside the entry")
+        }
+        if bytes[0] & FLAG_TOUCHED == 0 {
+            return Self::default();
+        }
+        Self {
+            touched: true,
+            place: bytes[0] & FLAG_PLACE != 0,
+            long: bytes[0] & FLAG_LONG != 0,
+            key_generation: bytes[1],
+            sole_crypt: (bytes[2] != NO_SOLE_CRYPT).then_some(CryptId(bytes[2])),
+            nonce: field(bytes, 4),
+            tag: field(bytes, 16),
+            written: FlakeSet(u128::from_le_bytes(field(bytes, 32))),
+            slot: Slot(u32::from_le_bytes(field(bytes, 48))),
+        }
+    }
+
+    pub fn in_branch(branch: &[u8], position: usize) -> Self {
+        Self::decode(&branch.as_chunks().0[position])
+    }
+
+    pub fn put_in_branch(&self, branch: &mut [u8], position: usize) {
+        branch.as_chunks_mut().0[position] = self.encode();
+    }
+
+    /// Where the nugget of this leaf entry lies.
+    pub fn home(&self, geometry: &Geometry, nugget: Nugget) -> Slot {
+        if self.touched { self.slot } else { geometry.first_slot(nugget) }
+    }
+}
+
+/// The records of one nugget, over bytes that are shared or its own.
+pub(crate) struct Leaf<B>(pub B);
+
+impl<B: AsRef<[u8]>> Leaf<B> {
+    /// The record of a flake that the leaf's entry calls written. One that makes no sense is lost.
+    pub fn record(&self, geometry: &Geometry, index: usize) -> Record {
+        let bytes = self.0.as_ref();
+        match Record::decode(&bytes.as_chunks().0[index], || bytes.get(extra_of(geometry, index))) {
+            Some(Record::Written(seal)) => Record::Written(seal),
+            _ => Record::Lost,
+        }
+    }
+
+    /// For each written flake, its crypt and whether it has extra bytes.
+    pub fn crypts(&self) -> impl Iterator<Item = (CryptId, bool)> {
+        self.0.as_ref()[..BLOCK_BYTES].as_chunks().0.iter().filter_map(Record::peek)
+    }
+}
+
+impl Leaf<Vec<u8>> {
+    pub fn blank() -> Self {
+        Self(vec![0; BLOCK_BYTES])
+    }
+
+    pub fn set(&mut self, geometry: &Geometry, index: usize, record: &Record) {
+        self.0.as_chunks_mut::<RECORD_BYTES>().0[index] = record.encode();
+        if !record.extra().is_empty() {
+            self.0.resize(geometry.long_leaf_blocks() * BLOCK_BYTES, 0);
+            self.0[extra_of(geometry, index)].copy_from_slice(record.extra());
+        }
+    }
+}
+
+fn extra_of(geometry: &Geometry, index: usize) -> Range<usize> {
+    let start = BLOCK_BYTES + index * geometry.extra_room_bytes();
+    start..start + geometry.extra_room_bytes()
+}

@@ -1,0 +1,162 @@
+//! The whole key schedule, and the source of nonces.
+//!
+//! ```text
+//! slot key ──wraps──▶ volume key ──▶ header MAC, root keys, commit keys
+//!                     root ──holds──▶ region key ──▶ page keys, nugget keys
+//! ```
+//!
+//! Every derivation is BLAKE2b-256, keyed with the parent and personalised with its own label. No
+//! key can be printed or cloned, and each is wiped when dropped.
+
+use blake2::digest::consts::U32;
+use blake2::digest::{Digest as _, FixedOutput, Update};
+use blake2::{Blake2b256, Blake2bMac};
+use zeroize::Zeroizing;
+
+use crate::units::Nugget;
+use crate::{Host, KEY_BYTES, NONCE_BYTES, Result};
+
+type Bytes = Zeroizing<[u8; KEY_BYTES]>;
+
+/// A BLAKE2b-256 hash.
+pub(crate) type Digest = [u8; 32];
+
+pub(crate) fn digest(bytes: &[u8]) -> Digest {
+    Blake2b256::digest(bytes).into()
+}
+
+/// Only the last part of `context` may vary in length, so that no two contexts run together.
+fn derive(parent: &Bytes, label: &[u8; 16], context: &[&[u8]]) -> Bytes {
+    let mut mac = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&parent[..]), &[], label)
+        .expect("BLAKE2b takes a 32-byte key and a 16-byte label");
+    context.iter().for_each(|part| mac.update(part));
+    let mut child = Bytes::default();
+    mac.finalize_into((&mut *child).into());
+    child
+}
+
+fn random_key(host: &dyn Host) -> Result<Bytes> {
+    let mut key = Bytes::default();
+    host.fill_random(&mut key[..])?;
+    Ok(key)
+}
+
+fn copy_key(bytes: &[u8; KEY_BYTES]) -> Bytes {
+    let mut key = Bytes::default();
+    key.copy_from_slice(bytes);
+    key
+}
+
+/// A key that a crypt may see. Nothing is derived from it.
+pub(crate) struct CryptKey(Bytes);
+
+impl CryptKey {
+    pub fn expose(&self) -> &[u8; KEY_BYTES] {
+        &self.0
+    }
+}
+
+/// What Argon2id makes of a user's secret with the parameters of one [`KeySlot`](crate::KeySlot).
+pub struct SlotKey(Bytes);
+
+impl SlotKey {
+    /// Takes the output of Argon2id.
+    pub fn new(bytes: Zeroizing<[u8; KEY_BYTES]>) -> Self {
+        Self(bytes)
+    }
+
+    pub(crate) fn wrap_key(&self, salt: &[u8; 32]) -> CryptKey {
+        CryptKey(derive(&self.0, b"flexcrypt wrap  ", &[salt]))
+    }
+}
+
+/// The kinds of metadata that are sealed under a key of their own each time they are written.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Root,
+    Commit,
+}
+
+/// The key that every slot wraps.
+pub(crate) struct VolumeKey(Bytes);
+
+impl VolumeKey {
+    pub fn random(host: &dyn Host) -> Result<Self> {
+        random_key(host).map(Self)
+    }
+
+    pub fn from_bytes(bytes: &[u8; KEY_BYTES]) -> Self {
+        Self(copy_key(bytes))
+    }
+
+    /// For wrapping only.
+    pub fn expose(&self) -> &[u8; KEY_BYTES] {
+        &self.0
+    }
+
+    pub fn header_mac(&self, header: &[u8]) -> Digest {
+        *derive(&self.0, b"flexcrypt header", &[header])
+    }
+
+    /// `preamble` holds a fresh salt.
+    pub fn envelope_key(&self, purpose: Purpose, preamble: &[u8]) -> CryptKey {
+        let label = match purpose {
+            Purpose::Root => b"flexcrypt root  ",
+            Purpose::Commit => b"flexcrypt commit",
+        };
+        CryptKey(derive(&self.0, label, &[preamble]))
+    }
+}
+
+/// The random key of one copy of the data. It is stored in the root and nowhere else.
+pub(crate) struct RegionKey(Bytes);
+
+impl RegionKey {
+    pub fn random(host: &dyn Host) -> Result<Self> {
+        random_key(host).map(Self)
+    }
+
+    pub fn from_bytes(bytes: &[u8; KEY_BYTES]) -> Self {
+        Self(copy_key(bytes))
+    }
+
+    /// For storing in the root only.
+    pub fn expose(&self) -> &[u8; KEY_BYTES] {
+        &self.0
+    }
+
+    pub fn page_key(&self, level: u8, index: u32) -> CryptKey {
+        CryptKey(derive(&self.0, b"flexcrypt page  ", &[&[level], &index.to_le_bytes()]))
+    }
+
+    /// `scheme` tells the ways of proving a flake apart.
+    pub fn nugget_key(&self, nugget: Nugget, scheme: u8, crypt_name: &str) -> CryptKey {
+        let context = [&nugget.0.to_le_bytes()[..], &[scheme], crypt_name.as_bytes()];
+        CryptKey(derive(&self.0, b"flexcrypt nugget", &context))
+    }
+}
+
+/// Nonces that count up, modulo 2^96, from a random start.
+///
+/// The start never comes from the store, which a crash, a restore or a clone could wind back.
+pub(crate) struct Keycounts(u128);
+
+impl Keycounts {
+    pub fn random(host: &dyn Host) -> Result<Self> {
+        let mut start = [0; 16];
+        host.fill_random(&mut start[..NONCE_BYTES])?;
+        Ok(Self(u128::from_le_bytes(start)))
+    }
+
+    /// Hands the next `count` nonces to a sequence that must not be asked for more.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let taken = Self(self.0);
+        self.0 += count as u128;
+        taken
+    }
+
+    pub fn take(&mut self) -> [u8; NONCE_BYTES] {
+        let bytes = self.split_off(1).0.to_le_bytes();
+        *bytes.first_chunk().expect("16 bytes hold 12")
+    }
+}

@@ -1,0 +1,144 @@
+//! A [`BlockDevice`] in blocks, with its traffic counted and its failures told apart.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::format::layout::HEADER_BLOCKS;
+use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::{BlockDevice, Error, IoCounts, Result};
+
+/// How often a block must fail, while others read well, before it is called bad.
+const READ_ATTEMPTS: usize = 8;
+
+pub(crate) struct Store {
+    device: Arc<dyn BlockDevice>,
+    /// Held across each sync. Linux reports a write-back error to one caller only, so a sync that
+    /// ran beside or after the failing one would claim a durability that is not there.
+    sync_failed: Mutex<bool>,
+    read_bytes: AtomicU64,
+    written_bytes: AtomicU64,
+    syncs: AtomicU64,
+}
+
+impl Store {
+    pub fn new(device: Arc<dyn BlockDevice>) -> Self {
+        Self {
+            device,
+            sync_failed: Mutex::new(false),
+            read_bytes: AtomicU64::new(0),
+            written_bytes: AtomicU64::new(0),
+            syncs: AtomicU64::new(0),
+        }
+    }
+
+    pub fn size_bytes(&self) -> Result<u64> {
+        self.device.size_bytes().map_err(|cause| Error::io("find the size of the store", cause))
+    }
+
+    /// Grows the store to `blocks` unless it has them.
+    pub fn grow_to(&self, blocks: u64) -> Result<()> {
+        let (have_bytes, need_bytes) = (self.size_bytes()?, bytes_of(blocks));
+        if have_bytes >= need_bytes {
+            return Ok(());
+        }
+        self.device.set_size(need_bytes).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::Unsupported => Error::new(
+                crate::ErrorKind::NoSpace,
+                format!(
+                    "the store has {have_bytes} bytes and this needs {need_bytes}; \
+                     enlarge the store or ask for less"
+                ),
+            ),
+            _ => Error::io(format_args!("grow the store to {need_bytes} bytes"), cause),
+        })
+    }
+
+    pub fn read(&self, block: u64, buffer: &mut [u8]) -> Result<()> {
+        self.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
+        self.device.read_at(bytes_of(block), buffer).map_err(|cause| {
+            Error::io(format_args!("read the store at byte {}", bytes_of(block)), cause)
+        })
+    }
+
+    /// Offsets are in bytes.
+    pub fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        self.read_bytes.fetch_add(reads.iter().map(|read| read.1.len() as u64).sum(), Relaxed);
+        self.device.read_many(reads).map_err(|cause| Error::io("read the store", cause))
+    }
+
+    /// Reads one block, and says whether it could be read. An error means that the store as a whole
+    /// is failing, which must never be mistaken for damage: damage gets recorded for good.
+    pub fn read_block_stubbornly(&self, block: u64, buffer: &mut [u8]) -> Result<bool> {
+        let mut probe = [0; BLOCK_BYTES];
+        for _ in 0..READ_ATTEMPTS {
+            let Err(error) = self.read(block, buffer) else { return Ok(true) };
+            let mut others = HEADER_BLOCKS.into_iter().filter(|&other| other != block);
+            if !others.any(|other| self.read(other, &mut probe).is_ok()) {
+                return Err(error);
+            }
+        }
+        buffer.fill(0);
+        Ok(false)
+    }
+
+    /// Reads blocks, giving zeros for bad ones, which then fail authentication like any others.
+    /// Says whether all could be read.
+    pub fn read_around_damage(&self, block: u64, buffer: &mut [u8]) -> Result<bool> {
+        if self.read(block, buffer).is_ok() {
+            return Ok(true);
+        }
+        let mut whole = true;
+        for (block, buffer) in (block..).zip(buffer.chunks_mut(BLOCK_BYTES)) {
+            whole &= self.read_block_stubbornly(block, buffer)?;
+        }
+        Ok(whole)
+    }
+
+    pub fn write(&self, block: u64, data: &[u8]) -> Result<()> {
+        self.written_bytes.fetch_add(data.len() as u64, Relaxed);
+        self.device.write_at(bytes_of(block), data).map_err(|cause| {
+            Error::io(format_args!("write the store at byte {}", bytes_of(block)), cause)
+        })
+    }
+
+    /// Offsets are in bytes.
+    pub fn write_many(&self, writes: &[(u64, &[u8])]) -> Result<()> {
+        self.written_bytes
+            .fetch_add(writes.iter().map(|write| write.1.len() as u64).sum(), Relaxed);
+        self.device.write_many(writes).map_err(|cause| Error::io("write the store", cause))
+    }
+
+    /// Once this has failed it always fails.
+    pub fn sync(&self) -> Result<()> {
+        let mut failed = self.sync_failed.lock();
+        let outcome = if *failed {
+            Err(std::io::Error::other("an earlier sync failed"))
+        } else {
+            self.syncs.fetch_add(1, Relaxed);
+            self.device.sync()
+        };
+        *failed = outcome.is_err();
+        outcome.map_err(|cause| Error::io("sync the store", cause))
+    }
+
+    /// A failure costs only space, so it is not an error.
+    pub fn discard(&self, block: u64, blocks: u64) {
+        if let Err(error) = self.device.discard(bytes_of(block), bytes_of(blocks)) {
+            tracing::debug!("the store kept a discarded range: {error}");
+        }
+    }
+
+    pub fn reserve(&self, block: u64, blocks: u64) -> Result<()> {
+        self.device
+            .reserve(bytes_of(block), bytes_of(blocks))
+            .map_err(|cause| Error::io("allocate the journal", cause))
+    }
+
+    pub fn add_counts(&self, counts: &mut IoCounts) {
+        counts.store_read_bytes += self.read_bytes.load(Relaxed);
+        counts.store_written_bytes += self.written_bytes.load(Relaxed);
+        counts.store_syncs += self.syncs.load(Relaxed);
+    }
+}

@@ -1,0 +1,172 @@
+//! Reading a region's Merkle tree. A page is verified against its parent's entry when it is loaded,
+//! and then kept in a bounded cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+use rustc_hash::FxBuildHasher;
+
+use crate::format::page::{Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
+use crate::range_set::RangeSet;
+use crate::region::Region;
+use crate::units::{BLOCK_BYTES, FlakeSet, Nugget};
+use crate::{Error, Message, NONCE_BYTES, Result};
+
+/// Verified plaintext.
+pub(crate) type Page = Arc<[u8]>;
+
+/// What the allocator and the cache spend on a page, besides its bytes.
+const PAGE_OVERHEAD_BYTES: u64 = 160;
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<u128, Page> for ByBytes {
+    fn weight(&self, _: &u128, page: &Page) -> u64 {
+        page.len() as u64 + PAGE_OVERHEAD_BYTES
+    }
+}
+
+/// Pages by their nonce. That names one version of one page, so the cache is never stale.
+pub(crate) struct PageCache(Cache<u128, Page, ByBytes, FxBuildHasher>);
+
+impl PageCache {
+    pub fn new(budget_bytes: u64) -> Self {
+        // The table is sized by this estimate, so a huge budget must not be taken at its word.
+        let pages = (budget_bytes / BLOCK_BYTES as u64).clamp(1, 1 << 20) as usize;
+        let options = OptionsBuilder::new()
+            .shards(16)
+            .weight_capacity(budget_bytes)
+            .estimated_items_capacity(pages)
+            .build()
+            .expect("both required options are set");
+        Self(Cache::with_options(options, ByBytes, FxBuildHasher, DefaultLifecycle::default()))
+    }
+
+    pub fn insert(&self, entry: &Entry, page: Page) {
+        self.0.insert(Self::key(entry), page);
+    }
+
+    pub fn forget(&self, entry: &Entry) {
+        self.0.remove(&Self::key(entry));
+    }
+
+    fn key(entry: &Entry) -> u128 {
+        let mut bytes = [0; 16];
+        bytes[..NONCE_BYTES].copy_from_slice(&entry.nonce);
+        u128::from_le_bytes(bytes)
+    }
+}
+
+impl Region<'_> {
+    /// Reads and verifies one copy of a page, past the cache. `None` means that it is bad.
+    pub fn load_copy(self, id: PageId, entry: &Entry, copy: usize) -> Result<Option<Page>> {
+        let blocks = if entry.long { self.geometry().long_leaf_blocks() } else { 1 };
+        let mut page: Page = std::iter::repeat_n(0, blocks * BLOCK_BYTES).collect();
+        let bytes = Arc::get_mut(&mut page).expect("the page is new");
+        self.read_around_damage(self.geometry().page_start(id, entry.place, copy), bytes)?;
+        let Some(key) = self.root.key_of(entry.key_generation) else { return Ok(None) };
+        let message = Message::new(entry.nonce, bytes, &mut []).with_tag(entry.tag);
+        let key = key.page_key(id.level, id.index);
+        Ok(self.view.metadata_crypt.open(key.expose(), &mut [message]).is_ok().then_some(page))
+    }
+
+    /// The page that `entry` describes, or `None` if every copy is bad.
+    fn page(self, id: PageId, entry: &Entry) -> Result<Option<Page>> {
+        if let Some(page) = self.view.cache.0.get(&PageCache::key(entry)) {
+            return Ok(Some(page));
+        }
+        for copy in 0..id.copies() {
+            if let Some(page) = self.load_copy(id, entry, copy)? {
+                self.view.cache.insert(entry, page.clone());
+                return Ok(Some(page));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The branch that a touched `entry` describes.
+    pub fn branch(self, id: PageId, entry: &Entry) -> Result<Page> {
+        self.page(id, entry)?.ok_or_else(|| {
+            let start_bytes =
+                u64::from(id.nuggets().start) * u64::from(self.geometry().nugget_bytes());
+            Error::damaged(format!(
+                "both copies of a page of the tree are damaged, from byte {start_bytes} of the \
+                 volume on; run `flexcrypt check`"
+            ))
+        })
+    }
+
+    /// The leaf of a nugget that has written flakes, or `None` if it is bad.
+    pub fn leaf(self, nugget: Nugget, entry: &Entry) -> Result<Option<Leaf<Page>>> {
+        Ok(self.page(PageId::above(nugget, 0), entry)?.map(Leaf))
+    }
+
+    /// What the parent of a page knows of it.
+    pub fn entry_of(self, id: PageId) -> Result<Entry> {
+        let nugget = Nugget(id.nuggets().start);
+        let mut entry = self.root.top;
+        for level in (id.level + 1..=TOP_LEVEL).rev() {
+            if !entry.touched {
+                break;
+            }
+            let branch = self.branch(PageId::above(nugget, level), &entry)?;
+            entry = Entry::in_branch(&branch, PageId::above(nugget, level - 1).position());
+        }
+        Ok(entry)
+    }
+
+    /// What the tree knows of a nugget, short of its leaf.
+    pub fn entry(self, nugget: Nugget) -> Result<Entry> {
+        let entry = self.entry_of(PageId::above(nugget, 0))?;
+        Ok(Entry { written: entry.written & self.geometry().all_flakes(), ..entry })
+    }
+
+    /// The first of `nuggets` that has written flakes and is touched by `trims`.
+    pub fn next_trimmed(self, trims: &RangeSet, nuggets: Range<u32>) -> Result<Option<Nugget>> {
+        let start_of = |nugget| self.geometry().flakes_of(Nugget(nugget)).start;
+        for flakes in trims.within(start_of(nuggets.start)..start_of(nuggets.end)) {
+            if let Some(nugget) = self.next_written(&self.geometry().nuggets_of(&flakes))? {
+                return Ok(Some(nugget));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first of `nuggets` that has written flakes. Empty subtrees cost nothing to skip. What
+    /// lies under a damaged branch may be written, so it counts as that.
+    pub fn next_written(self, nuggets: &Range<u32>) -> Result<Option<Nugget>> {
+        self.first_written_under(PageId::TOP, &self.root.top, nuggets)
+    }
+
+    fn first_written_under(
+        self,
+        id: PageId,
+        entry: &Entry,
+        nuggets: &Range<u32>,
+    ) -> Result<Option<Nugget>> {
+        let overlap = |id: PageId| {
+            let first = id.nuggets().start.max(nuggets.start);
+            (first < id.nuggets().end.min(nuggets.end)).then_some(Nugget(first))
+        };
+        if entry.written.is_empty() || overlap(id).is_none() {
+            return Ok(None);
+        }
+        let Some(branch) = self.page(id, entry)? else { return Ok(overlap(id)) };
+        for position in (entry.written & FlakeSet::of(0..FAN_OUT as usize)).iter() {
+            let child = id.child(position);
+            let found = match overlap(child) {
+                Some(_) if child.level > 0 => {
+                    self.first_written_under(child, &Entry::in_branch(&branch, position), nuggets)?
+                }
+                leaf => leaf,
+            };
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+}

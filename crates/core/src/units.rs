@@ -1,0 +1,155 @@
+//! Positions and sets, each with its own type so that they cannot be mixed up.
+
+use std::ops::{Add, BitAnd, BitOr, BitOrAssign, Range, Sub};
+
+/// The size of a flake, the unit of sealing. Stores are read and written in blocks of this size.
+pub const FLAKE_BYTES: usize = 4096;
+pub(crate) const BLOCK_BYTES: usize = FLAKE_BYTES;
+
+/// The bytes in `blocks` blocks or flakes.
+pub(crate) const fn bytes_of(blocks: u64) -> u64 {
+    blocks * BLOCK_BYTES as u64
+}
+
+/// A run of flakes, by its position in the volume that clients see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nugget(pub u32);
+
+/// Room for one nugget in a region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot(pub u32);
+
+/// A block of a region, before its extents map it to a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Block(pub u64);
+
+impl Add<usize> for Block {
+    type Output = Self;
+
+    fn add(self, blocks: usize) -> Self {
+        Self(self.0 + blocks as u64)
+    }
+}
+
+/// Which of a volume's copies of the data: 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RegionId(u8);
+
+impl RegionId {
+    pub const ALL: [Self; 2] = [Self(0), Self(1)];
+
+    pub fn new(number: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(number)).copied()
+    }
+
+    pub fn number(self) -> u8 {
+        self.0
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// A position in the volume's own table of crypt names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CryptId(pub u8);
+
+/// Some flakes of one nugget, or some children of one page, by index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FlakeSet(pub u128);
+
+impl FlakeSet {
+    pub const EMPTY: Self = Self(0);
+
+    /// The indices in `range`, which ends at 128 or before.
+    pub fn of(range: Range<usize>) -> Self {
+        if range.is_empty() {
+            return Self::EMPTY;
+        }
+        Self((u128::MAX >> (128 - range.len())) << range.start)
+    }
+
+    pub fn one(index: usize) -> Self {
+        Self(1 << index)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    pub fn contains(self, index: usize) -> bool {
+        self.0 >> index & 1 == 1
+    }
+
+    /// How many members lie below `index`.
+    pub fn rank(self, index: usize) -> usize {
+        (self & Self::of(0..index)).len()
+    }
+
+    /// The members, rising.
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        self.runs().flatten()
+    }
+
+    /// The longest runs of consecutive members, rising.
+    pub fn runs(self) -> impl Iterator<Item = Range<usize>> {
+        let mut left = self;
+        std::iter::from_fn(move || {
+            if left.is_empty() {
+                return None;
+            }
+            let start = left.0.trailing_zeros() as usize;
+            let run = start..start + (left.0 >> start).trailing_ones() as usize;
+            left = left - Self::of(run.clone());
+            Some(run)
+        })
+    }
+}
+
+impl BitAnd for FlakeSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for FlakeSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for FlakeSet {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl Sub for FlakeSet {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_and_ranks_reach_both_ends() {
+        let set = FlakeSet::of(0..2) | FlakeSet::one(5) | FlakeSet::of(126..128);
+        assert_eq!(set.runs().collect::<Vec<_>>(), [0..2, 5..6, 126..128]);
+        assert_eq!([set.rank(0), set.rank(5), set.rank(127)], [0, 2, 4]);
+        assert_eq!(FlakeSet::of(0..128).iter().count(), 128);
+    }
+}

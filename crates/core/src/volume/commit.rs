@@ -1,0 +1,165 @@
+//! Making writes durable.
+//!
+//! A transaction joins the open batch only after its flakes were written, and batches reach the log
+//! in order, each after the one before is durable. So a crash keeps a prefix of the transactions.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{State, Stop, Volume};
+use crate::Result;
+use crate::format::commit::{self, Change, Head, Preface};
+use crate::keys::{self, Keycounts, Purpose};
+
+/// A commit with more flakes syncs them first. One with fewer shares its sync with them, and
+/// recovery reads them to see that they landed.
+const ONE_SYNC_FLAKES: usize = 1024;
+
+/// The changes of one commit.
+#[derive(Default)]
+pub(super) struct Batch {
+    changes: Vec<u8>,
+    flakes: usize,
+    /// Set when the batch is closed: where it goes, and `State::published` at that moment.
+    generation: u64,
+    log_block: u32,
+    published: u64,
+}
+
+/// The durable end of the chain.
+pub(super) struct Log {
+    pub head: Head,
+    /// The generation of `head`, and the last commit of the generation before.
+    generation: (u64, Head),
+    /// How many transactions are durable.
+    durable: u64,
+}
+
+impl Log {
+    pub fn new(head: Head, generation: u64) -> Self {
+        Self { head, generation: (generation, head), durable: 0 }
+    }
+
+    pub fn advance(&mut self, generation: u64, head: Head) {
+        if generation != self.generation.0 {
+            self.generation = (generation, self.head);
+        }
+        self.head = head;
+    }
+
+    /// The last commit up to the end of a frozen generation that is wholly in the log.
+    pub fn end_of(&self, generation: u64) -> Head {
+        if self.generation.0 > generation { self.generation.1 } else { self.head }
+    }
+}
+
+impl State {
+    /// Makes a change visible, and part of the next commit.
+    pub(super) fn record(&mut self, change: Change) {
+        change.encode(&mut self.open_batch.changes);
+        if let Change::Flakes { records, .. } = &change {
+            self.open_batch.flakes += records.len();
+        }
+        self.active.apply(&self.view.geometry, change);
+    }
+
+    /// The log blocks that the active generation has used or may still need.
+    pub(super) fn log_blocks_spoken_for(&self) -> u32 {
+        self.active.log_blocks
+            + commit::blocks_for(self.open_batch.changes.len())
+            + self.promised_log_blocks
+    }
+
+    /// Takes a cut of the transactions so far, unless there are none since the last.
+    pub(super) fn close_batch(&mut self) {
+        if self.open_batch.changes.is_empty() {
+            return;
+        }
+        let batch = Batch {
+            generation: self.active.number,
+            log_block: self.active.log_blocks,
+            published: self.published,
+            ..std::mem::take(&mut self.open_batch)
+        };
+        self.active.log_blocks += commit::blocks_for(batch.changes.len());
+        assert!(
+            self.active.log_blocks <= self.view.geometry.journal().log_blocks,
+            "room was promised"
+        );
+        self.closed_batches.push_back(batch);
+    }
+}
+
+impl Volume {
+    /// Makes durable every write that returned before this call, on any thread.
+    ///
+    /// # Errors
+    /// If the store fails. After a failed sync the volume takes no more writes.
+    pub fn flush(&self) -> Result<()> {
+        self.traffic.flushes.fetch_add(1, Relaxed);
+        self.commit()
+    }
+
+    pub(super) fn commit(&self) -> Result<()> {
+        let wanted = self.state.lock().published;
+        let mut log = self.log.lock();
+        let mut state = self.state.lock();
+        // Flushes that waited together share the first one's commit.
+        if log.durable >= wanted && !matches!(state.stop, Some(Stop::Failed(_))) {
+            return Ok(());
+        }
+        state.check_writable()?;
+        state.close_batch();
+        let generation = state.active.number;
+        drop(state);
+        self.write_batches(&mut log, generation)
+    }
+
+    /// Writes the closed batches of `generation` and earlier to the log.
+    pub(super) fn write_batches(&self, log: &mut Log, generation: u64) -> Result<()> {
+        loop {
+            let next = self
+                .state
+                .lock()
+                .closed_batches
+                .pop_front_if(|batch| batch.generation <= generation);
+            let Some(batch) = next else { return Ok(()) };
+            if let Err(error) = self.write_batch(log, &batch) {
+                // Nobody was told that it is durable, so the next try may overwrite what landed.
+                self.state.lock().closed_batches.push_front(batch);
+                return Err(error);
+            }
+        }
+    }
+
+    fn write_batch(&self, log: &mut Log, batch: &Batch) -> Result<()> {
+        // A fresh start after each commit parts two clones of a running process.
+        let keycounts = Keycounts::random(&*self.host)?;
+        let view = {
+            let mut state = self.state.lock();
+            state.check_writable()?;
+            state.keycounts = keycounts;
+            state.view.clone()
+        };
+        let preface = Preface {
+            previous: log.head,
+            generation: batch.generation,
+            root_serial: view.root.serial,
+            flakes_synced: batch.flakes > ONE_SYNC_FLAKES,
+        };
+        if preface.flakes_synced {
+            self.sync(&view)?;
+        }
+        let sealed = view.sealer().seal(
+            &*self.host,
+            Purpose::Commit,
+            &[&preface.encode(), &batch.changes],
+        )?;
+        let block = self.geometry.log_start(batch.generation) + u64::from(batch.log_block);
+        view.store.write(block, &sealed)?;
+        self.sync(&view)?;
+        let head = Head { version: log.head.version + 1, digest: keys::digest(&sealed) };
+        log.advance(batch.generation, head);
+        log.durable = batch.published;
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Making a volume. An empty tree takes no pages, so this takes the same time at any size.
+
+use std::sync::Arc;
+
+use super::replay::Replayed;
+use super::{Volume, copies};
+use crate::format::commit::Head;
+use crate::format::header::{FilledSlot, Header, KEY_SLOTS};
+use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
+use crate::format::root::{RegionRoot, Root, StoreExtent};
+use crate::keys::{RegionKey, VolumeKey};
+use crate::store::Store;
+use crate::tree::PageCache;
+use crate::units::{CryptId, RegionId};
+use crate::view::{View, requested_crypt};
+use crate::{Access, BlockDevice, Format, Host, KeySlot, Recovery, Result, SlotKey};
+
+impl Volume {
+    /// Makes an empty volume on `device`, over whatever it holds, growing it if need be.
+    ///
+    /// # Errors
+    /// If the format or the slot is not valid, which is found before anything is written, or if
+    /// the device fails.
+    pub fn create(
+        device: Arc<dyn BlockDevice>,
+        host: Arc<dyn Host>,
+        format: &Format,
+        slot: &KeySlot,
+        slot_key: &SlotKey,
+        access: &Access,
+    ) -> Result<Self> {
+        let geometry = format.geometry()?;
+        let crypt = requested_crypt(&*host, &format.crypt, geometry.extra_room_bytes())?;
+        let metadata_crypt = requested_crypt(&*host, &format.metadata_crypt, 0)?;
+        let key = VolumeKey::random(&*host)?;
+
+        let mut header = Header {
+            generation: 1,
+            volume_id: [0; 16],
+            size_bytes: format.size_bytes,
+            geometry,
+            metadata_crypt: format.metadata_crypt.clone(),
+            slots: [const { None }; KEY_SLOTS],
+        };
+        host.fill_random(&mut header.volume_id)?;
+        header.slots[0] = Some(FilledSlot::new(&*host, &*metadata_crypt, (slot, slot_key), &key)?);
+
+        let extent = StoreExtent {
+            start_block: geometry.fixed_blocks(),
+            blocks: geometry.region_blocks(format.size_bytes),
+        };
+        let region =
+            RegionRoot::new(&geometry, CryptId(0), RegionKey::random(&*host)?, vec![extent]);
+        let mut head = Head { version: 0, digest: [0; 32] };
+        host.fill_random(&mut head.digest)?;
+        let view = View {
+            root: Root {
+                serial: 1,
+                header_generation: header.generation,
+                generation: 0,
+                head,
+                size_bytes: format.size_bytes,
+                crypt_names: vec![format.crypt.clone()],
+                primary: RegionId::ALL[0],
+                regions: [Some(region), None],
+            },
+            geometry,
+            key: Arc::new(key),
+            metadata_crypt,
+            crypts: vec![Some(crypt)],
+            store: Arc::new(Store::new(device)),
+            cache: Arc::new(PageCache::new(access.cache_bytes)),
+        };
+
+        let store = &view.store;
+        store.grow_to(view.primary().root.end_block())?;
+        store.reserve(0, geometry.fixed_blocks())?;
+        view.primary().reserve_journal()?;
+        // The header comes last: until it is there, the store is not a volume.
+        copies::write_in_turn(store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
+        copies::write_in_turn(store, HEADER_BLOCKS, &header.encode(&view.key))?;
+
+        let replayed = Replayed::nothing(&view.root);
+        Self::assemble(host, header, view, replayed, Recovery::default(), access)
+    }
+}

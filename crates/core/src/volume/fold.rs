@@ -1,0 +1,264 @@
+//! Folding a frozen generation into one region: flakes go home, and records into leaves.
+//!
+//! Ciphertext is copied as it is, since a flake is bound to its place in the volume and not in the
+//! store. What cannot be read becomes lost, and never zeros.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::format::page::{Entry, Leaf};
+use crate::format::record::Record;
+use crate::format::root::{RegionRoot, Usage};
+use crate::keys::Keycounts;
+use crate::overlay::{Delta, Generation};
+use crate::region::Region;
+use crate::tree_writer::TreeWriter;
+use crate::units::{Block, FLAKE_BYTES, FlakeSet, Nugget, RegionId, Slot};
+use crate::view::View;
+
+/// A slice ends at either of these, so that a writer who helps is not held up for long.
+const SLICE_NUGGETS: usize = 16;
+const SLICE_FLAKES: usize = 64;
+
+pub(super) struct Fold {
+    region: RegionId,
+    /// The first nugget that is not folded.
+    next: u32,
+    deltas_done: usize,
+    tree: TreeWriter,
+    /// Set at the end.
+    top: Option<Entry>,
+    usage: Usage,
+    left_slots: Vec<Slot>,
+    buffer: Vec<u8>,
+}
+
+/// The next state of one nugget.
+struct Update {
+    nugget: Nugget,
+    home: Slot,
+    written: FlakeSet,
+    leaf: Leaf<Vec<u8>>,
+    /// Flakes that are not home yet, and where each run of them starts now.
+    copies: Vec<(Range<usize>, Block)>,
+    /// Flakes whose blocks at home hold nothing any more.
+    freed: FlakeSet,
+}
+
+impl Update {
+    fn copy(&mut self, index: usize, from: Block) {
+        match self.copies.last_mut() {
+            Some((run, start)) if run.end == index && *start + run.len() == from => run.end += 1,
+            _ => self.copies.push((index..index + 1, from)),
+        }
+    }
+
+    fn copied_flakes(&self) -> usize {
+        self.copies.iter().map(|(run, _)| run.len()).sum()
+    }
+}
+
+impl Fold {
+    pub fn new(region: Region<'_>, keycounts: Keycounts) -> Self {
+        Self {
+            region: region.id,
+            next: 0,
+            deltas_done: 0,
+            tree: TreeWriter::new(region, keycounts),
+            top: None,
+            usage: region.root.usage.clone(),
+            left_slots: Vec::new(),
+            buffer: Vec::new(),
+        }
+    }
+
+    pub fn region(&self) -> RegionId {
+        self.region
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.top.is_some()
+    }
+
+    pub fn share_done(&self, frozen: &Generation) -> f32 {
+        let deltas = frozen.region(self.region).deltas.len();
+        if self.is_done() { 1.0 } else { self.deltas_done as f32 / (deltas + 1) as f32 }
+    }
+
+    /// Folds the next few nuggets.
+    pub fn advance(&mut self, view: &View, frozen: &Generation) -> Result<()> {
+        let Some(region) = view.region(self.region) else {
+            self.top = Some(Entry::default());
+            return Ok(());
+        };
+        let (mut updates, mut flakes, mut more) = (Vec::new(), 0, true);
+        while more && updates.len() < SLICE_NUGGETS && flakes < SLICE_FLAKES {
+            let next = self.next_nugget(region, frozen)?;
+            more = next.is_some();
+            if let Some(nugget) = next {
+                let update = self.plan(region, frozen, nugget)?;
+                flakes += update.copied_flakes();
+                updates.push(update);
+                self.next = nugget.0 + 1;
+            }
+        }
+        self.copy_home(region, &mut updates, flakes)?;
+        discard_freed(region, &updates)?;
+        for Update { nugget, home, written, leaf, .. } in updates {
+            count(&mut self.usage, &leaf, 1);
+            self.tree.put(region, nugget, (home, written), leaf)?;
+        }
+        if more {
+            self.tree.write_out(region)
+        } else {
+            self.tree.finish(region).map(|top| self.top = Some(top))
+        }
+    }
+
+    /// Puts the outcome into the region's next root, and gives the slots that nuggets left.
+    pub fn finish(self, root: &mut RegionRoot, frozen: &Generation) -> Vec<Slot> {
+        root.top = self.top.expect("only a fold that is done is finished");
+        root.usage = self.usage;
+        root.spare.retain(|slot| !frozen.region(self.region).taken.contains(slot));
+        root.spare.extend(&self.left_slots);
+        self.left_slots
+    }
+
+    fn next_nugget(&self, region: Region<'_>, frozen: &Generation) -> Result<Option<Nugget>> {
+        let changed =
+            frozen.region(self.region).deltas.range(Nugget(self.next)..).next().map(|(&at, _)| at);
+        let end =
+            changed.map_or(region.geometry().nugget_count(region.view.root.size_bytes), |at| at.0);
+        Ok(region.next_trimmed(&frozen.trims, self.next..end)?.or(changed))
+    }
+
+    fn plan(&mut self, region: Region<'_>, frozen: &Generation, nugget: Nugget) -> Result<Update> {
+        let geometry = region.geometry();
+        let no_delta = Delta::default();
+        let delta = frozen
+            .delta(self.region, nugget)
+            .inspect(|_| self.deltas_done += 1)
+            .unwrap_or(&no_delta);
+        let old = region.entry(nugget)?;
+        let trimmed = frozen.trimmed(geometry, nugget);
+        let kept = old.written - trimmed - delta.present();
+        let written = kept | delta.present();
+        let old_home = old.home(geometry, nugget);
+        let home = delta.moved_to.unwrap_or(old_home);
+        let mut update = Update {
+            nugget,
+            home,
+            written,
+            leaf: self.kept_records(region, nugget, &old, kept)?,
+            copies: Vec::new(),
+            freed: trimmed - written,
+        };
+
+        let mut away = delta.present();
+        if delta.moved_to.is_some() {
+            self.left_slots.push(old_home);
+            away = written;
+            update.freed = geometry.all_flakes() - written;
+        }
+        let (from, to) = (geometry.slot_start(old_home), geometry.slot_start(home));
+        for index in away.iter() {
+            let (is_stored, block) = if kept.contains(index) {
+                (update.leaf.record(geometry, index) != Record::Lost, from + index)
+            } else {
+                let placed = delta.get(index);
+                update.leaf.set(geometry, index, &placed.record);
+                (placed.record != Record::Lost, placed.block)
+            };
+            if is_stored && block != to + index {
+                update.copy(index, block);
+            }
+        }
+        Ok(update)
+    }
+
+    /// A leaf with the old records of `kept` alone. All the old ones leave the usage count.
+    fn kept_records(
+        &mut self,
+        region: Region<'_>,
+        nugget: Nugget,
+        old: &Entry,
+        kept: FlakeSet,
+    ) -> Result<Leaf<Vec<u8>>> {
+        let geometry = region.geometry();
+        let needed = !old.written.is_empty() && (!kept.is_empty() || old.sole_crypt.is_none());
+        let old_leaf = if needed { region.leaf(nugget, old)? } else { None };
+        match (old.sole_crypt, &old_leaf) {
+            (Some(crypt), _) => self.usage.add(crypt, -(old.written.len() as i64)),
+            (None, Some(leaf)) => count(&mut self.usage, leaf, -1),
+            (None, None) => {}
+        }
+        let (mut leaf, changed, record) = match old_leaf {
+            Some(leaf) => (Leaf(leaf.0.to_vec()), old.written - kept, Record::Unwritten),
+            None => (Leaf::blank(), kept, Record::Lost),
+        };
+        changed.iter().for_each(|index| leaf.set(geometry, index, &record));
+        Ok(leaf)
+    }
+
+    fn copy_home(
+        &mut self,
+        region: Region<'_>,
+        updates: &mut [Update],
+        flakes: usize,
+    ) -> Result<()> {
+        let geometry = region.geometry();
+        self.buffer.resize(self.buffer.len().max(flakes * FLAKE_BYTES), 0);
+        let mut rest = &mut self.buffer[..];
+        let reads = updates.iter().flat_map(|update| &update.copies).map(|(run, from)| {
+            (
+                *from,
+                rest.split_off_mut(..run.len() * FLAKE_BYTES).expect("the buffer holds all runs"),
+            )
+        });
+        if region.read_many(reads).is_err() {
+            let mut chunks = self.buffer.chunks_mut(FLAKE_BYTES);
+            for Update { copies, leaf, .. } in &mut *updates {
+                let singly = copies
+                    .iter()
+                    .flat_map(|(run, from)| run.clone().zip((0..).map(|at| *from + at)));
+                for ((index, from), flake) in singly.zip(&mut chunks) {
+                    if !region.read_around_damage(from, flake)? {
+                        leaf.set(geometry, index, &Record::Lost);
+                    }
+                }
+            }
+        }
+        let mut rest = &self.buffer[..];
+        let runs = updates
+            .iter()
+            .flat_map(|update| update.copies.iter().map(|(run, _)| (update.home, run)));
+        region.write_many(runs.map(|(home, run)| {
+            let data =
+                rest.split_off(..run.len() * FLAKE_BYTES).expect("the buffer holds all runs");
+            (geometry.slot_start(home) + run.start, data)
+        }))
+    }
+}
+
+fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
+    // Neighbours nearly always share a crypt, so the table is touched once per run.
+    let mut crypts = leaf.crypts().map(|(crypt, _)| crypt).peekable();
+    while let Some(crypt) = crypts.next() {
+        let more = std::iter::from_fn(|| crypts.next_if_eq(&crypt)).count();
+        usage.add(crypt, sign * (1 + more as i64));
+    }
+}
+
+fn discard_freed(region: Region<'_>, updates: &[Update]) -> Result<()> {
+    let mut spans: Vec<(Block, usize)> = Vec::new();
+    for update in updates {
+        for run in update.freed.runs() {
+            let start = region.geometry().slot_start(update.home) + run.start;
+            match spans.last_mut() {
+                Some((earlier, blocks)) if *earlier + *blocks == start => *blocks += run.len(),
+                _ => spans.push((start, run.len())),
+            }
+        }
+    }
+    spans.into_iter().try_for_each(|(start, blocks)| region.discard(start, blocks as u64))
+}

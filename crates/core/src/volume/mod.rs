@@ -1,0 +1,273 @@
+//! The open volume: the state that all its operations share.
+//!
+//! The content of a volume is its tree, under the frozen generation, under the active one. Writes
+//! join the active generation. When that is full it is frozen, and a checkpoint folds it into the
+//! tree while the next one takes writes.
+//!
+//! Locks are taken in this order: `ranges`, `checkpoint`, `log`, `state`. Only `state` is on the
+//! path of every request, and it is never held across I/O or a cipher.
+
+mod check;
+mod checkpoint;
+mod commit;
+mod copies;
+mod create;
+mod fold;
+mod open;
+mod read;
+mod replay;
+mod status;
+mod transaction;
+mod write;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Condvar, Mutex};
+
+use self::checkpoint::Checkpoint;
+use self::commit::{Batch, Log};
+pub use self::open::{Locked, Unlocked};
+use self::replay::Replayed;
+use crate::format::header::Header;
+use crate::format::layout::Geometry;
+use crate::keys::Keycounts;
+use crate::overlay::Generation;
+use crate::range_lock::RangeLock;
+use crate::units::{RegionId, Slot, bytes_of};
+use crate::view::View;
+use crate::{Access, Error, ErrorKind, Host, Recovery, Result};
+
+/// An open volume. Any number of threads can use it at once.
+///
+/// Dropping it is like a crash: what was flushed is kept. Call [`close`](Self::close) first.
+pub struct Volume {
+    host: Arc<dyn Host>,
+    geometry: Geometry,
+    header: Mutex<Header>,
+    size_bytes: AtomicU64,
+    recovery: Recovery,
+    ranges: RangeLock,
+    /// While this is held no block that the volume refers to is overwritten.
+    checkpoint: Mutex<Option<Checkpoint>>,
+    log: Mutex<Log>,
+    state: Mutex<State>,
+    /// Signals that `State::in_flight` fell to zero, or that `State::freezing` ended.
+    settled: Condvar,
+    traffic: Traffic,
+}
+
+struct State {
+    view: Arc<View>,
+    active: Generation,
+    frozen: Option<Arc<Generation>>,
+    /// How far the checkpoint of `frozen` has come, from 0 to 1.
+    folded: f32,
+    /// For each region, the spare slots that neither generation has taken.
+    free_slots: [Vec<Slot>; 2],
+    keycounts: Keycounts,
+    /// The changes that the next commit will hold.
+    open_batch: Batch,
+    /// Cuts that wait to be written to the log, oldest first.
+    closed_batches: VecDeque<Batch>,
+    /// How many transactions have become visible.
+    published: u64,
+    /// Transactions that hold blocks of the active generation and are not yet visible.
+    in_flight: u32,
+    /// The most log blocks that those can still need.
+    promised_log_blocks: u32,
+    /// A thread waits for `in_flight` to reach zero, so as to freeze the active generation.
+    freezing: bool,
+    /// `published` as the last tick saw it, and for how many ticks it has stood still.
+    idle: (u64, u32),
+    stop: Option<Stop>,
+}
+
+/// Why a volume takes no writes.
+enum Stop {
+    OpenedReadOnly,
+    Closed,
+    /// What is durable is no longer known. Reads still work, since nothing gets overwritten.
+    Failed(String),
+}
+
+impl Stop {
+    fn reason(&self) -> String {
+        match self {
+            Self::OpenedReadOnly => "it was opened read-only".to_owned(),
+            Self::Closed => "it is closed".to_owned(),
+            Self::Failed(cause) => format!("{cause}; put that right, then open the volume again"),
+        }
+    }
+}
+
+impl State {
+    fn check_writable(&self) -> Result<()> {
+        let Some(stop) = &self.stop else { return Ok(()) };
+        let kind =
+            if matches!(stop, Stop::Failed(_)) { ErrorKind::Io } else { ErrorKind::ReadOnly };
+        Err(Error::new(kind, format!("the volume takes no writes: {}", stop.reason())))
+    }
+
+    /// The overlay, newest first.
+    fn generations(&self) -> impl DoubleEndedIterator<Item = &Generation> {
+        [&self.active].into_iter().chain(self.frozen.as_deref())
+    }
+
+    fn recount_free_slots(&mut self) {
+        self.free_slots = RegionId::ALL.map(|id| {
+            let is_free = |slot: &&Slot| {
+                self.generations().all(|generation| !generation.region(id).taken.contains(slot))
+            };
+            let spare = self.view.root.region(id).map_or(&[][..], |region| &region.spare);
+            let mut free: Vec<Slot> = spare.iter().filter(is_free).copied().collect();
+            // Taken from the end, lowest first, so that a stream stays sequential in the store.
+            free.sort_unstable_by(|left, right| right.cmp(left));
+            free
+        });
+    }
+}
+
+#[derive(Default)]
+struct Traffic {
+    reads: AtomicU64,
+    read_bytes: AtomicU64,
+    writes: AtomicU64,
+    written_bytes: AtomicU64,
+    flushes: AtomicU64,
+    checkpoints: AtomicU64,
+}
+
+impl Volume {
+    fn assemble(
+        host: Arc<dyn Host>,
+        header: Header,
+        view: View,
+        replayed: Replayed,
+        recovery: Recovery,
+        access: &Access,
+    ) -> Result<Self> {
+        let (geometry, size_bytes) = (view.geometry, view.root.size_bytes);
+        let mut state = State {
+            view: Arc::new(view),
+            active: replayed.active,
+            frozen: replayed.frozen.map(Arc::new),
+            folded: 0.0,
+            free_slots: Default::default(),
+            keycounts: Keycounts::random(&*host)?,
+            open_batch: Batch::default(),
+            closed_batches: VecDeque::new(),
+            published: 0,
+            in_flight: 0,
+            promised_log_blocks: 0,
+            freezing: false,
+            idle: (0, 0),
+            stop: access.read_only.then_some(Stop::OpenedReadOnly),
+        };
+        state.recount_free_slots();
+        Ok(Self {
+            host,
+            geometry,
+            header: Mutex::new(header),
+            size_bytes: AtomicU64::new(size_bytes),
+            recovery,
+            ranges: RangeLock::default(),
+            checkpoint: Mutex::new(None),
+            log: Mutex::new(replayed.log),
+            state: Mutex::new(state),
+            settled: Condvar::new(),
+            traffic: Traffic::default(),
+        })
+    }
+
+    /// The size that clients see.
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes.load(Relaxed)
+    }
+
+    /// Whether the volume refuses writes.
+    pub fn is_read_only(&self) -> bool {
+        self.state.lock().stop.is_some()
+    }
+
+    /// What opening the volume found.
+    pub fn recovery(&self) -> &Recovery {
+        &self.recovery
+    }
+
+    /// Makes every write durable and empties the journal. Later writes are refused.
+    ///
+    /// # Errors
+    /// If the store fails. Whatever was flushed is still there at the next open.
+    pub fn close(&self) -> Result<()> {
+        let _writers = self.ranges.lock_all();
+        if matches!(self.state.lock().stop, Some(Stop::OpenedReadOnly | Stop::Closed)) {
+            return Ok(());
+        }
+        let outcome = self.commit().and_then(|()| match self.checkpoint() {
+            // The writes are safe in the journal, and a later checkpoint will take them.
+            Err(error) if error.kind() == ErrorKind::NoSpace => {
+                tracing::warn!("the volume is closed with writes in its journal: {error}");
+                Ok(())
+            }
+            outcome => outcome,
+        });
+        // A step on another thread must not write after this returns.
+        let _checkpoint = self.checkpoint.lock();
+        let _log = self.log.lock();
+        self.state.lock().stop = Some(Stop::Closed);
+        outcome
+    }
+
+    fn view(&self) -> Arc<View> {
+        Arc::clone(&self.state.lock().view)
+    }
+
+    /// The flakes that a byte range touches.
+    fn flakes_of(&self, offset_bytes: u64, length_bytes: u64) -> Result<Range<u64>> {
+        let size_bytes = self.size_bytes();
+        match offset_bytes.checked_add(length_bytes) {
+            Some(end_bytes) if end_bytes <= size_bytes => {
+                Ok(offset_bytes / bytes_of(1)..end_bytes.div_ceil(bytes_of(1)))
+            }
+            _ => Err(Error::new(
+                ErrorKind::OutOfRange,
+                format!(
+                    "{length_bytes} bytes at {offset_bytes} reach past the end of the volume, \
+                     which has {size_bytes}"
+                ),
+            )),
+        }
+    }
+
+    /// Runs a lookup that may race with a checkpoint. What that overwrites looks damaged, so only
+    /// damage that is seen again with checkpoints held off is real.
+    fn steadily<T>(&self, mut look: impl FnMut() -> Result<T>) -> Result<T> {
+        match look() {
+            Err(error) if error.is_damage() => {
+                let _steady = self.checkpoint.lock();
+                look()
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Passes an outcome on, and stops all writing if it is a failure.
+    fn or_stop<T>(&self, outcome: Result<T>) -> Result<T> {
+        if let Err(error) = &outcome {
+            let mut state = self.state.lock();
+            if state.stop.is_none() {
+                tracing::error!("the volume is now read-only: {error}");
+                state.stop = Some(Stop::Failed(error.to_string()));
+            }
+        }
+        outcome
+    }
+
+    /// After a failed sync nobody knows what is durable, and a retry that succeeds proves nothing.
+    fn sync(&self, view: &View) -> Result<()> {
+        self.or_stop(view.store.sync())
+    }
+}

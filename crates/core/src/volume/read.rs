@@ -1,0 +1,205 @@
+//! Reads. They take no lock across I/O: a block that a checkpoint reuses under a reader fails
+//! authentication, and the reader then looks again with checkpoints held off.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Volume;
+use crate::format::record::Record;
+use crate::overlay::Placed;
+use crate::region::Region;
+use crate::units::{Block, FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::view::View;
+use crate::{Error, Result};
+
+/// A hint over more than this would only push useful pages out of the cache.
+const MAX_PREFETCH_NUGGETS: usize = 1024;
+
+impl Volume {
+    /// Fills `buffer` with what was last written there; unwritten space reads as zeros.
+    ///
+    /// # Errors
+    /// If the range reaches past the end, the store fails, or a flake in the range is damaged.
+    /// `buffer` then holds no unverified byte.
+    pub fn read(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
+        self.flakes_of(offset_bytes, buffer.len() as u64)?;
+        self.traffic.reads.fetch_add(1, Relaxed);
+        self.traffic.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
+        self.read_bytes(offset_bytes, buffer).inspect_err(|_| buffer.fill(0))
+    }
+
+    /// Loads the tree pages for the start of a range, so that reads of it need only their data.
+    ///
+    /// # Errors
+    /// If the range reaches past the end or the store fails.
+    pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        let flakes = self.flakes_of(offset_bytes, length_bytes)?;
+        for (nugget, run) in self.geometry.split(flakes).take(MAX_PREFETCH_NUGGETS) {
+            self.steadily(|| self.locate(None, nugget, run.clone()))?;
+        }
+        Ok(())
+    }
+
+    fn read_bytes(&self, mut offset_bytes: u64, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            let (flake, skip) = (offset_bytes / bytes_of(1), (offset_bytes % bytes_of(1)) as usize);
+            let part;
+            if skip == 0 && buffer.len() >= FLAKE_BYTES {
+                (part, buffer) = buffer.split_at_mut(buffer.len() / FLAKE_BYTES * FLAKE_BYTES);
+                self.read_flakes(flake, part)?;
+            } else {
+                (part, buffer) = buffer.split_at_mut(buffer.len().min(FLAKE_BYTES - skip));
+                let mut whole = [0; FLAKE_BYTES];
+                self.read_flakes(flake, &mut whole)?;
+                part.copy_from_slice(&whole[skip..skip + part.len()]);
+            }
+            offset_bytes += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_flakes(&self, first: u64, mut buffer: &mut [u8]) -> Result<()> {
+        for (nugget, run) in self.geometry.split(first..first + (buffer.len() / FLAKE_BYTES) as u64)
+        {
+            let part;
+            (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
+            let bad = self.read_run(None, nugget, run, part)?;
+            if let Some(flakes) = bad.runs().next() {
+                let start_bytes =
+                    bytes_of(self.geometry.flakes_of(nugget).start + flakes.start as u64);
+                let error = Error::damaged(format!(
+                    "{} bytes at offset {start_bytes} are damaged or were tampered with; overwrite \
+                     them, or restore them from a backup",
+                    flakes.len() * FLAKE_BYTES
+                ));
+                tracing::warn!("{error}");
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads flakes of one nugget from a region, by default the primary, and gives the bad ones.
+    pub(super) fn read_run(
+        &self,
+        region: Option<RegionId>,
+        nugget: Nugget,
+        run: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Result<FlakeSet> {
+        if let Ok((view, region, mut placed)) = self.locate(region, nugget, run.clone())
+            && let Some(region) = view.region(region)
+            && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
+        {
+            return Ok(FlakeSet::EMPTY);
+        }
+
+        let _steady = self.checkpoint.lock();
+        let (view, region, placed) = self.locate(region, nugget, run.clone())?;
+        let mut bad = FlakeSet::EMPTY;
+        for ((index, placed), flake) in run.zip(placed).zip(buffer.chunks_mut(FLAKE_BYTES)) {
+            if !view
+                .region(region)
+                .map_or(Ok(false), |region| salvage(region, nugget, placed, flake))?
+            {
+                flake.fill(0);
+                bad |= FlakeSet::one(index);
+            }
+        }
+        Ok(bad)
+    }
+
+    /// The newest record and the block of each flake in `run`. A bad leaf makes its flakes lost.
+    pub(super) fn locate(
+        &self,
+        region: Option<RegionId>,
+        nugget: Nugget,
+        run: Range<usize>,
+    ) -> Result<(Arc<View>, RegionId, Vec<Placed>)> {
+        let mut placed = vec![Placed::UNWRITTEN; run.len()];
+        let mut unknown = FlakeSet::of(run.clone());
+
+        let state = self.state.lock();
+        let view = Arc::clone(&state.view);
+        let id = region.unwrap_or(view.root.primary);
+        for generation in state.generations() {
+            if let Some(delta) = generation.delta(id, nugget) {
+                for index in (unknown & delta.present()).iter() {
+                    placed[index - run.start] = delta.get(index).clone();
+                }
+                unknown = unknown - delta.present();
+            }
+            unknown = unknown - generation.trimmed(&self.geometry, nugget);
+        }
+        drop(state);
+
+        if let Some(region) = view.region(id).filter(|_| !unknown.is_empty()) {
+            let entry = region.entry(nugget)?;
+            let written = unknown & entry.written;
+            if !written.is_empty() {
+                let leaf = region.leaf(nugget, &entry)?;
+                let home = self.geometry.slot_start(entry.home(&self.geometry, nugget));
+                for index in written.iter() {
+                    let record = leaf
+                        .as_ref()
+                        .map_or(Record::Lost, |leaf| leaf.record(&self.geometry, index));
+                    placed[index - run.start] = Placed { record, block: home + index };
+                }
+            }
+        }
+        Ok((view, id, placed))
+    }
+}
+
+/// Reads and opens flakes together, and says whether all are good.
+fn fetch(
+    region: Region<'_>,
+    nugget: Nugget,
+    placed: &mut [Placed],
+    buffer: &mut [u8],
+) -> Result<bool> {
+    let stored = |placed: &Placed| placed.record.seal().map(|_| placed.block);
+    let mut reads: Vec<(Block, &mut [u8])> = Vec::new();
+    let mut rest = &mut *buffer;
+    for run in placed.chunk_by(|left, right| stored(left).map(|block| block + 1) == stored(right)) {
+        let part;
+        (part, rest) = rest.split_at_mut(run.len() * FLAKE_BYTES);
+        match stored(&run[0]) {
+            Some(block) => reads.push((block, part)),
+            None => part.fill(0),
+        }
+    }
+    if reads.is_empty() {
+        return Ok(placed.iter().all(|placed| placed.record == Record::Unwritten));
+    }
+    region.read_many(reads)?;
+
+    let mut sealed = Vec::with_capacity(placed.len());
+    for (placed, flake) in placed.iter_mut().zip(buffer.chunks_mut(FLAKE_BYTES)) {
+        match &mut placed.record {
+            Record::Written(seal) => sealed.push((seal, flake)),
+            Record::Unwritten => {}
+            Record::Lost => return Ok(false),
+        }
+    }
+    region.open(nugget, sealed)
+}
+
+/// Reads and opens one flake with every care, and says whether it is good.
+pub(super) fn salvage(
+    region: Region<'_>,
+    nugget: Nugget,
+    placed: Placed,
+    flake: &mut [u8],
+) -> Result<bool> {
+    match placed.record {
+        Record::Unwritten => {
+            flake.fill(0);
+            Ok(true)
+        }
+        Record::Lost => Ok(false),
+        Record::Written(mut seal) => Ok(region.read_around_damage(placed.block, flake)?
+            && region.open(nugget, vec![(&mut seal, flake)])?),
+    }
+}

@@ -1,0 +1,197 @@
+//! Questions about a volume that its metadata answers: what is written, and under which crypt.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Stop, Volume};
+use crate::format::root::Usage;
+use crate::range_set::RangeSet;
+use crate::region::Region;
+use crate::units::{FlakeSet, Nugget, RegionId, bytes_of};
+use crate::{Extent, IoCounts, Result, Status};
+
+/// Keeps one call to `extents` short, however much is written.
+const MAX_NUGGETS_MAPPED: usize = 8192;
+
+impl Volume {
+    /// The volume's settings, usage and traffic.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn status(&self) -> Result<Status> {
+        let volume_id;
+        let metadata_crypt;
+        {
+            let header = self.header.lock();
+            (volume_id, metadata_crypt) = (header.volume_id, header.metadata_crypt.clone());
+        }
+        let _steady = self.checkpoint.lock();
+        let view = self.view();
+        let primary = view.primary();
+        let usage = self.usage(primary)?;
+        let traffic = &self.traffic;
+        let mut io = IoCounts {
+            reads: traffic.reads.load(Relaxed),
+            read_bytes: traffic.read_bytes.load(Relaxed),
+            writes: traffic.writes.load(Relaxed),
+            written_bytes: traffic.written_bytes.load(Relaxed),
+            flushes: traffic.flushes.load(Relaxed),
+            checkpoints: traffic.checkpoints.load(Relaxed),
+            ..IoCounts::default()
+        };
+        view.store.add_counts(&mut io);
+        let version = self.log.lock().head.version;
+        Ok(Status {
+            volume_id,
+            size_bytes: view.root.size_bytes,
+            store_bytes: bytes_of(primary.root.end_block()),
+            nugget_bytes: self.geometry.nugget_bytes(),
+            extra_room_bytes: self.geometry.extra_room_bytes() as u32,
+            crypt: view.crypt_name(primary.root.crypt).to_owned(),
+            metadata_crypt,
+            bytes_by_crypt: (usage.iter())
+                .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
+                .collect(),
+            version,
+            read_only: self.state.lock().stop.as_ref().map(Stop::reason),
+            io,
+        })
+    }
+
+    /// Which parts of a range are written, from its start. The extents may end before the range
+    /// does; there are at most `max_extents`, and at least one unless the range is empty.
+    ///
+    /// # Errors
+    /// If the range reaches past the end, the store fails or the tree is damaged.
+    pub fn extents(
+        &self,
+        offset_bytes: u64,
+        length_bytes: u64,
+        max_extents: usize,
+    ) -> Result<Vec<Extent>> {
+        let flakes = self.flakes_of(offset_bytes, length_bytes)?;
+        let mut extents: Vec<Extent> = Vec::new();
+        let mut mapped_bytes = offset_bytes;
+        // Adds an extent up to a flake, and says whether there was room for it.
+        let mut extend_to = |flake: u64, written: bool| {
+            let end_bytes = bytes_of(flake).clamp(mapped_bytes, offset_bytes + length_bytes);
+            let (length_bytes, full) =
+                (end_bytes - mapped_bytes, extents.len() >= max_extents.max(1));
+            match extents.last_mut() {
+                _ if length_bytes == 0 => {}
+                Some(last) if last.written == written => last.length_bytes += length_bytes,
+                _ if full => return false,
+                _ => extents.push(Extent { length_bytes, written }),
+            }
+            mapped_bytes = end_bytes;
+            true
+        };
+
+        let mut nuggets = self.geometry.nuggets_of(&flakes);
+        'map: for _ in 0..MAX_NUGGETS_MAPPED {
+            let Some(nugget) = self.next_used(None, &nuggets)? else {
+                extend_to(flakes.end, false);
+                break;
+            };
+            let Range { start, end } = self.geometry.flakes_of(nugget);
+            for run in self.steadily(|| self.written(nugget))?.runs() {
+                if !(extend_to(start + run.start as u64, false)
+                    && extend_to(start + run.end as u64, true))
+                {
+                    break 'map;
+                }
+            }
+            if !extend_to(end, false) {
+                break;
+            }
+            nuggets.start = nugget.0 + 1;
+        }
+        Ok(extents)
+    }
+
+    /// The first of `nuggets` that may have written flakes in a region, by default the primary.
+    pub(super) fn next_used(
+        &self,
+        region: Option<RegionId>,
+        nuggets: &Range<u32>,
+    ) -> Result<Option<Nugget>> {
+        if nuggets.is_empty() {
+            return Ok(None);
+        }
+        let state = self.state.lock();
+        let view = state.view.clone();
+        let Some(region) = view.region(region.unwrap_or(view.root.primary)) else {
+            return Ok(None);
+        };
+        let window = Nugget(nuggets.start)..Nugget(nuggets.end);
+        let changed = (state.generations())
+            .filter_map(|generation| {
+                generation.region(region.id).deltas.range(window.clone()).next()
+            })
+            .map(|(&nugget, _)| nugget)
+            .min();
+        drop(state);
+        Ok(region.next_written(&(nuggets.start..changed.unwrap_or(window.end).0))?.or(changed))
+    }
+
+    /// The flakes of a nugget that are written or lost.
+    fn written(&self, nugget: Nugget) -> Result<FlakeSet> {
+        let state = self.state.lock();
+        let view = state.view.clone();
+        let through_overlay = |in_tree| {
+            state.generations().rev().fold(in_tree, |before, generation| {
+                generation.written(&self.geometry, view.root.primary, nugget, before)
+            })
+        };
+        let (surely, possibly) =
+            (through_overlay(FlakeSet::EMPTY), through_overlay(self.geometry.all_flakes()));
+        drop(state);
+        Ok(surely | (possibly & view.primary().entry(nugget)?.written))
+    }
+
+    /// The root's count, corrected for the overlay. The caller holds the checkpoint lock.
+    fn usage(&self, region: Region<'_>) -> Result<Usage> {
+        let mut usage = region.root.usage.clone();
+        let mut replaced: BTreeMap<Nugget, FlakeSet> = BTreeMap::new();
+        let mut trims = RangeSet::default();
+        let trimmed = |trims: &RangeSet, nugget| self.geometry.flakes_in(nugget, trims);
+        for generation in self.state.lock().generations() {
+            for (&nugget, delta) in &generation.region(region.id).deltas {
+                let newer = replaced.entry(nugget).or_default();
+                let hidden = *newer | trimmed(&trims, nugget);
+                let seals = delta.iter().filter(|&(index, _)| !hidden.contains(index));
+                seals
+                    .filter_map(|(_, placed)| placed.record.seal())
+                    .for_each(|seal| usage.add(seal.crypt, 1));
+                *newer |= delta.present();
+            }
+            generation.trims.within(0..u64::MAX).for_each(|flakes| trims.insert(flakes));
+        }
+
+        let (mut next, count) = (0, self.geometry.nugget_count(region.view.root.size_bytes));
+        loop {
+            let changed = replaced.range(Nugget(next)..).next().map(|(&nugget, _)| nugget);
+            let end = changed.map_or(count, |nugget| nugget.0);
+            let Some(nugget) = region.next_trimmed(&trims, next..end)?.or(changed) else {
+                return Ok(usage);
+            };
+            next = nugget.0 + 1;
+            let entry = match region.entry(nugget) {
+                Err(error) if error.is_damage() => continue,
+                entry => entry?,
+            };
+            let gone = entry.written
+                & (replaced.get(&nugget).copied().unwrap_or_default() | trimmed(&trims, nugget));
+            if let Some(crypt) = entry.sole_crypt {
+                usage.add(crypt, -(gone.len() as i64));
+            } else if !gone.is_empty()
+                && let Some(leaf) = region.leaf(nugget, &entry)?
+            {
+                for record in gone.iter().map(|index| leaf.record(&self.geometry, index)) {
+                    record.seal().inspect(|seal| usage.add(seal.crypt, -1));
+                }
+            }
+        }
+    }
+}
