@@ -1,0 +1,63 @@
+//! `flexcrypt create`.
+
+use std::ffi::OsString;
+
+use flexcrypt::{CreateOptions, Location, Result};
+use flexcrypt_frontend::{KdfArgs, SecretArgs, format_size, parse_size};
+
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file or block device to hold the volume
+    volume: OsString,
+
+    /// The size that clients see [default on an existing store: all that fits]
+    #[arg(long, value_name = "N", value_parser = parse_size)]
+    size: Option<u64>,
+
+    /// The cipher; auto is aes256-gcm on a CPU with AES instructions, else chacha20
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    cipher: String,
+
+    #[command(flatten)]
+    secret: SecretArgs,
+
+    #[command(flatten)]
+    kdf: KdfArgs,
+
+    /// The most that one bad block can cost: a power of two from 16K [default: 512K]
+    #[arg(long, value_name = "N", value_parser = parse_size)]
+    nugget_size: Option<u64>,
+
+    /// Leave room for ciphers that expand their data [default in a file]
+    #[arg(long, overrides_with = "no_expansion")]
+    expansion: bool,
+
+    /// Leave no such room [default on a device]
+    #[arg(long)]
+    no_expansion: bool,
+
+    /// Destroy whatever VOLUME holds now
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let location = Location::parse(&args.volume)?;
+    let mut options = args.kdf.apply(CreateOptions::new()).cipher(&args.cipher).force(args.force);
+    if let Some(bytes) = args.size {
+        options = options.size_bytes(bytes);
+    }
+    if let Some(bytes) = args.nugget_size {
+        options = options.nugget_bytes(bytes);
+    }
+    if args.expansion || args.no_expansion {
+        options = options.expansion(args.expansion);
+    }
+    let volume = options.create_with(&location, || args.secret.read_new(&location))?;
+    let status = volume.status()?;
+    volume.close()?;
+    let size = format_size(status.size_bytes);
+    output::print(&format!("Created {location}: {size}, {}", status.crypt))
+}

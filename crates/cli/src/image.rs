@@ -1,0 +1,52 @@
+//! What `import` and `export` share: naming raw images, telling files apart, and finding zeros.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use flexcrypt::{Error, ErrorKind, Location};
+
+/// How much moves at a time.
+pub const CHUNK_BYTES: usize = 1 << 20;
+/// The smallest run of zeros that is worth a hole.
+const BLOCK_BYTES: usize = 4096;
+
+/// The name of an image in messages, where `-` stands for `stream`.
+pub fn name(path: &Path, stream: &str) -> String {
+    if path == "-" { stream.to_owned() } else { Location::from(path).to_string() }
+}
+
+/// A standard stream without the standard library's buffering.
+pub fn unbuffered(stream: impl AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+/// Whether `path` leads to this file or device, through whatever link or device node.
+pub fn is_same(file: &Metadata, path: Option<&Path>) -> bool {
+    let identity = |found: &Metadata| match found.file_type().is_block_device() {
+        true => (found.rdev(), None),
+        false => (found.dev(), Some(found.ino())),
+    };
+    path.and_then(|path| fs::metadata(path).ok()).is_some_and(|at| identity(&at) == identity(file))
+}
+
+/// Splits `chunk` at block boundaries into runs, each with whether it is all zeros.
+pub fn runs(chunk: &[u8]) -> Vec<(Range<usize>, bool)> {
+    let mut runs: Vec<(Range<usize>, bool)> = Vec::new();
+    for (index, block) in chunk.chunks(BLOCK_BYTES).enumerate() {
+        let start = index * BLOCK_BYTES;
+        let is_zero = block == &[0; BLOCK_BYTES][..block.len()];
+        match runs.last_mut() {
+            Some((run, was_zero)) if *was_zero == is_zero => run.end += block.len(),
+            _ => runs.push((start..start + block.len(), is_zero)),
+        }
+    }
+    runs
+}
+
+pub fn usage(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, problem)
+}

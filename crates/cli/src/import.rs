@@ -1,0 +1,159 @@
+//! `flexcrypt import`.
+//!
+//! An image of known size that does not fit is refused before anything is written. Holes and zeros
+//! take no space in the volume. What lies beyond the image's end is left as it was.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use flexcrypt::{Error, ErrorKind, Header, Location, Result, Volume};
+use flexcrypt_frontend::{format_size, is_stdin};
+use rustix::io::Errno;
+
+use crate::args::VolumeArgs;
+use crate::image::{self, CHUNK_BYTES, usage};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    volume: VolumeArgs,
+
+    /// The raw image to read (- is standard input)
+    file: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let location = args.volume.location()?;
+    if is_stdin(&args.file) && args.volume.secret.uses_stdin() {
+        return Err(usage("standard input cannot be both the secret and the image; name a file"));
+    }
+    let mut source = Source::open(&args.file, &location)?;
+    // Once to spare the user the prompt, and again because only then is the size authentic.
+    source.must_fit(Header::read(&location)?.size_bytes)?;
+    let volume = args.volume.open_writable()?;
+    source.must_fit(volume.size_bytes())?;
+    let copied_bytes = copy(&mut source, &volume)?;
+    volume.close()?;
+    output::print(&format!("Imported {} into {location}", format_size(copied_bytes)))
+}
+
+fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
+    let bar = output::progress("Importing", source.size_bytes());
+    let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+    let mut offset = 0;
+    loop {
+        let hole_bytes = source.skip_hole().map_err(|error| source.failed(error))?;
+        clear(volume, offset..offset + hole_bytes)?;
+        offset += hole_bytes;
+        chunk.clear();
+        let read = (&source.file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk);
+        if read.map_err(|error| source.failed(error))? == 0 {
+            return Ok(offset);
+        }
+        let fitting = (volume.size_bytes() - offset).min(chunk.len() as u64) as usize;
+        for (run, is_zero) in image::runs(&chunk[..fitting]) {
+            let start = offset + run.start as u64;
+            match is_zero {
+                true => clear(volume, start..start + run.len() as u64)?,
+                false => volume.write_scratch_at(start, &mut chunk[run])?,
+            }
+        }
+        offset += fitting as u64;
+        if fitting < chunk.len() {
+            let problem = format!(
+                "{} is larger than the volume, which now holds only its first {offset} bytes; \
+                 create a larger volume",
+                source.name
+            );
+            return Err(Error::new(ErrorKind::OutOfRange, problem));
+        }
+        bar.set_position(offset);
+    }
+}
+
+/// Makes a range read as zeros, without touching the parts that were never written.
+fn clear(volume: &Volume, mut range: Range<u64>) -> Result<()> {
+    while !range.is_empty() {
+        let extents = match volume.extents(range.start, range.end - range.start, 1024) {
+            // Zeroing is what heals it.
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                return volume.zero(range.start, range.end - range.start);
+            }
+            result => result?,
+        };
+        for extent in extents {
+            let length = extent.length_bytes.min(range.end - range.start);
+            if extent.written {
+                volume.zero(range.start, length)?;
+            }
+            range.start += length;
+        }
+    }
+    Ok(())
+}
+
+struct Source {
+    file: File,
+    name: String,
+    /// The offsets of the image in the file, unless it is a stream.
+    span: Option<Range<u64>>,
+}
+
+impl Source {
+    fn open(path: &Path, volume: &Location) -> Result<Self> {
+        let name = image::name(path, "standard input");
+        let failed = |error| Error::io(format_args!("read {name}"), error);
+        let file = if path == "-" { image::unbuffered(io::stdin()) } else { File::open(path) };
+        let mut file = file.map_err(failed)?;
+        let found = file.metadata().map_err(failed)?;
+        if image::is_same(&found, volume.as_path()) {
+            return Err(usage(format!("{name} is the volume itself; name a raw image")));
+        }
+        if found.is_dir() || file.is_terminal() {
+            let what = if found.is_dir() { "a folder" } else { "a terminal" };
+            return Err(usage(format!("{name} is {what}; name a raw image, or pipe one in")));
+        }
+        let mut span = None;
+        if found.is_file() && found.len() > 0 || found.file_type().is_block_device() {
+            let start = file.stream_position().map_err(failed)?;
+            span = Some(start..file.seek(SeekFrom::End(0)).map_err(failed)?.max(start));
+            file.seek(SeekFrom::Start(start)).map_err(failed)?;
+        }
+        Ok(Self { file, name, span })
+    }
+
+    fn size_bytes(&self) -> Option<u64> {
+        self.span.as_ref().map(|span| span.end - span.start)
+    }
+
+    fn must_fit(&self, volume_bytes: u64) -> Result<()> {
+        let Some(size) = self.size_bytes().filter(|size| *size > volume_bytes) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "{} is larger than the volume ({size} bytes against {volume_bytes}), so nothing was \
+             written; create a larger volume",
+            self.name
+        );
+        Err(Error::new(ErrorKind::OutOfRange, problem))
+    }
+
+    /// Moves past the hole that comes next, if any, and gives its length.
+    fn skip_hole(&mut self) -> io::Result<u64> {
+        let Some(span) = &self.span else { return Ok(0) };
+        let here = self.file.stream_position()?;
+        let data = match rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Data(here)) {
+            Err(Errno::NXIO) => span.end,
+            found => found.unwrap_or(here),
+        };
+        Ok(self.file.seek(SeekFrom::Start(data.min(span.end).max(here)))? - here)
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        Error::io(format_args!("read {}", self.name), error)
+    }
+}

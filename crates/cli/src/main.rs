@@ -1,0 +1,62 @@
+//! The `flexcrypt` command. Each subcommand has a module with its arguments and its `run`.
+//!
+//! Results go to standard output; progress, warnings and errors go to standard error.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod check;
+mod create;
+mod export;
+mod image;
+mod import;
+mod output;
+mod sink;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const AFTER_HELP: &str = "\
+Sizes take K, M, G or T, in powers of 1024. To use a volume as a disk, see flexcrypt-nbd.
+
+Exit codes: 0 done, 1 other error, 2 usage, 3 wrong secret, 4 damaged or tampered,
+5 rolled back, 6 in use, 7 not a volume or a newer format.";
+
+/// Create and look after authenticated, crash-safe encrypted volumes
+#[derive(Parser)]
+#[command(name = "flexcrypt", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make a new volume in a file or on a block device
+    Create(create::Args),
+    /// Describe a volume; without a secret, only what its header shows
+    Status(status::Args),
+    /// Verify everything, and list the byte ranges that are damaged
+    Check(check::Args),
+    /// Copy a raw disk image into a volume, over what is there
+    Import(import::Args),
+    /// Copy a volume out as a raw, unencrypted disk image
+    Export(export::Args),
+}
+
+fn main() -> ExitCode {
+    flexcrypt_frontend::init();
+    let result = match Cli::parse().command {
+        Command::Create(args) => create::run(&args),
+        Command::Status(args) => status::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Import(args) => import::run(&args),
+        Command::Export(args) => export::run(&args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => flexcrypt_frontend::report("flexcrypt", &error),
+    }
+}

@@ -1,0 +1,208 @@
+//! Where an exported image goes.
+//!
+//! A file gets its name only once it is whole and durable, so a failed export spoils no earlier one
+//! and leaves no plaintext about. It is sparse, with mode 0600. No volume and no secret is ever
+//! overwritten.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+
+use flexcrypt::{Error, ErrorKind, Header, Location, Result};
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+use tempfile::TempPath;
+
+use crate::image::{self, usage};
+
+const DRAFT_PREFIX: &str = ".flexcrypt-export-";
+
+pub struct Sink {
+    file: File,
+    name: String,
+    /// Absent for a stream or a device, which is written in place.
+    draft: Option<Draft>,
+}
+
+struct Draft {
+    target: PathBuf,
+    /// Only where the filesystem cannot make a file without a name.
+    temporary: Option<TempPath>,
+}
+
+impl Sink {
+    /// Makes sure that the image can be written, and changes nothing yet.
+    pub fn open(path: &Path, volume: &Location, secret_file: Option<&Path>) -> Result<Self> {
+        let name = image::name(path, "standard output");
+        let failed = |error| failure(&name, error);
+        let stdout = image::unbuffered(io::stdout()).map_err(failed)?;
+        let is_stdout =
+            path == "-" || image::is_same(&stdout.metadata().map_err(failed)?, Some(path));
+        let found = match if is_stdout { stdout.metadata() } else { fs::metadata(path) } {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            result => Some(result.map_err(failed)?),
+        };
+        if let Some(found) = &found {
+            let path = if is_stdout { Path::new("/dev/stdout") } else { path };
+            refuse_precious(&name, path, found, volume, secret_file)?;
+        }
+        let (file, draft) = match found {
+            _ if is_stdout => (stdout, None),
+            Some(found) if !found.is_file() => {
+                // This makes the kernel refuse a mounted device.
+                let claim =
+                    if found.file_type().is_block_device() { OFlags::EXCL.bits() } else { 0 };
+                let file = File::options().write(true).custom_flags(claim as i32).open(path);
+                (file.map_err(failed)?, None)
+            }
+            _ => {
+                let (file, draft) = Draft::start(path, found.is_some()).map_err(failed)?;
+                (file, Some(draft))
+            }
+        };
+        if file.is_terminal() {
+            return Err(usage(format!("{name} is a terminal; name a file, or pipe the image on")));
+        }
+        Ok(Self { file, name, draft })
+    }
+
+    /// Refuses a device that is too small.
+    pub fn must_hold(&mut self, size_bytes: u64) -> Result<()> {
+        let room = self.attempt(|file| {
+            if !file.metadata()?.file_type().is_block_device() {
+                return Ok(u64::MAX);
+            }
+            let (here, end) = (file.stream_position()?, file.seek(SeekFrom::End(0))?);
+            Ok(end.saturating_sub(file.seek(SeekFrom::Start(here))?))
+        })?;
+        if room < size_bytes {
+            let problem = format!(
+                "{} has {room} bytes, and the image needs {size_bytes}; use a larger device",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::NoSpace, problem));
+        }
+        Ok(())
+    }
+
+    /// Whether what [`skip`](Self::skip) passes over reads as zeros.
+    pub fn is_sparse(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    pub fn skip(&mut self, length_bytes: u64) -> Result<()> {
+        self.attempt(|file| file.seek_relative(length_bytes.try_into().map_err(io::Error::other)?))
+    }
+
+    pub fn write(&mut self, data: &[u8]) -> Result<()> {
+        self.attempt(|file| file.write_all(data))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let draft = self.draft.take();
+        self.attempt(|file| match draft {
+            Some(draft) => draft.publish(file),
+            None => sync(file),
+        })
+    }
+
+    fn attempt<T>(&mut self, action: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        action(&mut self.file).map_err(|error| failure(&self.name, error))
+    }
+}
+
+impl Draft {
+    fn start(path: &Path, exists: bool) -> io::Result<(File, Self)> {
+        let target = if exists { fs::canonicalize(path)? } else { path::absolute(path)? };
+        if exists {
+            // A rename would go past the file's write protection.
+            rustix::fs::access(&target, Access::WRITE_OK)?;
+        } else if target.as_os_str().as_encoded_bytes().ends_with(b"/")
+            || target.is_symlink()
+            || folder_of(&target) == "/dev"
+        {
+            // A folder, a link's target or a device was meant, and it is not there.
+            return Err(Errno::NOENT.into());
+        }
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let nameless = rustix::fs::open(folder_of(&target), flags, Mode::RUSR | Mode::WUSR);
+        if let Some(file) = nameless.ok().map(File::from).filter(|file| proc_path(file).exists()) {
+            return Ok((file, Self { target, temporary: None }));
+        }
+        let named = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(folder_of(&target));
+        let (file, temporary) = named?.into_parts();
+        Ok((file, Self { target, temporary: Some(temporary) }))
+    }
+
+    fn publish(self, file: &mut File) -> io::Result<()> {
+        let length_bytes = file.stream_position()?;
+        file.set_len(length_bytes)?;
+        file.sync_all()?;
+        let folder = folder_of(&self.target);
+        let link = |name: &Path| {
+            Ok(rustix::fs::linkat(CWD, proc_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        };
+        let temporary = match self.temporary {
+            Some(temporary) => temporary,
+            None => tempfile::Builder::new()
+                .prefix(DRAFT_PREFIX)
+                .make_in(folder, link)?
+                .into_temp_path(),
+        };
+        temporary.persist(&self.target)?;
+        sync(&File::open(folder)?)
+    }
+}
+
+fn refuse_precious(
+    name: &str,
+    path: &Path,
+    found: &Metadata,
+    volume: &Location,
+    secret_file: Option<&Path>,
+) -> Result<()> {
+    if !found.is_file() && !found.file_type().is_block_device() {
+        return Ok(());
+    }
+    let secret_file = secret_file.map(|at| if at == "-" { Path::new("/dev/stdin") } else { at });
+    let holds_volume =
+        || Header::read(path).map_or_else(|error| error.kind() == ErrorKind::NewerFormat, |_| true);
+    let problem = if image::is_same(found, volume.as_path()) {
+        "is the volume itself"
+    } else if image::is_same(found, secret_file) {
+        "holds the volume's secret"
+    } else if holds_volume() {
+        // This also catches a loop device and the file behind it.
+        "holds a FlexCrypt volume"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::WouldOverwrite, format!("{name} {problem}; export to another file")))
+}
+
+fn failure(name: &str, error: io::Error) -> Error {
+    let kind = match error.kind() {
+        io::ErrorKind::ResourceBusy => ErrorKind::InUse,
+        _ => ErrorKind::Io,
+    };
+    // Not `Error::io`, whose advice on a full disk is about the volume's disk.
+    Error::new(kind, format!("cannot write {name}: {error}"))
+}
+
+/// Pipes and the like have nothing to sync.
+fn sync(file: &File) -> io::Result<()> {
+    match rustix::fs::fsync(file) {
+        Err(Errno::INVAL | Errno::ROFS | Errno::OPNOTSUPP) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+fn folder_of(absolute: &Path) -> &Path {
+    absolute.parent().unwrap_or(absolute)
+}
+
+fn proc_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

@@ -1,0 +1,269 @@
+//! Creating a volume.
+//!
+//! Nothing is changed until every choice is validated, the lock is held and the key is derived. A
+//! create that fails after that leaves no half-made file.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flexcrypt_core::{Access, Format, KeySlot, SlotKey, Volume as Engine};
+
+use crate::file::{FileDevice, Intent, unless_unsupported};
+use crate::host::SystemHost;
+use crate::{BlockDevice, Error, ErrorKind, Location, Result, Secret, Volume, blank, kdf};
+
+/// The room per flake for ciphers that store more than they are given.
+const EXPANSION_BYTES: u32 = 96;
+
+/// The choices for a new volume.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct CreateOptions {
+    size_bytes: Option<u64>,
+    cipher: Option<String>,
+    force: bool,
+    cost: kdf::Cost,
+    nugget_bytes: Option<u64>,
+    expansion: Option<bool>,
+    access: Access,
+}
+
+impl CreateOptions {
+    /// The defaults, which each method states.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The size that clients see, a multiple of 4096. A new file needs it. Left out on a store that
+    /// exists, it is all that fits.
+    pub fn size_bytes(self, size_bytes: u64) -> Self {
+        Self { size_bytes: Some(size_bytes), ..self }
+    }
+
+    /// The cipher, by name. The default, `auto`, is `aes256-gcm` on a CPU with AES instructions,
+    /// else `chacha20`.
+    pub fn cipher(self, name: impl Into<String>) -> Self {
+        Self { cipher: Some(name.into()), ..self }
+    }
+
+    /// Whether to destroy data that the store holds. By default that is
+    /// [`WouldOverwrite`](ErrorKind::WouldOverwrite).
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// About how long unlocking takes on this machine. The default is a second.
+    pub fn kdf_time(self, time: Duration) -> Self {
+        Self { cost: kdf::Cost { time, ..self.cost }, ..self }
+    }
+
+    /// The memory that unlocking takes, from 8 KiB to 4 GiB. By default it is what the time allows,
+    /// up to 512 MiB and half of what is free.
+    pub fn kdf_memory_bytes(self, memory_bytes: u64) -> Self {
+        Self { cost: kdf::Cost { memory_bytes: Some(memory_bytes), ..self.cost }, ..self }
+    }
+
+    /// The most data that one bad block can cost: a power of two from 16 KiB to the default of
+    /// 512 KiB. Smaller nuggets need more metadata.
+    pub fn nugget_bytes(self, nugget_bytes: u64) -> Self {
+        Self { nugget_bytes: Some(nugget_bytes), ..self }
+    }
+
+    /// Whether to leave 96 bytes per 4 KiB for ciphers that expand their data. The default is yes
+    /// in a file, where unused room takes no space, and no on a device.
+    pub fn expansion(self, expansion: bool) -> Self {
+        Self { expansion: Some(expansion), ..self }
+    }
+
+    /// See [`OpenOptions::cache_bytes`](crate::OpenOptions::cache_bytes).
+    pub fn cache_bytes(mut self, cache_bytes: u64) -> Self {
+        self.access.cache_bytes = cache_bytes;
+        self
+    }
+
+    /// Creates a volume in a file or on a block device, and leaves it open. A new file is sparse,
+    /// and has mode 0600.
+    pub fn create(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
+        let location = location.into();
+        let target = self.examine(&location)?;
+        self.write(&location, target, secret)
+    }
+
+    /// Like [`create`](Self::create), but calls `ask` for the secret only once all else is in
+    /// order, so that nobody types a passphrase in vain.
+    pub fn create_with(
+        &self,
+        location: impl Into<Location>,
+        ask: impl FnOnce() -> Result<Secret>,
+    ) -> Result<Volume> {
+        let location = location.into();
+        let target = self.examine(&location)?;
+        self.write(&location, target, &ask()?)
+    }
+
+    /// Creates a volume on a store of your own. Keeping other writers away from it is up to you.
+    pub fn create_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
+        let failed = |error| Error::io("read the store", error);
+        let found_bytes = device.size_bytes().map_err(failed)?;
+        let format = self.format(found_bytes, false)?;
+        if !self.force && !blank::device_is_blank(&*device, found_bytes).map_err(failed)? {
+            return Err(holds_data("the store"));
+        }
+        let (slot, key) = self.cost.new_slot(secret)?;
+        self.start(device, None, &format, &slot, &key)
+    }
+
+    /// Finds every fault that can be found without changing anything.
+    fn examine(&self, location: &Location) -> Result<Target> {
+        self.cost.memory_range()?;
+        if !location.exists() {
+            let format = self.format(0, true)?;
+            check_folder(location)?;
+            return Ok(Target { format, existing: None, found_bytes: 0 });
+        }
+        let failed = |error| Error::io(format_args!("read {location}"), error);
+        let file = FileDevice::open(location, Intent::Write)?;
+        let found_bytes = file.size_bytes().map_err(failed)?;
+        let is_blank = || match file.is_block_device() {
+            true => blank::device_is_blank(&file, found_bytes),
+            false => blank::file_is_blank(&file, found_bytes),
+        };
+        if !self.force && !is_blank().map_err(failed)? {
+            return Err(holds_data(location));
+        }
+        let format = self.format(found_bytes, !file.is_block_device())?;
+        let needed_bytes = format.store_bytes()?;
+        if file.is_block_device() && needed_bytes > found_bytes {
+            return Err(invalid(format!(
+                "a volume of {} bytes needs a store of {needed_bytes}, and {location} has \
+                 {found_bytes}; leave the size out to use all that fits",
+                format.size_bytes
+            )));
+        }
+        Ok(Target { format, existing: Some(file), found_bytes })
+    }
+
+    /// The validated format, for a store that now has `found_bytes`.
+    fn format(&self, found_bytes: u64, is_file: bool) -> Result<Format> {
+        let cipher = match self.cipher.as_deref() {
+            None | Some("auto") => flexcrypt_ciphers::auto(),
+            Some(name) => name,
+        };
+        if flexcrypt_ciphers::by_name(cipher).is_none() {
+            let names = flexcrypt_ciphers::names().collect::<Vec<_>>().join(", ");
+            return Err(invalid(format!("no cipher is named {cipher:?}; choose auto, {names}")));
+        }
+        let mut format = Format::new(self.size_bytes.unwrap_or(4096), cipher);
+        // Metadata keeps its cipher for life, so it gets a full-strength one whatever data gets.
+        if !matches!(cipher, "chacha20" | "aes256-gcm") {
+            format.metadata_crypt = flexcrypt_ciphers::auto().to_owned();
+        }
+        if let Some(bytes) = self.nugget_bytes {
+            format.nugget_bytes = u32::try_from(bytes)
+                .map_err(|_| invalid(format!("a nugget is at most 512 KiB, not {bytes} bytes")))?;
+        }
+        if self.expansion.unwrap_or(is_file) {
+            format.extra_room_bytes = EXPANSION_BYTES;
+        }
+        let least_bytes = format.store_bytes()?;
+        if self.size_bytes.is_none() {
+            format.size_bytes = format.largest_size(found_bytes).ok_or_else(|| {
+                invalid(match found_bytes {
+                    0 => "a new volume needs a size, such as --size 1G".to_owned(),
+                    _ => format!(
+                        "the store has {found_bytes} bytes, and the smallest volume needs \
+                         {least_bytes}; give a size, or use a larger store"
+                    ),
+                })
+            })?;
+        }
+        Ok(format)
+    }
+
+    fn write(&self, location: &Location, target: Target, secret: &Secret) -> Result<Volume> {
+        let failed = |error| Error::io(format_args!("create {location}"), error);
+        let Target { format, existing, found_bytes } = target;
+        let needed_bytes = format.store_bytes()?;
+        let (slot, key) = self.cost.new_slot(secret)?;
+        let is_new = existing.is_none();
+        let file = Arc::new(existing.map_or_else(|| FileDevice::create_new(location), Ok)?);
+        let start = || self.start(file.clone(), Some(file.clone()), &format, &slot, &key);
+        if file.is_block_device() {
+            return start();
+        }
+        // A size that the filesystem cannot hold must fail while the old content is still there.
+        if !is_new && needed_bytes > found_bytes {
+            file.set_size(needed_bytes).map_err(failed)?;
+        }
+        let prepare = || {
+            if self.force || is_new {
+                file.set_size(0)?;
+                file.set_size(needed_bytes)?;
+            }
+            if is_new { sync_folder(folder_of(location)) } else { Ok(()) }
+        };
+        prepare().map_err(failed).and_then(|()| start()).inspect_err(|_| {
+            // The first failure is the one to report.
+            let _ = match is_new {
+                true => fs::remove_file(location.path()),
+                false => file.set_size(0).and_then(|()| file.set_size(found_bytes)),
+            };
+        })
+    }
+
+    fn start(
+        &self,
+        device: Arc<dyn BlockDevice>,
+        file: Option<Arc<FileDevice>>,
+        format: &Format,
+        slot: &KeySlot,
+        key: &SlotKey,
+    ) -> Result<Volume> {
+        let host = Arc::new(SystemHost::default());
+        let engine = Engine::create(device, host.clone(), format, slot, key, &self.access)?;
+        Volume::start(engine, &host, file)
+    }
+}
+
+/// A store that is ready to take a volume.
+struct Target {
+    format: Format,
+    /// Locked. Absent if the file has yet to be made.
+    existing: Option<FileDevice>,
+    found_bytes: u64,
+}
+
+fn folder_of(location: &Location) -> &Path {
+    location.path().parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+}
+
+fn check_folder(location: &Location) -> Result<()> {
+    use rustix::fs::{Access, AtFlags, CWD, accessat};
+    if location.path().is_symlink() {
+        return Err(invalid(format!("{location} is a link to nothing; give the file's own path")));
+    }
+    let folder = folder_of(location);
+    // A mistyped device name would otherwise give a volume in memory, gone at the next boot.
+    if fs::canonicalize(folder).is_ok_and(|folder| folder == Path::new("/dev")) {
+        return Err(invalid(format!("there is no device {location}; check its name")));
+    }
+    unless_unsupported(accessat(CWD, folder, Access::WRITE_OK, AtFlags::EACCESS))
+        .map_err(|error| Error::io(format_args!("create {location}"), error))
+}
+
+/// Makes a new file's name durable.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    unless_unsupported(rustix::fs::fsync(File::open(folder)?))
+}
+
+fn holds_data(store: impl std::fmt::Display) -> Error {
+    let problem = format!("{store} already holds data; to destroy it, create with --force");
+    Error::new(ErrorKind::WouldOverwrite, problem)
+}
+
+fn invalid(problem: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, problem)
+}

@@ -1,0 +1,214 @@
+//! A regular file or a block device as a store.
+//!
+//! The lock is `flock`: it belongs to the inode, so every path and hard link meets it, and the
+//! kernel drops it when its holder dies. A block device is also claimed with `O_EXCL`, which meets
+//! mounts and other nodes of the same device.
+
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, Seek};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::RwLock;
+use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::ioctl;
+
+use crate::{BlockDevice, Error, ErrorKind, Location, Result};
+
+/// udev locks a device while it probes it, and a killed holder takes a moment to go.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What an opener means to do, and so whom it excludes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    /// Look at the header, excluding nobody.
+    Peek,
+    /// Exclude writers.
+    Read,
+    /// Exclude readers and writers.
+    Write,
+}
+
+pub(crate) struct FileDevice {
+    /// Empty once released, so that nothing touches a store whose lock is gone.
+    file: RwLock<Option<File>>,
+    is_block_device: bool,
+}
+
+impl FileDevice {
+    /// Opens and locks a store that exists.
+    pub fn open(location: &Location, intent: Intent) -> Result<Self> {
+        let failed = |error| Error::io(format_args!("open {location}"), error);
+        // Opening a pipe would hang, and opening a character device can have effects.
+        let found = fs::metadata(location.path()).map_err(failed)?;
+        let is_block_device = found.file_type().is_block_device();
+        if !is_block_device && !found.is_file() {
+            let what = if found.is_dir() { "a folder" } else { "a special file" };
+            let problem = format!("{location} is {what}; a volume is a file or a block device");
+            return Err(Error::new(ErrorKind::NotAVolume, problem));
+        }
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            if let Some(file) = try_open(location, intent, is_block_device).map_err(failed)? {
+                return Ok(Self { file: RwLock::new(Some(file)), is_block_device });
+            }
+            if Instant::now() >= deadline {
+                return Err(in_use(location, is_block_device));
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Makes and locks an empty file that only its owner can read.
+    pub fn create_new(location: &Location) -> Result<Self> {
+        let failed = |error| Error::io(format_args!("create {location}"), error);
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true).mode(0o600);
+        let file = options.open(location.path()).map_err(failed)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self { file: RwLock::new(Some(file)), is_block_device: false }),
+            // Whoever was quicker may be creating a volume in it, so the file stays.
+            Err(TryLockError::WouldBlock) => Err(in_use(location, false)),
+            Err(TryLockError::Error(error)) => {
+                let _ = fs::remove_file(location.path());
+                Err(failed(error))
+            }
+        }
+    }
+
+    pub fn is_block_device(&self) -> bool {
+        self.is_block_device
+    }
+
+    /// Makes later reads show what is durable. After a failed sync, Linux keeps the pages that it
+    /// could not write, and marks them clean.
+    pub fn settle(&self) -> io::Result<()> {
+        self.with(|file| {
+            file.sync_data()?;
+            unless_unsupported(rustix::fs::fadvise(file, 0, None, Advice::DontNeed))
+        })
+    }
+
+    /// The first offset from `offset_bytes` on that is not known to lie in a hole.
+    pub fn next_data(&self, offset_bytes: u64) -> io::Result<Option<u64>> {
+        self.with(|file| match rustix::fs::seek(file, SeekFrom::Data(offset_bytes)) {
+            Err(Errno::NXIO) => Ok(None),
+            found => Ok(Some(found.unwrap_or(offset_bytes))),
+        })
+    }
+
+    /// Unlocks and closes the store. All later I/O fails.
+    pub fn release(&self) {
+        if let Some(file) = self.file.write().take() {
+            // A child between fork and exec would otherwise keep the lock alive.
+            let _ = file.unlock();
+        }
+    }
+
+    fn with<T>(&self, action: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        action(self.file.read().as_ref().ok_or_else(|| io::Error::other("the volume is closed"))?)
+    }
+}
+
+/// `None` if someone else has the store.
+fn try_open(location: &Location, intent: Intent, is_block: bool) -> io::Result<Option<File>> {
+    let open = |flags: OFlags| {
+        let mut options = File::options();
+        options.read(true).write(intent == Intent::Write).custom_flags(flags.bits() as i32);
+        options.open(location.path())
+    };
+    if intent == Intent::Peek {
+        return open(OFlags::empty()).map(Some);
+    }
+    let mut file = match open(if is_block { OFlags::EXCL } else { OFlags::empty() }) {
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Ok(None),
+        result => result?,
+    };
+    if is_block && intent == Intent::Read {
+        // The claim showed that nobody writes. Keeping it would shut out other readers.
+        file = open(OFlags::empty())?;
+    }
+    match if intent == Intent::Write { file.try_lock() } else { file.try_lock_shared() } {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    // The last holder may have removed the file, and what went into it now would be lost.
+    let inode = |found: Metadata| (found.dev(), found.ino());
+    Ok((inode(file.metadata()?) == inode(fs::metadata(location.path())?)).then_some(file))
+}
+
+fn in_use(location: &Location, is_block_device: bool) -> Error {
+    let problem = match is_block_device {
+        true => format!("{location} is in use; unmount it or stop the program that has it open"),
+        false => format!("{location} is in use; stop the program that has it open"),
+    };
+    Error::new(ErrorKind::InUse, problem)
+}
+
+pub(crate) fn unless_unsupported(result: rustix::io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::NOTTY | Errno::INVAL) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+#[allow(unsafe_code)]
+fn discard_blocks(device: &File, offset_bytes: u64, length_bytes: u64) -> rustix::io::Result<()> {
+    const BLKDISCARD: ioctl::Opcode = ioctl::opcode::none(0x12, 119);
+    let range = [offset_bytes, length_bytes];
+    // SAFETY: BLKDISCARD reads two u64 through its pointer, and writes no memory of this process.
+    unsafe { ioctl::ioctl(device, ioctl::Setter::<BLKDISCARD, [u64; 2]>::new(range)) }
+}
+
+impl BlockDevice for FileDevice {
+    fn size_bytes(&self) -> io::Result<u64> {
+        // All I/O is positioned, so the file's own offset is free to use.
+        self.with(|mut file| file.seek(io::SeekFrom::End(0)))
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.with(|file| file.read_exact_at(buffer, offset_bytes)).map_err(|e| match e.kind() {
+            io::ErrorKind::UnexpectedEof => io::Error::new(e.kind(), "the store is cut short"),
+            _ => e,
+        })
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
+        self.with(|file| file.write_all_at(data, offset_bytes))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.with(File::sync_data)
+    }
+
+    fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        self.with(|file| {
+            unless_unsupported(retry_on_intr(|| match self.is_block_device {
+                true => discard_blocks(file, offset_bytes, length_bytes),
+                false => rustix::fs::fallocate(file, punch, offset_bytes, length_bytes),
+            }))
+        })
+    }
+
+    fn reserve(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        if self.is_block_device {
+            return Ok(());
+        }
+        self.with(|file| {
+            unless_unsupported(retry_on_intr(|| {
+                rustix::fs::fallocate(file, FallocateFlags::empty(), offset_bytes, length_bytes)
+            }))
+        })
+    }
+
+    fn set_size(&self, size_bytes: u64) -> io::Result<()> {
+        if self.is_block_device {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        self.with(|file| file.set_len(size_bytes))
+    }
+}

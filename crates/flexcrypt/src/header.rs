@@ -1,0 +1,66 @@
+//! What a volume shows without its secret.
+
+use std::sync::Arc;
+
+use flexcrypt_core::Locked;
+
+use crate::file::{FileDevice, Intent};
+use crate::host::SystemHost;
+use crate::{Location, Result, SecretKind};
+
+/// The public facts of a volume. None is authenticated: whoever can write to the store can forge
+/// them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Header {
+    /// Random, fixed at create, and shared by copies.
+    pub volume_id: [u8; 16],
+    /// The size that clients see.
+    pub size_bytes: u64,
+    /// The size of a nugget.
+    pub nugget_bytes: u32,
+    /// The crypt that seals metadata. The one that seals data is secret.
+    pub metadata_crypt: String,
+    /// The key slots in use.
+    pub slots: Vec<SlotInfo>,
+}
+
+/// One way to unlock a volume, and its Argon2id cost.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SlotInfo {
+    /// The slot's place in the header.
+    pub number: usize,
+    /// What the slot was made from.
+    pub kind: SecretKind,
+    /// The memory that unlocking takes.
+    pub memory_bytes: u64,
+    /// Passes over that memory.
+    pub passes: u32,
+    /// Argon2's lanes.
+    pub lanes: u32,
+}
+
+impl Header {
+    /// Reads a header. This takes no lock, so it works on a volume in use.
+    pub fn read(location: impl Into<Location>) -> Result<Self> {
+        let location = location.into();
+        let file = Arc::new(FileDevice::open(&location, Intent::Peek)?);
+        let host = Arc::new(SystemHost::default());
+        let locked = Locked::read(file, host).map_err(|error| location.blame(error))?;
+        let slots = locked.slots().into_iter().map(|(number, slot)| SlotInfo {
+            number,
+            kind: slot.kind,
+            memory_bytes: u64::from(slot.memory_kib) * 1024,
+            passes: slot.passes,
+            lanes: slot.lanes,
+        });
+        Ok(Self {
+            volume_id: locked.volume_id(),
+            size_bytes: locked.size_bytes(),
+            nugget_bytes: locked.nugget_bytes(),
+            metadata_crypt: locked.metadata_crypt().to_owned(),
+            slots: slots.collect(),
+        })
+    }
+}

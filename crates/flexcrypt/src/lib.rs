@@ -1,0 +1,47 @@
+//! An encrypted disk in a file or on a block device. Every block is authenticated, and a power cut
+//! never loses a flushed write.
+//!
+//! ```
+//! use flexcrypt::{Secret, Volume};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("vault.fc");
+//! let secret = Secret::passphrase("correct horse battery staple")?;
+//! let volume = Volume::create(&path, 64 << 20, &secret)?;
+//! volume.write_at(1000, b"hello")?;
+//! volume.close()?;
+//!
+//! let mut greeting = [0; 5];
+//! Volume::open(&path, &secret)?.read_at(1000, &mut greeting)?;
+//! assert_eq!(&greeting, b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`CreateOptions`] and [`OpenOptions`] hold the other choices, among them a [`BlockDevice`] of
+//! your own. [`Volume::cursor`] gives a `Read + Write + Seek` handle. Trouble in background work
+//! is logged through `tracing`.
+
+mod blank;
+mod create;
+mod cursor;
+mod file;
+mod header;
+mod host;
+mod kdf;
+mod location;
+mod memory;
+mod open;
+mod secret;
+mod volume;
+mod worker;
+
+pub use create::CreateOptions;
+pub use cursor::Cursor;
+pub use flexcrypt_core::{
+    BlockDevice, CheckReport, Error, ErrorKind, Extent, IoCounts, Result, SecretKind, Status,
+};
+pub use header::{Header, SlotInfo};
+pub use location::Location;
+pub use open::OpenOptions;
+pub use secret::Secret;
+pub use volume::Volume;

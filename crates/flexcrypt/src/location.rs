@@ -1,0 +1,114 @@
+//! Where a volume is stored.
+//!
+//! A location shows as plain text: no byte of a path reaches a terminal or a log as a control code.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The store of a volume: a file or a block device. Any path converts into one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    path: PathBuf,
+}
+
+impl Location {
+    /// Reads the `VOLUME` of a command line. A URI is never taken for a path.
+    pub fn parse(text: &OsStr) -> Result<Self> {
+        let location = Self::from(text);
+        let problem = if text.is_empty() {
+            "the volume's name is empty; give a file or a block device".to_owned()
+        } else if text == "-" {
+            "a volume cannot be standard input; for a file named -, write ./-".to_owned()
+        } else if is_uri(text.as_bytes()) {
+            format!(
+                "{location} is a URI, and this release stores volumes only in files and on block \
+                 devices; if it is a path, put ./ before it"
+            )
+        } else {
+            return Ok(location);
+        };
+        Err(Error::new(ErrorKind::InvalidInput, problem))
+    }
+
+    /// Whether anything is there, volume or not. In doubt it says yes, so that the open that
+    /// follows reports the cause.
+    pub fn exists(&self) -> bool {
+        self.path.try_exists().unwrap_or(true)
+    }
+
+    /// The path of the store, if it has one on this machine.
+    pub fn as_path(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Adds this location to an error of the engine, which knows no names.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        match error.io_cause() {
+            Some(_) => error,
+            None => Error::new(error.kind(), format!("{self}: {error}")),
+        }
+    }
+}
+
+fn is_uri(text: &[u8]) -> bool {
+    let scheme = text.iter().take_while(|b| b.is_ascii_alphanumeric() || **b == b'+').count();
+    scheme > 0 && text[scheme..].starts_with(b"://")
+}
+
+impl<P: AsRef<Path>> From<P> for Location {
+    fn from(path: P) -> Self {
+        Self { path: path.as_ref().to_owned() }
+    }
+}
+
+impl From<&Location> for Location {
+    fn from(location: &Location) -> Self {
+        location.clone()
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.path.as_os_str().as_bytes().utf8_chunks() {
+            for c in chunk.valid().chars() {
+                let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+                if c.is_control() || reorders_text {
+                    write!(f, "{}", c.escape_default())?;
+                } else {
+                    f.write_char(c)?;
+                }
+            }
+            write!(f, "{}", chunk.invalid().escape_ascii())?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uris_are_not_paths() {
+        for text in ["nbd://host/disk", "nbd+unix:///?socket=s", "", "-"] {
+            assert_eq!(Location::parse(text.as_ref()).unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
+        for text in ["./nbd://host", "nbd:disk", "/dev/sda", "a b"] {
+            assert_eq!(Location::parse(text.as_ref()).unwrap(), Location::from(text));
+        }
+    }
+
+    #[test]
+    fn control_codes_show_as_text() {
+        let location = Location::from(OsStr::from_bytes(b"caf\xc3\xa9\n\x1b[2J\xff"));
+        assert_eq!(location.to_string(), r"café\n\u{1b}[2J\xff");
+    }
+}

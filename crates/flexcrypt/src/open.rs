@@ -1,0 +1,76 @@
+//! Opening a volume: lock the store, read the header, unlock a key slot, recover.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use flexcrypt_core::{Access, Locked};
+
+use crate::file::{FileDevice, Intent};
+use crate::host::SystemHost;
+use crate::{BlockDevice, Error, Location, Result, Secret, Volume, kdf};
+
+/// The choices for opening a volume.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct OpenOptions {
+    access: Access,
+}
+
+impl OpenOptions {
+    /// For reading and writing, with the default cache.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to change no byte of the store, even after a crash. Readers share a volume with each
+    /// other, but not with a writer.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.access.read_only = read_only;
+        self
+    }
+
+    /// The most memory to spend on verified metadata. The default is 88 MiB.
+    pub fn cache_bytes(mut self, cache_bytes: u64) -> Self {
+        self.access.cache_bytes = cache_bytes;
+        self
+    }
+
+    /// Opens the volume in a file or on a block device.
+    pub fn open(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
+        self.open_file(&location.into(), || Ok(secret))
+    }
+
+    /// Like [`open`](Self::open), but calls `ask` for the secret only once the volume is found and
+    /// locked, so that nobody types a passphrase in vain.
+    pub fn open_with(
+        &self,
+        location: impl Into<Location>,
+        ask: impl FnOnce() -> Result<Secret>,
+    ) -> Result<Volume> {
+        self.open_file(&location.into(), ask)
+    }
+
+    /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
+    pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
+        let host = Arc::new(SystemHost::default());
+        let locked = Locked::read(device, host.clone())?;
+        Volume::start(kdf::unlock(&locked, secret)?.open(&self.access)?, &host, None)
+    }
+
+    fn open_file<S: Borrow<Secret>>(
+        &self,
+        location: &Location,
+        ask: impl FnOnce() -> Result<S>,
+    ) -> Result<Volume> {
+        let blame = |error| location.blame(error);
+        let intent = if self.access.read_only { Intent::Read } else { Intent::Write };
+        let file = Arc::new(FileDevice::open(location, intent)?);
+        if intent == Intent::Write {
+            file.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
+        }
+        let host = Arc::new(SystemHost::default());
+        let locked = Locked::read(file.clone(), host.clone()).map_err(blame)?;
+        let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
+        Volume::start(unlocked.open(&self.access).map_err(blame)?, &host, Some(file))
+    }
+}

@@ -1,0 +1,60 @@
+//! What unlocks a volume.
+//!
+//! A secret's bytes are written once into a buffer of their final size, so that no copy is left
+//! behind by growth, and are wiped on drop.
+
+use std::fmt;
+
+use unicode_normalization::UnicodeNormalization;
+use zeroize::Zeroizing;
+
+use crate::{Error, ErrorKind, Result, SecretKind};
+
+/// A passphrase, or the content of a key file.
+pub struct Secret {
+    kind: SecretKind,
+    bytes: Zeroizing<Vec<u8>>,
+}
+
+impl Secret {
+    /// The length of the longest secret.
+    pub const MAX_BYTES: usize = 8 << 20;
+
+    /// A passphrase. It is normalised to NFC, so that an accent unlocks however it was typed.
+    /// Spaces count.
+    pub fn passphrase(text: &str) -> Result<Self> {
+        check_length("passphrase", text.len())?;
+        let mut normal = String::with_capacity(text.nfc().map(char::len_utf8).sum());
+        text.nfc().for_each(|c| normal.push(c));
+        Ok(Self { kind: SecretKind::Passphrase, bytes: Zeroizing::new(normal.into_bytes()) })
+    }
+
+    /// A key of exactly these bytes, as from a key file.
+    pub fn key(bytes: &[u8]) -> Result<Self> {
+        check_length("key", bytes.len())?;
+        Ok(Self { kind: SecretKind::KeyFile, bytes: Zeroizing::new(bytes.to_vec()) })
+    }
+
+    pub(crate) fn kind(&self) -> SecretKind {
+        self.kind
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn check_length(noun: &str, length_bytes: usize) -> Result<()> {
+    let problem = match length_bytes {
+        0 => "is empty",
+        1..=Secret::MAX_BYTES => return Ok(()),
+        _ => "is longer than the limit of 8 MiB",
+    };
+    Err(Error::new(ErrorKind::InvalidInput, format!("the {noun} {problem}")))
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secret").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

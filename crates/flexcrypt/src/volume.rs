@@ -1,0 +1,162 @@
+//! An open volume: the engine, with its background thread and the lock on its store.
+//!
+//! Closing goes in that order: the thread stops, the engine checkpoints, and the lock goes last.
+
+use std::fmt;
+use std::sync::Arc;
+
+use flexcrypt_core::Volume as Engine;
+use parking_lot::Mutex;
+
+use crate::file::FileDevice;
+use crate::host::SystemHost;
+use crate::worker::Worker;
+use crate::{
+    CheckReport, CreateOptions, Cursor, Extent, Location, OpenOptions, Result, Secret, Status,
+};
+
+/// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
+///
+/// A read gives what was last written, or an error. After a power cut the volume holds every write
+/// before the last [`flush`](Self::flush) and a prefix of the later ones. Writes are also made
+/// durable every five seconds.
+///
+/// Dropping it closes it, but only [`close`](Self::close) can return an error.
+pub struct Volume {
+    engine: Arc<Engine>,
+    /// Empty once closed.
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    worker: Option<Worker>,
+    file: Option<Arc<FileDevice>>,
+}
+
+impl Volume {
+    /// Creates a volume with the defaults of [`CreateOptions`].
+    pub fn create(location: impl Into<Location>, size_bytes: u64, secret: &Secret) -> Result<Self> {
+        CreateOptions::new().size_bytes(size_bytes).create(location, secret)
+    }
+
+    /// Opens a volume for reading and writing, with the defaults of [`OpenOptions`].
+    pub fn open(location: impl Into<Location>, secret: &Secret) -> Result<Self> {
+        OpenOptions::new().open(location, secret)
+    }
+
+    pub(crate) fn start(
+        engine: Engine,
+        host: &SystemHost,
+        file: Option<Arc<FileDevice>>,
+    ) -> Result<Self> {
+        let engine = Arc::new(engine);
+        let worker = match engine.is_read_only() {
+            true => None,
+            false => Some(Worker::start(engine.clone(), host.bell.clone())?),
+        };
+        Ok(Self { engine, running: Mutex::new(Some(Running { worker, file })) })
+    }
+
+    /// The size that clients see.
+    pub fn size_bytes(&self) -> u64 {
+        self.engine.size_bytes()
+    }
+
+    /// Whether writes are refused: it was opened so, was closed, or its store failed.
+    pub fn is_read_only(&self) -> bool {
+        self.engine.is_read_only()
+    }
+
+    /// Fills all of `buffer`, or fails. Unwritten space reads as zeros.
+    pub fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
+        self.engine.read(offset_bytes, buffer)
+    }
+
+    /// Writes all of `data`, or fails. Up to 1 MiB is all or nothing, even in a power cut.
+    pub fn write_at(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
+        self.engine.write(offset_bytes, data)
+    }
+
+    /// Like [`write_at`](Self::write_at), but saves a copy by encrypting in `data`, which holds
+    /// garbage afterwards.
+    pub fn write_scratch_at(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
+        self.engine.write_scratch(offset_bytes, data)
+    }
+
+    /// Makes a range read as zeros, and gives its space back to the store.
+    pub fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.engine.zero(offset_bytes, length_bytes)
+    }
+
+    /// Makes every finished write durable, whichever thread made it.
+    pub fn flush(&self) -> Result<()> {
+        self.engine.flush()
+    }
+
+    /// The written and unwritten runs from `offset_bytes` on, at most `max_extents` of them. They
+    /// may cover less than `length_bytes`, but never nothing: ask again for the rest.
+    pub fn extents(
+        &self,
+        offset_bytes: u64,
+        length_bytes: u64,
+        max_extents: usize,
+    ) -> Result<Vec<Extent>> {
+        self.engine.extents(offset_bytes, length_bytes, max_extents)
+    }
+
+    /// Says that a range will be read soon.
+    pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.engine.prefetch(offset_bytes, length_bytes)
+    }
+
+    /// The volume's present state, all of it authenticated.
+    pub fn status(&self) -> Result<Status> {
+        self.engine.status()
+    }
+
+    /// Verifies all data and metadata, calling `progress` with the work done and the total. Damage
+    /// is in the report, and is not an error.
+    pub fn check(&self, mut progress: impl FnMut(u64, u64)) -> Result<CheckReport> {
+        self.engine.check(&mut progress)
+    }
+
+    /// What opening found that the user should be told, such as a damaged copy of the header.
+    pub fn warnings(&self) -> &[String] {
+        &self.engine.recovery().warnings
+    }
+
+    /// A `Read + Write + Seek` handle with a position of its own, at first 0.
+    pub fn cursor(&self) -> Cursor<&Self> {
+        Cursor::new(self)
+    }
+
+    /// Makes all writes durable and lets go of the store, which it does even if it fails. Closing
+    /// again does nothing.
+    pub fn close(&self) -> Result<()> {
+        // Held throughout, so that a second caller returns only once the store is free.
+        let mut running = self.running.lock();
+        let Some(Running { worker, file }) = running.take() else { return Ok(()) };
+        if let Some(worker) = worker {
+            worker.stop();
+        }
+        let result = self.engine.close();
+        if let Some(file) = file {
+            file.release();
+        }
+        result
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!("the volume did not close cleanly: {error}");
+        }
+    }
+}
+
+impl fmt::Debug for Volume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Volume").field("size_bytes", &self.size_bytes()).finish_non_exhaustive()
+    }
+}

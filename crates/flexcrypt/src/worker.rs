@@ -1,0 +1,102 @@
+//! The one background thread of a writable volume: it drives the engine's steps and its timer.
+//!
+//! The timer fires even while steps keep coming. A failure is logged once and retried at growing
+//! intervals, however often the bell rings.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use flexcrypt_core::Volume as Engine;
+use parking_lot::{Condvar, Mutex};
+
+use crate::{Error, Result};
+
+const TICK: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
+/// How the engine wakes the worker.
+#[derive(Default)]
+pub(crate) struct Bell {
+    state: Mutex<BellState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct BellState {
+    rung: bool,
+    stopped: bool,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        self.state.lock().rung = true;
+        self.changed.notify_one();
+    }
+
+    /// Waits for `deadline`, or for a ring if `listening`. False means stop.
+    fn wait(&self, deadline: Instant, listening: bool) -> bool {
+        let mut state = self.state.lock();
+        let asleep = |state: &mut BellState| !(state.stopped || listening && state.rung);
+        self.changed.wait_while_until(&mut state, asleep, deadline);
+        state.rung = false;
+        !state.stopped
+    }
+}
+
+pub(crate) struct Worker {
+    bell: Arc<Bell>,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start(engine: Arc<Engine>, bell: Arc<Bell>) -> Result<Self> {
+        let heard = bell.clone();
+        let thread = thread::Builder::new()
+            .name("flexcrypt".into())
+            .spawn(move || run(&engine, &heard))
+            .map_err(|error| Error::io("start the volume's background thread", error))?;
+        Ok(Self { bell, thread })
+    }
+
+    /// Returns once the present step has ended.
+    pub fn stop(self) {
+        self.bell.state.lock().stopped = true;
+        self.bell.changed.notify_one();
+        if self.thread.join().is_err() {
+            tracing::error!("the volume's background thread had panicked");
+        }
+    }
+}
+
+fn run(engine: &Engine, bell: &Bell) {
+    let mut next_tick = Instant::now() + TICK;
+    let mut wake = next_tick;
+    let mut pause: Option<Duration> = None;
+    let mut logged = None;
+    while bell.wait(wake, pause.is_none()) {
+        let due = Instant::now() >= next_tick;
+        let ticked = if due { engine.tick() } else { Ok(()) };
+        if due {
+            next_tick = Instant::now() + TICK;
+        }
+        // A step may free the very room that the tick lacked, so it runs either way.
+        match ticked.and(engine.step()) {
+            Ok(more) => {
+                pause = None;
+                wake = if more { Instant::now() } else { next_tick };
+                if due && !more {
+                    logged = None;
+                }
+            }
+            Err(error) => {
+                if logged.replace(error.kind()) != Some(error.kind()) {
+                    tracing::warn!("background work failed and will be retried: {error}");
+                }
+                let longer = pause.map_or(FIRST_PAUSE, |pause| TICK.min(pause * 2));
+                pause = Some(longer);
+                wake = Instant::now() + longer;
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What FlexCrypt's programs share, so that they unlock, read sizes and fail in the same way.
+
+#![forbid(unsafe_code)]
+
+mod kdf_args;
+mod passphrase_file;
+mod process;
+mod prompt;
+mod secret_args;
+mod size;
+
+pub use kdf_args::KdfArgs;
+pub use process::{exit_code, init, report};
+pub use secret_args::{SecretArgs, is_stdin};
+pub use size::{format_size, parse_size};
