@@ -1,0 +1,198 @@
+//! Where the server listens, and the URI that says so.
+//!
+//! Clients see plaintext. So a Unix socket has mode 0600 from its first moment, and TCP stays on
+//! loopback unless the user insists. The only file ever replaced is a socket that nobody serves.
+
+use std::fs::{self, Permissions};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use flexcrypt::{Error, ErrorKind, Result};
+use flexcrypt_nbd::Socket;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use tempfile::TempDir;
+use tokio::net::{TcpListener, UnixListener};
+
+use crate::args::Args;
+use crate::usage;
+
+/// What fits a socket address together with the closing NUL that clients add.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+const BACKLOG: i32 = 1024;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+/// A place to listen that has passed the checks which need no socket.
+pub enum Address {
+    PrivateSocket,
+    Socket(PathBuf),
+    Tcp(Vec<SocketAddr>),
+}
+
+impl Address {
+    pub fn choose(args: &Args) -> Result<Self> {
+        match (&args.socket, &args.listen) {
+            (Some(path), _) => socket_path(path).map(Self::Socket),
+            (None, Some(text)) => resolve(text, args.insecure).map(Self::Tcp),
+            (None, None) => Ok(Self::PrivateSocket),
+        }
+    }
+}
+
+/// The absolute path, which works from any folder, unless only the given one is short enough.
+fn socket_path(path: &Path) -> Result<PathBuf> {
+    let mut choices = std::path::absolute(path).into_iter().chain([path.to_owned()]);
+    choices.find(|path| path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES).ok_or_else(|| {
+        usage(format!("the socket path {path:?} is longer than {MAX_SOCKET_PATH_BYTES} bytes; give a shorter --socket"))
+    })
+}
+
+fn resolve(text: &str, insecure: bool) -> Result<Vec<SocketAddr>> {
+    let found = text.to_socket_addrs().map_err(|error| {
+        usage(format!("cannot listen on {text:?}: {error}; give HOST:PORT, as in 127.0.0.1:10809"))
+    })?;
+    let addresses: Vec<_> = found.collect();
+    if !insecure && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
+        return Err(usage(format!(
+            "anyone who can reach {text:?} could read and change the disk; listen on 127.0.0.1 \
+             behind a tunnel, or add --insecure"
+        )));
+    }
+    Ok(addresses)
+}
+
+pub struct Listener {
+    kind: Kind,
+    uri: String,
+}
+
+enum Kind {
+    /// The file goes first: while the socket is open, no successor takes it for stale.
+    Unix(SocketFile, UnixListener),
+    Tcp(TcpListener),
+}
+
+impl Listener {
+    pub fn bind(address: Address) -> Result<Self> {
+        match address {
+            Address::Socket(path) => Self::unix(path, None),
+            Address::PrivateSocket => {
+                let folder = private_folder()?;
+                Self::unix(socket_path(&folder.path().join("socket"))?, Some(folder))
+            }
+            Address::Tcp(addresses) => Self::tcp(&addresses),
+        }
+    }
+
+    fn unix(path: PathBuf, folder: Option<TempDir>) -> Result<Self> {
+        remove_stale_socket(&path)?;
+        let listen = || {
+            let socket = unix_socket()?;
+            // Linux gives the socket's file the mode that the socket has when it is bound.
+            rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(0o600))?;
+            net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
+            let file = SocketFile { id: file_id(&path)?, path: path.clone(), _folder: folder };
+            net::listen(&socket, BACKLOG)?;
+            Ok(Kind::Unix(file, UnixListener::from_std(socket.into())?))
+        };
+        let kind =
+            listen().map_err(|error| Error::io(format_args!("listen on {path:?}"), error))?;
+        let path = percent_encode(path.as_os_str().as_bytes(), ESCAPED);
+        Ok(Self { kind, uri: format!("nbd+unix:///?socket={path}") })
+    }
+
+    fn tcp(addresses: &[SocketAddr]) -> Result<Self> {
+        let listen = || {
+            let listener = std::net::TcpListener::bind(addresses)?;
+            listener.set_nonblocking(true)?;
+            let mut address = listener.local_addr()?;
+            if address.ip().is_unspecified() {
+                let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+                address.set_ip(if address.is_ipv4() { v4 } else { v6 });
+            }
+            let uri = format!("nbd://{address}").replace('%', "%25");
+            Ok(Self { kind: Kind::Tcp(TcpListener::from_std(listener)?), uri })
+        };
+        listen().map_err(|error| {
+            let addresses: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
+            Error::io(format_args!("listen on {}", addresses.join(" or ")), error)
+        })
+    }
+
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
+    pub fn socket_path(&self) -> Option<&Path> {
+        match &self.kind {
+            Kind::Unix(file, _) => Some(&file.path),
+            Kind::Tcp(_) => None,
+        }
+    }
+
+    pub async fn accept(&self) -> io::Result<Socket> {
+        match &self.kind {
+            Kind::Unix(_, listener) => Socket::unix(listener.accept().await?.0.into_std()?),
+            Kind::Tcp(listener) => Socket::tcp(listener.accept().await?.0.into_std()?),
+        }
+    }
+}
+
+fn private_folder() -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("flexcrypt-nbd-").permissions(Permissions::from_mode(0o700));
+    let runtime = env::var_os("XDG_RUNTIME_DIR").filter(|path| Path::new(path).is_absolute());
+    let folder = runtime.and_then(|path| builder.tempdir_in(path).ok());
+    folder
+        .map_or_else(|| builder.tempdir(), Ok)
+        .map_err(|error| Error::io("make a folder for the socket (--socket names another)", error))
+}
+
+fn unix_socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
+}
+
+/// Clears away the socket that a killed server left behind.
+fn remove_stale_socket(path: &Path) -> Result<()> {
+    let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
+    if !found.file_type().is_socket() {
+        let message = format!("{path:?} exists and is not a socket; choose another --socket");
+        return Err(Error::new(ErrorKind::WouldOverwrite, message));
+    }
+    let failed = |error| Error::io(format_args!("replace the socket {path:?}"), error);
+    let probe = unix_socket().map_err(failed)?;
+    match SocketAddrUnix::new(path).and_then(|address| net::connect(&probe, &address)) {
+        Err(Errno::CONNREFUSED) => fs::remove_file(path).map_err(failed),
+        Ok(()) | Err(Errno::AGAIN) => {
+            let message =
+                format!("{path:?} is in use by a server; stop it, or choose another --socket");
+            Err(Error::new(ErrorKind::InUse, message))
+        }
+        Err(error) => Err(failed(error.into())),
+    }
+}
+
+/// Removes the socket's file when dropped, unless another has taken its place.
+struct SocketFile {
+    path: PathBuf,
+    id: (u64, u64),
+    _folder: Option<TempDir>,
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if file_id(&self.path).is_ok_and(|id| id == self.id) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn file_id(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
+}

@@ -1,0 +1,107 @@
+//! Unlocking or creating the volume, and presenting it to the server as a disk.
+
+use flexcrypt::{CreateOptions, Error, ErrorKind, Location, OpenOptions, Result, Secret, Volume};
+use flexcrypt_frontend::format_size;
+use flexcrypt_nbd::{Disk, Extent};
+
+use crate::args::Args;
+
+/// All that opening needs from the user. Getting it starts no thread, so a fork may follow.
+pub struct Unlock {
+    location: Location,
+    secret: Secret,
+    /// The size of the volume to create, if there is none yet.
+    create_bytes: Option<u64>,
+}
+
+impl Unlock {
+    pub fn ask(args: &Args) -> Result<Self> {
+        let location = Location::parse(&args.volume)?;
+        let (secret, create_bytes) = match (location.exists(), args.create) {
+            (true, _) => (args.secret.read(&location)?, None),
+            (false, Some(size_bytes)) => (args.secret.read_new(&location)?, Some(size_bytes)),
+            (false, None) => {
+                let message = format!("{location} does not exist; add --create SIZE to make it");
+                return Err(Error::new(ErrorKind::Io, message));
+            }
+        };
+        Ok(Self { location, secret, create_bytes })
+    }
+
+    /// Opens the volume and wipes the secret.
+    pub fn open(self, args: &Args) -> Result<Volume> {
+        let volume = match self.create_bytes {
+            Some(size_bytes) => self.create(args, size_bytes)?,
+            None => self.open_existing(args)?,
+        };
+        for warning in volume.warnings() {
+            tracing::warn!("{warning}");
+        }
+        Ok(volume)
+    }
+
+    fn create(self, args: &Args, size_bytes: u64) -> Result<Volume> {
+        let mut options = args.kdf.apply(CreateOptions::new().size_bytes(size_bytes));
+        if let Some(name) = &args.cipher {
+            options = options.cipher(name);
+        }
+        if let Some(cache_bytes) = args.cache_size {
+            options = options.cache_bytes(cache_bytes);
+        }
+        options.create(self.location, &self.secret)
+    }
+
+    fn open_existing(self, args: &Args) -> Result<Volume> {
+        let mut options = OpenOptions::new().read_only(args.read_only);
+        if let Some(cache_bytes) = args.cache_size {
+            options = options.cache_bytes(cache_bytes);
+        }
+        let volume = options.open(self.location, &self.secret)?;
+        // Creating rounds a size up to whole flakes.
+        if args.create.is_some_and(|asked_bytes| asked_bytes.abs_diff(volume.size_bytes()) >= 4096)
+        {
+            let size = format_size(volume.size_bytes());
+            tracing::warn!("the volume exists already, and keeps its size of {size}");
+        }
+        Ok(volume)
+    }
+}
+
+pub struct VolumeDisk(pub Volume);
+
+impl Disk for VolumeDisk {
+    fn size_bytes(&self) -> u64 {
+        self.0.size_bytes()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.0.is_read_only()
+    }
+
+    fn read(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
+        self.0.read_at(offset_bytes, data)
+    }
+
+    fn write(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
+        self.0.write_scratch_at(offset_bytes, data)
+    }
+
+    fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.0.zero(offset_bytes, length_bytes)
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.0.flush()
+    }
+
+    fn extents(&self, offset_bytes: u64, length_bytes: u64, limit: usize) -> Result<Vec<Extent>> {
+        let extents = self.0.extents(offset_bytes, length_bytes, limit)?.into_iter();
+        Ok(extents
+            .map(|run| Extent { length_bytes: run.length_bytes, written: run.written })
+            .collect())
+    }
+
+    fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.0.prefetch(offset_bytes, length_bytes)
+    }
+}

@@ -1,0 +1,172 @@
+//! Whole transfers over a client's stream, and the decision to give up on a client.
+//!
+//! The bytes of two sends never mix, and nothing is sent after a send has failed. A client may be
+//! slow or paused for any length of time, unless it is still negotiating, holds buffers that
+//! another is waiting for, or keeps the server from stopping.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::buffers::Loans;
+use crate::{Server, Stream};
+
+/// A transfer at this rate or more is slow, but not stalled. Until its bytes stop moving, that is:
+/// a quick start earns no right to stall later.
+const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
+/// How long a stopping server waits for a client to take a reply.
+const FAREWELL_TIME: Duration = Duration::from_secs(2);
+
+pub(super) struct Link<'a> {
+    pub(super) server: &'a Server,
+    pub(super) loans: Loans,
+    stream: Arc<dyn Stream>,
+    sending: Mutex<()>,
+    broken: AtomicBool,
+    /// Why a send failed, until somebody reports it.
+    failure: Mutex<Option<io::Error>>,
+}
+
+impl<'a> Link<'a> {
+    pub(super) fn new(server: &'a Server, stream: Arc<dyn Stream>) -> Self {
+        Self {
+            server,
+            loans: Loans::default(),
+            stream,
+            sending: Mutex::new(()),
+            broken: AtomicBool::new(false),
+            failure: Mutex::new(None),
+        }
+    }
+
+    /// Waits for at least one byte, for as long as it takes.
+    pub(super) fn receive_some(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.receive_once(buffer)? {
+                0 => self.stream.wait_for_input()?,
+                count => return Ok(count),
+            }
+        }
+    }
+
+    /// Fills `buffer`, reading nothing beyond it.
+    pub(super) fn receive_all(
+        &self,
+        buffer: &mut [u8],
+        deadline: Option<Instant>,
+    ) -> io::Result<()> {
+        let mut transfer = Transfer { deadline, ..Transfer::default() };
+        while transfer.moved_bytes < buffer.len() {
+            self.check_patience(&mut transfer)?;
+            transfer.advance(self.receive_once(&mut buffer[transfer.moved_bytes..])?);
+        }
+        Ok(())
+    }
+
+    /// Returns zero if nothing has come yet, and an error at the end of the stream.
+    fn receive_once(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.server.is_stopping() {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        moved_bytes(self.stream.receive(buffer))
+    }
+
+    /// Sends `head` and then `data`. A failure ends the connection for all of its threads.
+    pub(super) fn send(
+        &self,
+        head: &[u8],
+        data: &[u8],
+        deadline: Option<Instant>,
+    ) -> io::Result<()> {
+        let _sending = self.sending.lock();
+        self.check_unbroken()?;
+        let mut parts = [IoSlice::new(head), IoSlice::new(data)];
+        let parts = &mut parts[..if data.is_empty() { 1 } else { 2 }];
+        self.send_parts(parts, deadline).map_err(|error| {
+            *self.failure.lock() = Some(error);
+            self.broken.store(true, Relaxed);
+            self.stream.shut_down(Shutdown::Both);
+            ErrorKind::BrokenPipe.into()
+        })
+    }
+
+    fn send_parts(
+        &self,
+        mut parts: &mut [IoSlice<'_>],
+        deadline: Option<Instant>,
+    ) -> io::Result<()> {
+        let mut transfer = Transfer { deadline, ..Transfer::default() };
+        loop {
+            let count = moved_bytes(self.stream.send(parts))?;
+            IoSlice::advance_slices(&mut parts, count);
+            if parts.is_empty() {
+                return Ok(());
+            }
+            transfer.advance(count);
+            self.check_patience(&mut transfer)?;
+        }
+    }
+
+    /// Fails once replies can no longer reach the client.
+    pub(super) fn check_unbroken(&self) -> io::Result<()> {
+        if self.broken.load(Relaxed) { Err(ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+    }
+
+    /// The reason why a send failed, whichever thread made it.
+    pub(super) fn take_failure(&self) -> Option<io::Error> {
+        self.failure.lock().take()
+    }
+
+    fn check_patience(&self, transfer: &mut Transfer) -> io::Result<()> {
+        let now = Instant::now();
+        let elapsed = now - *transfer.started.get_or_insert(now);
+        let silent = now - *transfer.silent_since.get_or_insert(now);
+        let stall_time = self.server.limits.stall_time;
+        let earned = Duration::from_secs((transfer.moved_bytes / SLOWEST_BYTES_PER_SECOND) as u64);
+        let reason = if transfer.deadline.is_some_and(|deadline| now > deadline) {
+            "it took too long to open an export"
+        } else if elapsed > FAREWELL_TIME && self.server.is_stopping() {
+            "it did not take its replies while the server was stopping"
+        } else if (silent > stall_time || elapsed > stall_time + earned)
+            && self.loans.any()
+            && self.server.buffers.is_contended()
+        {
+            "it stalled while holding memory that other clients need"
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::new(ErrorKind::TimedOut, reason))
+    }
+}
+
+#[derive(Default)]
+struct Transfer {
+    /// Set at the first check, so that a send that completes at once reads no clock.
+    started: Option<Instant>,
+    deadline: Option<Instant>,
+    silent_since: Option<Instant>,
+    moved_bytes: usize,
+}
+
+impl Transfer {
+    fn advance(&mut self, count: usize) {
+        if count > 0 {
+            self.moved_bytes += count;
+            self.silent_since = None;
+        }
+    }
+}
+
+fn moved_bytes(outcome: io::Result<usize>) -> io::Result<usize> {
+    match outcome {
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(0)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,30 @@
+//! One client, from greeting to goodbye.
+//!
+//! After `negotiate`, the connection's own thread runs `dispatch`: it reads requests through the
+//! `inbox`, serves them on the spot and gathers replies in the `outbox`. When the `gauge` finds
+//! the disk slow, requests go to the `crew` instead. Flushes always go to the `flusher`. What a
+//! request means is in `session`, and all bytes pass through the `link`.
+
+mod crew;
+mod dispatch;
+mod flusher;
+mod gauge;
+mod inbox;
+mod link;
+mod negotiate;
+mod outbox;
+mod session;
+
+use std::io;
+use std::sync::Arc;
+
+use crate::{Server, Stream};
+
+/// Returns once no thread is working for this client any more.
+pub(crate) fn serve(server: &Server, stream: Arc<dyn Stream>) -> io::Result<()> {
+    let link = link::Link::new(server, stream);
+    match negotiate::run(&link)? {
+        Some(terms) => dispatch::run(&session::Session::new(&link, terms)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,229 @@
+//! The fixed newstyle handshake, up to the choice of an export.
+//!
+//! Nothing is read ahead, so the stream can be wrapped between any two options. An option's data
+//! is consumed even when the option is refused.
+
+use std::io::{self, ErrorKind};
+use std::time::Instant;
+
+use flexcrypt_nbd_wire::handshake::{
+    self as wire, BASE_ALLOCATION, ContextRequest, InfoRequest, OptionHeader, OptionReplyHeader,
+    export_flag, handshake_flag, info, option, reply,
+};
+use flexcrypt_nbd_wire::transmission::MAX_PAYLOAD_BYTES;
+
+use super::link::Link;
+use crate::{Disk, Export};
+
+/// The id under which block status reports `base:allocation`.
+pub(super) const ALLOCATION_CONTEXT_ID: u32 = 1;
+const MAX_OPTION_BYTES: usize = 64 << 10;
+/// One flake: a smaller write has to read the rest of it first.
+const PREFERRED_BLOCK_BYTES: u32 = 4096;
+const OFFERED_FLAGS: u16 = handshake_flag::FIXED_NEWSTYLE | handshake_flag::NO_ZEROES;
+
+/// What client and server agreed on.
+pub(super) struct Terms<'a> {
+    pub(super) disk: &'a dyn Disk,
+    pub(super) structured: bool,
+    pub(super) block_status: bool,
+}
+
+/// Returns nothing if the client left politely.
+pub(super) fn run<'a>(link: &Link<'a>) -> io::Result<Option<Terms<'a>>> {
+    let mut negotiation = Negotiation {
+        link,
+        deadline: Some(Instant::now() + link.server.limits.handshake_time),
+        option: 0,
+        no_zeroes: false,
+        structured: false,
+        allocation_export: None,
+    };
+    negotiation.run().map_err(|error| link.take_failure().unwrap_or(error))
+}
+
+struct Negotiation<'l, 'a> {
+    link: &'l Link<'a>,
+    deadline: Option<Instant>,
+    /// The option being answered.
+    option: u32,
+    no_zeroes: bool,
+    structured: bool,
+    /// The export for which `base:allocation` is selected.
+    allocation_export: Option<&'a str>,
+}
+
+impl<'a> Negotiation<'_, 'a> {
+    fn run(&mut self) -> io::Result<Option<Terms<'a>>> {
+        self.link.send(&wire::greeting(OFFERED_FLAGS), &[], self.deadline)?;
+        let flags = u32::from_be_bytes(self.receive()?);
+        if flags & !u32::from(OFFERED_FLAGS) != 0 {
+            return Err(violation("it does not speak NBD's newstyle handshake"));
+        }
+        self.no_zeroes = flags & u32::from(handshake_flag::NO_ZEROES) != 0;
+
+        loop {
+            let header = OptionHeader::parse(&self.receive()?)?;
+            self.option = header.option;
+            if self.option == option::SET_META_CONTEXT {
+                // Even an attempt that fails clears the selection.
+                self.allocation_export = None;
+            }
+            match (self.option, self.receive_data(header.length_bytes)?.as_deref()) {
+                (option::EXPORT_NAME, name) => return self.open_by_name(name).map(Some),
+                (option::ABORT, _) => return self.reply(reply::ACK, &[]).map(|()| None),
+                (_, None) => {
+                    self.refuse(reply::ERR_TOO_BIG, "an option may hold 64 KiB at most")?
+                }
+                (option::LIST, Some([])) => self.list()?,
+                (option::STRUCTURED_REPLY, Some([])) => {
+                    self.structured = true;
+                    self.reply(reply::ACK, &[])?;
+                }
+                (option::STARTTLS, Some([])) => {
+                    self.refuse(reply::ERR_POLICY, "this server does not offer TLS")?;
+                }
+                (option::LIST | option::STRUCTURED_REPLY | option::STARTTLS, _) => {
+                    self.refuse(reply::ERR_INVALID, "this option takes no data")?;
+                }
+                (option::INFO | option::GO, Some(data)) => {
+                    if let Some(export) = self.describe(data)?
+                        && self.option == option::GO
+                    {
+                        return Ok(Some(self.terms(export)));
+                    }
+                }
+                (option::LIST_META_CONTEXT | option::SET_META_CONTEXT, Some(data)) => {
+                    self.match_contexts(data)?;
+                }
+                _ => self.refuse(reply::ERR_UNSUP, "this server does not know the option")?,
+            }
+        }
+    }
+
+    fn open_by_name(&self, name: Option<&[u8]>) -> io::Result<Terms<'a>> {
+        let export = name.and_then(|name| self.find(name));
+        let export = export.ok_or_else(|| violation("it asked for an unknown export"))?;
+        let padding = if self.no_zeroes { &[][..] } else { &[0; wire::EXPORT_NAME_PADDING_BYTES] };
+        self.link.send(&self.details(export), padding, self.deadline)?;
+        Ok(self.terms(export))
+    }
+
+    fn list(&self) -> io::Result<()> {
+        for Export { name, .. } in &self.link.server.exports {
+            self.reply(reply::SERVER, &[&(name.len() as u32).to_be_bytes(), name.as_bytes()])?;
+        }
+        self.reply(reply::ACK, &[])
+    }
+
+    fn describe(&self, data: &[u8]) -> io::Result<Option<&'a Export>> {
+        let request = match InfoRequest::parse(data) {
+            Ok(request) => request,
+            Err(error) => {
+                return self.refuse(reply::ERR_INVALID, &error.to_string()).map(|()| None);
+            }
+        };
+        let Some(export) = self.find(request.export.as_bytes()) else {
+            return self.refuse_export().map(|()| None);
+        };
+        let tell = |kind: u16, fact: &[u8]| self.reply(reply::INFO, &[&kind.to_be_bytes(), fact]);
+        tell(info::EXPORT, &self.details(export))?;
+        if request.wanted.contains(&info::NAME) {
+            tell(info::NAME, export.name.as_bytes())?;
+        }
+        if request.wanted.contains(&info::BLOCK_SIZE) {
+            tell(
+                info::BLOCK_SIZE,
+                &wire::block_sizes(1, PREFERRED_BLOCK_BYTES, MAX_PAYLOAD_BYTES),
+            )?;
+        }
+        self.reply(reply::ACK, &[])?;
+        Ok(Some(export))
+    }
+
+    fn match_contexts(&mut self, data: &[u8]) -> io::Result<()> {
+        let selecting = self.option == option::SET_META_CONTEXT;
+        if selecting && !self.structured {
+            return self.refuse(reply::ERR_INVALID, "ask for structured replies first");
+        }
+        let ContextRequest { export, queries } = match ContextRequest::parse(data) {
+            Ok(request) => request,
+            Err(error) => return self.refuse(reply::ERR_INVALID, &error.to_string()),
+        };
+        let Some(export) = self.find(export.as_bytes()) else { return self.refuse_export() };
+        let wildcard = queries.is_empty() || queries.contains(&"base:");
+        if queries.contains(&BASE_ALLOCATION) || (wildcard && !selecting) {
+            let mut id = 0;
+            if selecting {
+                id = ALLOCATION_CONTEXT_ID;
+                self.allocation_export = Some(&export.name);
+            }
+            self.reply(reply::META_CONTEXT, &[&id.to_be_bytes(), BASE_ALLOCATION.as_bytes()])?;
+        }
+        self.reply(reply::ACK, &[])
+    }
+
+    fn find(&self, name: &[u8]) -> Option<&'a Export> {
+        self.link.server.exports.iter().find(|export| export.name.as_bytes() == name)
+    }
+
+    fn details(&self, export: &Export) -> [u8; 10] {
+        use export_flag::*;
+        let mut flags = HAS_FLAGS | SEND_FLUSH | SEND_FUA | SEND_CACHE | CAN_MULTI_CONN;
+        flags |= match export.disk.is_read_only() {
+            true => READ_ONLY,
+            false => SEND_TRIM | SEND_WRITE_ZEROES | SEND_FAST_ZERO,
+        };
+        if self.structured {
+            flags |= SEND_DF;
+        }
+        wire::export_details(export.disk.size_bytes(), flags)
+    }
+
+    fn terms(&self, export: &'a Export) -> Terms<'a> {
+        Terms {
+            disk: &*export.disk,
+            structured: self.structured,
+            block_status: self.allocation_export == Some(&export.name),
+        }
+    }
+
+    fn receive<const N: usize>(&self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.link.receive_all(&mut bytes, self.deadline)?;
+        Ok(bytes)
+    }
+
+    /// Returns nothing if the data was too large, and was skipped.
+    fn receive_data(&self, length_bytes: u32) -> io::Result<Option<Vec<u8>>> {
+        if length_bytes > MAX_PAYLOAD_BYTES {
+            return Err(violation("it sent an option of more than 32 MiB"));
+        }
+        let length = length_bytes as usize;
+        let mut data = vec![0; length.min(MAX_OPTION_BYTES)];
+        for start in (0..length).step_by(MAX_OPTION_BYTES) {
+            let part = &mut data[..(length - start).min(MAX_OPTION_BYTES)];
+            self.link.receive_all(part, self.deadline)?;
+        }
+        Ok((length <= MAX_OPTION_BYTES).then_some(data))
+    }
+
+    fn reply(&self, kind: u32, fields: &[&[u8]]) -> io::Result<()> {
+        let data = fields.concat();
+        let header =
+            OptionReplyHeader { option: self.option, kind, length_bytes: data.len() as u32 };
+        self.link.send(&header.encode(), &data, self.deadline)
+    }
+
+    fn refuse(&self, kind: u32, message: &str) -> io::Result<()> {
+        self.reply(kind, &[message.as_bytes()])
+    }
+
+    fn refuse_export(&self) -> io::Result<()> {
+        self.refuse(reply::ERR_UNKNOWN, "no such export; leave the export name empty")
+    }
+}
+
+fn violation(reason: &'static str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, reason)
+}

@@ -1,0 +1,18 @@
+//! The protocol half of `flexcrypt-nbd`. It is a library only for the sake of tests and fuzzing,
+//! and promises no stable interface.
+//!
+//! A [`Server`] gives each client's [`Stream`] a thread, which negotiates an [`Export`] and then
+//! turns requests into calls on its [`Disk`].
+
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+mod buffers;
+mod connection;
+mod disk;
+mod server;
+mod stream;
+
+pub use disk::{Disk, Export, Extent};
+pub use server::{Limits, Server};
+pub use stream::{Socket, Stream};

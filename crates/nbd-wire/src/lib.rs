@@ -1,0 +1,12 @@
+//! The NBD protocol (fixed newstyle) as constants, parsers and encoders.
+//!
+//! Nothing here does I/O or keeps state, so servers and clients can share it. Parsers take any
+//! bytes without panicking, and allocate no more than a small multiple of their input.
+
+#![forbid(unsafe_code)]
+
+mod fields;
+pub mod handshake;
+pub mod transmission;
+
+pub use fields::Malformed;
