@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
@@ -12,7 +13,8 @@ use crate::file::FileDevice;
 use crate::host::SystemHost;
 use crate::worker::Worker;
 use crate::{
-    CheckReport, CreateOptions, Cursor, Extent, Location, OpenOptions, Result, Secret, Status,
+    CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
+    Secret, Status,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -24,6 +26,7 @@ use crate::{
 /// Dropping it closes it, but only [`close`](Self::close) can return an error.
 pub struct Volume {
     engine: Arc<Engine>,
+    closed: AtomicBool,
     /// Empty once closed.
     running: Mutex<Option<Running>>,
 }
@@ -54,7 +57,16 @@ impl Volume {
             true => None,
             false => Some(Worker::start(engine.clone(), host.bell.clone())?),
         };
-        Ok(Self { engine, running: Mutex::new(Some(Running { worker, file })) })
+        let running = Mutex::new(Some(Running { worker, file }));
+        Ok(Self { engine, closed: AtomicBool::new(false), running })
+    }
+
+    /// Once the lock is gone another writer may have been there, so even cached answers are stale.
+    fn open_engine(&self) -> Result<&Engine> {
+        if self.closed.load(Ordering::Acquire) {
+            return Err(Error::new(ErrorKind::ReadOnly, "the volume is closed; open it again"));
+        }
+        Ok(&self.engine)
     }
 
     /// The size that clients see.
@@ -69,23 +81,23 @@ impl Volume {
 
     /// Fills all of `buffer`, or fails. Unwritten space reads as zeros.
     pub fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
-        self.engine.read(offset_bytes, buffer)
+        self.open_engine()?.read(offset_bytes, buffer)
     }
 
     /// Writes all of `data`, or fails. Up to 1 MiB is all or nothing, even in a power cut.
     pub fn write_at(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
-        self.engine.write(offset_bytes, data)
+        self.open_engine()?.write(offset_bytes, data)
     }
 
     /// Like [`write_at`](Self::write_at), but saves a copy by encrypting in `data`, which holds
     /// garbage afterwards.
     pub fn write_scratch_at(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
-        self.engine.write_scratch(offset_bytes, data)
+        self.open_engine()?.write_scratch(offset_bytes, data)
     }
 
     /// Makes a range read as zeros, and gives its space back to the store.
     pub fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.zero(offset_bytes, length_bytes)
+        self.open_engine()?.zero(offset_bytes, length_bytes)
     }
 
     /// Makes every finished write durable, whichever thread made it.
@@ -101,12 +113,12 @@ impl Volume {
         length_bytes: u64,
         max_extents: usize,
     ) -> Result<Vec<Extent>> {
-        self.engine.extents(offset_bytes, length_bytes, max_extents)
+        self.open_engine()?.extents(offset_bytes, length_bytes, max_extents)
     }
 
     /// Says that a range will be read soon.
     pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.prefetch(offset_bytes, length_bytes)
+        self.open_engine()?.prefetch(offset_bytes, length_bytes)
     }
 
     /// The volume's present state, all of it authenticated.
@@ -117,7 +129,7 @@ impl Volume {
     /// Verifies all data and metadata, calling `progress` with the work done and the total. Damage
     /// is in the report, and is not an error.
     pub fn check(&self, mut progress: impl FnMut(u64, u64)) -> Result<CheckReport> {
-        self.engine.check(&mut progress)
+        self.open_engine()?.check(&mut progress)
     }
 
     /// What opening found that the user should be told, such as a damaged copy of the header.
@@ -130,12 +142,13 @@ impl Volume {
         Cursor::new(self)
     }
 
-    /// Makes all writes durable and lets go of the store, which it does even if it fails. Closing
-    /// again does nothing.
+    /// Makes all writes durable and lets go of the store, which it does even if it fails. Reads
+    /// and writes fail from then on. Closing again does nothing.
     pub fn close(&self) -> Result<()> {
         // Held throughout, so that a second caller returns only once the store is free.
         let mut running = self.running.lock();
         let Some(Running { worker, file }) = running.take() else { return Ok(()) };
+        self.closed.store(true, Ordering::Release);
         if let Some(worker) = worker {
             worker.stop();
         }

@@ -68,6 +68,7 @@ fn closing_frees_the_store_while_the_handle_lives() {
 
     let second = Volume::open(&file, &secret()).unwrap();
     assert_eq!(first.write_at(5, b"bad").unwrap_err().kind(), ErrorKind::ReadOnly);
+    assert!(first.read_at(1 << 20, &mut [0]).is_err());
     second.write_at(8, b"two").unwrap();
     drop((first, second));
 

@@ -1,0 +1,140 @@
+//! Block devices and full disks. These tests need root, and say so loudly without it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+
+use crate::locks::{kill, stalled_export, stalled_import};
+use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
+
+fn skipped_without_root(test: &str) -> bool {
+    let skipped = !rustix::process::geteuid().is_root();
+    if skipped {
+        // Straight to the stream, which the test harness does not capture.
+        let _ = writeln!(io::stderr(), "SKIPPED: {test} needs root");
+    }
+    skipped
+}
+
+#[track_caller]
+fn system(rig: &Rig, line: &str) -> String {
+    let mut words = line.split_whitespace();
+    let output = Command::new(words.next().unwrap()).args(words).current_dir(rig.path("")).output();
+    let output = expect(output.unwrap_or_else(|error| panic!("{line}: {error}")), 0, "");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// Runs a command when dropped, to undo a mount or a loop device even after a failure.
+struct Undo(&'static str, Vec<std::ffi::OsString>);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        let _ = Command::new(self.0).args(&self.1).status();
+    }
+}
+
+fn loop_device(rig: &Rig, name: &str, size_bytes: u64) -> (String, Undo) {
+    File::create(rig.path(name)).unwrap().set_len(size_bytes).unwrap();
+    let device = system(rig, &format!("losetup --find --show {name}"));
+    (device.clone(), Undo("losetup", vec!["--detach".into(), device.into()]))
+}
+
+fn mount(rig: &Rig, what: &str) -> Undo {
+    fs::create_dir(rig.path("mnt")).unwrap();
+    system(rig, &format!("mount {what} mnt"));
+    Undo("umount", vec![rig.path("mnt").into()])
+}
+
+#[test]
+fn a_loop_device_is_filled_locked_and_trimmed() {
+    if skipped_without_root("the loop device test") {
+        return;
+    }
+    let rig = Rig::new();
+    let (device, _detach) = loop_device(&rig, "disk", 96 << 20);
+    rig.fails(&format!("create {device} --size 96M"), 2, "all that fits");
+    rig.ok(&format!("create {device} {PW} {CHEAP}"));
+    let status = rig.json(&format!("status {device} {PW}"));
+    assert_eq!(status["expansion"], false);
+    assert!(status["store_size"].as_u64().unwrap() > 95 << 20);
+
+    let image = pattern(1, 16 * MIB);
+    rig.import(&device, &image);
+    assert!(rig.export(&device).starts_with(&image));
+    rig.fails(&format!("export {device} disk {PW}"), 1, "holds a FlexCrypt volume");
+    let filled_bytes = rig.allocated_bytes("disk");
+    rig.import(&device, &vec![0; 16 * MIB]);
+    assert!(rig.allocated_bytes("disk") < filled_bytes - 12 * MIB);
+
+    let writer = stalled_import(&rig, &device, &image[..2 * MIB]);
+    rig.fails(&format!("check {device}"), 6, "in use");
+    kill(writer);
+    let reader = stalled_export(&rig, &device);
+    rig.ok(&format!("check {device} {PW}"));
+    rig.fails(&format!("import {device} pw"), 6, "in use");
+    kill(reader);
+
+    rig.import(&device, &image);
+    rig.write("key", "another");
+    rig.ok(&format!("create {device} --size 4M --force --key-file key {CHEAP}"));
+    rig.fails(&format!("check {device} {PW}"), 3, "wrong passphrase");
+    assert!(rig.ok(&format!("export {device} - --key-file key")) == vec![0; 4 * MIB]);
+}
+
+#[test]
+fn a_device_with_a_filesystem_is_protected() {
+    if skipped_without_root("the mounted device test") {
+        return;
+    }
+    let rig = Rig::with_volume();
+    let (device, _detach) = loop_device(&rig, "disk", 64 << 20);
+    system(&rig, &format!("mkfs.ext4 -q {device}"));
+    rig.fails(&format!("create {device}"), 1, "--force");
+    let _unmount = mount(&rig, &device);
+    rig.fails(&format!("create {device} --force {PW} {CHEAP}"), 6, "unmount");
+    rig.fails(&format!("export v {device} {PW}"), 6, "busy");
+}
+
+#[test]
+fn an_export_to_a_device_writes_its_zeros_too() {
+    if skipped_without_root("the export to a device") {
+        return;
+    }
+    let rig = Rig::with_volume();
+    rig.import("v", b"data");
+    let (small, _detach) = loop_device(&rig, "small", 4 << 20);
+    rig.fails(&format!("export v {small}"), 1, "larger device");
+    let (device, _detach) = loop_device(&rig, "disk", 8 << 20);
+    File::options().write(true).open(&device).unwrap().write_all_at(b"old", 5 << 20).unwrap();
+    rig.ok(&format!("export v {device} {PW}"));
+    assert!(rig.read("disk") == rig.export("v"));
+}
+
+#[test]
+fn a_full_disk_loses_nothing() {
+    if skipped_without_root("the full disk test") {
+        return;
+    }
+    let rig = Rig::new();
+    let _unmount = mount(&rig, "-t tmpfs -o size=48m tmpfs");
+    rig.ok(&format!("create mnt/v --size 64M {PW} {CHEAP}"));
+    let image = pattern(1, 64 * MIB);
+    rig.import("mnt/v", &image[..4 * MIB]);
+    expect(rig.piped(&format!("import mnt/v - {PW}"), &image), 1, "free some space");
+    let filler = fs::write(rig.path("mnt/filler"), &image).unwrap_err();
+    assert_eq!(filler.kind(), io::ErrorKind::StorageFull);
+
+    rig.fails(&format!("create mnt/new --size 64M {PW} {CHEAP}"), 1, "free some space");
+    assert!(!rig.path("mnt/new").exists());
+    rig.ok(&format!("check mnt/v {PW}"));
+    let found = rig.export("mnt/v");
+    let kept = found.iter().zip(&image).take_while(|(a, b)| a == b).count();
+    assert!(kept >= 4 * MIB && found[kept..].iter().all(|byte| *byte == 0));
+
+    // It still opens for writing, and takes everything once there is room.
+    rig.import("mnt/v", b"");
+    system(&rig, "mount -o remount,size=160m mnt");
+    rig.import("mnt/v", &image);
+    assert!(rig.export("mnt/v") == image);
+}

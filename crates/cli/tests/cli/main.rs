@@ -1,0 +1,11 @@
+//! The `flexcrypt` binary, run as a user runs it.
+
+mod create;
+mod devices;
+mod images;
+mod inspect;
+mod locks;
+mod rig;
+mod secrets;
+mod terminal;
+mod usage;
