@@ -127,6 +127,7 @@ impl Locked {
             let newest =
                 self.headers.iter().find_map(|copy| Some((copy.verify(&key)?, &copy.block)));
             match newest {
+                Some((header, _)) if self.is_foreign(header, &key, &*crypt)? => {}
                 Some((header, block)) if header.slot(slot).is_some() => {
                     return Ok(Unlocked {
                         store: Arc::clone(&self.store),
@@ -143,6 +144,16 @@ impl Locked {
             }
         }
         Err(failure)
+    }
+
+    /// Whether one copy of the header came from another volume. The same secret may well open it,
+    /// so the roots decide which copy belongs here.
+    fn is_foreign(&self, header: &Header, key: &VolumeKey, crypt: &dyn Crypt) -> Result<bool> {
+        if self.headers.iter().all(|copy| copy.claims.volume_id == header.volume_id) {
+            return Ok(false);
+        }
+        let roots = copies::read_roots(&self.store, Sealer { key, crypt }, &header.geometry)?;
+        Ok(roots.iter().all(Option::is_none))
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Volume;
 use super::transaction::Piece;
 use crate::Result;
+use crate::format::page::PageId;
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
 
 impl Volume {
@@ -73,7 +74,22 @@ impl Volume {
                 }
             }
         }
+        self.steadily(|| self.check_branches_over(&trim))?;
         self.seal_and_apply(&sets, &mut edges, Some(trim).filter(|trim| !trim.is_empty()))
+    }
+
+    /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
+    /// every later checkpoint, and with them all writes to the rest of the volume.
+    fn check_branches_over(&self, flakes: &Range<u64>) -> Result<()> {
+        let view = self.view();
+        for region in view.regions() {
+            let mut nuggets = self.geometry.nuggets_of(flakes);
+            while let Some(nugget) = region.next_written(&nuggets)? {
+                region.entry(nugget)?;
+                nuggets.start = PageId::above(nugget, 1).nuggets().end;
+            }
+        }
+        Ok(())
     }
 
     /// Checks and counts a write, and cuts it into parts that are each one transaction.
