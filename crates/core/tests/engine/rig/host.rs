@@ -1,0 +1,125 @@
+//! A host with seeded randomness, whose crypts report a key and nonce that seal twice.
+//!
+//! One host outlives every crash, restore and clone of a run, as the laws of chance do.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use flexcrypt_core::{Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES, Result};
+use parking_lot::Mutex;
+
+use super::{Rng, Verdict};
+
+/// A crypt that stores 24 extra bytes per flake and cannot open a flake without them.
+pub const EXTRA_CRYPT: &str = "test-extra";
+
+#[derive(Default)]
+struct Monitor {
+    sealed: HashSet<([u8; KEY_BYTES], [u8; NONCE_BYTES])>,
+    repeats: u64,
+}
+
+pub struct SimHost {
+    rng: Mutex<Rng>,
+    monitor: Arc<Mutex<Monitor>>,
+}
+
+impl SimHost {
+    pub fn new(rng: Rng) -> Arc<Self> {
+        Arc::new(Self { rng: Mutex::new(rng), monitor: Arc::default() })
+    }
+
+    /// Restarts the generator, which breaks the contract of `Host` if `rng` was used before.
+    pub fn reseed(&self, rng: Rng) {
+        *self.rng.lock() = rng;
+    }
+
+    pub fn check_nonces(&self) -> Verdict {
+        match self.monitor.lock().repeats {
+            0 => Ok(()),
+            repeats => Err(format!("a key and nonce sealed twice, {repeats} times")),
+        }
+    }
+}
+
+impl Host for SimHost {
+    fn fill_random(&self, bytes: &mut [u8]) -> Result<()> {
+        self.rng.lock().fill(bytes);
+        Ok(())
+    }
+
+    fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
+        let inner = match name {
+            EXTRA_CRYPT => Arc::new(WithExtra(flexcrypt_ciphers::by_name("aes256-gcm")?)),
+            _ => flexcrypt_ciphers::by_name(name)?,
+        };
+        Some(Arc::new(Monitored { inner, monitor: self.monitor.clone() }))
+    }
+}
+
+struct Monitored {
+    inner: Arc<dyn Crypt>,
+    monitor: Arc<Mutex<Monitor>>,
+}
+
+impl Crypt for Monitored {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn extra_bytes(&self) -> usize {
+        self.inner.extra_bytes()
+    }
+
+    fn seal(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
+        for message in batch.iter() {
+            assert!(message.data.len() >= 16 && message.data.len().is_multiple_of(16));
+            assert_eq!(message.extra.len(), self.extra_bytes());
+            let mut monitor = self.monitor.lock();
+            monitor.repeats += u64::from(!monitor.sealed.insert((*key, message.nonce)));
+        }
+        self.inner.seal(key, batch);
+    }
+
+    fn open(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) -> Result<(), Forged> {
+        // A refused batch holds nothing of use, whatever the real crypt happens to leave in it.
+        let spoil = |message: &mut Message<'_>| message.data.fill(0xbd);
+        self.inner.open(key, batch).inspect_err(|_| batch.iter_mut().for_each(spoil))
+    }
+}
+
+/// Keeps a copy of the tag and the nonce in the extra bytes, and insists on finding it there.
+struct WithExtra(Arc<dyn Crypt>);
+
+fn extra_of(message: &Message<'_>) -> Vec<u8> {
+    [&message.tag[..], &message.nonce[..8]].concat()
+}
+
+impl Crypt for WithExtra {
+    fn name(&self) -> &str {
+        EXTRA_CRYPT
+    }
+
+    fn extra_bytes(&self) -> usize {
+        24
+    }
+
+    fn seal(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
+        for message in batch {
+            let mut plain = [Message::new(message.nonce, message.data, &mut [])];
+            self.0.seal(key, &mut plain);
+            message.tag = plain[0].tag;
+            message.extra.copy_from_slice(&extra_of(message));
+        }
+    }
+
+    fn open(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) -> Result<(), Forged> {
+        batch.iter_mut().try_for_each(|message| {
+            if *message.extra != extra_of(message) {
+                return Err(Forged);
+            }
+            let plain = Message::new(message.nonce, message.data, &mut []).with_tag(message.tag);
+            self.0.open(key, &mut [plain])
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! Everything that surrounds a volume under test: a store, a host, and a model of what it may hold.
+
+mod device;
+mod host;
+mod model;
+mod rng;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use flexcrypt_core::{
+    Access, Format, JournalSize, KeySlot, Locked, Result, SecretKind, SlotKey, Volume,
+};
+use zeroize::Zeroizing;
+
+pub use device::{Call, Fault, Image, Log, SimDevice};
+pub use host::{EXTRA_CRYPT, SimHost};
+pub use model::{Contents, Model};
+pub use rng::Rng;
+
+/// The size of a flake and of a block of the store.
+pub const BLOCK: usize = 4096;
+/// [`BLOCK`], for offsets.
+pub const BLOCK_BYTES: u64 = BLOCK as u64;
+
+/// A flake or a block. Shared, so that copying a whole store is cheap.
+pub type Block = Arc<[u8; BLOCK]>;
+
+/// `Err` describes a broken promise.
+pub type Verdict<T = ()> = std::result::Result<T, String>;
+
+/// The smallest geometry, in which every route and a checkpoint are a few writes away.
+pub fn tiny_format(size_bytes: u64) -> Format {
+    let mut format = Format::new(size_bytes, "aes256-gcm");
+    format.nugget_bytes = 16 << 10;
+    format.journal = Some(JournalSize { data_blocks: 8, log_blocks: 64, spare_slots: 2 });
+    format
+}
+
+/// One machine, on which volumes are created and opened.
+#[derive(Clone)]
+pub struct Rig {
+    pub device: Arc<SimDevice>,
+    pub host: Arc<SimHost>,
+    pub format: Format,
+    pub access: Access,
+}
+
+impl Rig {
+    /// A blank store of just the size that `format` needs.
+    pub fn new(format: Format, seed: u64) -> Self {
+        let mut rng = Rng::new(seed);
+        let image = Image::blank(format.store_bytes().expect("a valid format"), rng.one_in(2));
+        Self {
+            device: SimDevice::new(image, rng.fork()),
+            host: SimHost::new(rng.fork()),
+            format,
+            access: Access::default(),
+        }
+    }
+
+    /// A machine with another store. It shares the host, so the nonce monitor sees both.
+    pub fn with_image(&self, image: Image) -> Self {
+        Self { device: SimDevice::new(image, self.device.fork_rng()), ..self.clone() }
+    }
+
+    pub fn create(&self) -> Result<Volume> {
+        let (slot, key) = secret();
+        let (device, host) = (self.device.clone(), self.host.clone());
+        Volume::create(device, host, &self.format, &slot, &key, &self.access)
+    }
+
+    pub fn open(&self) -> Result<Volume> {
+        self.open_as(false)
+    }
+
+    pub fn open_read_only(&self) -> Result<Volume> {
+        self.open_as(true)
+    }
+
+    fn open_as(&self, read_only: bool) -> Result<Volume> {
+        let (slot, key) = secret();
+        let mut access = self.access.clone();
+        access.read_only = read_only;
+        Locked::read(self.device.clone(), self.host.clone())?.unlock(&slot, &key)?.open(&access)
+    }
+}
+
+fn secret() -> (KeySlot, SlotKey) {
+    let kind = SecretKind::Passphrase;
+    let slot = KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: [1; 32] };
+    (slot, SlotKey::new(Zeroizing::new([2; 32])))
+}
+
+pub fn read(volume: &Volume, range: Range<u64>) -> Result<Vec<u8>> {
+    // Not zeros, so that a read which skips a part of the buffer is caught.
+    let mut bytes = vec![0xa5; (range.end - range.start) as usize];
+    volume.read(range.start, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads `windows`, which are aligned to flakes.
+pub fn observe(volume: &Volume, windows: &[Range<u64>]) -> Verdict<Contents> {
+    let mut contents = Contents::default();
+    for window in windows {
+        let bytes = read(volume, window.clone()).map_err(|e| format!("read {window:?}: {e}"))?;
+        for (flake, bytes) in (window.start / BLOCK_BYTES..).zip(bytes.as_chunks().0) {
+            contents.set(flake, Some(Arc::new(*bytes)));
+        }
+    }
+    Ok(contents)
+}

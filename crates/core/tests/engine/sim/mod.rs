@@ -1,0 +1,345 @@
+//! The simulator: random operations, faults and crashes, all decided by one seed.
+//!
+//! One line of history runs through real crashes and recoveries. Beside it, power cuts are
+//! imagined before each sync and after operations, and each is recovered on a copy of the store.
+//! [`Sim::attempt`] does that for any call, so an operation in `ops` only has to make its call and
+//! tell the model.
+
+mod ops;
+mod scenario;
+
+use std::collections::BTreeMap;
+
+use flexcrypt_core::{ErrorKind, Volume};
+
+use crate::rig::{self, BLOCK_BYTES, Call, Contents, Fault, Image, Log, Model, Rig, Rng, Verdict};
+use scenario::Scenario;
+
+const OPERATIONS_PER_RUN: u32 = 120;
+
+/// How often each thing happened, so that a test can insist that it did.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+/// Deliberate breaches of the engine's assumptions, which the simulator must notice.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Sabotage {
+    #[default]
+    None,
+    /// The store only pretends to do some syncs, picked by the name of the call into the engine
+    /// and by what that call has done so far.
+    IgnoreSync(fn(&str, &Log) -> bool),
+    /// The host's generator starts from the same state at every open.
+    RepeatRandomness,
+}
+
+/// Runs one seed. An error names the seed and the operation.
+pub fn run(seed: u64, sabotage: Sabotage, trace: bool, tally: &mut Tally) -> Verdict {
+    let mut rng = Rng::new(seed);
+    let scenario = Scenario::draw(&mut rng);
+    if trace {
+        println!("{scenario:?}");
+    }
+    let mut rig = Rig::new(scenario.format.clone(), rng.word());
+    rig.access.cache_bytes = scenario.cache_bytes;
+    let operations = ops::draw_mix(&mut rng);
+    let mut sim = Sim {
+        rig,
+        volume: None,
+        model: Model::default(),
+        backup: None,
+        cuts: Vec::new(),
+        cursor: 0,
+        scenario,
+        sabotage,
+        trace,
+        tally,
+        rng,
+    };
+    sim.create().map_err(|broken| format!("seed {seed}, create: {broken}"))?;
+    for number in 0..OPERATIONS_PER_RUN {
+        let (name, operation) = sim.rng.pick(&operations);
+        sim.note(format_args!("{number}: {name}"));
+        operation(&mut sim)
+            .and_then(|()| sim.after_operation())
+            .map_err(|broken| format!("seed {seed}, operation {number} ({name}): {broken}"))?;
+    }
+    sim.finish().map_err(|broken| format!("seed {seed}, at the end: {broken}"))
+}
+
+struct Sim<'a> {
+    scenario: Scenario,
+    rig: Rig,
+    /// Absent only within an operation.
+    volume: Option<Volume>,
+    model: Model,
+    /// A copy of the store, with what it may hold.
+    backup: Option<(Image, Model)>,
+    /// Imagined power cuts that await judgement.
+    cuts: Vec<Image>,
+    /// Where the last write ended.
+    cursor: u64,
+    sabotage: Sabotage,
+    trace: bool,
+    tally: &'a mut Tally,
+    rng: Rng,
+}
+
+impl Sim<'_> {
+    fn volume(&self) -> &Volume {
+        self.volume.as_ref().expect("the volume is open")
+    }
+
+    fn note(&self, text: std::fmt::Arguments<'_>) {
+        if self.trace {
+            println!("{text}");
+        }
+    }
+
+    fn count(&mut self, event: &'static str, times: u64) {
+        *self.tally.entry(event).or_default() += times;
+    }
+
+    /// Makes a call into the engine with faults armed and power cuts imagined. `None` is a failure
+    /// that an injected fault excuses; any other failure is a broken promise.
+    fn attempt<T>(
+        &mut self,
+        name: &'static str,
+        call: impl FnOnce(&Self) -> flexcrypt_core::Result<T>,
+    ) -> Verdict<Option<T>> {
+        let device = self.rig.device.clone();
+        let was_read_only = self.is_read_only();
+        let cuts_per_sync = self.rng.pick(&[0, 1, 1]);
+        device.take_log();
+        device.behave(|behaviour| {
+            behaviour.cuts_per_sync = cuts_per_sync;
+            behaviour.ignored_syncs = match self.sabotage {
+                Sabotage::IgnoreSync(pick) => Some(Box::new(move |log| pick(name, log))),
+                _ => None,
+            };
+        });
+        let outcome = call(self);
+        let log = device.take_log();
+        self.note(format_args!(
+            "    {name}: wrote {:?}, {} syncs, faults {:?}, error {:?}",
+            log.written,
+            log.syncs,
+            log.failed,
+            outcome.as_ref().err().map(ToString::to_string),
+        ));
+        self.cuts.extend(log.cuts);
+        for (call, event) in [
+            (Call::Read, "failed reads"),
+            (Call::Write, "failed writes"),
+            (Call::Sync, "failed syncs"),
+        ] {
+            self.count(event, log.failed.contains(&call).into());
+        }
+        let sync_failed = log.failed.contains(&Call::Sync);
+        if sync_failed && self.volume.is_some() && !self.is_read_only() {
+            return Err(format!("{name}: the volume still takes writes after a failed sync"));
+        }
+        let may_stop = was_read_only || sync_failed || log.failed.contains(&Call::Write);
+        if self.is_read_only() && !may_stop && name != "close" {
+            return Err(format!("{name}: the volume turned read-only for no reason"));
+        }
+        let error = match outcome {
+            Ok(value) => return Ok(Some(value)),
+            Err(error) => error,
+        };
+        if error.kind() == ErrorKind::NoSpace {
+            self.count("full stores", 1);
+            // Somebody frees space before long, or the rest of the run would only see refusals.
+            device.behave(|behaviour| behaviour.full = !self.rng.one_in(3));
+        }
+        match error.kind() {
+            ErrorKind::Io | ErrorKind::NoSpace if !log.failed.is_empty() => Ok(None),
+            ErrorKind::Io if was_read_only => Ok(None),
+            kind => Err(format!("{name} failed with {kind:?}: {error}")),
+        }
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.volume.as_ref().is_some_and(Volume::is_read_only)
+    }
+
+    /// Runs `look` with faults suspended.
+    fn calmly<T>(&self, look: impl FnOnce() -> T) -> T {
+        let fault = self.rig.device.behave(|behaviour| behaviour.fault.take());
+        let seen = look();
+        self.rig.device.behave(|behaviour| behaviour.fault = fault);
+        seen
+    }
+
+    /// Raises the floor of the model. Cuts imagined until now are held to the old one.
+    fn flushed(&mut self) -> Verdict {
+        self.judge_cuts()?;
+        self.model.flush();
+        self.imagine_cut();
+        Ok(())
+    }
+
+    fn imagine_cut(&mut self) {
+        self.cuts.push(self.rig.device.cut());
+    }
+
+    fn after_operation(&mut self) -> Verdict {
+        if self.rng.one_in(8) {
+            self.imagine_cut();
+        }
+        self.judge_cuts()?;
+        let outage = self.rig.device.behave(|behaviour| {
+            behaviour.fault.is_some_and(|fault| fault.after == 0 && fault.call.is_none())
+        });
+        if (outage || self.is_read_only()) && self.rng.one_in(2) {
+            ops::read_everything(self)?;
+            let crash = self.rng.pick(&[ops::kill, ops::cut_power]);
+            crash(self)?;
+            self.judge_cuts()?;
+        }
+        self.rig.host.check_nonces()
+    }
+
+    /// Recovers each imagined cut on a machine of its own. Some go on to write, as a clone would.
+    fn judge_cuts(&mut self) -> Verdict {
+        for image in std::mem::take(&mut self.cuts) {
+            self.count("cuts", 1);
+            let clone = self.rig.with_image(image);
+            let verdict = match self.rng.one_in(4) {
+                true => self.write_to_clone(&clone),
+                false => self.inspect(&clone),
+            };
+            verdict.map_err(|broken| format!("after an imagined power cut: {broken}"))?;
+        }
+        Ok(())
+    }
+
+    fn write_to_clone(&mut self, clone: &Rig) -> Verdict {
+        self.count("clones", 1);
+        clone.device.behave(|behaviour| behaviour.full = self.rng.one_in(4));
+        let volume = clone.open().map_err(|error| format!("open: {error}"))?;
+        clone.device.behave(|behaviour| behaviour.full = false);
+        self.model.allows(&self.observe(&volume)?)?;
+        let range = self.scenario.range(&mut self.rng, self.cursor);
+        let data = self.rng.bytes(range.end - range.start);
+        let written = volume.write(range.start, &data).and_then(|()| volume.close());
+        written.map_err(|error| format!("write and close: {error}"))
+    }
+
+    /// Opens a store read-only, which must show legal contents and change nothing.
+    fn inspect(&mut self, rig: &Rig) -> Verdict {
+        rig.device.take_log();
+        let volume = rig.open_read_only().map_err(|error| format!("read-only open: {error}"))?;
+        self.count("replayed commits", volume.recovery().replayed_commits);
+        self.count("dropped commits", volume.recovery().dropped_commit.into());
+        self.model.allows(&self.observe(&volume)?)?;
+        volume.close().map_err(|error| format!("read-only close: {error}"))?;
+        match rig.device.take_log().changes {
+            0 => Ok(()),
+            calls => Err(format!("a read-only volume made {calls} calls other than reads")),
+        }
+    }
+
+    /// Reads the windows, and holds the volume's accounts of its space against them.
+    fn observe(&self, volume: &Volume) -> Verdict<Contents> {
+        let windows = &self.scenario.windows;
+        let contents = rig::observe(volume, windows)?;
+        let (mut offset, mut written_bytes) = (0, 0);
+        while offset < volume.size_bytes() {
+            let extents = volume.extents(offset, volume.size_bytes() - offset, 7);
+            let extents = extents.map_err(|error| format!("extents: {error}"))?;
+            assert!((1..=7).contains(&extents.len()));
+            for extent in extents {
+                let range = offset..offset + extent.length_bytes;
+                let mut flakes = range.clone().step_by(BLOCK_BYTES as usize);
+                let plausible = match extent.written {
+                    true => flakes.all(|at| windows.iter().any(|window| window.contains(&at))),
+                    false => contents.nonzero(&range).next().is_none(),
+                };
+                if range.is_empty() || !plausible {
+                    return Err(format!("wrong extent at {offset}: {extent:?}"));
+                }
+                written_bytes += if extent.written { extent.length_bytes } else { 0 };
+                offset = range.end;
+            }
+        }
+        let status = volume.status().map_err(|error| format!("status: {error}"))?;
+        match status.bytes_by_crypt.values().sum::<u64>() {
+            counted if counted == written_bytes => Ok(contents),
+            counted => Err(format!("status counts {counted} bytes, extents {written_bytes}")),
+        }
+    }
+
+    fn create(&mut self) -> Verdict {
+        self.volume = self.attempt("create", |sim| sim.rig.create())?;
+        // Nothing is promised of a volume whose creation was cut short.
+        self.cuts.clear();
+        self.flushed()?;
+        self.judge_cuts()
+    }
+
+    /// Whatever went before, a volume on a healthy store can empty its journal.
+    fn finish(&mut self) -> Verdict {
+        if self.is_read_only() {
+            return Ok(());
+        }
+        self.rig.device.behave(|behaviour| (behaviour.fault, behaviour.full) = (None, false));
+        self.attempt("close", |sim| sim.volume().close())?;
+        self.flushed()?;
+        self.judge_cuts()?;
+        let closed = self.rig.with_image(self.rig.device.cut()).open_read_only();
+        match closed.map_err(|error| error.to_string())?.recovery() {
+            found if found.replayed_commits == 0 && found.warnings.is_empty() => Ok(()),
+            found => Err(format!("a clean close left {found:?}")),
+        }
+    }
+
+    /// Ends the process, with no word to the engine.
+    fn stop(&mut self) {
+        self.rig.device.behave(|behaviour| behaviour.fault = None);
+        if let Some(Ok(status)) = self.volume.take().map(|volume| volume.status()) {
+            self.count("checkpoints", status.io.checkpoints);
+        }
+        self.rig.device.end_process();
+    }
+
+    fn replace_store(&mut self, image: Image) {
+        let full = self.rig.device.behave(|behaviour| behaviour.full);
+        self.rig = self.rig.with_image(image);
+        self.rig.device.behave(|behaviour| behaviour.full = full);
+    }
+
+    /// Opens the volume, through any number of crashes during recovery. What it then shows is final.
+    fn recover(&mut self) -> Verdict {
+        while self.volume.is_none() {
+            if self.rng.one_in(4) {
+                self.inspect(&self.rig.clone())?;
+            }
+            if matches!(self.sabotage, Sabotage::RepeatRandomness) {
+                self.rig.host.reseed(Rng::new(0));
+            }
+            let fault = self.rng.one_in(3).then(|| match self.rng.one_in(2) {
+                true => Fault::outage(self.rng.below(40)),
+                false => ops::draw_fault(&mut self.rng),
+            });
+            self.rig.device.behave(|behaviour| behaviour.fault = fault);
+            self.volume = self.attempt("open", |sim| sim.rig.open())?;
+            self.count("cuts during recovery", self.cuts.len() as u64);
+            self.judge_cuts()?;
+            if self.volume.is_none() || self.is_read_only() {
+                if fault.is_none() {
+                    return Err("a full store does not open".into());
+                }
+                self.count("failed recoveries", 1);
+                self.stop();
+                if self.rng.one_in(2) {
+                    self.replace_store(self.rig.device.cut());
+                }
+            }
+        }
+        let found = self.calmly(|| self.observe(self.volume()))?;
+        self.model.allows(&found)?;
+        self.model = Model::holding(found);
+        self.imagine_cut();
+        Ok(())
+    }
+}

@@ -1,0 +1,321 @@
+//! Damage to the store gives the right data or an error, and costs at most one nugget per block.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use flexcrypt_core::{ErrorKind, Format, JournalSize, Volume};
+
+use crate::rig::{
+    BLOCK, BLOCK_BYTES, Contents, EXTRA_CRYPT, Image, Model, Rig, Rng, read, tiny_format,
+};
+
+/// Flakes in a nugget of [`tiny_format`].
+const NUGGET: u64 = 4;
+
+#[derive(Clone, Copy, Debug)]
+enum Harm {
+    Flip,
+    Zero,
+    /// Replaced by another block of the same store.
+    Misplace,
+    /// Replaced by the same block of an earlier state of the store.
+    Replay(usize),
+    /// Replaced by the same block of another volume with the same passphrase and history.
+    Foreign,
+    Unreadable,
+}
+
+const HARMS: [Harm; 7] = {
+    use Harm::*;
+    [Flip, Zero, Misplace, Replay(0), Replay(1), Foreign, Unreadable]
+};
+
+/// A closed volume that has been through every write route.
+struct Subject {
+    rig: Rig,
+    /// The store after each close.
+    history: Vec<Image>,
+    model: Model,
+    /// The flakes in use.
+    flakes: Vec<u64>,
+}
+
+impl Subject {
+    fn new(format: &Format, nuggets: &[u64], seed: u64) -> Self {
+        let rig = Rig::new(format.clone(), seed);
+        let (mut model, mut rng, mut history) = (Model::default(), Rng::new(seed), Vec::new());
+        rig.create().unwrap().close().unwrap();
+        for round in 0..3 {
+            let volume = rig.open().unwrap();
+            for (index, nugget) in (0..).zip(nuggets) {
+                let at = |flakes: Range<u64>| {
+                    bytes(nugget * NUGGET + flakes.start..nugget * NUGGET + flakes.end)
+                };
+                match (index + round) % 4 {
+                    0 => write(&volume, &mut model, at(0..NUGGET), &mut rng),
+                    1 => write(&volume, &mut model, at(1..2), &mut rng),
+                    2 => write(&volume, &mut model, at(1..NUGGET), &mut rng),
+                    _ => {
+                        volume.zero(at(0..2).start, 2 * BLOCK_BYTES).unwrap();
+                        model.zero(at(0..2));
+                    }
+                }
+            }
+            volume.close().unwrap();
+            history.push(rig.device.cut());
+        }
+        let flakes = nuggets.iter().flat_map(|n| n * NUGGET..(n + 1) * NUGGET).collect();
+        Self { rig, history, model, flakes }
+    }
+
+    fn image(&self) -> &Image {
+        self.history.last().unwrap()
+    }
+
+    fn harmed(&self, index: u64, harm: Harm, foreign: &Self, rng: &mut Rng) -> Rig {
+        let mut image = self.image().clone();
+        let block = match harm {
+            Harm::Flip => flipped(image.block(index), rng),
+            Harm::Zero => Arc::new([0; BLOCK]),
+            Harm::Misplace => image.block(rng.pick(&image.used_blocks())).clone(),
+            Harm::Replay(age) => self.history[age].block(index).clone(),
+            Harm::Foreign => foreign.image().block(index).clone(),
+            Harm::Unreadable => image.block(index).clone(),
+        };
+        image.set_block(index, block);
+        let rig = self.rig.with_image(image);
+        if matches!(harm, Harm::Unreadable) {
+            rig.device.behave(|behaviour| behaviour.unreadable.insert(index));
+        }
+        rig
+    }
+}
+
+fn flipped(block: &[u8; BLOCK], rng: &mut Rng) -> Arc<[u8; BLOCK]> {
+    let mut block = *block;
+    // Short structures sit at the start of their block.
+    let reach = rng.pick(&[16, 128, BLOCK as u64]);
+    block[rng.below(reach) as usize] ^= 1 << rng.below(8);
+    Arc::new(block)
+}
+
+fn bytes(flakes: Range<u64>) -> Range<u64> {
+    flakes.start * BLOCK_BYTES..flakes.end * BLOCK_BYTES
+}
+
+fn write(volume: &Volume, model: &mut Model, range: Range<u64>, rng: &mut Rng) {
+    let data = rng.bytes(range.end - range.start);
+    volume.write(range.start, &data).unwrap();
+    model.write(range.start, &data);
+}
+
+/// The flakes that read as damaged. All others must be right.
+#[track_caller]
+fn lost_flakes(volume: &Volume, flakes: &[u64], expected: &Contents) -> BTreeSet<u64> {
+    let mut lost = BTreeSet::new();
+    for &flake in flakes {
+        match read(volume, bytes(flake..flake + 1)) {
+            Ok(found) => assert!(found == expected.flake(flake), "flake {flake} is wrong"),
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::Damaged, "flake {flake}: {error}");
+                lost.insert(flake);
+            }
+        }
+    }
+    lost
+}
+
+/// Returns what is lost, and whether `check` found anything.
+fn survey(rig: &Rig, subject: &Subject, expected: &Contents) -> (BTreeSet<u64>, bool) {
+    let volume = rig.open_read_only().expect("one bad block must not stop an open");
+    let lost = lost_flakes(&volume, &subject.flakes, expected);
+    let report = volume.check(&mut |_, _| ()).unwrap();
+    let listed = report.damaged.iter().flat_map(|r| r.start / BLOCK_BYTES..r.end / BLOCK_BYTES);
+    assert_eq!(listed.collect::<BTreeSet<_>>(), lost, "check disagrees with reads");
+    assert_eq!(report.damaged_bytes, lost.len() as u64 * BLOCK_BYTES);
+    for flake in &lost {
+        // A copy that skips holes would turn this flake into zeros.
+        let extents = volume.extents(flake * BLOCK_BYTES, BLOCK_BYTES, 1);
+        assert!(extents.map_or(true, |extents| extents[0].written), "damage shows as a hole");
+    }
+    (lost, !report.is_clean())
+}
+
+/// Works on and around the damage, then overwrites it.
+fn live_with_damage(rig: &Rig, subject: &Subject, mut lost: BTreeSet<u64>, rng: &mut Rng) {
+    let mut model = subject.model.clone();
+    let volume = rig.open().expect("one bad block must not stop a writable open");
+    for &flake in &lost {
+        let error = volume.write(flake * BLOCK_BYTES + 512, &[1; 512]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Damaged, "the rest of the flake is unknown");
+    }
+    let near = lost.first().copied().unwrap_or_else(|| rng.pick(&subject.flakes));
+    for flake in [near, rng.pick(&subject.flakes)] {
+        // One flake goes through the journal, and more move the nugget with what it has lost.
+        let count = rng.within(1..NUGGET);
+        let start = flake / NUGGET * NUGGET + rng.below(NUGGET - count + 1);
+        write(&volume, &mut model, bytes(start..start + count), rng);
+        lost.retain(|flake| !(start..start + count).contains(flake));
+    }
+    assert_eq!(lost_flakes(&volume, &subject.flakes, model.current()), lost);
+    volume.flush().unwrap();
+    assert_eq!(survey(rig, subject, model.current()).0, lost, "after replay");
+    volume.checkpoint().unwrap();
+    assert_eq!(survey(rig, subject, model.current()).0, lost, "after a checkpoint");
+    for flake in lost {
+        if rng.one_in(3) {
+            volume.zero(flake * BLOCK_BYTES, BLOCK_BYTES).unwrap();
+            model.zero(bytes(flake..flake + 1));
+        } else {
+            write(&volume, &mut model, bytes(flake..flake + 1), rng);
+        }
+    }
+    volume.close().unwrap();
+    assert_eq!(survey(rig, subject, model.current()).0, BTreeSet::new(), "after healing");
+    rig.host.check_nonces().unwrap();
+}
+
+fn harm_blocks(format: &Format, nuggets: &[u64], blocks: fn(&Image) -> Vec<u64>) {
+    let (subject, foreign) = (Subject::new(format, nuggets, 1), Subject::new(format, nuggets, 2));
+    let mut rng = Rng::new(3);
+    let (mut ever_lost, mut spare_copies) = (BTreeSet::new(), 0);
+    for index in blocks(subject.image()) {
+        for harm in HARMS {
+            let _context = OnPanic(format!("block {index}, {harm:?}"));
+            let rig = subject.harmed(index, harm, &foreign, &mut rng);
+            let (lost, noticed) = survey(&rig, &subject, subject.model.current());
+            let nuggets: BTreeSet<u64> = lost.iter().map(|flake| flake / NUGGET).collect();
+            assert!(nuggets.len() <= 1, "one block cost flakes {lost:?}");
+            ever_lost.extend(lost.iter().copied());
+            spare_copies += u64::from(noticed && lost.is_empty());
+            if noticed || rng.one_in(8) {
+                live_with_damage(&rig, &subject, lost, &mut rng);
+            }
+        }
+    }
+    let mut written = subject.model.current().nonzero(&(0..format.size_bytes)).peekable();
+    assert!(written.peek().is_some() && written.all(|flake| ever_lost.contains(&flake)));
+    assert!(spare_copies > 0, "check never reported a bad header, root or page");
+}
+
+struct OnPanic(String);
+
+impl Drop for OnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("while harming {}", self.0);
+        }
+    }
+}
+
+#[test]
+fn every_block_of_a_small_volume_is_harmed() {
+    let format = tiny_format(8 * NUGGET * BLOCK_BYTES);
+    harm_blocks(&format, &[0, 1, 2, 3, 4, 5, 6, 7], |image| (0..image.block_count()).collect());
+}
+
+#[test]
+fn every_used_block_of_a_deep_tree_is_harmed() {
+    let format = tiny_format(5000 * NUGGET * BLOCK_BYTES);
+    harm_blocks(&format, &[0, 1, 63, 64, 2000, 4095, 4096, 4999], Image::used_blocks);
+}
+
+#[test]
+fn every_used_block_of_a_volume_with_extra_bytes_is_harmed() {
+    let mut format = tiny_format(4 * NUGGET * BLOCK_BYTES);
+    (format.crypt, format.extra_room_bytes) = (EXTRA_CRYPT.into(), 32);
+    harm_blocks(&format, &[0, 1, 2, 3], Image::used_blocks);
+}
+
+#[test]
+fn many_bad_blocks_never_give_wrong_bytes() {
+    let subject = Subject::new(&tiny_format(200 * NUGGET * BLOCK_BYTES), &[0, 1, 70, 71, 199], 4);
+    let (mut rng, used) = (Rng::new(5), subject.image().used_blocks());
+    let mut opened = 0;
+    for _ in 0..500 {
+        let mut image = subject.image().clone();
+        for _ in 0..rng.within(2..30) {
+            let index = rng.pick(&used);
+            image.set_block(index, flipped(image.block(index), &mut rng));
+        }
+        let rig = subject.rig.with_image(image);
+        let Ok(volume) = rig.open() else { continue };
+        opened += 1;
+        let mut model = subject.model.clone();
+        let mut lost = lost_flakes(&volume, &subject.flakes, model.current());
+        let flake = rng.pick(&subject.flakes);
+        let (range, trims) = (bytes(flake..flake + 1), rng.one_in(2));
+        let data = if trims { vec![0; BLOCK] } else { rng.bytes(BLOCK_BYTES) };
+        let outcome = match trims {
+            true => volume.zero(range.start, BLOCK_BYTES),
+            false => volume.write(range.start, &data),
+        };
+        // Under a branch with no good copy a change is refused, and must not block the checkpoint.
+        match outcome {
+            Ok(()) => {
+                model.write(range.start, &data);
+                lost.remove(&flake);
+            }
+            Err(error) => assert!(error.kind() == ErrorKind::Damaged && lost.contains(&flake)),
+        }
+        volume.close().unwrap();
+        let volume = rig.open_read_only().unwrap();
+        assert_eq!(lost_flakes(&volume, &subject.flakes, model.current()), lost);
+    }
+    assert!(opened > 250);
+}
+
+/// A volume killed after five flushes, with the blocks that each wrote and the contents after it.
+fn five_commits() -> (Rig, Vec<(Vec<u64>, Contents)>) {
+    let mut format = tiny_format(8 * NUGGET * BLOCK_BYTES);
+    format.journal = Some(JournalSize { data_blocks: 64, log_blocks: 256, spare_slots: 8 });
+    let rig = Rig::new(format, 6);
+    let (volume, mut model, mut rng) = (rig.create().unwrap(), Model::default(), Rng::new(7));
+    write(&volume, &mut model, bytes(0..8 * NUGGET), &mut rng);
+    volume.checkpoint().unwrap();
+    rig.device.take_log();
+    let commit = |nugget| {
+        write(&volume, &mut model, bytes(nugget * NUGGET + 1..nugget * NUGGET + 2), &mut rng);
+        volume.flush().unwrap();
+        (rig.device.take_log().written, model.current().clone())
+    };
+    let commits = (0..5).map(commit).collect();
+    (rig, commits)
+}
+
+fn without_block(rig: &Rig, index: u64) -> Rig {
+    let mut image = rig.device.cut();
+    image.set_block(index, Arc::new([0; BLOCK]));
+    rig.with_image(image)
+}
+
+#[test]
+fn a_damaged_commit_before_the_last_is_not_taken_for_a_crash() {
+    let (rig, commits) = five_commits();
+    let flakes: Vec<u64> = (0..8 * NUGGET).collect();
+    for (blocks, _) in &commits[..4] {
+        let mut refusals = 0;
+        for &index in blocks {
+            let rig = without_block(&rig, index);
+            match rig.open() {
+                Ok(volume) => assert_eq!(lost_flakes(&volume, &flakes, &commits[4].1).len(), 1),
+                Err(error) => {
+                    assert_eq!(error.kind(), ErrorKind::Damaged, "{error}");
+                    assert_eq!(rig.device.take_log().written, [], "the evidence must stay");
+                    refusals += 1;
+                }
+            }
+        }
+        assert_eq!(refusals, 1, "the commit is one of blocks {blocks:?}");
+    }
+}
+
+#[test]
+fn a_last_commit_without_its_flake_is_dropped_and_reported() {
+    let (rig, commits) = five_commits();
+    let flakes: Vec<u64> = (0..8 * NUGGET).collect();
+    let volume = without_block(&rig, commits[4].0[0]).open().unwrap();
+    assert!(volume.recovery().dropped_commit);
+    assert!(lost_flakes(&volume, &flakes, &commits[3].1).is_empty());
+}
