@@ -1,0 +1,7 @@
+//! Opens and uses a volume whose commits are edited.
+
+#![no_main]
+
+mod volume;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| volume::fuzz(volume::Part::Journal, input));

@@ -1,0 +1,253 @@
+//! A small volume that a fuzzer can rewrite as if it held the key.
+//!
+//! Random bytes never pass authentication, and so never reach a parser. Here the crypt changes
+//! nothing and accepts every tag, and the header's MAC and the log's chain are made good after each
+//! edit. Whatever the result, the engine must not panic, hang or allocate without bound.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use blake2::digest::consts::U32;
+use blake2::digest::{FixedOutput, Update};
+use blake2::{Blake2b256, Blake2bMac, Digest};
+use flexcrypt_core::{
+    Access, BlockDevice, Crypt, Forged, Format, Host, JournalSize, KeySlot, Locked, Message,
+    Result, SecretKind, SlotKey, Volume,
+};
+
+const BLOCK: usize = 4096;
+const NUGGET_BYTES: u64 = 16 << 10;
+/// The nuggets in use, under two different branches.
+const NUGGETS: [u64; 4] = [0, 1, 2, 65];
+/// Every key and salt.
+const KEY: [u8; 32] = [0x42; 32];
+const HEADERS: [u64; 2] = [0, 272];
+const ROOTS: [u64; 2] = [1, 273];
+const LOG: std::ops::Range<u64> = 288..288 + 2 * 64;
+/// Where a commit has the digest of the one before.
+const CHAIN: std::ops::Range<usize> = 72..104;
+
+type Blocks = BTreeMap<u64, Arc<[u8; BLOCK]>>;
+
+/// The metadata that a target edits.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "each target uses one")]
+pub enum Part {
+    HeaderAndRoot,
+    Journal,
+    Tree,
+}
+
+/// Edits `part` as `input` says, then uses the volume. Each edit is a choice of block (1 byte), an
+/// offset (2), a length (1), and that many bytes.
+pub fn fuzz(part: Part, mut input: &[u8]) {
+    let mut blocks = BASE.blocks.clone();
+    let choices: Vec<&[u64]> = match part {
+        Part::HeaderAndRoot => vec![&HEADERS, &ROOTS, &HEADERS[..1], &ROOTS[1..]],
+        Part::Journal => BASE.commits.chunks(1).collect(),
+        Part::Tree => BASE.pages.chunks(1).collect(),
+    };
+    while let Some((&[choice, low, high, length], rest)) = input.split_first_chunk() {
+        // Most fields are near the start of their block.
+        let offset = usize::from(u16::from_le_bytes([low, high]));
+        let offset = offset % if high < 0xe0 { 512 } else { BLOCK };
+        let bytes;
+        (bytes, input) = rest.split_at(usize::from(length % 32 + 1).min(rest.len()));
+        for index in choices[usize::from(choice) % choices.len()] {
+            let block = edit(&mut blocks, *index);
+            block[offset..].iter_mut().zip(bytes).for_each(|(old, new)| *old = *new);
+        }
+    }
+    authenticate(&mut blocks);
+    rechain(&mut blocks, &BASE.commits);
+    let device = Arc::new(Memory { size_bytes: BASE.size_bytes, blocks: Mutex::new(blocks) });
+    let host = Arc::new(OpenHost(AtomicU64::new(1 << 32)));
+    for read_only in [true, false, true] {
+        if let Ok(volume) = open(&device, &host, read_only) {
+            exercise(&volume);
+        }
+    }
+}
+
+fn edit(blocks: &mut Blocks, index: u64) -> &mut [u8; BLOCK] {
+    Arc::make_mut(blocks.get_mut(&index).expect("the block was written"))
+}
+
+fn authenticate(blocks: &mut Blocks) {
+    for index in HEADERS {
+        let (signed, checksum) = edit(blocks, index).split_at_mut(BLOCK - 32);
+        let (fields, mac) = signed.split_at_mut(BLOCK - 64);
+        let label = b"flexcrypt header";
+        let keyed = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&KEY), &[], label).unwrap();
+        mac.copy_from_slice(&keyed.chain(fields).finalize_fixed());
+        checksum.copy_from_slice(&Blake2b256::digest(signed));
+    }
+}
+
+fn rechain(blocks: &mut Blocks, commits: &[u64]) {
+    for pair in commits.windows(2) {
+        let digest = Blake2b256::digest(&blocks[&pair[0]][..]);
+        edit(blocks, pair[1])[CHAIN].copy_from_slice(&digest);
+    }
+}
+
+fn exercise(volume: &Volume) {
+    let _ = volume.status();
+    let _ = volume.extents(0, volume.size_bytes(), 64);
+    let _ = volume.check(&mut |_, _| ());
+    for nugget in NUGGETS {
+        let _ = volume.read(nugget * NUGGET_BYTES + 1, &mut [0; 4 * BLOCK - 2]);
+    }
+    let _ = use_every_route(volume);
+    let _ = volume.close();
+}
+
+/// Flushes after each change.
+fn use_every_route(volume: &Volume) -> Result<()> {
+    let outcomes = [
+        volume.write(100, &[0xda; 100]).and(volume.flush()),
+        volume.write(NUGGET_BYTES, &[0xda; 4 * BLOCK]).and(volume.flush()),
+        volume.zero(2 * NUGGET_BYTES, 9000).and(volume.flush()),
+        volume.write(66 * NUGGET_BYTES, &[0xda; BLOCK]).and(volume.flush()),
+    ];
+    outcomes.into_iter().collect()
+}
+
+struct Base {
+    size_bytes: u64,
+    blocks: Blocks,
+    commits: Vec<u64>,
+    pages: Vec<u64>,
+}
+
+/// A volume with a tree, killed with commits in its log.
+static BASE: LazyLock<Base> = LazyLock::new(|| {
+    let mut format = Format::new(70 * NUGGET_BYTES, "extra");
+    format.metadata_crypt = "plain".into();
+    format.nugget_bytes = NUGGET_BYTES as u32;
+    format.extra_room_bytes = 32;
+    format.journal = Some(JournalSize { data_blocks: 16, log_blocks: 64, spare_slots: 2 });
+    let size_bytes = format.store_bytes().unwrap();
+    let device = Arc::new(Memory { size_bytes, blocks: Mutex::default() });
+    let host = Arc::new(OpenHost(AtomicU64::new(0)));
+    let changed_by = |work: &dyn Fn() -> Result<()>| -> Vec<u64> {
+        let before = device.blocks.lock().unwrap().clone();
+        work().unwrap();
+        let after = device.blocks.lock().unwrap();
+        after.keys().copied().filter(|index| before.get(index) != after.get(index)).collect()
+    };
+    let (slot, key) = secret();
+    let volume = Volume::create(device.clone(), host.clone(), &format, &slot, &key, &access(false));
+    let volume = volume.unwrap();
+    for nugget in NUGGETS {
+        volume.write(nugget * NUGGET_BYTES, &[0xd0; 4 * BLOCK]).unwrap();
+    }
+    let mut pages = changed_by(&|| volume.checkpoint());
+    pages.retain(|&index| index >= LOG.end);
+    let mut commits = changed_by(&|| use_every_route(&volume));
+    commits.retain(|index| LOG.contains(index));
+
+    // If the format moves away from the constants above, say so rather than fuzz nothing.
+    let blocks = device.blocks.lock().unwrap().clone();
+    let mut remade = blocks.clone();
+    authenticate(&mut remade);
+    rechain(&mut remade, &commits);
+    assert!(remade == blocks && commits.len() == 4 && !pages.is_empty(), "the format changed");
+    assert!(open(&device, &host, true).unwrap().recovery().replayed_commits >= 4);
+    Base { size_bytes, blocks, commits, pages }
+});
+
+fn secret() -> (KeySlot, SlotKey) {
+    let kind = SecretKind::Passphrase;
+    (KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: KEY }, SlotKey::new(KEY.into()))
+}
+
+fn access(read_only: bool) -> Access {
+    let mut access = Access::default();
+    (access.read_only, access.cache_bytes) = (read_only, 1 << 20);
+    access
+}
+
+fn open(device: &Arc<Memory>, host: &Arc<OpenHost>, read_only: bool) -> Result<Volume> {
+    let (slot, key) = secret();
+    Locked::read(device.clone(), host.clone())?.unlock(&slot, &key)?.open(&access(read_only))
+}
+
+struct Memory {
+    size_bytes: u64,
+    blocks: Mutex<Blocks>,
+}
+
+impl Memory {
+    fn first_block(&self, offset_bytes: u64, length_bytes: usize) -> io::Result<u64> {
+        let inside = offset_bytes.saturating_add(length_bytes as u64) <= self.size_bytes;
+        inside.then_some(offset_bytes / BLOCK as u64).ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+impl BlockDevice for Memory {
+    fn size_bytes(&self) -> io::Result<u64> {
+        Ok(self.size_bytes)
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let (first, blocks) = (self.first_block(offset_bytes, buffer.len())?, self.blocks.lock());
+        let blocks = blocks.unwrap();
+        for (index, bytes) in (first..).zip(buffer.as_chunks_mut().0) {
+            *bytes = blocks.get(&index).map_or([0; BLOCK], |block| **block);
+        }
+        Ok(())
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
+        let blocks = data.as_chunks().0.iter().map(|bytes| Arc::new(*bytes));
+        let first = self.first_block(offset_bytes, data.len())?;
+        self.blocks.lock().unwrap().extend((first..).zip(blocks));
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Keys are fixed, and nonces come from a counter.
+struct OpenHost(AtomicU64);
+
+impl Host for OpenHost {
+    fn fill_random(&self, bytes: &mut [u8]) -> Result<()> {
+        bytes.fill(KEY[0]);
+        if bytes.len() == flexcrypt_core::NONCE_BYTES {
+            bytes[4..].copy_from_slice(&self.0.fetch_add(1, Ordering::Relaxed).to_le_bytes());
+        }
+        Ok(())
+    }
+
+    fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
+        match name {
+            "plain" => Some(Arc::new(Identity("plain", 0))),
+            "extra" => Some(Arc::new(Identity("extra", 24))),
+            _ => None,
+        }
+    }
+}
+
+struct Identity(&'static str, usize);
+
+impl Crypt for Identity {
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn extra_bytes(&self) -> usize {
+        self.1
+    }
+
+    fn seal(&self, _: &[u8; 32], _: &mut [Message<'_>]) {}
+
+    fn open(&self, _: &[u8; 32], _: &mut [Message<'_>]) -> Result<(), Forged> {
+        Ok(())
+    }
+}
