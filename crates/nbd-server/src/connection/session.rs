@@ -47,6 +47,7 @@ pub(super) struct Served {
 pub(super) struct Refusal(u32, &'static str);
 
 impl Refusal {
+    const DAMAGED: Self = Self(errno::EIO, "the data is damaged or was tampered with");
     pub(super) const NO_MEMORY: Self = Self(errno::ENOMEM, "the server is out of memory");
 }
 
@@ -176,6 +177,12 @@ impl<'a> Session<'a> {
         let reply = match outcome {
             Ok(_) if needs_flush(request) => None,
             Ok(reply) => Some(reply),
+            // The volume has logged this one itself, with the offset.
+            Err(error)
+                if request.command == command::READ && error.kind() == ErrorKind::Damaged =>
+            {
+                Some(self.refuse(request, Refusal::DAMAGED))
+            }
             Err(error) => Some(self.refuse(request, self.report(&error))),
         };
         Served { reply, elapsed }
@@ -259,13 +266,12 @@ impl<'a> Session<'a> {
         let kind = error.kind();
         let mut last = self.last_failure.lock();
         let repeated = last.is_some_and(|(last, at)| last == kind && at.elapsed().as_secs() < 1);
-        // The volume logs damage itself, with its offset.
-        if kind != ErrorKind::Damaged && !repeated {
+        if !repeated {
             *last = Some((kind, Instant::now()));
             tracing::error!("a request failed: {error}");
         }
         match kind {
-            ErrorKind::Damaged => Refusal(errno::EIO, "the data is damaged or was tampered with"),
+            ErrorKind::Damaged => Refusal::DAMAGED,
             ErrorKind::NoSpace => Refusal(errno::ENOSPC, "the volume's store is full"),
             ErrorKind::NoMemory => Refusal::NO_MEMORY,
             // That includes a volume that turned read-only: the export was offered as writable.
