@@ -19,6 +19,7 @@ use crate::format::commit::Head;
 use crate::format::layout::ROOT_BLOCKS;
 use crate::keys::Keycounts;
 use crate::overlay::Generation;
+use crate::units::{RegionId, Slot};
 use crate::view::View;
 
 /// A journal that has been still for this many ticks is emptied. Sooner would wear flash under a
@@ -145,24 +146,26 @@ impl Volume {
         }
         self.write_root(&view)?;
 
-        // Spare slots normally stay allocated, ready for the next move.
-        if !frozen.trims.is_empty() {
-            for (region, slot) in
-                left_slots.into_iter().filter_map(|(id, slot)| Some((view.region(id)?, slot)))
-            {
-                self.or_stop(region.discard(
-                    self.geometry.slot_start(slot),
-                    self.geometry.nugget_flakes() as u64,
-                ))?;
-            }
-            // A discard that landed late would wipe the slot's next nugget.
-            self.sync(&view)?;
-        }
+        // Spare slots normally stay allocated, ready for the next move. Even if this fails, the old
+        // view must go: it refers to what was discarded.
+        let released =
+            if frozen.trims.is_empty() { Ok(()) } else { self.release(&view, left_slots) };
+        let released = self.or_stop(released);
         let mut state = self.state.lock();
         (state.view, state.frozen) = (Arc::new(view), None);
         state.recount_free_slots();
         self.traffic.checkpoints.fetch_add(1, Relaxed);
-        Ok(())
+        released
+    }
+
+    /// Hands slots that nuggets have left back to the store.
+    fn release(&self, view: &View, slots: Vec<(RegionId, Slot)>) -> Result<()> {
+        for (id, slot) in slots {
+            let Some(region) = view.region(id) else { continue };
+            region.discard(self.geometry.slot_start(slot), self.geometry.nugget_flakes() as u64)?;
+        }
+        // A discard that landed late would wipe the slot's next nugget.
+        self.sync(view)
     }
 
     /// Makes everything written so far durable, and then the root of `view`. The caller holds the

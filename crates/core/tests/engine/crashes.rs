@@ -6,7 +6,7 @@ use std::slice;
 
 use flexcrypt_core::{Format, Locked};
 
-use crate::rig::{Log, Model, Rig, Rng, observe, tiny_format};
+use crate::rig::{Call, Fault, Log, Model, Rig, Rng, observe, read, tiny_format};
 use crate::sim::{self, Sabotage, Tally};
 
 const DEFAULT_SEEDS: u64 = 400;
@@ -134,4 +134,25 @@ fn a_power_cut_during_create_leaves_an_empty_volume_or_no_header() {
 fn a_repeating_generator_trips_the_nonce_monitor() {
     let failure = first_failure(Sabotage::RepeatRandomness).expect("nothing was noticed");
     assert!(failure.contains("sealed twice"), "{failure}");
+}
+
+#[test]
+fn reads_stay_right_whichever_sync_of_a_checkpoint_fails() {
+    for after in 0.. {
+        let rig = Rig::new(tiny_format(1 << 20), after);
+        let volume = rig.create().unwrap();
+        volume.write(0, &[1; 16 << 10]).unwrap();
+        volume.checkpoint().unwrap();
+        // The nugget moves with a flake still in its old slot, which the trim has discarded.
+        volume.write(0, &[1; 12 << 10]).unwrap();
+        volume.zero(64 << 10, 4096).unwrap();
+        let fault = Fault { call: Some(Call::Sync), after, count: 1 };
+        rig.device.behave(|behaviour| behaviour.fault = Some(fault));
+        let outcome = volume.checkpoint();
+        assert!(read(&volume, 0..16 << 10).unwrap() == [1; 16 << 10]);
+        assert_eq!(volume.is_read_only(), outcome.is_err());
+        if outcome.is_ok() {
+            break;
+        }
+    }
 }
