@@ -18,6 +18,7 @@ mod host;
 mod keys;
 mod options;
 mod overlay;
+mod page_cache;
 mod placement;
 mod range_lock;
 mod range_set;

@@ -2,80 +2,32 @@
 //! and then kept in a bounded cache.
 
 use std::ops::Range;
-use std::sync::Arc;
-
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{OptionsBuilder, Weighter};
-use rustc_hash::FxBuildHasher;
 
 use crate::format::page::{Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
+use crate::page_cache::Page;
 use crate::range_set::RangeSet;
 use crate::region::Region;
 use crate::units::{BLOCK_BYTES, FlakeSet, Nugget};
-use crate::{Error, Message, NONCE_BYTES, Result};
-
-/// Verified plaintext.
-pub(crate) type Page = Arc<[u8]>;
-
-/// What the allocator and the cache spend on a page, besides its bytes.
-const PAGE_OVERHEAD_BYTES: u64 = 160;
-
-#[derive(Clone)]
-struct ByBytes;
-
-impl Weighter<u128, Page> for ByBytes {
-    fn weight(&self, _: &u128, page: &Page) -> u64 {
-        page.len() as u64 + PAGE_OVERHEAD_BYTES
-    }
-}
-
-/// Pages by their nonce. That names one version of one page, so the cache is never stale.
-pub(crate) struct PageCache(Cache<u128, Page, ByBytes, FxBuildHasher>);
-
-impl PageCache {
-    pub fn new(budget_bytes: u64) -> Self {
-        // The table is sized by this estimate, so a huge budget must not be taken at its word.
-        let pages = (budget_bytes / BLOCK_BYTES as u64).clamp(1, 1 << 20) as usize;
-        let options = OptionsBuilder::new()
-            .shards(16)
-            .weight_capacity(budget_bytes)
-            .estimated_items_capacity(pages)
-            .build()
-            .expect("both required options are set");
-        Self(Cache::with_options(options, ByBytes, FxBuildHasher, DefaultLifecycle::default()))
-    }
-
-    pub fn insert(&self, entry: &Entry, page: Page) {
-        self.0.insert(Self::key(entry), page);
-    }
-
-    pub fn forget(&self, entry: &Entry) {
-        self.0.remove(&Self::key(entry));
-    }
-
-    fn key(entry: &Entry) -> u128 {
-        let mut bytes = [0; 16];
-        bytes[..NONCE_BYTES].copy_from_slice(&entry.nonce);
-        u128::from_le_bytes(bytes)
-    }
-}
+use crate::{Error, Message, Result};
 
 impl Region<'_> {
     /// Reads and verifies one copy of a page, past the cache. `None` means that it is bad.
     pub fn load_copy(self, id: PageId, entry: &Entry, copy: usize) -> Result<Option<Page>> {
         let blocks = if entry.long { self.geometry().long_leaf_blocks() } else { 1 };
-        let mut page: Page = std::iter::repeat_n(0, blocks * BLOCK_BYTES).collect();
-        let bytes = Arc::get_mut(&mut page).expect("the page is new");
-        self.read_around_damage(self.geometry().page_start(id, entry.place, copy), bytes)?;
         let Some(key) = self.root.key_of(entry.key_generation) else { return Ok(None) };
-        let message = Message::new(entry.nonce, bytes, &mut []).with_tag(entry.tag);
-        let key = key.page_key(id.level, id.index);
-        Ok(self.view.metadata_crypt.open(key.expose(), &mut [message]).is_ok().then_some(page))
+        let (page, is_good) =
+            self.view.cache.new_page(blocks * BLOCK_BYTES, |bytes| -> Result<bool> {
+                self.read_around_damage(self.geometry().page_start(id, entry.place, copy), bytes)?;
+                let message = Message::new(entry.nonce, bytes, &mut []).with_tag(entry.tag);
+                let key = key.page_key(id.level, id.index);
+                Ok(self.view.metadata_crypt.open(key.expose(), &mut [message]).is_ok())
+            });
+        Ok(is_good?.then_some(page))
     }
 
     /// The page that `entry` describes, or `None` if every copy is bad.
     fn page(self, id: PageId, entry: &Entry) -> Result<Option<Page>> {
-        if let Some(page) = self.view.cache.0.get(&PageCache::key(entry)) {
+        if let Some(page) = self.view.cache.get(entry) {
             return Ok(Some(page));
         }
         for copy in 0..id.copies() {

@@ -130,7 +130,9 @@ impl TreeWriter {
         if id.level == 0 {
             region.view.cache.forget(old);
         }
-        region.view.cache.insert(&entry, bytes[..].into());
+        let (page, ()) =
+            region.view.cache.new_page(bytes.len(), |page| page.copy_from_slice(&bytes));
+        region.view.cache.insert(&entry, page);
 
         let mut batch = [Message::new(entry.nonce, &mut bytes, &mut [])];
         let key = region.root.key.page_key(id.level, id.index);

@@ -8,8 +8,8 @@ use crate::format::envelope::Sealer;
 use crate::format::header::{Header, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::keys::VolumeKey;
+use crate::page_cache::PageCache;
 use crate::store::Store;
-use crate::tree::PageCache;
 use crate::units::{BLOCK_BYTES, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
