@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Crypt, Result};
+use crate::{Counter, CounterLink, Crypt, Error, Result};
 
 /// The engine's only way to the outside, besides its [`BlockDevice`](crate::BlockDevice).
 pub trait Host: Send + Sync {
@@ -12,6 +12,11 @@ pub trait Host: Send + Sync {
 
     /// The crypt of this name, if this program has it.
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>>;
+
+    /// Connects to a volume's trusted counter. The link is authentic.
+    fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
+        Err(Error::invalid(format!("this program cannot reach the counter {:?}", link.address)))
+    }
 
     /// Says that [`Volume::step`](crate::Volume::step) has work. It must not block or call back
     /// into the volume. Writers do the work themselves when nobody else does.

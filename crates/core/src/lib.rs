@@ -10,6 +10,7 @@
 
 #![forbid(unsafe_code)]
 
+mod counter;
 mod crypt;
 mod device;
 mod error;
@@ -31,13 +32,14 @@ mod units;
 mod view;
 mod volume;
 
+pub use counter::{Counter, CounterLink, CounterValue};
 pub use crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES};
 pub use device::BlockDevice;
 pub use error::{Error, ErrorKind, Result};
 pub use format::header::{KeySlot, SecretKind};
 pub use host::Host;
 pub use keys::SlotKey;
-pub use options::{Access, Format, JournalSize};
-pub use report::{CheckReport, Extent, IoCounts, Recovery, Status};
+pub use options::{Access, CounterPolicy, Format, JournalSize};
+pub use report::{CheckReport, CounterStatus, Extent, IoCounts, Recovery, Status};
 pub use units::FLAKE_BYTES;
 pub use volume::{Locked, Unlocked, Volume};

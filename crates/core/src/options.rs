@@ -54,10 +54,24 @@ pub struct Access {
     pub read_only: bool,
     /// The budget for verified tree pages.
     pub cache_bytes: u64,
+    /// What to make of the trusted counter, if the volume has one.
+    pub counter: CounterPolicy,
 }
 
 impl Default for Access {
     fn default() -> Self {
-        Self { read_only: false, cache_bytes: 88 << 20 }
+        Self { read_only: false, cache_bytes: 88 << 20, counter: CounterPolicy::Verify }
     }
+}
+
+/// What opening makes of a trusted counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CounterPolicy {
+    /// Refuse a volume that is older than the counter, or forked from it.
+    Verify,
+    /// Take this copy as the true one, after a restore, and move the counter to it.
+    Accept,
+    /// Neither read nor move it, so that a counter that is gone can be detached or replaced.
+    SetAside,
 }

@@ -25,10 +25,24 @@ pub struct Status {
     pub bytes_by_crypt: BTreeMap<String, u64>,
     /// The number of the newest durable commit.
     pub version: u64,
+    /// The trusted counter, if rollback protection is on.
+    pub counter: Option<CounterStatus>,
     /// Why the volume takes no writes, if it takes none.
     pub read_only: Option<String>,
     /// Traffic since the volume was opened.
     pub io: IoCounts,
+}
+
+/// A volume's trusted counter.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CounterStatus {
+    /// Where it is.
+    pub address: String,
+    /// How much flushed history a rollback can hide. With zero, none.
+    pub interval_seconds: u32,
+    /// The commit that it names, unless it is blank or was set aside.
+    pub version: Option<u64>,
 }
 
 /// Traffic since a volume was opened.

@@ -11,8 +11,9 @@ use super::root::MAX_COUNT;
 use super::wire::{Reader, Writer};
 use crate::keys::Digest;
 use crate::units::{Block, Nugget, RegionId, Slot, bytes_of};
+use crate::{Host, Result};
 
-const PREFACE_BYTES: usize = 8 + 32 + 8 + 8 + 1;
+const PREFACE_BYTES: usize = 2 * (8 + 32) + 8 + 1;
 
 /// The padding of the envelope reads as this.
 const END: u8 = 0;
@@ -20,15 +21,27 @@ const FLAKES: u8 = 1;
 const TRIM: u8 = 2;
 const MOVE: u8 = 3;
 
-/// A point in a volume's history: one commit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One version of something that could fork: a commit, a root or a header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Head {
     pub version: u64,
-    /// Of the sealed commit, which has a fresh salt, so no two histories share one.
+    /// No two histories share one.
     pub digest: Digest,
 }
 
 impl Head {
+    /// The next version, with a random digest.
+    pub fn next(&self, host: &dyn Host) -> Result<Self> {
+        let mut next = Self { version: self.version + 1, digest: [0; 32] };
+        host.fill_random(&mut next.digest)?;
+        Ok(next)
+    }
+
+    /// Whether this is `named` itself or something later.
+    pub fn satisfies(&self, named: &Self) -> bool {
+        self == named || self.version > named.version
+    }
+
     pub(super) fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
         writer.u64(self.version).bytes(&self.digest)
     }
@@ -45,7 +58,7 @@ pub(crate) struct Preface {
     pub previous: Head,
     pub generation: u64,
     /// The oldest root under which the changes make sense.
-    pub root_serial: u64,
+    pub root: Head,
     /// The commit's flakes were durable before it was written, so they cannot be torn.
     pub flakes_synced: bool,
 }
@@ -54,8 +67,8 @@ impl Preface {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(PREFACE_BYTES);
         let mut writer = Writer(&mut bytes);
-        self.previous.encode(&mut writer).u64(self.generation).u64(self.root_serial);
-        writer.flag(self.flakes_synced);
+        self.previous.encode(&mut writer).u64(self.generation);
+        self.root.encode(&mut writer).flag(self.flakes_synced);
         bytes
     }
 
@@ -65,7 +78,7 @@ impl Preface {
         let preface = Self {
             previous: Head::decode(&mut reader)?,
             generation: reader.u64()?,
-            root_serial: reader.u64()?,
+            root: Head::decode(&mut reader)?,
             flakes_synced: reader.flag()?,
         };
         Some((preface, reader.0))

@@ -6,6 +6,7 @@
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
+use super::commit::Head;
 use super::layout::Geometry;
 use super::wire::{Reader, Writer};
 use crate::keys::{self, SlotKey, VolumeKey};
@@ -140,7 +141,7 @@ impl FilledSlot {
 #[derive(Clone)]
 pub(crate) struct Header {
     /// Rises with every change. The root names the lowest that it accepts.
-    pub generation: u64,
+    pub stamp: Head,
     pub volume_id: [u8; 16],
     /// For those without a key. The root has the size that counts.
     pub size_bytes: u64,
@@ -154,7 +155,8 @@ impl Header {
         let mut block = Vec::with_capacity(BLOCK_BYTES);
         let journal = self.geometry.journal();
         let mut writer = Writer(&mut block);
-        writer.bytes(MAGIC).u32(VERSION).u64(0).u64(self.generation).bytes(&self.volume_id);
+        writer.bytes(MAGIC).u32(VERSION).u64(0);
+        self.stamp.encode(&mut writer).bytes(&self.volume_id);
         writer.u64(self.size_bytes).u32(self.geometry.nugget_bytes());
         writer.u32(self.geometry.extra_room_bytes() as u32);
         writer.u32(journal.data_blocks).u32(journal.log_blocks).u32(journal.spare_slots);
@@ -170,7 +172,8 @@ impl Header {
     }
 
     fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let (generation, volume_id, size_bytes) = (reader.u64()?, *reader.array()?, reader.u64()?);
+        let (stamp, volume_id, size_bytes) =
+            (Head::decode(reader)?, *reader.array()?, reader.u64()?);
         let (nugget_bytes, extra_room_bytes) = (reader.u32()?, reader.u32()?);
         let journal = JournalSize {
             data_blocks: reader.u32()?,
@@ -183,7 +186,7 @@ impl Header {
         for slot in &mut slots {
             *slot = reader.optional(FilledSlot::decode)?;
         }
-        Some(Self { generation, volume_id, size_bytes, geometry, metadata_crypt, slots })
+        Some(Self { stamp, volume_id, size_bytes, geometry, metadata_crypt, slots })
     }
 
     pub fn slot(&self, parameters: &KeySlot) -> Option<&FilledSlot> {

@@ -9,6 +9,7 @@ use super::header::is_crypt_name;
 use super::layout::{Geometry, ROOT_MAX_BLOCKS};
 use super::page::Entry;
 use super::wire::{Reader, Writer};
+use crate::CounterLink;
 use crate::keys::RegionKey;
 use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot};
 
@@ -23,9 +24,9 @@ pub(crate) const MAX_COUNT: u64 = 1 << 62;
 #[derive(Clone)]
 pub(crate) struct Root {
     /// Rises with every root that is written. Of two copies, the higher counts.
-    pub serial: u64,
+    pub stamp: Head,
     /// An older header than this is a replay.
-    pub header_generation: u64,
+    pub header: Head,
     /// The first generation of writes that the trees do not hold.
     pub generation: u64,
     /// The last commit that they do hold.
@@ -36,6 +37,9 @@ pub(crate) struct Root {
     /// The region that serves reads. It exists.
     pub primary: RegionId,
     pub regions: [Option<RegionRoot>; 2],
+    pub counter: Option<Arc<CounterLink>>,
+    /// The commits up to `head`, at most two, that the counter may still name.
+    pub counter_heads: Vec<Head>,
 }
 
 /// One full copy of the data.
@@ -88,28 +92,35 @@ impl Root {
         // Room for the largest root, so that no growing leaves a copy of the keys behind.
         let mut body = Zeroizing::new(Vec::with_capacity(ROOT_MAX_BLOCKS * BLOCK_BYTES));
         let mut writer = Writer(&mut body);
-        writer.u64(self.serial).u64(self.header_generation).u64(self.generation);
+        self.stamp.encode(&mut writer);
+        self.header.encode(&mut writer).u64(self.generation);
         self.head.encode(&mut writer).u64(self.size_bytes);
         writer.list(&self.crypt_names, |writer, name| writer.text(name)).u8(self.primary.number());
         for region in &self.regions {
             writer.optional(region.as_ref(), |writer, region| region.encode(writer));
         }
+        writer.optional(self.counter.as_deref(), |writer, link| {
+            writer.text(&link.address).list(&link.credential, |writer, &byte| writer.u8(byte));
+            writer.u32(link.interval_seconds)
+        });
+        writer.list(&self.counter_heads, |writer, head| head.encode(writer));
         body
     }
 
     pub fn decode(body: &[u8], geometry: &Geometry) -> Option<Self> {
         let reader = &mut Reader(body);
-        let mut count = || reader.u64().filter(|&count| count < MAX_COUNT);
         let root = Self {
-            serial: count()?,
-            header_generation: count()?,
-            generation: count()?,
+            stamp: Head::decode(reader)?,
+            header: Head::decode(reader)?,
+            generation: reader.u64().filter(|&generation| generation < MAX_COUNT)?,
             head: Head::decode(reader)?,
             size_bytes: reader.u64().filter(|&size| geometry.check_size(size).is_ok())?,
             crypt_names: reader
                 .list(MAX_CRYPTS, |reader| reader.text().filter(|name| is_crypt_name(name)))?,
             primary: RegionId::new(reader.u8()?)?,
             regions: [reader.optional(RegionRoot::decode)?, reader.optional(RegionRoot::decode)?],
+            counter: reader.optional(decode_counter)?,
+            counter_heads: reader.list(2, Head::decode)?,
         };
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
@@ -120,6 +131,14 @@ impl Root {
         (root.region(root.primary).is_some() && root.regions.iter().flatten().all(is_sound))
             .then_some(root)
     }
+}
+
+fn decode_counter(reader: &mut Reader<'_>) -> Option<Arc<CounterLink>> {
+    let address = reader.text().filter(|text| text.len() <= CounterLink::MAX_ADDRESS_BYTES)?;
+    let length =
+        reader.u16().map(usize::from).filter(|&n| n <= CounterLink::MAX_CREDENTIAL_BYTES)?;
+    let credential = Zeroizing::new(reader.bytes(length)?.to_vec());
+    Some(Arc::new(CounterLink { address, credential, interval_seconds: reader.u32()? }))
 }
 
 impl RegionRoot {

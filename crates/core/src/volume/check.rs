@@ -49,8 +49,11 @@ impl Volume {
         let bad_headers = copies::differing(&view.store, HEADER_BLOCKS, &header)?.len();
         let roots = copies::read_roots(&view.store, view.sealer(), &self.geometry)?;
         // One root behind the other is what a crash between their writes leaves, and no damage.
-        let good_roots =
-            roots.iter().flatten().filter(|copy| copy.root.serial + 1 >= view.root.serial).count();
+        let good_roots = roots
+            .iter()
+            .flatten()
+            .filter(|copy| copy.root.stamp.version + 1 >= view.root.stamp.version)
+            .count();
         Ok((bad_headers + roots.len() - good_roots) as u64)
     }
 

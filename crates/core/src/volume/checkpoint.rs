@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 
+use super::Volume;
 use super::fold::Fold;
-use super::{Volume, copies};
 use crate::Result;
 use crate::format::commit::Head;
-use crate::format::layout::ROOT_BLOCKS;
+
 use crate::keys::Keycounts;
 use crate::overlay::Generation;
 use crate::units::{RegionId, Slot};
@@ -134,7 +134,7 @@ impl Volume {
 
     fn finish(&self, old: &View, frozen: &Generation, checkpoint: Checkpoint) -> Result<()> {
         let mut view = old.clone();
-        view.root.serial += 1;
+
         view.root.generation = frozen.number + 1;
         view.root.head = checkpoint.head;
         let mut left_slots = Vec::new();
@@ -144,7 +144,7 @@ impl Volume {
                 left_slots.extend(fold.finish(region, frozen).into_iter().map(|slot| (id, slot)));
             }
         }
-        self.write_root(&view)?;
+        self.write_root(&mut view)?;
 
         // Spare slots normally stay allocated, ready for the next move. Even if this fails, the old
         // view must go: it refers to what was discarded.
@@ -166,14 +166,5 @@ impl Volume {
         }
         // A discard that landed late would wipe the slot's next nugget.
         self.sync(view)
-    }
-
-    /// Makes everything written so far durable, and then the root of `view`. The caller holds the
-    /// checkpoint lock.
-    pub(super) fn write_root(&self, view: &View) -> Result<()> {
-        let sealed = copies::seal_root(&*self.host, view)?;
-        self.sync(view)?;
-        // A root whose write failed may have landed, and a second try would overwrite its pages.
-        self.or_stop(copies::write_in_turn(&view.store, ROOT_BLOCKS, &sealed))
     }
 }

@@ -5,10 +5,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::freshness::Anchor;
+use super::transaction::LOG_RESERVE_BLOCKS;
 use super::{State, Stop, Volume};
-use crate::Result;
 use crate::format::commit::{self, Change, Head, Preface};
 use crate::keys::{self, Keycounts, Purpose};
+use crate::{Error, ErrorKind, Result};
 
 /// A commit with more flakes syncs them first. One with fewer shares its sync with them, and
 /// recovery reads them to see that they landed.
@@ -32,11 +34,12 @@ pub(super) struct Log {
     generation: (u64, Head),
     /// How many transactions are durable.
     durable: u64,
+    pub anchor: Option<Anchor>,
 }
 
 impl Log {
     pub fn new(head: Head, generation: u64) -> Self {
-        Self { head, generation: (generation, head), durable: 0 }
+        Self { head, generation: (generation, head), durable: 0, anchor: None }
     }
 
     pub fn advance(&mut self, generation: u64, head: Head) {
@@ -71,9 +74,12 @@ impl State {
 
     /// Takes a cut of the transactions so far, unless there are none since the last.
     pub(super) fn close_batch(&mut self) {
-        if self.open_batch.changes.is_empty() {
-            return;
+        if !self.open_batch.changes.is_empty() {
+            self.close_batch_anyway();
         }
+    }
+
+    fn close_batch_anyway(&mut self) {
         let batch = Batch {
             generation: self.active.number,
             log_block: self.active.log_blocks,
@@ -103,12 +109,40 @@ impl Volume {
         let wanted = self.state.lock().published;
         let mut log = self.log.lock();
         let mut state = self.state.lock();
-        // Flushes that waited together share the first one's commit.
-        if log.durable >= wanted && !matches!(state.stop, Some(Stop::Failed(_))) {
+        if matches!(state.stop, Some(Stop::OpenedReadOnly | Stop::Closed)) && log.durable >= wanted
+        {
             return Ok(());
         }
         state.check_writable()?;
-        state.close_batch();
+        // Flushes that waited together share the first one's commit.
+        if log.durable < wanted {
+            state.close_batch();
+            let generation = state.active.number;
+            drop(state);
+            self.write_batches(&mut log, generation)?;
+        } else {
+            drop(state);
+        }
+        self.move_counter_if_due(&mut log)
+    }
+
+    /// Makes a new commit even if nothing was written. The counter is not moved.
+    pub(super) fn commit_anyway(&self) -> Result<()> {
+        let limit = self.geometry.journal().log_blocks;
+        if self.state.lock().log_blocks_spoken_for() + LOG_RESERVE_BLOCKS > limit {
+            match self.checkpoint() {
+                // This is what the reserve is for.
+                Err(error) if error.kind() == ErrorKind::NoSpace => {}
+                outcome => outcome?,
+            }
+        }
+        let mut log = self.log.lock();
+        let mut state = self.state.lock();
+        state.check_writable()?;
+        if state.log_blocks_spoken_for() > limit {
+            return Err(Error::io("empty the journal", std::io::ErrorKind::StorageFull.into()));
+        }
+        state.close_batch_anyway();
         let generation = state.active.number;
         drop(state);
         self.write_batches(&mut log, generation)
@@ -143,7 +177,7 @@ impl Volume {
         let preface = Preface {
             previous: log.head,
             generation: batch.generation,
-            root_serial: view.root.serial,
+            root: view.root.stamp,
             flakes_synced: batch.flakes > ONE_SYNC_FLAKES,
         };
         if preface.flakes_synced {

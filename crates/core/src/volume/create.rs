@@ -35,7 +35,7 @@ impl Volume {
         let key = VolumeKey::random(&*host)?;
 
         let mut header = Header {
-            generation: 1,
+            stamp: Head::default().next(&*host)?,
             volume_id: [0; 16],
             size_bytes: format.size_bytes,
             geometry,
@@ -51,18 +51,18 @@ impl Volume {
         };
         let region =
             RegionRoot::new(&geometry, CryptId(0), RegionKey::random(&*host)?, vec![extent]);
-        let mut head = Head { version: 0, digest: [0; 32] };
-        host.fill_random(&mut head.digest)?;
         let view = View {
             root: Root {
-                serial: 1,
-                header_generation: header.generation,
+                stamp: Head::default().next(&*host)?,
+                header: header.stamp,
                 generation: 0,
-                head,
+                head: Head::default().next(&*host)?,
                 size_bytes: format.size_bytes,
                 crypt_names: vec![format.crypt.clone()],
                 primary: RegionId::ALL[0],
                 regions: [Some(region), None],
+                counter: None,
+                counter_heads: Vec::new(),
             },
             geometry,
             key: Arc::new(key),

@@ -4,15 +4,17 @@
 //! join the active generation. When that is full it is frozen, and a checkpoint folds it into the
 //! tree while the next one takes writes.
 //!
-//! Locks are taken in this order: `ranges`, `checkpoint`, `log`, `state`. Only `state` is on the
+//! Locks are taken in this order: `admin`, `ranges`, `checkpoint`, `log`, `state`. Only `state` is on the
 //! path of every request, and it is never held across I/O or a cipher.
 
+mod amend;
 mod check;
 mod checkpoint;
 mod commit;
 mod copies;
 mod create;
 mod fold;
+mod freshness;
 mod open;
 mod read;
 mod replay;
@@ -46,9 +48,12 @@ use crate::{Access, Error, ErrorKind, Host, Recovery, Result};
 pub struct Volume {
     host: Arc<dyn Host>,
     geometry: Geometry,
+    volume_id: [u8; 16],
     header: Mutex<Header>,
     size_bytes: AtomicU64,
     recovery: Recovery,
+    /// Held through each change of settings, so that they happen one at a time.
+    admin: Mutex<()>,
     ranges: RangeLock,
     /// While this is held no block that the volume refers to is overwritten.
     checkpoint: Mutex<Option<Checkpoint>>,
@@ -90,7 +95,7 @@ enum Stop {
     OpenedReadOnly,
     Closed,
     /// What is durable is no longer known. Reads still work, since nothing gets overwritten.
-    Failed(String),
+    Failed(ErrorKind, String),
 }
 
 impl Stop {
@@ -98,7 +103,9 @@ impl Stop {
         match self {
             Self::OpenedReadOnly => "it was opened read-only".to_owned(),
             Self::Closed => "it is closed".to_owned(),
-            Self::Failed(cause) => format!("{cause}; put that right, then open the volume again"),
+            Self::Failed(_, cause) => {
+                format!("{cause}; put that right, then open the volume again")
+            }
         }
     }
 }
@@ -106,8 +113,11 @@ impl Stop {
 impl State {
     fn check_writable(&self) -> Result<()> {
         let Some(stop) = &self.stop else { return Ok(()) };
-        let kind =
-            if matches!(stop, Stop::Failed(_)) { ErrorKind::Io } else { ErrorKind::ReadOnly };
+        let kind = match stop {
+            Stop::Failed(ErrorKind::RolledBack, _) => ErrorKind::RolledBack,
+            Stop::Failed(..) => ErrorKind::Io,
+            Stop::OpenedReadOnly | Stop::Closed => ErrorKind::ReadOnly,
+        };
         Err(Error::new(kind, format!("the volume takes no writes: {}", stop.reason())))
     }
 
@@ -170,7 +180,9 @@ impl Volume {
         Ok(Self {
             host,
             geometry,
+            volume_id: header.volume_id,
             header: Mutex::new(header),
+            admin: Mutex::new(()),
             size_bytes: AtomicU64::new(size_bytes),
             recovery,
             ranges: RangeLock::default(),
@@ -206,7 +218,9 @@ impl Volume {
         if matches!(self.state.lock().stop, Some(Stop::OpenedReadOnly | Stop::Closed)) {
             return Ok(());
         }
-        let outcome = self.commit().and_then(|()| match self.checkpoint() {
+        let outcome = self.commit().and_then(|()| self.advance_counter()).and_then(|()| match self
+            .checkpoint()
+        {
             // The writes are safe in the journal, and a later checkpoint will take them.
             Err(error) if error.kind() == ErrorKind::NoSpace => {
                 tracing::warn!("the volume is closed with writes in its journal: {error}");
@@ -260,7 +274,7 @@ impl Volume {
             let mut state = self.state.lock();
             if state.stop.is_none() {
                 tracing::error!("the volume is now read-only: {error}");
-                state.stop = Some(Stop::Failed(error.to_string()));
+                state.stop = Some(Stop::Failed(error.kind(), error.to_string()));
             }
         }
         outcome

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::freshness::Anchor;
 use super::{Volume, copies, replay};
 use crate::format::envelope::Sealer;
 use crate::format::header::{Header, UnverifiedHeader};
@@ -13,7 +14,8 @@ use crate::store::Store;
 use crate::units::{BLOCK_BYTES, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
-    Access, BlockDevice, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result, SlotKey,
+    Access, BlockDevice, CounterPolicy, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result,
+    SlotKey,
 };
 
 /// A volume whose header has been read. Nothing that it says is authenticated yet.
@@ -59,7 +61,7 @@ impl Locked {
             let most_telling = errors.iter().position(Error::is_damage).unwrap_or(0);
             return Err(errors.swap_remove(most_telling));
         }
-        headers.sort_by_key(|header| Reverse(header.claims.generation));
+        headers.sort_by_key(|header| Reverse(header.claims.stamp.version));
         Ok(Self { store, host, headers })
     }
 
@@ -162,7 +164,8 @@ impl Unlocked {
     /// journal, which happens in memory and so works read-only too.
     ///
     /// # Errors
-    /// If the root or the journal is damaged, or the device fails.
+    /// If the root or the journal is damaged, the volume is older than its counter, or the device
+    /// or the counter fails.
     pub fn open(self, access: &Access) -> Result<Volume> {
         let Self { store, host, header, header_block, key, metadata_crypt } = self;
         let geometry = header.geometry;
@@ -181,10 +184,10 @@ impl Unlocked {
         let copy_is_bad = roots.iter().any(Option::is_none)
             || !copies::differing(&store, HEADER_BLOCKS, &header_block)?.is_empty();
         let newest =
-            roots.into_iter().flatten().max_by_key(|copy| copy.root.serial).ok_or_else(|| {
-                Error::damaged("both copies of the volume's root are damaged; restore a backup")
-            })?;
-        if header.generation < newest.root.header_generation {
+            roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version).ok_or_else(
+                || Error::damaged("both copies of the volume's root are damaged; restore a backup"),
+            )?;
+        if !header.stamp.satisfies(&newest.root.header) {
             return Err(Error::damaged(
                 "the header is older than the rest of the volume, so it may hold removed keys; \
                  put the newer header back, or restore a backup",
@@ -215,7 +218,17 @@ impl Unlocked {
             }
             recovery.warnings.push(error.to_string());
         }
-        let replayed = replay::replay(&view, &mut recovery)?;
+        let link = view.root.counter.as_ref().filter(|_| access.counter != CounterPolicy::SetAside);
+        let anchor = link
+            .map(|link| Anchor::connect(host.counter(link)?, link, header.volume_id))
+            .transpose()?;
+        let mut replayed =
+            replay::replay(&view, anchor.as_ref().and_then(Anchor::head), &mut recovery)?;
+        let lineage = std::mem::take(&mut replayed.lineage);
+        if let Some((anchor, link)) = anchor.as_ref().zip(link) {
+            anchor.admit(access.counter, &link.address, &lineage)?;
+        }
+        replayed.log.anchor = anchor;
 
         if !access.read_only {
             copies::mend(&view.store, HEADER_BLOCKS, &header_block)?;
@@ -228,7 +241,8 @@ impl Unlocked {
             }
         }
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
-        if !access.read_only && volume.state.lock().frozen.is_some() {
+        if !access.read_only {
+            volume.claim_counter(access.counter, &lineage)?;
             volume.host.work_ready();
         }
         Ok(volume)

@@ -20,6 +20,8 @@ pub(super) struct Replayed {
     pub frozen: Option<Generation>,
     pub active: Generation,
     pub log: Log,
+    /// The commits that this state provably descends from, ending with its last.
+    pub lineage: Vec<Head>,
     /// The store block of a last commit whose flakes were torn.
     dropped: Option<u64>,
 }
@@ -27,7 +29,8 @@ pub(super) struct Replayed {
 impl Replayed {
     pub fn nothing(root: &Root) -> Self {
         let log = Log::new(root.head, root.generation);
-        Self { frozen: None, active: Generation::new(root.generation), log, dropped: None }
+        let lineage = root.counter_heads.iter().copied().chain([root.head]).collect();
+        Self { frozen: None, active: Generation::new(root.generation), log, lineage, dropped: None }
     }
 
     /// The next commit may go to the other half of the log and leave a dropped one standing, which
@@ -48,6 +51,7 @@ impl Replayed {
         }
         self.active.log_blocks = commit.blocks.end;
         self.log.advance(commit.generation, commit.head);
+        self.lineage.push(commit.head);
         Ok(())
     }
 }
@@ -57,7 +61,7 @@ struct Found {
     head: Head,
     previous: Head,
     generation: u64,
-    root_serial: u64,
+    root: Head,
     flakes_synced: bool,
     /// Where it lies in its half.
     blocks: std::ops::Range<u32>,
@@ -68,13 +72,13 @@ impl Found {
     fn at(view: &View, half: &[u8], block: u32) -> Option<Self> {
         let (sealed, body) =
             view.sealer().open(Purpose::Commit, half.get(block as usize * BLOCK_BYTES..)?)?;
-        let (Preface { previous, generation, root_serial, flakes_synced }, changes) =
+        let (Preface { previous, generation, root, flakes_synced }, changes) =
             Preface::decode(&body)?;
         Some(Self {
             head: Head { version: previous.version + 1, digest: keys::digest(sealed) },
             previous,
             generation,
-            root_serial,
+            root,
             flakes_synced,
             blocks: block..block + (sealed.len() / BLOCK_BYTES) as u32,
             changes: Zeroizing::new(changes.to_vec()),
@@ -110,7 +114,12 @@ impl Found {
     }
 }
 
-pub(super) fn replay(view: &View, recovery: &mut Recovery) -> Result<Replayed> {
+/// A commit that the counter names was durable, so it stands even if a flake of it is bad.
+pub(super) fn replay(
+    view: &View,
+    counted: Option<Head>,
+    recovery: &mut Recovery,
+) -> Result<Replayed> {
     let (root, geometry) = (&view.root, &view.geometry);
     let half_blocks = geometry.journal().log_blocks;
     let mut half = vec![0; half_blocks as usize * BLOCK_BYTES];
@@ -138,7 +147,7 @@ pub(super) fn replay(view: &View, recovery: &mut Recovery) -> Result<Replayed> {
             head.version
         )));
     }
-    if chain.iter().any(|commit| commit.root_serial > root.serial) {
+    if chain.iter().any(|commit| !root.stamp.satisfies(&commit.root)) {
         return Err(Error::damaged(
             "the volume's root is older than its journal; restore a backup",
         ));
@@ -146,6 +155,7 @@ pub(super) fn replay(view: &View, recovery: &mut Recovery) -> Result<Replayed> {
 
     let mut replayed = Replayed::nothing(root);
     if let Some(last) = chain.last()
+        && counted != Some(last.head)
         && !last.is_whole(view)?
     {
         replayed.dropped = Some(geometry.log_start(last.generation) + u64::from(last.blocks.start));

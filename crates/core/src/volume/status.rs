@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::freshness::Anchor;
 use super::{Stop, Volume};
 use crate::format::root::Usage;
 use crate::range_set::RangeSet;
 use crate::region::Region;
 use crate::units::{FlakeSet, Nugget, RegionId, bytes_of};
-use crate::{Extent, IoCounts, Result, Status};
+use crate::{CounterStatus, Extent, IoCounts, Result, Status};
 
 /// Keeps one call to `extents` short, however much is written.
 const MAX_NUGGETS_MAPPED: usize = 8192;
@@ -20,12 +21,7 @@ impl Volume {
     /// # Errors
     /// If the store fails.
     pub fn status(&self) -> Result<Status> {
-        let volume_id;
-        let metadata_crypt;
-        {
-            let header = self.header.lock();
-            (volume_id, metadata_crypt) = (header.volume_id, header.metadata_crypt.clone());
-        }
+        let metadata_crypt = self.header.lock().metadata_crypt.clone();
         let _steady = self.checkpoint.lock();
         let view = self.view();
         let primary = view.primary();
@@ -41,9 +37,16 @@ impl Volume {
             ..IoCounts::default()
         };
         view.store.add_counts(&mut io);
-        let version = self.log.lock().head.version;
+        let log = self.log.lock();
+        let version = log.head.version;
+        let counter = view.root.counter.as_ref().map(|link| CounterStatus {
+            address: link.address.clone(),
+            interval_seconds: link.interval_seconds,
+            version: log.anchor.as_ref().and_then(Anchor::version),
+        });
+        drop(log);
         Ok(Status {
-            volume_id,
+            volume_id: self.volume_id,
             size_bytes: view.root.size_bytes,
             store_bytes: bytes_of(primary.root.end_block()),
             nugget_bytes: self.geometry.nugget_bytes(),
@@ -54,6 +57,7 @@ impl Volume {
                 .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                 .collect(),
             version,
+            counter,
             read_only: self.state.lock().stop.as_ref().map(Stop::reason),
             io,
         })

@@ -20,7 +20,7 @@ use crate::view::View;
 /// Bounds the overlay's memory where writes go straight home and so fill no journal.
 const MAX_ITEMS: usize = 16384;
 /// Log blocks that transactions leave free, so that a full volume can still record an open.
-const LOG_RESERVE_BLOCKS: u32 = 8;
+pub(super) const LOG_RESERVE_BLOCKS: u32 = 8;
 
 /// Sealed flakes of one nugget of one region.
 pub(super) struct Piece<'a> {

@@ -1,0 +1,266 @@
+//! Rollback protection: keeping a trusted counter on the newest durable commit.
+//!
+//! The order is commit, counter, answer. So the counter names a commit that the store has, and a
+//! crash never looks like a rollback. At most one swap has an unknown outcome, and each root keeps
+//! the values that the counter may still hold from before its cut. A volume is fresh if the counter
+//! names one of those, the cut itself or a replayed commit: then it descends from what the counter
+//! saw. Opening for writing moves the counter to a new commit, from which no other branch descends.
+
+use std::sync::Arc;
+
+use super::Volume;
+use super::commit::Log;
+use crate::format::commit::Head;
+use crate::format::root::Root;
+use crate::{Counter, CounterLink, CounterPolicy, CounterValue, Error, ErrorKind, Result};
+
+/// A swap from before a crash may land between an open's read and its own swap.
+const OPEN_ATTEMPTS: usize = 3;
+
+/// A counter in use.
+pub(super) struct Anchor {
+    counter: Arc<dyn Counter>,
+    volume_id: [u8; 16],
+    every_flush: bool,
+    /// What the counter was last known to hold.
+    held: Option<CounterValue>,
+    /// A value that was sent since, with no answer.
+    unanswered: Option<CounterValue>,
+}
+
+impl Anchor {
+    pub fn connect(
+        counter: Arc<dyn Counter>,
+        link: &CounterLink,
+        volume_id: [u8; 16],
+    ) -> Result<Self> {
+        let held = counter.read()?;
+        Ok(Self {
+            counter,
+            volume_id,
+            every_flush: link.interval_seconds == 0,
+            held,
+            unanswered: None,
+        })
+    }
+
+    pub fn version(&self) -> Option<u64> {
+        self.held.map(|value| value.version)
+    }
+
+    /// The commit of this volume that the counter names.
+    pub fn head(&self) -> Option<Head> {
+        self.held.and_then(|value| self.head_of(value))
+    }
+
+    fn head_of(&self, CounterValue { volume_id, version, digest }: CounterValue) -> Option<Head> {
+        (volume_id == self.volume_id).then_some(Head { version, digest })
+    }
+
+    /// `lineage` holds the commits that the store proves it descends from, and ends with its last.
+    pub fn admit(&self, policy: CounterPolicy, address: &str, lineage: &[Head]) -> Result<()> {
+        let newest = lineage.last().map_or(0, |head| head.version);
+        let finding = match (self.held, self.head()) {
+            (_, Some(head)) if lineage.contains(&head) => return Ok(()),
+            (Some(_), None) => {
+                return Err(Error::new(
+                    ErrorKind::RolledBack,
+                    format!(
+                        "the counter {address:?} now guards another volume, so this one cannot be \
+                         shown to be fresh; give it another with `flexcrypt counter attach`"
+                    ),
+                ));
+            }
+            _ if policy == CounterPolicy::Accept => return Ok(()),
+            (None, _) => {
+                "its counter is blank: it was erased, or a later copy detached it".to_owned()
+            }
+            (_, Some(Head { version, .. })) if version > newest => format!(
+                "it is {} commits behind its counter (at {newest}, not {version})",
+                version - newest
+            ),
+            (_, Some(Head { version, .. })) => {
+                format!(
+                    "another copy of it went on, and moved the counter to its own commit {version}"
+                )
+            }
+        };
+        Err(Error::new(
+            ErrorKind::RolledBack,
+            format!(
+                "the volume was rolled back: {finding}; if you restored it on purpose, run \
+                 `flexcrypt counter accept`"
+            ),
+        ))
+    }
+
+    /// Brings the counter to `head`, and says whether it was still ours to move.
+    fn advance(&mut self, Head { version, digest }: Head) -> Result<bool> {
+        let wanted = CounterValue { volume_id: self.volume_id, version, digest };
+        while self.held != Some(wanted) || self.unanswered.is_some() {
+            let next = *self.unanswered.get_or_insert(wanted);
+            let swapped = self.counter.swap(self.held.as_ref(), Some(&next))?;
+            self.unanswered = None;
+            if !swapped {
+                return Ok(false);
+            }
+            self.held = Some(next);
+        }
+        Ok(true)
+    }
+}
+
+impl Log {
+    /// Records in `root` what the counter may hold and the log will no longer show.
+    pub(super) fn remember_counter(&self, root: &mut Root) {
+        // With the counter set aside for this open, it still holds what the last root says.
+        let Some(anchor) = &self.anchor else { return };
+        root.counter_heads = [anchor.held, anchor.unanswered]
+            .into_iter()
+            .filter_map(|value| anchor.head_of(value?))
+            // A later one must be found in the log, or cutting the log short would go unnoticed.
+            .filter(|head| head.version <= root.head.version)
+            .collect();
+    }
+}
+
+impl Volume {
+    /// Moves the counter, if there is one, to the newest durable commit.
+    ///
+    /// # Errors
+    /// If the counter fails, which can be tried again, or another copy of the volume has moved it,
+    /// which makes this one read-only.
+    pub fn advance_counter(&self) -> Result<()> {
+        let mut log = self.log.lock();
+        self.state.lock().check_writable()?;
+        self.move_counter(&mut log)
+    }
+
+    /// Guards the volume with a counter, in place of any that it has.
+    ///
+    /// # Errors
+    /// If the counter is not blank and `force` is not set, or it or the store fails.
+    pub fn attach_counter(&self, link: CounterLink, force: bool) -> Result<()> {
+        if link.address.len() > CounterLink::MAX_ADDRESS_BYTES
+            || link.credential.len() > CounterLink::MAX_CREDENTIAL_BYTES
+        {
+            return Err(Error::invalid("the counter's address is too long; use a shorter path"));
+        }
+        let _admin = self.admin.lock();
+        self.state.lock().check_writable()?;
+        let mut anchor = Anchor::connect(self.host.counter(&link)?, &link, self.volume_id)?;
+        let current = self.log.lock().anchor.as_ref().and_then(Anchor::head);
+        let same_counter = current.is_some() && current == anchor.head();
+        if anchor.held.is_some() && !same_counter && !force {
+            let whose =
+                if anchor.head().is_some() { "a copy of this volume" } else { "another volume" };
+            return Err(Error::new(
+                ErrorKind::WouldOverwrite,
+                format!(
+                    "the counter {:?} guards {whose}, which would no longer open; pick another \
+                     counter, or give --force",
+                    link.address
+                ),
+            ));
+        }
+
+        // Between two counters the volume has none, so that no crash leaves it tied to the wrong one.
+        let old = self.unlink_counter()?;
+        if same_counter {
+            anchor.held = anchor.counter.read()?;
+        }
+        // A new commit, since a copy that forks from the last one must not pass as fresh.
+        self.commit_anyway()?;
+        {
+            let mut log = self.log.lock();
+            if !anchor.advance(log.head)? {
+                return Err(overtaken());
+            }
+            log.anchor = Some(anchor);
+        }
+        let attached = self.amend(|view| {
+            view.root.counter = Some(Arc::new(link));
+            Ok(())
+        });
+        if self.view().root.counter.is_none() {
+            self.log.lock().anchor = None;
+        }
+        attached?;
+        if !same_counter {
+            release(old);
+        }
+        Ok(())
+    }
+
+    /// Ends rollback protection, and blanks the counter if it still names this volume.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn detach_counter(&self) -> Result<()> {
+        let _admin = self.admin.lock();
+        self.unlink_counter().map(release)
+    }
+
+    fn unlink_counter(&self) -> Result<Option<Anchor>> {
+        if self.view().root.counter.is_none() {
+            return Ok(None);
+        }
+        self.replace_root(|view| {
+            view.root.counter = None;
+            Ok(())
+        })?;
+        Ok(self.log.lock().anchor.take())
+    }
+
+    /// Called with every flush, once its commit is durable.
+    pub(super) fn move_counter_if_due(&self, log: &mut Log) -> Result<()> {
+        let due = log.anchor.as_ref().is_some_and(|anchor| anchor.every_flush);
+        if due { self.move_counter(log) } else { Ok(()) }
+    }
+
+    fn move_counter(&self, log: &mut Log) -> Result<()> {
+        let head = log.head;
+        if log.anchor.as_mut().map_or(Ok(true), |anchor| anchor.advance(head))? {
+            return Ok(());
+        }
+        self.or_stop(Err(overtaken()))
+    }
+
+    /// Ends an open for writing: after this no other branch of the volume is fresh.
+    pub(super) fn claim_counter(&self, policy: CounterPolicy, lineage: &[Head]) -> Result<()> {
+        let Some(link) =
+            self.view().root.counter.clone().filter(|_| self.log.lock().anchor.is_some())
+        else {
+            return Ok(());
+        };
+        self.commit_anyway()?;
+        let mut log = self.log.lock();
+        let head = log.head;
+        let Some(anchor) = &mut log.anchor else { return Ok(()) };
+        for _ in 0..OPEN_ATTEMPTS {
+            if anchor.advance(head)? {
+                return Ok(());
+            }
+            anchor.held = anchor.counter.read()?;
+            anchor.admit(policy, &link.address, lineage)?;
+        }
+        Err(overtaken())
+    }
+}
+
+/// A counter that stays occupied only needs `--force` next time, so failing here is no error.
+fn release(anchor: Option<Anchor>) {
+    let Some(anchor) = anchor else { return };
+    for held in [anchor.held, anchor.unanswered].into_iter().flatten() {
+        if let Err(error) = anchor.counter.swap(Some(&held), None) {
+            tracing::warn!("the old counter is not blank: {error}");
+        }
+    }
+}
+
+fn overtaken() -> Error {
+    Error::new(
+        ErrorKind::RolledBack,
+        "another copy of this volume is in use and has moved the counter",
+    )
+}
