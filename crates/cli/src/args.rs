@@ -13,6 +13,10 @@ pub struct VolumeArgs {
     #[command(flatten)]
     pub secret: SecretArgs,
 
+    /// Refuse the volume unless it has this trusted counter
+    #[arg(long, value_name = "SPEC")]
+    pub counter: Option<String>,
+
     /// Memory for cached metadata [default: 88M]
     #[arg(long, value_name = "N", value_parser = parse_size)]
     cache_size: Option<u64>,
@@ -31,7 +35,11 @@ impl VolumeArgs {
         self.open_as(OpenOptions::new())
     }
 
-    fn open_as(&self, mut options: OpenOptions) -> Result<Volume> {
+    pub fn open_as(&self, options: OpenOptions) -> Result<Volume> {
+        self.open_with_any_counter(self.counter.iter().fold(options, OpenOptions::counter))
+    }
+
+    pub fn open_with_any_counter(&self, mut options: OpenOptions) -> Result<Volume> {
         let location = self.location()?;
         if let Some(bytes) = self.cache_size {
             options = options.cache_bytes(bytes);

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use flexcrypt::{CreateOptions, Location, Result};
-use flexcrypt_frontend::{KdfArgs, SecretArgs, format_size, parse_size};
+use flexcrypt_frontend::{CounterArgs, KdfArgs, SecretArgs, format_size, parse_size};
 
 use crate::output;
 
@@ -26,6 +26,9 @@ pub struct Args {
     #[command(flatten)]
     kdf: KdfArgs,
 
+    #[command(flatten)]
+    counter: CounterArgs,
+
     /// The most that one bad block can cost: a power of two from 16K [default: 512K]
     #[arg(long, value_name = "N", value_parser = parse_size)]
     nugget_size: Option<u64>,
@@ -38,14 +41,18 @@ pub struct Args {
     #[arg(long)]
     no_expansion: bool,
 
-    /// Destroy whatever VOLUME holds now
+    /// Destroy whatever VOLUME holds now, and take over a counter that is in use
     #[arg(long)]
     force: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let location = Location::parse(&args.volume)?;
-    let mut options = args.kdf.apply(CreateOptions::new()).cipher(&args.cipher).force(args.force);
+    let mut options = args
+        .counter
+        .apply(args.kdf.apply(CreateOptions::new()))
+        .cipher(&args.cipher)
+        .force(args.force);
     if let Some(bytes) = args.size {
         options = options.size_bytes(bytes);
     }

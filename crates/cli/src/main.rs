@@ -6,6 +6,7 @@
 
 mod args;
 mod check;
+mod counter;
 mod create;
 mod export;
 mod image;
@@ -44,6 +45,9 @@ enum Command {
     Import(import::Args),
     /// Copy a volume out as a raw, unencrypted disk image
     Export(export::Args),
+    /// Manage the trusted counter that detects rollback
+    #[command(subcommand)]
+    Counter(counter::Command),
 }
 
 fn main() -> ExitCode {
@@ -54,6 +58,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Import(args) => import::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Counter(command) => counter::run(&command),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,7 +7,7 @@ use flexcrypt_frontend::format_size;
 use serde_json::{Value, json};
 
 use crate::args::VolumeArgs;
-use crate::output;
+use crate::{counter, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let unlock = args.unlock || args.volume.secret.file().is_some();
+    let unlock =
+        args.unlock || args.volume.counter.is_some() || args.volume.secret.file().is_some();
     let volume = unlock.then(|| args.volume.open_read_only()).transpose()?;
     let status = volume.as_ref().map(|volume| volume.status()).transpose()?;
     let mut header = Header::read(args.volume.location()?)?;
@@ -58,7 +59,13 @@ fn as_json(header: &Header, status: Option<&Status>) -> Value {
         "nugget_size": header.nugget_bytes,
         "metadata_cipher": header.metadata_crypt,
         "key_slots": slots.collect::<Vec<_>>(),
-        "counter": null,
+        "counter": status.and_then(|status| status.counter.as_ref()).map(|counter| {
+            json!({
+                "address": counter.address,
+                "interval": counter.interval_seconds,
+                "commit": counter.version,
+            })
+        }),
         "unlocked": status.is_some(),
         "cipher": status.map(|status| &status.crypt),
         "bytes_by_cipher": status.map(|status| &status.bytes_by_crypt),
@@ -83,7 +90,7 @@ fn as_text(header: &Header, status: Option<&Status>) -> String {
         row("Store size", &format_size(status.store_bytes));
         row("Expansion room", if status.extra_room_bytes > 0 { "yes" } else { "no" });
         row("Commit", &status.version.to_string());
-        row("Rollback protection", "off");
+        row("Rollback protection", &counter::describe(status.counter.as_ref()));
     }
     row("Metadata cipher", &header.metadata_crypt.escape_debug().to_string());
     row("Nugget size", &format_size(header.nugget_bytes.into()));

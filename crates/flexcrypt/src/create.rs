@@ -9,11 +9,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt_core::{Access, Format, KeySlot, SlotKey, Volume as Engine};
+use flexcrypt_core::{Access, CounterLink, Format, KeySlot, SlotKey, Volume as Engine};
 
 use crate::file::{FileDevice, Intent, unless_unsupported};
 use crate::host::SystemHost;
-use crate::{BlockDevice, Error, ErrorKind, Location, Result, Secret, Volume, blank, kdf};
+use crate::{BlockDevice, Error, ErrorKind, Location, Result, Secret, Volume, blank, counter, kdf};
 
 /// The room per flake for ciphers that store more than they are given.
 const EXPANSION_BYTES: u32 = 96;
@@ -28,6 +28,8 @@ pub struct CreateOptions {
     cost: kdf::Cost,
     nugget_bytes: Option<u64>,
     expansion: Option<bool>,
+    counter: Option<String>,
+    counter_interval: Option<Duration>,
     access: Access,
 }
 
@@ -49,7 +51,7 @@ impl CreateOptions {
         Self { cipher: Some(name.into()), ..self }
     }
 
-    /// Whether to destroy data that the store holds. By default that is
+    /// Whether to destroy data that the store holds, and take over a counter in use. By default that is
     /// [`WouldOverwrite`](ErrorKind::WouldOverwrite).
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
@@ -76,6 +78,18 @@ impl CreateOptions {
     /// in a file, where unused room takes no space, and no on a device.
     pub fn expansion(self, expansion: bool) -> Self {
         Self { expansion: Some(expansion), ..self }
+    }
+
+    /// The trusted counter that detects rollback: `file:PATH`, `rpmb:DEVICE` or `tpm:TCTI`. By
+    /// default there is none.
+    pub fn counter(self, spec: impl Into<String>) -> Self {
+        Self { counter: Some(spec.into()), ..self }
+    }
+
+    /// How often the counter is written, in whole seconds; zero means at every flush. The default
+    /// is ten minutes for a TPM, else zero.
+    pub fn counter_interval(self, interval: Duration) -> Self {
+        Self { counter_interval: Some(interval), ..self }
     }
 
     /// See [`OpenOptions::cache_bytes`](crate::OpenOptions::cache_bytes).
@@ -112,8 +126,9 @@ impl CreateOptions {
         if !self.force && !blank::device_is_blank(&*device, found_bytes).map_err(failed)? {
             return Err(holds_data("the store"));
         }
+        let counter = self.free_counter()?;
         let (slot, key) = self.cost.new_slot(secret)?;
-        self.start(device, None, &format, &slot, &key)
+        self.start(device, None, &format, counter, (&slot, &key))
     }
 
     /// Finds every fault that can be found without changing anything.
@@ -122,7 +137,12 @@ impl CreateOptions {
         if !location.exists() {
             let format = self.format(0, true)?;
             check_folder(location)?;
-            return Ok(Target { format, existing: None, found_bytes: 0 });
+            return Ok(Target {
+                format,
+                counter: self.free_counter()?,
+                existing: None,
+                found_bytes: 0,
+            });
         }
         let failed = |error| Error::io(format_args!("read {location}"), error);
         let file = FileDevice::open(location, Intent::Write)?;
@@ -143,7 +163,13 @@ impl CreateOptions {
                 format.size_bytes
             )));
         }
-        Ok(Target { format, existing: Some(file), found_bytes })
+        Ok(Target { format, counter: self.free_counter()?, existing: Some(file), found_bytes })
+    }
+
+    fn free_counter(&self) -> Result<Option<CounterLink>> {
+        let Some(spec) = &self.counter else { return Ok(None) };
+        let link = counter::link(spec, self.counter_interval)?;
+        counter::require_free(&link, self.force).map(|()| Some(link))
     }
 
     /// The validated format, for a store that now has `found_bytes`.
@@ -185,12 +211,13 @@ impl CreateOptions {
 
     fn write(&self, location: &Location, target: Target, secret: &Secret) -> Result<Volume> {
         let failed = |error| Error::io(format_args!("create {location}"), error);
-        let Target { format, existing, found_bytes } = target;
+        let Target { format, counter, existing, found_bytes } = target;
         let needed_bytes = format.store_bytes()?;
         let (slot, key) = self.cost.new_slot(secret)?;
         let is_new = existing.is_none();
         let file = Arc::new(existing.map_or_else(|| FileDevice::create_new(location), Ok)?);
-        let start = || self.start(file.clone(), Some(file.clone()), &format, &slot, &key);
+        let start =
+            || self.start(file.clone(), Some(file.clone()), &format, counter, (&slot, &key));
         if file.is_block_device() {
             return start();
         }
@@ -219,11 +246,14 @@ impl CreateOptions {
         device: Arc<dyn BlockDevice>,
         file: Option<Arc<FileDevice>>,
         format: &Format,
-        slot: &KeySlot,
-        key: &SlotKey,
+        counter: Option<CounterLink>,
+        (slot, key): (&KeySlot, &SlotKey),
     ) -> Result<Volume> {
         let host = Arc::new(SystemHost::default());
         let engine = Engine::create(device, host.clone(), format, slot, key, &self.access)?;
+        if let Some(link) = counter {
+            engine.attach_counter(link, self.force)?;
+        }
         Volume::start(engine, &host, file)
     }
 }
@@ -231,6 +261,7 @@ impl CreateOptions {
 /// A store that is ready to take a volume.
 struct Target {
     format: Format,
+    counter: Option<CounterLink>,
     /// Locked. Absent if the file has yet to be made.
     existing: Option<FileDevice>,
     found_bytes: u64,

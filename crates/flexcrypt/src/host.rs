@@ -1,16 +1,20 @@
-//! The engine's view of this program: the kernel's randomness, the ciphers and the worker's bell.
+//! The engine's view of this program: the kernel's randomness, the ciphers, the counters and
+//! the worker's bell.
 
 use std::sync::Arc;
 
-use flexcrypt_core::{Crypt, Host};
+use flexcrypt_core::{Counter, CounterLink, Crypt, Host};
+use parking_lot::Mutex;
 
 use crate::worker::Bell;
-use crate::{Error, Result};
+use crate::{Error, Result, counter};
 
 /// The host of one volume.
 #[derive(Default)]
 pub(crate) struct SystemHost {
     pub bell: Arc<Bell>,
+    /// The address of the only counter that the volume may have when it is opened.
+    pub insisted_counter: Mutex<Option<String>>,
 }
 
 /// Asks the kernel every time: a generator in this process would repeat itself after a fork or in
@@ -26,6 +30,21 @@ impl Host for SystemHost {
 
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
         flexcrypt_ciphers::by_name(name)
+    }
+
+    fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
+        if let Some(insisted) =
+            self.insisted_counter.lock().take().filter(|insisted| *insisted != link.address)
+        {
+            return Err(counter::not_insisted(&insisted, Some(&link.address)));
+        }
+        counter::connect(link).and_then(|counter| counter.read().map(|_| counter)).map_err(
+            |error| {
+                let advice =
+                    "if the counter is gone for good, run `flexcrypt counter detach --force`";
+                Error::new(error.kind(), format!("{error}; {advice}"))
+            },
+        )
     }
 
     fn work_ready(&self) {

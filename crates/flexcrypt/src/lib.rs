@@ -22,6 +22,7 @@
 //! is logged through `tracing`.
 
 mod blank;
+mod counter;
 mod create;
 mod cursor;
 mod file;
@@ -38,7 +39,8 @@ mod worker;
 pub use create::CreateOptions;
 pub use cursor::Cursor;
 pub use flexcrypt_core::{
-    BlockDevice, CheckReport, Error, ErrorKind, Extent, IoCounts, Result, SecretKind, Status,
+    BlockDevice, CheckReport, CounterPolicy, CounterStatus, Error, ErrorKind, Extent, IoCounts,
+    Result, SecretKind, Status,
 };
 pub use header::{Header, SlotInfo};
 pub use location::Location;

@@ -3,17 +3,18 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use flexcrypt_core::{Access, Locked};
+use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
 
 use crate::file::{FileDevice, Intent};
 use crate::host::SystemHost;
-use crate::{BlockDevice, Error, Location, Result, Secret, Volume, kdf};
+use crate::{BlockDevice, CounterPolicy, Error, Location, Result, Secret, Volume, counter, kdf};
 
 /// The choices for opening a volume.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct OpenOptions {
     access: Access,
+    counter: Option<String>,
 }
 
 impl OpenOptions {
@@ -32,6 +33,18 @@ impl OpenOptions {
     /// The most memory to spend on verified metadata. The default is 88 MiB.
     pub fn cache_bytes(mut self, cache_bytes: u64) -> Self {
         self.access.cache_bytes = cache_bytes;
+        self
+    }
+
+    /// Insists that the volume has this trusted counter. Without that, a copy from before the
+    /// counter was attached would open.
+    pub fn counter(self, spec: impl Into<String>) -> Self {
+        Self { counter: Some(spec.into()), ..self }
+    }
+
+    /// What to make of the volume's counter. The default refuses a volume that was rolled back.
+    pub fn counter_policy(mut self, policy: CounterPolicy) -> Self {
+        self.access.counter = policy;
         self
     }
 
@@ -54,7 +67,8 @@ impl OpenOptions {
     pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
         let host = Arc::new(SystemHost::default());
         let locked = Locked::read(device, host.clone())?;
-        Volume::start(kdf::unlock(&locked, secret)?.open(&self.access)?, &host, None)
+        let counter = self.counter.as_deref().map(counter::address).transpose()?;
+        Volume::start(self.recover(kdf::unlock(&locked, secret)?, &host, counter)?, &host, None)
     }
 
     fn open_file<S: Borrow<Secret>>(
@@ -63,6 +77,7 @@ impl OpenOptions {
         ask: impl FnOnce() -> Result<S>,
     ) -> Result<Volume> {
         let blame = |error| location.blame(error);
+        let counter = self.counter.as_deref().map(counter::address).transpose()?;
         let intent = if self.access.read_only { Intent::Read } else { Intent::Write };
         let file = Arc::new(FileDevice::open(location, intent)?);
         if intent == Intent::Write {
@@ -71,6 +86,24 @@ impl OpenOptions {
         let host = Arc::new(SystemHost::default());
         let locked = Locked::read(file.clone(), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        Volume::start(unlocked.open(&self.access).map_err(blame)?, &host, Some(file))
+        Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, &host, Some(file))
+    }
+
+    fn recover(
+        &self,
+        unlocked: Unlocked,
+        host: &SystemHost,
+        counter: Option<String>,
+    ) -> Result<Engine> {
+        *host.insisted_counter.lock() = counter;
+        let engine = unlocked.open(&self.access)?;
+        // Still there if the engine asked for no counter.
+        if let Some(insisted) = host.insisted_counter.lock().take() {
+            let found = engine.status()?.counter.map(|counter| counter.address);
+            if found.as_ref() != Some(&insisted) {
+                return Err(counter::not_insisted(&insisted, found.as_deref()));
+            }
+        }
+        Ok(engine)
     }
 }

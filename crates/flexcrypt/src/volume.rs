@@ -5,6 +5,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use crate::host::SystemHost;
 use crate::worker::Worker;
 use crate::{
     CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
-    Secret, Status,
+    Secret, Status, counter,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -130,6 +131,25 @@ impl Volume {
     /// is in the report, and is not an error.
     pub fn check(&self, mut progress: impl FnMut(u64, u64)) -> Result<CheckReport> {
         self.open_engine()?.check(&mut progress)
+    }
+
+    /// Turns rollback protection on, or moves it to another counter. `spec` and `interval` are as
+    /// for [`CreateOptions::counter`]. Only with `force` is a counter in use taken over.
+    pub fn attach_counter(
+        &self,
+        spec: &str,
+        interval: Option<Duration>,
+        force: bool,
+    ) -> Result<()> {
+        let (engine, link) = (self.open_engine()?, counter::link(spec, interval)?);
+        // Here its failure is reported without advice that is meant for the present counter.
+        counter::require_free(&link, true)?;
+        engine.attach_counter(link, force)
+    }
+
+    /// Turns rollback protection off, and frees the counter.
+    pub fn detach_counter(&self) -> Result<()> {
+        self.open_engine()?.detach_counter()
     }
 
     /// What opening found that the user should be told, such as a damaged copy of the header.

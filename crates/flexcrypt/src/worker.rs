@@ -74,9 +74,14 @@ fn run(engine: &Engine, bell: &Bell) {
     let mut wake = next_tick;
     let mut pause: Option<Duration> = None;
     let mut logged = None;
+    let mut counted = Instant::now();
     while bell.wait(wake, pause.is_none()) {
         let due = Instant::now() >= next_tick;
-        let ticked = if due { engine.tick() } else { Ok(()) };
+        let ticked = if due {
+            engine.tick().and_then(|()| count_if_due(engine, &mut counted))
+        } else {
+            Ok(())
+        };
         if due {
             next_tick = Instant::now() + TICK;
         }
@@ -99,4 +104,14 @@ fn run(engine: &Engine, bell: &Bell) {
             }
         }
     }
+}
+
+/// Moves a counter that flushes leave alone.
+fn count_if_due(engine: &Engine, last: &mut Instant) -> Result<()> {
+    let is_due = |seconds: u32| last.elapsed().as_secs() >= seconds.into();
+    if engine.counter_interval_seconds().is_some_and(is_due) && !engine.is_read_only() {
+        engine.advance_counter()?;
+        *last = Instant::now();
+    }
+    Ok(())
 }

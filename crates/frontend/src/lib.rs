@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod counter_args;
 mod kdf_args;
 mod passphrase_file;
 mod process;
@@ -9,6 +10,7 @@ mod prompt;
 mod secret_args;
 mod size;
 
+pub use counter_args::CounterArgs;
 pub use kdf_args::KdfArgs;
 pub use process::{exit_code, init, report};
 pub use secret_args::{SecretArgs, is_stdin};

@@ -1,5 +1,6 @@
 //! The `flexcrypt` binary, run as a user runs it.
 
+mod counters;
 mod create;
 mod devices;
 mod images;

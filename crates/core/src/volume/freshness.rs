@@ -67,7 +67,7 @@ impl Anchor {
                     ErrorKind::RolledBack,
                     format!(
                         "the counter {address:?} now guards another volume, so this one cannot be \
-                         shown to be fresh; give it another with `flexcrypt counter attach`"
+                         shown to be fresh; give it another with `flexcrypt counter attach --force`"
                     ),
                 ));
             }
@@ -134,6 +134,16 @@ impl Volume {
         let mut log = self.log.lock();
         self.state.lock().check_writable()?;
         self.move_counter(&mut log)
+    }
+
+    /// How often the host should call [`advance_counter`](Self::advance_counter), if it should.
+    pub fn counter_interval_seconds(&self) -> Option<u32> {
+        self.view()
+            .root
+            .counter
+            .as_ref()
+            .map(|link| link.interval_seconds)
+            .filter(|&seconds| seconds > 0)
     }
 
     /// Guards the volume with a counter, in place of any that it has.

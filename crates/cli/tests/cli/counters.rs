@@ -1,0 +1,86 @@
+//! Rollback protection, with a counter in a file.
+
+use std::fs;
+
+use crate::rig::{CHEAP, PW, Rig, pattern};
+
+/// A guarded volume `v`, and `old`, a copy from before its last import.
+fn rolled_on() -> Rig {
+    let rig = Rig::new();
+    rig.ok(&format!("create v --size 1M --counter file:c {CHEAP} {PW}"));
+    rig.import("v", &pattern(1, 1 << 20));
+    fs::copy(rig.path("v"), rig.path("old")).unwrap();
+    rig.import("v", &pattern(2, 1 << 20));
+    rig
+}
+
+#[test]
+fn an_old_copy_is_refused_until_it_is_accepted() {
+    let rig = rolled_on();
+    rig.fails(&format!("export old - {PW}"), 5, "commits behind");
+    rig.fails(&format!("status old {PW}"), 5, "flexcrypt counter accept");
+    assert_eq!(rig.export("v"), pattern(2, 1 << 20));
+
+    rig.ok(&format!("counter accept old {PW}"));
+    assert_eq!(rig.export("old"), pattern(1, 1 << 20));
+    rig.fails(&format!("check v {PW}"), 5, "rolled back");
+}
+
+#[test]
+fn status_shows_the_counter_and_its_window() {
+    let rig = rolled_on();
+    let text = |volume| String::from_utf8(rig.ok(&format!("status {volume} {PW}"))).unwrap();
+    let address = format!("file:{}", rig.path("c").canonicalize().unwrap().display());
+    assert_eq!(rig.json(&format!("status v {PW}"))["counter"]["address"], address);
+    assert!(text("v").contains("every flush is protected"));
+
+    rig.ok(&format!("counter attach v --counter file:./c --counter-interval 90 {PW}"));
+    assert_eq!(rig.json(&format!("status v {PW}"))["counter"]["interval"], 90);
+    assert!(text("v").contains("last 90 s"));
+
+    rig.ok(&format!("counter detach v {PW}"));
+    assert!(rig.json(&format!("status v {PW}"))["counter"].is_null());
+    assert!(text("v").contains("off;") && !rig.path("c").exists());
+    rig.fails(&format!("check old {PW}"), 5, "blank");
+    rig.fails(&format!("counter accept v {PW}"), 2, "nothing to accept");
+}
+
+#[test]
+fn naming_the_counter_refuses_a_copy_without_it() {
+    let rig = Rig::new();
+    rig.ok(&format!("create v --size 1M {CHEAP} {PW}"));
+    fs::copy(rig.path("v"), rig.path("before")).unwrap();
+    rig.ok(&format!("counter attach v --counter file:c {PW}"));
+    rig.ok(&format!("check v --counter file:c {PW}"));
+    rig.fails(&format!("check before --counter file:c {PW}"), 5, "has no counter");
+    rig.fails(&format!("check v --counter file:d {PW}"), 5, "and not");
+}
+
+#[test]
+fn a_counter_in_use_and_other_files_are_not_overwritten() {
+    let rig = rolled_on();
+    let create = |extra: &str| format!("create w --size 1M {CHEAP} {PW} --counter {extra}");
+    rig.fails(&create("file:c"), 1, "guards another volume");
+    rig.fails(&create("file:old --force"), 1, "no counter file");
+    rig.fails(&create("file:w"), 1, "no counter file");
+    rig.fails(&create("file:nowhere/c"), 1, "cannot find the counter");
+    rig.fails(&create("exec:true"), 2, "file:PATH");
+    assert!(!rig.path("w").exists());
+
+    rig.ok(&create("file:c --force"));
+    rig.fails(&format!("counter accept v {PW}"), 5, "now guards another volume");
+    rig.ok(&format!("counter attach v --counter file:d --force {PW}"));
+    assert_eq!(rig.export("v"), pattern(2, 1 << 20));
+    rig.ok(&format!("check w {PW}"));
+}
+
+#[test]
+fn a_counter_that_is_gone_can_be_detached() {
+    let rig = Rig::new();
+    fs::create_dir(rig.path("disk")).unwrap();
+    rig.ok(&format!("create v --size 1M --counter file:disk/c {CHEAP} {PW}"));
+    fs::remove_dir_all(rig.path("disk")).unwrap();
+    rig.fails(&format!("check v {PW}"), 1, "counter detach --force");
+    rig.ok(&format!("counter detach v --force {PW}"));
+    rig.ok(&format!("check v {PW}"));
+}

@@ -1,0 +1,86 @@
+//! Trusted counters by their spec: `SCHEME:TARGET`. No form of it runs a program.
+
+mod file;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flexcrypt_core::{Counter, CounterLink};
+
+use crate::{Error, ErrorKind, Result};
+
+/// One kind of counter.
+struct Scheme {
+    prefix: &'static str,
+    /// How a spec is written, for messages.
+    form: &'static str,
+    /// The one spelling of a target's spec. It has no effects.
+    address: fn(&str) -> Result<String>,
+    /// Finds room for one more volume on a target.
+    link: fn(&str) -> Result<CounterLink>,
+    connect: fn(&CounterLink) -> Result<Arc<dyn Counter>>,
+}
+
+const SCHEMES: &[Scheme] = &[Scheme {
+    prefix: "file:",
+    form: "file:PATH",
+    address: file::address,
+    link: file::link,
+    connect: file::connect,
+}];
+
+fn parse(spec: &str) -> Result<(&'static Scheme, &str)> {
+    let split = |scheme: &'static Scheme| Some((scheme, spec.strip_prefix(scheme.prefix)?));
+    SCHEMES.iter().find_map(split).filter(|(_, target)| !target.is_empty()).ok_or_else(|| {
+        let forms = SCHEMES.iter().map(|scheme| scheme.form).collect::<Vec<_>>().join(" or ");
+        Error::new(ErrorKind::InvalidInput, format!("{spec:?} names no counter; write {forms}"))
+    })
+}
+
+pub(crate) fn address(spec: &str) -> Result<String> {
+    let (scheme, target) = parse(spec)?;
+    (scheme.address)(target)
+}
+
+/// A link to the counter that `spec` names. Left out, `interval` is the scheme's own.
+pub(crate) fn link(spec: &str, interval: Option<Duration>) -> Result<CounterLink> {
+    let (scheme, target) = parse(spec)?;
+    let mut link = (scheme.link)(target)?;
+    if let Some(interval) = interval {
+        link.interval_seconds = u32::try_from(interval.as_secs()).map_err(|_| {
+            Error::new(
+                ErrorKind::InvalidInput,
+                "the counter's interval is over a century; give less",
+            )
+        })?;
+    }
+    Ok(link)
+}
+
+pub(crate) fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
+    (parse(&link.address)?.0.connect)(link)
+}
+
+/// Fails unless the counter answers and is blank or may be taken over.
+pub(crate) fn require_free(link: &CounterLink, force: bool) -> Result<()> {
+    if connect(link)?.read()?.is_none() || force {
+        return Ok(());
+    }
+    let problem = format!(
+        "the counter {:?} guards another volume, which would no longer open; pick another counter, \
+         or give --force",
+        link.address
+    );
+    Err(Error::new(ErrorKind::WouldOverwrite, problem))
+}
+
+/// The error for a volume that lacks the counter which its opener insists on. Dropping or swapping
+/// the counter is how an adversary would get an old copy opened.
+pub(crate) fn not_insisted(insisted: &str, found: Option<&str>) -> Error {
+    let found = found.map_or("no counter".to_owned(), |address| format!("the counter {address:?}"));
+    let problem = format!(
+        "the volume has {found} and not {insisted:?}, so it may be an old copy or another volume; \
+         if it is the right one, run `flexcrypt counter attach`"
+    );
+    Error::new(ErrorKind::RolledBack, problem)
+}
