@@ -1,0 +1,107 @@
+//! The `rpmb:` counter scheme: from `DEVICE[,key=PATH][,block=N]` to a link, and on to a counter.
+//!
+//! The link's credential is the key, the block (little-endian) and the CID (big-endian). The volume
+//! keeps it sealed, so opening needs no key file.
+
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+
+use flexcrypt_core::{Counter, CounterLink, Error, ErrorKind, Result};
+use zeroize::Zeroizing;
+
+use crate::{
+    BlockCounter, COUNTER_BLOCKS, Cid, Client, Device, Key, KeyState, choose_block, key_state,
+};
+
+const SCHEME: &str = "rpmb:";
+
+struct Target<'a> {
+    device: PathBuf,
+    key: Option<&'a Path>,
+    block: Option<u16>,
+}
+
+impl<'a> Target<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        let invalid = |problem: &str| {
+            let message = format!("{problem}; write rpmb:DEVICE[,key=PATH][,block=N]");
+            Error::new(ErrorKind::InvalidInput, message)
+        };
+        let mut parts = text.split(',');
+        let device = parts.next().filter(|device| !device.is_empty());
+        let device = device.ok_or_else(|| invalid("the counter names no device"))?;
+        let device = path::absolute(device).map_err(|e| Error::io("find the current folder", e))?;
+        let mut target = Self { device, key: None, block: None };
+        for option in parts {
+            match option.split_once('=') {
+                Some(("key", path)) if target.key.is_none() && !path.is_empty() => {
+                    target.key = Some(Path::new(path));
+                }
+                Some(("block", number)) if target.block.is_none() => {
+                    let block = number.parse().ok().filter(|&block| block < COUNTER_BLOCKS);
+                    let range = format!("the block must be from 0 to {}", COUNTER_BLOCKS - 1);
+                    target.block = Some(block.ok_or_else(|| invalid(&range))?);
+                }
+                _ => return Err(invalid(&format!("{option:?} is unknown, empty or repeated"))),
+            }
+        }
+        Ok(target)
+    }
+
+    fn address(&self) -> Result<String> {
+        let device = self.device.to_str().ok_or_else(|| {
+            Error::new(ErrorKind::InvalidInput, "the device's full path is not UTF-8; use another")
+        })?;
+        Ok(format!("{SCHEME}{device}"))
+    }
+
+    fn credential(&self) -> crate::Result<Zeroizing<Vec<u8>>> {
+        let mut device = Device::open(&self.device)?;
+        if key_state(&mut device, None)? == KeyState::Blank {
+            return Err(crate::Error::NoKey);
+        }
+        let key = Key::load(self.key.unwrap_or(&device.default_key_path()))?;
+        let cid = device.cid().0.to_be_bytes();
+        let block = choose_block(&mut Client::new(device, Key::new(key.bytes())), self.block)?;
+        Ok(Zeroizing::new([&key.bytes()[..], &block.to_le_bytes(), &cid].concat()))
+    }
+}
+
+/// The address under which a volume remembers `target`: `rpmb:` and the device's absolute path.
+/// It touches no device.
+///
+/// # Errors
+/// If `target` is not `DEVICE[,key=PATH][,block=N]`.
+pub fn address(target: &str) -> Result<String> {
+    Target::parse(target)?.address()
+}
+
+/// Finds the key and a block for a new counter at `target`. It writes nothing to the chip.
+///
+/// # Errors
+/// If the chip is blank, expired or full, has another key, or other software filled the block.
+pub fn link(target: &str) -> Result<CounterLink> {
+    let target = Target::parse(target)?;
+    let credential = target.credential().map_err(|error| error.at(target.device.display()))?;
+    Ok(CounterLink { address: target.address()?, credential, interval_seconds: 0 })
+}
+
+/// The counter behind a link that [`link`] made.
+///
+/// # Errors
+/// If the link is of another kind, or the device cannot be opened.
+pub fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
+    let (path, key, block, cid) = unpack(link).ok_or_else(|| {
+        let message = "the volume's RPMB counter is of an unknown form; use a newer FlexCrypt";
+        Error::new(ErrorKind::NewerFormat, message)
+    })?;
+    let device = Device::find(Path::new(path), cid).map_err(|error| error.at(path))?;
+    Ok(Arc::new(BlockCounter::new(Client::new(device, key), block, path)))
+}
+
+fn unpack(link: &CounterLink) -> Option<(&str, Key, u16, Cid)> {
+    let (key, rest) = link.credential.split_first_chunk()?;
+    let (block, cid) = rest.split_first_chunk()?;
+    let cid = Cid(u128::from_be_bytes(cid.try_into().ok()?));
+    Some((link.address.strip_prefix(SCHEME)?, Key::new(key), u16::from_le_bytes(*block), cid))
+}

@@ -1,0 +1,38 @@
+//! What users write after `rpmb:`.
+
+use flexcrypt_core::{CounterLink, ErrorKind};
+use flexcrypt_rpmb::{address, connect, link};
+
+#[test]
+fn an_address_is_the_absolute_device_alone() {
+    for target in ["/a/chip", "/a/./chip,block=511", "/a//chip,block=0,key=k=1"] {
+        assert_eq!(address(target).unwrap(), "rpmb:/a/chip");
+    }
+    let here = std::env::current_dir().unwrap();
+    assert_eq!(address("chip").unwrap(), format!("rpmb:{}/chip", here.display()));
+}
+
+#[test]
+fn a_malformed_target_shows_the_right_form() {
+    for target in ["", ",block=1", "d,", "d,key=", "d,block=512", "d,block=x", "d,key=a,key=b"] {
+        let error = address(target).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("rpmb:DEVICE[,key=PATH][,block=N]"), "{target}");
+    }
+}
+
+#[test]
+fn a_file_is_not_taken_for_a_chip() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let error = link(file.path().to_str().unwrap()).err().unwrap();
+    assert!(error.to_string().contains("not the RPMB of an eMMC chip"), "{error}");
+}
+
+#[test]
+fn a_credential_of_another_length_is_refused() {
+    for length in [0, 49, 51] {
+        let (address, credential) = ("rpmb:/a/chip".into(), vec![0; length].into());
+        let error = connect(&CounterLink { address, credential, interval_seconds: 0 }).err();
+        assert_eq!(error.unwrap().kind(), ErrorKind::NewerFormat);
+    }
+}
