@@ -12,6 +12,7 @@ mod export;
 mod image;
 mod import;
 mod output;
+mod rpmb;
 mod sink;
 mod status;
 
@@ -48,6 +49,9 @@ enum Command {
     /// Manage the trusted counter that detects rollback
     #[command(subcommand)]
     Counter(counter::Command),
+    /// Prepare and inspect the RPMB of an eMMC chip, for use as a counter
+    #[command(subcommand)]
+    Rpmb(rpmb::Command),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Counter(command) => counter::run(&command),
+        Command::Rpmb(command) => rpmb::run(&command),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -63,8 +63,8 @@ impl fmt::Display for Error {
                  counter",
             ),
             Self::Expired => f.write_str(
-                "the chip's write counter has expired, so its RPMB is read-only for good; a volume \
-                 on it still opens read-only: export it to one with another counter",
+                "the chip's write counter has expired, so its RPMB is read-only for good; run \
+                 `flexcrypt check`, then move on with `flexcrypt counter attach --force`",
             ),
             Self::Refused(outcome::ADDRESS_FAILURE) => {
                 f.write_str("the chip has no such block; choose a lower one")

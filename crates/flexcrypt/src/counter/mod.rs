@@ -21,13 +21,22 @@ struct Scheme {
     connect: fn(&CounterLink) -> Result<Arc<dyn Counter>>,
 }
 
-const SCHEMES: &[Scheme] = &[Scheme {
-    prefix: "file:",
-    form: "file:PATH",
-    address: file::address,
-    link: file::link,
-    connect: file::connect,
-}];
+const SCHEMES: &[Scheme] = &[
+    Scheme {
+        prefix: "file:",
+        form: "file:PATH",
+        address: file::address,
+        link: file::link,
+        connect: file::connect,
+    },
+    Scheme {
+        prefix: "rpmb:",
+        form: "rpmb:DEVICE",
+        address: flexcrypt_rpmb::address,
+        link: flexcrypt_rpmb::link,
+        connect: flexcrypt_rpmb::connect,
+    },
+];
 
 fn parse(spec: &str) -> Result<(&'static Scheme, &str)> {
     let split = |scheme: &'static Scheme| Some((scheme, spec.strip_prefix(scheme.prefix)?));
