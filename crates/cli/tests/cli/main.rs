@@ -9,4 +9,5 @@ mod locks;
 mod rig;
 mod secrets;
 mod terminal;
+mod tpm;
 mod usage;

@@ -36,6 +36,13 @@ const SCHEMES: &[Scheme] = &[
         link: flexcrypt_rpmb::link,
         connect: flexcrypt_rpmb::connect,
     },
+    Scheme {
+        prefix: "tpm:",
+        form: "tpm:TCTI",
+        address: flexcrypt_tpm::address,
+        link: flexcrypt_tpm::link,
+        connect: flexcrypt_tpm::connect,
+    },
 ];
 
 fn parse(spec: &str) -> Result<(&'static Scheme, &str)> {

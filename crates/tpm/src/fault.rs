@@ -1,0 +1,100 @@
+//! Why a conversation with the TPM failed, whether another is worth a try, and what to tell the user.
+//!
+//! A TPM's refusals carry no HMAC, so none of them is ever taken for a fact about the counter.
+
+use std::io;
+
+use flexcrypt_core::{Error, ErrorKind};
+
+use crate::address::Endpoint;
+
+/// Response codes (TPM 2.0 Library, part 2, `TPM_RC`), without the number of the argument at fault.
+pub(crate) mod code {
+    pub const BAD_TAG: u32 = 0x01e;
+    pub const HIERARCHY: u32 = 0x085;
+    pub const HANDLE: u32 = 0x08b;
+    pub const BAD_AUTH: u32 = 0x0a2;
+    pub const INITIALIZE: u32 = 0x100;
+    pub const EXCLUSIVE: u32 = 0x121;
+    pub const NV_SPACE: u32 = 0x14b;
+    pub const OBJECT_MEMORY: u32 = 0x902;
+    pub const SESSION_MEMORY: u32 = 0x903;
+    pub const YIELDED: u32 = 0x908;
+    pub const CANCELED: u32 = 0x909;
+    pub const TESTING: u32 = 0x90a;
+    pub const NV_RATE: u32 = 0x920;
+    pub const RETRY: u32 = 0x922;
+    pub const NV_UNAVAILABLE: u32 = 0x923;
+}
+
+pub(crate) type Outcome<T> = Result<T, Fault>;
+
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// A command or its reply was lost. The command may have run.
+    Lost(io::Error),
+    /// The TPM, or someone in its place, answered with this code.
+    Refused(u32),
+    /// The reply is malformed, or fails its HMAC.
+    Untrusted,
+    /// Another try would end the same way.
+    Final(Error),
+}
+
+impl Fault {
+    pub fn refused(code: u32) -> Self {
+        let names_an_argument = code & 0x80 != 0;
+        Self::Refused(if names_an_argument { code & 0xbf } else { code })
+    }
+
+    pub fn other(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::Final(Error::new(kind, message))
+    }
+
+    pub fn may_pass(&self) -> bool {
+        use code::*;
+        match self {
+            Self::Lost(error) => error.kind() != io::ErrorKind::TimedOut,
+            Self::Refused(code) => matches!(
+                *code,
+                EXCLUSIVE
+                    | OBJECT_MEMORY
+                    | SESSION_MEMORY
+                    | YIELDED
+                    | CANCELED
+                    | TESTING
+                    | NV_RATE
+                    | RETRY
+                    | NV_UNAVAILABLE
+            ),
+            Self::Untrusted | Self::Final(_) => false,
+        }
+    }
+
+    pub fn explain(self, endpoint: &Endpoint) -> Error {
+        let what = match self {
+            Self::Final(error) => return error,
+            Self::Lost(cause) => {
+                return Error::io(format_args!("get an answer from the TPM at {endpoint}"), cause);
+            }
+            Self::Untrusted => "gave a reply that is not authentic; check that it is a TPM 2.0 \
+                                and that nothing tampers with the path to it"
+                .into(),
+            Self::Refused(code::BAD_TAG) => "is no TPM 2.0; use another counter".into(),
+            Self::Refused(code::INITIALIZE) => "is not started; run `tpm2_startup -c`".into(),
+            Self::Refused(code::NV_SPACE) => "has no room for another counter; detach one, or \
+                                              free an index with `tpm2_nvundefine`"
+                .into(),
+            Self::Refused(code::HIERARCHY) => "has its owner or endorsement hierarchy disabled; \
+                                               enable both in the firmware's settings"
+                .into(),
+            Self::Refused(code) if self.may_pass() => {
+                format!("stays busy (code {code:#x}); try again when other programs use it less")
+            }
+            Self::Refused(code) => {
+                format!("refused a command; `tpm2_rc_decode {code:#x}` says why")
+            }
+        };
+        Error::new(ErrorKind::Io, format!("the TPM at {endpoint} {what}"))
+    }
+}

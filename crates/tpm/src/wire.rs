@@ -1,0 +1,111 @@
+//! The TPM's encoding: big-endian integers, buffers behind a 16-bit length, and frames.
+//!
+//! Reading never panics or allocates, whatever the bytes.
+
+use crate::fault::{Fault, Outcome};
+
+pub(crate) const HEADER_BYTES: usize = 10;
+pub(crate) const MAX_FRAME_BYTES: usize = 4096;
+
+pub(crate) const NO_SESSIONS: u16 = 0x8001;
+pub(crate) const SESSIONS: u16 = 0x8002;
+
+pub(crate) const SHA256: u16 = 0x000b;
+
+/// Command codes (`TPM_CC`).
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+pub(crate) enum Op {
+    NvUndefineSpace = 0x122,
+    NvDefineSpace = 0x12a,
+    CreatePrimary = 0x131,
+    NvWrite = 0x137,
+    NvRead = 0x14e,
+    FlushContext = 0x165,
+    NvReadPublic = 0x169,
+    ReadPublic = 0x173,
+    StartAuthSession = 0x176,
+    GetCapability = 0x17a,
+}
+
+#[derive(Default)]
+pub(crate) struct Writer(pub Vec<u8>);
+
+impl Writer {
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn u8(self, value: u8) -> Self {
+        self.bytes(&[value])
+    }
+
+    pub fn u16(self, value: u16) -> Self {
+        self.bytes(&value.to_be_bytes())
+    }
+
+    pub fn u32(self, value: u32) -> Self {
+        self.bytes(&value.to_be_bytes())
+    }
+
+    /// A `TPM2B`.
+    pub fn sized(self, bytes: &[u8]) -> Self {
+        self.u16(bytes.len().try_into().expect("our buffers are short")).bytes(bytes)
+    }
+}
+
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn bytes(&mut self, length: usize) -> Outcome<&'a [u8]> {
+        self.0.split_off(..length).ok_or(Fault::Untrusted)
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Outcome<[u8; N]> {
+        self.bytes(N)?.try_into().map_err(|_| Fault::Untrusted)
+    }
+
+    pub fn u8(&mut self) -> Outcome<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub fn u16(&mut self) -> Outcome<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Outcome<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    /// A `TPM2B`.
+    pub fn sized(&mut self) -> Outcome<&'a [u8]> {
+        let length = self.u16()?;
+        self.bytes(length.into())
+    }
+
+    pub fn end(self) -> Outcome<()> {
+        if self.0.is_empty() { Ok(()) } else { Err(Fault::Untrusted) }
+    }
+}
+
+pub(crate) fn command(tag: u16, op: Op, body: &[u8]) -> Vec<u8> {
+    Writer::default().u16(tag).u32((HEADER_BYTES + body.len()) as u32).u32(op as u32).bytes(body).0
+}
+
+/// The length that a frame claims to have, once enough of it is there.
+pub(crate) fn claimed_bytes(start: &[u8]) -> Option<usize> {
+    Some(u32::from_be_bytes(*start.get(2..)?.first_chunk()?) as usize)
+}
+
+/// What follows the header of a reply that reports success.
+pub(crate) fn reply_body(tag: u16, frame: &[u8]) -> Outcome<&[u8]> {
+    let mut reader = Reader(frame);
+    let (found_tag, length, code) = (reader.u16()?, reader.u32()?, reader.u32()?);
+    match code {
+        _ if length as usize != frame.len() => Err(Fault::Untrusted),
+        0 if found_tag == tag => Ok(reader.0),
+        0 => Err(Fault::Untrusted),
+        _ => Err(Fault::refused(code)),
+    }
+}
