@@ -1,12 +1,11 @@
 //! Runs the simulator, and shows that it notices what it is there to notice.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
 use flexcrypt_core::{Format, Locked};
 
-use crate::rig::{Call, Fault, Log, Model, Rig, Rng, observe, read, tiny_format};
+use crate::rig::{Call, Fault, Log, Model, Rig, Rng, layout, observe, read, tiny_format};
 use crate::sim::{self, Sabotage, Tally};
 
 const DEFAULT_SEEDS: u64 = 400;
@@ -57,10 +56,6 @@ fn assert_missed(sync: fn(&str, &Log) -> bool) {
     println!("{failure}");
 }
 
-const FIRST_ROOT_BLOCK: u64 = 1;
-/// The log of every scenario covers these blocks.
-const LOG_BLOCKS: Range<u64> = 288..288 + 2 * 64;
-
 #[test]
 fn skipping_the_sync_at_open_is_noticed() {
     assert_missed(|call, log| call == "open" && log.syncs == 0);
@@ -74,7 +69,7 @@ fn skipping_the_sync_of_a_flush_is_noticed() {
 #[test]
 fn skipping_the_sync_of_the_commit_that_starts_a_checkpoint_is_noticed() {
     assert_missed(|call, log| {
-        call == "step" && log.written.last().is_some_and(|block| LOG_BLOCKS.contains(block))
+        call == "step" && log.written.last().is_some_and(|block| layout::log(64).contains(block))
     });
 }
 
@@ -85,7 +80,21 @@ fn skipping_the_sync_before_the_root_is_noticed() {
 
 #[test]
 fn skipping_the_sync_between_the_roots_is_noticed() {
-    assert_missed(|call, log| call != "create" && log.written.last() == Some(&FIRST_ROOT_BLOCK));
+    assert_missed(|call, log| call != "create" && log.written.last() == Some(&layout::ROOTS[0]));
+}
+
+#[test]
+fn moving_the_counter_before_the_commit_is_durable_is_noticed() {
+    // Other seeds see a counted commit whose flakes are torn.
+    let run = |seed| sim::run(seed, Sabotage::CounterBeforeCommit, false, &mut Tally::new()).err();
+    let is_false_alarm = |text: String| text.contains("power cut") && text.contains("rolled back");
+    assert!((0..DEFAULT_SEEDS).filter_map(run).any(is_false_alarm), "nothing was noticed");
+}
+
+#[test]
+fn a_flush_that_leaves_the_counter_behind_is_noticed() {
+    let failure = first_failure(Sabotage::ForgetInterval).expect("nothing was noticed");
+    assert!(failure.contains("a stale copy was accepted"), "{failure}");
 }
 
 /// Scenarios are too small for a commit that syncs its flakes first.
@@ -105,8 +114,8 @@ fn a_large_commit_survives_power_cuts_and_needs_its_first_sync() {
             behaviour.ignored_syncs = Some(Box::new(move |log| skip_first_sync && log.syncs == 0));
         });
         volume.flush().unwrap();
-        rig.device.take_log().cuts.into_iter().try_for_each(|image| {
-            let volume = rig.with_image(image).open().unwrap();
+        rig.device.take_log().cuts.into_iter().try_for_each(|cut| {
+            let volume = rig.after(cut).open().unwrap();
             model.allows(&observe(&volume, slice::from_ref(&(0..5 << 20)))?)
         })
     };
@@ -120,8 +129,8 @@ fn a_power_cut_during_create_leaves_an_empty_volume_or_no_header() {
     rig.device.behave(|behaviour| behaviour.cuts_per_sync = 50);
     rig.create().unwrap();
     let mut opened = 0;
-    for image in rig.device.take_log().cuts {
-        let rig = rig.with_image(image);
+    for cut in rig.device.take_log().cuts {
+        let rig = rig.after(cut);
         if Locked::read(rig.device.clone(), rig.host.clone()).is_ok() {
             assert!(rig.open().unwrap().check(&mut |_, _| ()).unwrap().is_clean());
             opened += 1;

@@ -6,7 +6,9 @@
 mod rig;
 mod sim;
 
+mod attacks;
 mod crashes;
+mod freshness;
 mod space;
 mod tamper;
 mod threads;

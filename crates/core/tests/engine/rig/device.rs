@@ -12,7 +12,7 @@ use std::sync::Arc;
 use flexcrypt_core::BlockDevice;
 use parking_lot::Mutex;
 
-use super::{BLOCK, BLOCK_BYTES, Block, Rng};
+use super::{BLOCK, BLOCK_BYTES, Block, Chips, Rng, SimCounters};
 
 const SECTOR: usize = 512;
 
@@ -97,6 +97,12 @@ fn torn(old: &Block, new: &Block, rng: &mut Rng) -> Block {
     Arc::new(block)
 }
 
+/// What a power cut leaves of a machine.
+pub struct Cut {
+    pub image: Image,
+    pub chips: Chips,
+}
+
 /// The calls that can be made to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
@@ -149,7 +155,7 @@ pub struct Log {
     pub changes: u64,
     pub failed: Vec<Call>,
     /// What the imagined power cuts would have left.
-    pub cuts: Vec<Image>,
+    pub cuts: Vec<Cut>,
 }
 
 struct Cached {
@@ -163,6 +169,8 @@ struct State {
     cached: Vec<Cached>,
     /// What reads see instead of `durable`.
     visible: BTreeMap<u64, Block>,
+    /// Those of the same machine, which an imagined power cut catches at the same moment.
+    counters: SimCounters,
     calls: u64,
     behaviour: Behaviour,
     log: Log,
@@ -227,11 +235,12 @@ impl State {
 pub struct SimDevice(Mutex<State>);
 
 impl SimDevice {
-    pub fn new(image: Image, rng: Rng) -> Arc<Self> {
+    pub fn new(image: Image, counters: SimCounters, rng: Rng) -> Arc<Self> {
         Arc::new(Self(Mutex::new(State {
             durable: image,
             cached: Vec::new(),
             visible: BTreeMap::new(),
+            counters,
             calls: 0,
             behaviour: Behaviour::default(),
             log: Log::default(),
@@ -262,6 +271,12 @@ impl SimDevice {
         let mut image = state.durable.clone();
         state.cached.iter().for_each(|write| image.set_block(write.index, write.block.clone()));
         image
+    }
+
+    /// Changes the store behind the back of whoever has it open.
+    pub fn replace(&self, image: Image) {
+        let mut state = self.0.lock();
+        (state.durable, state.cached, state.visible) = (image, Vec::new(), BTreeMap::new());
     }
 
     /// The process ended. Cached writes stay cached, but what a failed sync lost stops showing.
@@ -321,8 +336,8 @@ impl BlockDevice for SimDevice {
         let began = self.0.lock().calls;
         let state = &mut *self.lock_after_yield();
         for _ in 0..state.behaviour.cuts_per_sync {
-            let image = state.cut();
-            state.log.cuts.push(image);
+            let cut = Cut { image: state.cut(), chips: state.counters.chips() };
+            state.log.cuts.push(cut);
         }
         let ignored = state.behaviour.ignored_syncs.as_ref().is_some_and(|pick| pick(&state.log));
         state.log.syncs += 1;

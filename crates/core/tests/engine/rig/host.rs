@@ -5,10 +5,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use flexcrypt_core::{Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES, Result};
+use flexcrypt_core::{
+    Counter, CounterLink, Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES, Result,
+};
 use parking_lot::Mutex;
 
-use super::{Rng, Verdict};
+use super::{Rng, SimCounters, Verdict};
 
 /// A crypt that stores 24 extra bytes per flake and cannot open a flake without them.
 pub const EXTRA_CRYPT: &str = "test-extra";
@@ -20,13 +22,19 @@ struct Monitor {
 }
 
 pub struct SimHost {
-    rng: Mutex<Rng>,
+    pub counters: SimCounters,
+    rng: Arc<Mutex<Rng>>,
     monitor: Arc<Mutex<Monitor>>,
 }
 
 impl SimHost {
-    pub fn new(rng: Rng) -> Arc<Self> {
-        Arc::new(Self { rng: Mutex::new(rng), monitor: Arc::default() })
+    pub fn new(counters: SimCounters, rng: Rng) -> Arc<Self> {
+        Arc::new(Self { counters, rng: Arc::new(Mutex::new(rng)), monitor: Arc::default() })
+    }
+
+    /// A host with the same generator and monitor.
+    pub fn with_counters(&self, counters: SimCounters) -> Arc<Self> {
+        Arc::new(Self { counters, rng: self.rng.clone(), monitor: self.monitor.clone() })
     }
 
     /// Restarts the generator, which breaks the contract of `Host` if `rng` was used before.
@@ -46,6 +54,10 @@ impl Host for SimHost {
     fn fill_random(&self, bytes: &mut [u8]) -> Result<()> {
         self.rng.lock().fill(bytes);
         Ok(())
+    }
+
+    fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
+        Ok(self.counters.connect(link))
     }
 
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {

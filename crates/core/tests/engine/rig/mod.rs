@@ -1,5 +1,6 @@
-//! Everything that surrounds a volume under test: a store, a host, and a model of what it may hold.
+//! Everything that surrounds a volume under test: a store, a host, counters, and a model.
 
+mod counter;
 mod device;
 mod host;
 mod model;
@@ -13,7 +14,8 @@ use flexcrypt_core::{
 };
 use zeroize::Zeroizing;
 
-pub use device::{Call, Fault, Image, Log, SimDevice};
+pub use counter::{Chips, Mishap, SimCounters, link};
+pub use device::{Call, Cut, Fault, Image, Log, SimDevice};
 pub use host::{EXTRA_CRYPT, SimHost};
 pub use model::{Contents, Model};
 pub use rng::Rng;
@@ -28,6 +30,17 @@ pub type Block = Arc<[u8; BLOCK]>;
 
 /// `Err` describes a broken promise.
 pub type Verdict<T = ()> = std::result::Result<T, String>;
+
+/// Where the fixed parts of a store lie, in blocks.
+pub mod layout {
+    pub const HEADERS: [u64; 2] = [0, 272];
+    pub const ROOTS: [u64; 2] = [1, 273];
+
+    /// Both halves of a log with `log_blocks` in each.
+    pub fn log(log_blocks: u32) -> std::ops::Range<u64> {
+        288..288 + 2 * u64::from(log_blocks)
+    }
+}
 
 /// The smallest geometry, in which every route and a checkpoint are a few writes away.
 pub fn tiny_format(size_bytes: u64) -> Format {
@@ -51,17 +64,25 @@ impl Rig {
     pub fn new(format: Format, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
         let image = Image::blank(format.store_bytes().expect("a valid format"), rng.one_in(2));
+        let counters = SimCounters::new(Chips::default(), rng.fork());
         Self {
-            device: SimDevice::new(image, rng.fork()),
-            host: SimHost::new(rng.fork()),
+            device: SimDevice::new(image, counters.clone(), rng.fork()),
+            host: SimHost::new(counters, rng.fork()),
             format,
             access: Access::default(),
         }
     }
 
-    /// A machine with another store. It shares the host, so the nonce monitor sees both.
+    /// A machine with another store. It shares the counters and the nonce monitor.
     pub fn with_image(&self, image: Image) -> Self {
-        Self { device: SimDevice::new(image, self.device.fork_rng()), ..self.clone() }
+        let device = SimDevice::new(image, self.host.counters.clone(), self.device.fork_rng());
+        Self { device, ..self.clone() }
+    }
+
+    /// The machine that an imagined power cut leaves. It shares only the nonce monitor.
+    pub fn after(&self, Cut { image, chips }: Cut) -> Self {
+        let host = self.host.with_counters(SimCounters::new(chips, self.device.fork_rng()));
+        Self { host, ..self.clone() }.with_image(image)
     }
 
     pub fn create(&self) -> Result<Volume> {

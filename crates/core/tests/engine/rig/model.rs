@@ -61,6 +61,9 @@ type Change = Vec<(u64, Block)>;
 
 #[derive(Clone, Default)]
 pub struct Model {
+    /// The contents that the counter is known to cover, and the changes flushed since.
+    counted: Contents,
+    uncounted: Vec<Change>,
     flushed: Contents,
     unflushed: Vec<Change>,
     current: Contents,
@@ -69,7 +72,8 @@ pub struct Model {
 impl Model {
     /// A volume that holds `contents` for good.
     pub fn holding(contents: Contents) -> Self {
-        Self { flushed: contents.clone(), unflushed: Vec::new(), current: contents }
+        let (counted, flushed) = (contents.clone(), contents.clone());
+        Self { counted, flushed, current: contents, ..Self::default() }
     }
 
     pub fn current(&self) -> &Contents {
@@ -91,16 +95,34 @@ impl Model {
 
     /// Everything so far must survive any crash.
     pub fn flush(&mut self) {
-        *self = Self::holding(std::mem::take(&mut self.current));
+        self.flushed = self.current.clone();
+        self.uncounted.append(&mut self.unflushed);
+    }
+
+    /// Everything flushed so far must survive any rollback too.
+    pub fn count(&mut self) {
+        self.counted = self.flushed.clone();
+        self.uncounted.clear();
+    }
+
+    /// A model that allows what a rollback may leave unnoticed.
+    pub fn window(&self) -> Self {
+        let unflushed = [&self.uncounted[..], &self.unflushed].concat();
+        Self { unflushed, current: self.current.clone(), ..Self::holding(self.counted.clone()) }
     }
 
     /// Whether a crash may leave `found`.
     pub fn allows(&self, found: &Contents) -> Verdict {
-        let mut wrong = self.flushed.differences(found);
+        self.allows_around(found, &BTreeSet::new())
+    }
+
+    /// Whether a crash may leave `found`, leaving aside some flakes.
+    pub fn allows_around(&self, found: &Contents, unknown: &BTreeSet<u64>) -> Verdict {
+        let mut wrong = &self.flushed.differences(found) - unknown;
         let mut nearest = (0, wrong.clone());
         for (applied, change) in (1..).zip(&self.unflushed) {
             for (flake, block) in change {
-                if **block == *found.flake(*flake) {
+                if unknown.contains(flake) || **block == *found.flake(*flake) {
                     wrong.remove(flake);
                 } else {
                     wrong.insert(*flake);

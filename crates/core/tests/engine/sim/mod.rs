@@ -5,14 +5,17 @@
 //! [`Sim::attempt`] does that for any call, so an operation in `ops` only has to make its call and
 //! tell the model.
 
+mod guard;
 mod ops;
 mod scenario;
 
 use std::collections::BTreeMap;
 
-use flexcrypt_core::{ErrorKind, Volume};
+use flexcrypt_core::{BlockDevice, CounterPolicy, CounterStatus, ErrorKind, Volume};
 
-use crate::rig::{self, BLOCK_BYTES, Call, Contents, Fault, Image, Log, Model, Rig, Rng, Verdict};
+use crate::rig::{
+    self, BLOCK_BYTES, Call, Contents, Cut, Fault, Image, Log, Mishap, Model, Rig, Rng, Verdict,
+};
 use scenario::Scenario;
 
 const OPERATIONS_PER_RUN: u32 = 120;
@@ -30,6 +33,10 @@ pub enum Sabotage {
     IgnoreSync(fn(&str, &Log) -> bool),
     /// The host's generator starts from the same state at every open.
     RepeatRandomness,
+    /// A flush moves the counter first, and only then makes its commit durable.
+    CounterBeforeCommit,
+    /// Every flush is taken to move the counter, even one with an interval.
+    ForgetInterval,
 }
 
 /// Runs one seed. An error names the seed and the operation.
@@ -41,12 +48,15 @@ pub fn run(seed: u64, sabotage: Sabotage, trace: bool, tally: &mut Tally) -> Ver
     }
     let mut rig = Rig::new(scenario.format.clone(), rng.word());
     rig.access.cache_bytes = scenario.cache_bytes;
-    let operations = ops::draw_mix(&mut rng);
+    let operations = ops::draw_mix(&mut rng, scenario.mishap_odds.is_some());
     let mut sim = Sim {
         rig,
         volume: None,
         model: Model::default(),
         backup: None,
+        guard: None,
+        claims: 0,
+        kept: Vec::new(),
         cuts: Vec::new(),
         cursor: 0,
         scenario,
@@ -74,8 +84,13 @@ struct Sim<'a> {
     model: Model,
     /// A copy of the store, with what it may hold.
     backup: Option<(Image, Model)>,
+    /// The volume's counter, as of the last open, attach or detach.
+    guard: Option<CounterStatus>,
+    /// Counts opens and attaches. Each must end the life of every earlier copy.
+    claims: u64,
+    kept: Vec<guard::Kept>,
     /// Imagined power cuts that await judgement.
-    cuts: Vec<Image>,
+    cuts: Vec<Cut>,
     /// Where the last write ended.
     cursor: u64,
     sabotage: Sabotage,
@@ -109,18 +124,27 @@ impl Sim<'_> {
         let device = self.rig.device.clone();
         let was_read_only = self.is_read_only();
         let cuts_per_sync = self.rng.pick(&[0, 1, 1]);
+        let syncs_late = matches!(self.sabotage, Sabotage::CounterBeforeCommit)
+            && name == "flush"
+            && self.guard.is_some();
+        let earlier_mishaps = self.mishaps().len();
         device.take_log();
         device.behave(|behaviour| {
             behaviour.cuts_per_sync = cuts_per_sync;
             behaviour.ignored_syncs = match self.sabotage {
                 Sabotage::IgnoreSync(pick) => Some(Box::new(move |log| pick(name, log))),
+                _ if syncs_late => Some(Box::new(|_| true)),
                 _ => None,
             };
         });
         let outcome = call(self);
-        let log = device.take_log();
+        if syncs_late {
+            device.behave(|behaviour| behaviour.ignored_syncs = None);
+            self.calmly(|| device.sync()).map_err(|error| error.to_string())?;
+        }
+        let (log, mishaps) = (device.take_log(), self.mishaps().split_off(earlier_mishaps));
         self.note(format_args!(
-            "    {name}: wrote {:?}, {} syncs, faults {:?}, error {:?}",
+            "    {name}: wrote {:?}, {} syncs, faults {:?} {mishaps:?}, error {:?}",
             log.written,
             log.syncs,
             log.failed,
@@ -133,6 +157,14 @@ impl Sim<'_> {
             (Call::Sync, "failed syncs"),
         ] {
             self.count(event, log.failed.contains(&call).into());
+        }
+        for mishap in &mishaps {
+            let event = match mishap {
+                Mishap::Fails => "failed counter calls",
+                Mishap::LosesReply => "lost counter replies",
+                Mishap::Lags => "late counter swaps",
+            };
+            self.count(event, 1);
         }
         let sync_failed = log.failed.contains(&Call::Sync);
         if sync_failed && self.volume.is_some() && !self.is_read_only() {
@@ -153,7 +185,7 @@ impl Sim<'_> {
         }
         match error.kind() {
             ErrorKind::Io | ErrorKind::NoSpace if !log.failed.is_empty() => Ok(None),
-            ErrorKind::Io if was_read_only => Ok(None),
+            ErrorKind::Io if was_read_only || !mishaps.is_empty() => Ok(None),
             kind => Err(format!("{name} failed with {kind:?}: {error}")),
         }
     }
@@ -162,10 +194,16 @@ impl Sim<'_> {
         self.volume.as_ref().is_some_and(Volume::is_read_only)
     }
 
+    fn mishaps(&self) -> Vec<Mishap> {
+        self.rig.host.counters.with(|state| state.mishaps.clone())
+    }
+
     /// Runs `look` with faults suspended.
     fn calmly<T>(&self, look: impl FnOnce() -> T) -> T {
         let fault = self.rig.device.behave(|behaviour| behaviour.fault.take());
+        let odds = self.rig.host.counters.with(|state| std::mem::take(&mut state.mishap_odds));
         let seen = look();
+        self.rig.host.counters.with(|state| state.mishap_odds = odds);
         self.rig.device.behave(|behaviour| behaviour.fault = fault);
         seen
     }
@@ -179,7 +217,7 @@ impl Sim<'_> {
     }
 
     fn imagine_cut(&mut self) {
-        self.cuts.push(self.rig.device.cut());
+        self.cuts.push(Cut { image: self.rig.device.cut(), chips: self.rig.host.counters.chips() });
     }
 
     fn after_operation(&mut self) -> Verdict {
@@ -201,9 +239,12 @@ impl Sim<'_> {
 
     /// Recovers each imagined cut on a machine of its own. Some go on to write, as a clone would.
     fn judge_cuts(&mut self) -> Verdict {
-        for image in std::mem::take(&mut self.cuts) {
+        for cut in std::mem::take(&mut self.cuts) {
             self.count("cuts", 1);
-            let clone = self.rig.with_image(image);
+            let mut clone = self.rig.after(cut);
+            if clone.access.counter == CounterPolicy::SetAside {
+                clone.access.counter = CounterPolicy::Verify;
+            }
             let verdict = match self.rng.one_in(4) {
                 true => self.write_to_clone(&clone),
                 false => self.inspect(&clone),
@@ -274,6 +315,10 @@ impl Sim<'_> {
         // Nothing is promised of a volume whose creation was cut short.
         self.cuts.clear();
         self.flushed()?;
+        if let Some(odds) = self.scenario.mishap_odds {
+            guard::attach(self)?;
+            self.rig.host.counters.with(|state| state.mishap_odds = odds);
+        }
         self.judge_cuts()
     }
 
@@ -283,6 +328,7 @@ impl Sim<'_> {
             return Ok(());
         }
         self.rig.device.behave(|behaviour| (behaviour.fault, behaviour.full) = (None, false));
+        self.rig.host.counters.with(|state| state.mishap_odds = 0);
         self.attempt("close", |sim| sim.volume().close())?;
         self.flushed()?;
         self.judge_cuts()?;
@@ -312,7 +358,10 @@ impl Sim<'_> {
     fn recover(&mut self) -> Verdict {
         while self.volume.is_none() {
             if self.rng.one_in(4) {
+                let odds =
+                    self.rig.host.counters.with(|state| std::mem::take(&mut state.mishap_odds));
                 self.inspect(&self.rig.clone())?;
+                self.rig.host.counters.with(|state| state.mishap_odds = odds);
             }
             if matches!(self.sabotage, Sabotage::RepeatRandomness) {
                 self.rig.host.reseed(Rng::new(0));
@@ -322,14 +371,16 @@ impl Sim<'_> {
                 false => ops::draw_fault(&mut self.rng),
             });
             self.rig.device.behave(|behaviour| behaviour.fault = fault);
+            let earlier_mishaps = self.mishaps().len();
             self.volume = self.attempt("open", |sim| sim.rig.open())?;
             self.count("cuts during recovery", self.cuts.len() as u64);
             self.judge_cuts()?;
             if self.volume.is_none() || self.is_read_only() {
-                if fault.is_none() {
+                if fault.is_none() && self.mishaps().len() == earlier_mishaps {
                     return Err("a full store does not open".into());
                 }
                 self.count("failed recoveries", 1);
+                self.keep_copy();
                 self.stop();
                 if self.rng.one_in(2) {
                     self.replace_store(self.rig.device.cut());
@@ -339,6 +390,9 @@ impl Sim<'_> {
         let found = self.calmly(|| self.observe(self.volume()))?;
         self.model.allows(&found)?;
         self.model = Model::holding(found);
+        self.rig.access.counter = CounterPolicy::Verify;
+        self.claims += 1;
+        self.learn_guard()?;
         self.imagine_cut();
         Ok(())
     }

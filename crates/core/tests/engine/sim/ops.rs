@@ -1,8 +1,8 @@
 //! The things that can happen to a volume. A new kind is one function and one row of the table.
 
-use flexcrypt_core::Volume;
+use flexcrypt_core::{CounterPolicy, Volume};
 
-use super::Sim;
+use super::{Sabotage, Sim, guard};
 use crate::rig::{self, BLOCK, BLOCK_BYTES, Call, Fault, Rng, Verdict};
 
 pub type Operation = fn(&mut Sim<'_>) -> Verdict;
@@ -14,8 +14,8 @@ const OPERATIONS: &[(&str, u64, Operation)] = &[
     ("read", 6, read),
     ("read everything", 1, read_everything),
     ("check", 1, check),
-    ("flush", 10, |sim| make_durable(sim, "flush", Volume::flush)),
-    ("checkpoint", 1, |sim| make_durable(sim, "checkpoint", Volume::checkpoint)),
+    ("flush", 10, flush),
+    ("checkpoint", 1, |sim| make_durable(sim, "checkpoint", Volume::checkpoint).map(drop)),
     ("step", 12, |sim| sim.attempt("step", |sim| sim.volume().step()).map(drop)),
     ("tick", 2, |sim| sim.attempt("tick", |sim| sim.volume().tick()).map(drop)),
     ("close", 1, close),
@@ -26,11 +26,24 @@ const OPERATIONS: &[(&str, u64, Operation)] = &[
     ("back up or restore", 1, back_up_or_restore),
 ];
 
+/// The further operations of runs that use counters.
+const COUNTER_OPERATIONS: &[(&str, u64, Operation)] = &[
+    ("attach", 2, guard::attach),
+    ("detach", 1, guard::detach),
+    ("advance the counter", 2, guard::advance),
+    ("set the counter aside", 1, guard::set_aside),
+    ("open a second copy", 1, guard::open_second_copy),
+    ("roll back unnoticed", 2, guard::roll_back_unnoticed),
+    ("offer a copy", 16, guard::offer_a_copy),
+];
+
 /// A list to pick from. Each run leaves out some operations and favours others, because a bug
 /// that needs a long stretch without flushes or crashes never shows in an even mix.
-pub fn draw_mix(rng: &mut Rng) -> Vec<(&'static str, Operation)> {
+pub fn draw_mix(rng: &mut Rng, with_counters: bool) -> Vec<(&'static str, Operation)> {
     let mut mix = Vec::new();
-    for &(name, weight, operation) in OPERATIONS {
+    for &(name, weight, operation) in
+        OPERATIONS.iter().chain(COUNTER_OPERATIONS.iter().filter(|_| with_counters))
+    {
         let factor = if name == "write" { 1 } else { rng.pick(&[0, 1, 1, 3]) };
         mix.extend((0..weight * factor).map(|_| (name, operation)));
     }
@@ -108,19 +121,34 @@ fn check(sim: &mut Sim<'_>) -> Verdict {
     }
 }
 
+/// Says whether the call succeeded.
 fn make_durable(
     sim: &mut Sim<'_>,
     name: &'static str,
     call: fn(&Volume) -> flexcrypt_core::Result<()>,
-) -> Verdict {
+) -> Verdict<bool> {
     match sim.attempt(name, |sim| call(sim.volume()))? {
-        Some(()) => sim.flushed(),
-        None => Ok(()),
+        Some(()) => sim.flushed().map(|()| true),
+        None => Ok(false),
     }
 }
 
-fn close(sim: &mut Sim<'_>) -> Verdict {
-    make_durable(sim, "close", Volume::close)?;
+fn flush(sim: &mut Sim<'_>) -> Verdict {
+    let moves_counter = sim.guard.as_ref().is_some_and(|guard| guard.interval_seconds == 0)
+        || matches!(sim.sabotage, Sabotage::ForgetInterval);
+    if make_durable(sim, "flush", Volume::flush)? && moves_counter {
+        sim.model.count();
+    }
+    Ok(())
+}
+
+pub fn close(sim: &mut Sim<'_>) -> Verdict {
+    // A counter that was set aside has no version, and stays where it is.
+    let moves_counter = sim.guard.as_ref().is_some_and(|guard| guard.version.is_some());
+    if make_durable(sim, "close", Volume::close)? && moves_counter {
+        sim.model.count();
+        guard::offer_a_copy(sim)?;
+    }
     sim.judge_cuts()?;
     kill(sim)
 }
@@ -163,7 +191,13 @@ fn back_up_or_restore(sim: &mut Sim<'_>) -> Verdict {
         return Ok(());
     };
     sim.count("restores", 1);
+    sim.keep_copy();
     sim.stop();
+    if sim.scenario.mishap_odds.is_some() {
+        sim.count("accepted restores", 1);
+        sim.offer(image.clone())?;
+        sim.rig.access.counter = CounterPolicy::Accept;
+    }
     sim.replace_store(image);
     sim.model = model;
     sim.recover()

@@ -10,6 +10,8 @@ use crate::rig::{BLOCK_BYTES, EXTRA_CRYPT, Rng};
 pub struct Scenario {
     pub format: Format,
     pub cache_bytes: u64,
+    /// If the run uses counters: one call to them in this many goes wrong, or none with zero.
+    pub mishap_odds: Option<u64>,
     /// Sorted, disjoint and aligned to flakes. Nothing else is ever written, so that a huge volume
     /// is as quick to verify as a small one.
     pub windows: Vec<Range<u64>>,
@@ -51,7 +53,9 @@ impl Scenario {
             start * BLOCK_BYTES..(start + width) * BLOCK_BYTES
         });
         let windows = windows.collect();
-        Self { format, cache_bytes: rng.pick(&[0, 32 << 10, 256 << 10, 4 << 20]), windows }
+        let cache_bytes = rng.pick(&[0, 32 << 10, 256 << 10, 4 << 20]);
+        let mishap_odds = rng.one_in(2).then(|| rng.pick(&[0, 3, 3, 10]));
+        Self { format, cache_bytes, mishap_odds, windows }
     }
 
     /// The longest write that is all or nothing.
