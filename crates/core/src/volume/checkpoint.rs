@@ -39,7 +39,7 @@ impl Volume {
     /// # Errors
     /// If the store fails. Nothing is lost, and a later call tries again.
     pub fn step(&self) -> Result<bool> {
-        if self.is_read_only() {
+        if self.is_read_only() || self.counter_is_set_aside() {
             return Ok(false);
         }
         self.fold_some()?;
@@ -123,6 +123,11 @@ impl Volume {
     }
 
     fn begin(&self, view: &View, frozen: &Generation) -> Result<Checkpoint> {
+        if self.counter_is_set_aside() {
+            return Err(crate::Error::invalid(
+                "the volume's counter is set aside; detach or replace it first",
+            ));
+        }
         let mut log = self.log.lock();
         self.write_batches(&mut log, frozen.number)?;
         let head = log.end_of(frozen.number);

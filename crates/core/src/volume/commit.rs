@@ -126,10 +126,16 @@ impl Volume {
         self.move_counter_if_due(&mut log)
     }
 
+    /// Whether [`commit_anyway`](Self::commit_anyway) would start with a checkpoint.
+    pub(super) fn log_is_short(&self) -> bool {
+        let limit = self.geometry.journal().log_blocks;
+        self.state.lock().log_blocks_spoken_for() + LOG_RESERVE_BLOCKS > limit
+    }
+
     /// Makes a new commit even if nothing was written. The counter is not moved.
     pub(super) fn commit_anyway(&self) -> Result<()> {
         let limit = self.geometry.journal().log_blocks;
-        if self.state.lock().log_blocks_spoken_for() + LOG_RESERVE_BLOCKS > limit {
+        if self.log_is_short() {
             match self.checkpoint() {
                 // This is what the reserve is for.
                 Err(error) if error.kind() == ErrorKind::NoSpace => {}

@@ -14,8 +14,8 @@ use crate::format::commit::Head;
 use crate::format::root::Root;
 use crate::{Counter, CounterLink, CounterPolicy, CounterValue, Error, ErrorKind, Result};
 
-/// A swap from before a crash may land between an open's read and its own swap.
-const OPEN_ATTEMPTS: usize = 3;
+/// A swap from before a crash may land between a read and the swap that follows it.
+const SEIZE_ATTEMPTS: usize = 3;
 
 /// A counter in use.
 pub(super) struct Anchor {
@@ -94,6 +94,34 @@ impl Anchor {
         ))
     }
 
+    /// Whether `value` is one that this anchor may have left in its counter.
+    fn has_sent(&self, value: Option<CounterValue>) -> bool {
+        value.is_some() && [self.held, self.unanswered].contains(&value)
+    }
+
+    fn occupied(&self, address: &str) -> Error {
+        let whose = if self.head().is_some() { "a copy of this volume" } else { "another volume" };
+        Error::new(
+            ErrorKind::WouldOverwrite,
+            format!(
+                "the counter {address:?} guards {whose}, which would no longer open; pick another \
+                 counter, or give --force"
+            ),
+        )
+    }
+
+    /// Brings the counter to `head`. If it has moved since it was read, `judge` may forbid that.
+    fn seize(&mut self, head: Head, judge: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        for _ in 0..SEIZE_ATTEMPTS {
+            if self.advance(head)? {
+                return Ok(());
+            }
+            self.held = self.counter.read()?;
+            judge(self)?;
+        }
+        Err(overtaken())
+    }
+
     /// Brings the counter to `head`, and says whether it was still ours to move.
     fn advance(&mut self, Head { version, digest }: Head) -> Result<bool> {
         let wanted = CounterValue { volume_id: self.volume_id, version, digest };
@@ -113,7 +141,7 @@ impl Anchor {
 impl Log {
     /// Records in `root` what the counter may hold and the log will no longer show.
     pub(super) fn remember_counter(&self, root: &mut Root) {
-        // With the counter set aside for this open, it still holds what the last root says.
+        // With the counter set aside for this open, the cut stays, and so does this list.
         let Some(anchor) = &self.anchor else { return };
         root.counter_heads = [anchor.held, anchor.unanswered]
             .into_iter()
@@ -158,34 +186,26 @@ impl Volume {
         }
         let _admin = self.admin.lock();
         self.state.lock().check_writable()?;
-        let mut anchor = Anchor::connect(self.host.counter(&link)?, &link, self.volume_id)?;
-        let current = self.log.lock().anchor.as_ref().and_then(Anchor::head);
-        let same_counter = current.is_some() && current == anchor.head();
+        let counter = self.host.counter(&link)?;
+        let log = self.log.lock();
+        let mut anchor = Anchor::connect(counter, &link, self.volume_id)?;
+        let same_counter = log.anchor.as_ref().is_some_and(|own| own.has_sent(anchor.held));
+        drop(log);
         if anchor.held.is_some() && !same_counter && !force {
-            let whose =
-                if anchor.head().is_some() { "a copy of this volume" } else { "another volume" };
-            return Err(Error::new(
-                ErrorKind::WouldOverwrite,
-                format!(
-                    "the counter {:?} guards {whose}, which would no longer open; pick another \
-                     counter, or give --force",
-                    link.address
-                ),
-            ));
+            return Err(anchor.occupied(&link.address));
         }
 
         // Between two counters the volume has none, so that no crash leaves it tied to the wrong one.
         let old = self.unlink_counter()?;
-        if same_counter {
-            anchor.held = anchor.counter.read()?;
-        }
         // A new commit, since a copy that forks from the last one must not pass as fresh.
         self.commit_anyway()?;
         {
             let mut log = self.log.lock();
-            if !anchor.advance(log.head)? {
-                return Err(overtaken());
-            }
+            anchor.seize(log.head, |now| {
+                let is_own = old.as_ref().is_some_and(|own| own.has_sent(now.held));
+                let may_take = now.held.is_none() || is_own || force;
+                if may_take { Ok(()) } else { Err(now.occupied(&link.address)) }
+            })?;
             log.anchor = Some(anchor);
         }
         let attached = self.amend(|view| {
@@ -243,18 +263,24 @@ impl Volume {
         else {
             return Ok(());
         };
-        self.commit_anyway()?;
-        let mut log = self.log.lock();
-        let head = log.head;
-        let Some(anchor) = &mut log.anchor else { return Ok(()) };
-        for _ in 0..OPEN_ATTEMPTS {
-            if anchor.advance(head)? {
-                return Ok(());
-            }
-            anchor.held = anchor.counter.read()?;
-            anchor.admit(policy, &link.address, lineage)?;
+        let seize = || {
+            let log = &mut *self.log.lock();
+            let Some(anchor) = &mut log.anchor else { return Ok(()) };
+            anchor.seize(log.head, |now| now.admit(policy, &link.address, lineage))
+        };
+        if self.log_is_short() {
+            // The checkpoint that makes room forgets commits, which a swap from before the crash
+            // may yet name. Once the counter has moved, that swap can no longer land.
+            seize()?;
         }
-        Err(overtaken())
+        self.commit_anyway()?;
+        seize()
+    }
+
+    /// Then nobody knows which commit the counter names, so no checkpoint may forget any.
+    pub(super) fn counter_is_set_aside(&self) -> bool {
+        let log = self.log.lock();
+        log.anchor.is_none() && self.view().root.counter.is_some()
     }
 }
 

@@ -226,6 +226,11 @@ impl Volume {
                 tracing::warn!("the volume is closed with writes in its journal: {error}");
                 Ok(())
             }
+            Err(error)
+                if error.kind() == ErrorKind::InvalidInput && self.counter_is_set_aside() =>
+            {
+                Ok(())
+            }
             outcome => outcome,
         });
         // A step on another thread must not write after this returns.
