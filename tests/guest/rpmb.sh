@@ -36,6 +36,10 @@ expect 2 "lost at the next boot" flexcrypt rpmb program-key $chip --yes
 mkdir -p /etc/flexcrypt
 mkfs.ext4 -qF /dev/vda 16M
 mount -t ext4 /dev/vda /etc/flexcrypt
+key=/etc/flexcrypt/rpmb-$(</sys/block/mmcblk0/device/cid).key
+cp wrong-key "$key"
+expect 1 "claims to be blank" flexcrypt rpmb program-key $chip --yes
+rm "$key"
 mkdir -p /dev/pts
 mount -t devpts devpts /dev/pts
 on_terminal() { script -qec "$2" /dev/null <<<"$1"; }
@@ -45,7 +49,6 @@ expect 0 '"key": "none"' flexcrypt rpmb status $chip --json
 echo "== Its key"
 expect 0 "now has the key" on_terminal program "flexcrypt rpmb program-key $chip"
 expect 0 "already has" flexcrypt rpmb program-key $chip --yes
-key=/etc/flexcrypt/rpmb-$(</sys/block/mmcblk0/device/cid).key
 expect 0 600 stat -c %a "$key"
 expect 1 "another RPMB key" flexcrypt rpmb program-key $chip --key wrong-key --yes
 expect 1 "another RPMB key" flexcrypt create v "${new[@]}" --counter rpmb:$chip,key=wrong-key
@@ -54,7 +57,7 @@ echo "== Two volumes, written by two processes at once"
 expect 0 "" flexcrypt create v "${new[@]}" --counter rpmb:$chip,block=7
 expect 0 "" flexcrypt create w "${new[@]}" --counter rpmb:$chip
 expect 1 "another volume" flexcrypt create x "${new[@]}" --counter rpmb:$chip,block=7
-import_often() { for _ in {1..8}; do flexcrypt import "$1" old-data "${pw[@]}"; done; }
+import_often() { for _ in {1..8}; do flexcrypt import "$1" old-data "${pw[@]}" 2>&1 | cat; done; }
 import_often w &
 import_often v
 wait $!

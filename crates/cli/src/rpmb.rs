@@ -113,9 +113,18 @@ fn status(args: &ChipArgs, json: bool) -> Result<()> {
 }
 
 fn program_key(args: &ChipArgs, yes: bool) -> Result<()> {
-    let Chip { mut device, key_path, state, .. } = args.open().map_err(args.failed())?;
+    let Chip { mut device, key_path, key, state } = args.open().map_err(args.failed())?;
     let file = shown(&key_path);
     match state {
+        // "Blank" is not authenticated, and could be a lure to get a live key sent in the clear.
+        KeyState::Blank if key.is_some() && args.key.is_none() => {
+            let problem = format!(
+                "the chip claims to be blank, yet {file} exists; if programming was interrupted, \
+                 name that file with --key; if the chip has worked before, it is being \
+                 impersonated, and going on would give the key away"
+            );
+            return Err(Error::new(ErrorKind::WouldOverwrite, problem));
+        }
         KeyState::Blank if yes => {}
         KeyState::Blank => confirm(&shown(&args.device), &file)?,
         KeyState::Ours(_) => {

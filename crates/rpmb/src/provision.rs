@@ -38,7 +38,8 @@ pub fn key_state(transport: &mut impl Transport, key: Option<&Key>) -> Result<Ke
 
 /// Programs the key in the file `key_path`, which is made at random if missing. **This cannot be
 /// undone.** If the chip has that key already nothing happens, so an interrupted call can be
-/// repeated.
+/// repeated. Do not call it for a chip that has worked before: "blank" is not authenticated, and
+/// the key travels in the clear.
 ///
 /// # Errors
 /// If the chip has another key, the file cannot be made durable, or the chip does not prove that
