@@ -93,6 +93,29 @@ fn no_changed_byte_of_a_reply_is_believed() {
 }
 
 #[test]
+fn short_replies_are_errors() {
+    let (_tpm, proxy, counter) = rig();
+    // A blank read: the rumour, a session, the key, a flush, a salted session and the proof.
+    for target in [1, 2, 4, 5] {
+        for length in (10..48).step_by(3) {
+            let mut step = 0..;
+            proxy.plan(move |command, tpm| {
+                let mut reply = pass(command, tpm)?;
+                if step.next() == Some(target) && code(&reply) == 0 {
+                    reply.truncate(length);
+                    reply[2..6].copy_from_slice(&(length as u32).to_be_bytes());
+                }
+                Some(reply)
+            });
+            fails(counter.read(), "not authentic");
+            // What the cut replies left in the TPM does not get in the way.
+            proxy.plan(pass);
+            assert_eq!(counter.read().unwrap(), None);
+        }
+    }
+}
+
+#[test]
 fn old_replies_are_not_believed() {
     for op in [GET_CAPABILITY, DEFINE, READ, WRITE, UNDEFINE] {
         let (_tpm, proxy, counter) = rig();
