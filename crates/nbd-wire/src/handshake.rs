@@ -123,6 +123,18 @@ pub fn greeting(flags: u16) -> [u8; 18] {
     join(&[&SERVER_MAGIC.to_be_bytes(), &OPTION_MAGIC.to_be_bytes(), &flags.to_be_bytes()])
 }
 
+/// The flags of the server's first message.
+pub fn parse_greeting(bytes: &[u8; 18]) -> Result<u16, Malformed> {
+    let mut fields = Fields(bytes);
+    if fields.u64()? != SERVER_MAGIC {
+        return Err(Malformed("the greeting is not that of an NBD server"));
+    }
+    if fields.u64()? != OPTION_MAGIC {
+        return Err(Malformed("the greeting is not that of the newstyle protocol"));
+    }
+    fields.u16()
+}
+
 /// The start of an option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OptionHeader {
@@ -251,6 +263,20 @@ impl<'a> ContextRequest<'a> {
 /// An export's size and [`export_flag`]s: the answer to `EXPORT_NAME` and the [`info::EXPORT`] fact.
 pub fn export_details(size_bytes: u64, flags: u16) -> [u8; 10] {
     join(&[&size_bytes.to_be_bytes(), &flags.to_be_bytes()])
+}
+
+/// The reverse of [`export_details`].
+pub fn parse_export_details(bytes: &[u8]) -> Result<(u64, u16), Malformed> {
+    let mut fields = Fields(bytes);
+    let details = (fields.u64()?, fields.u16()?);
+    fields.end().map(|()| details)
+}
+
+/// The reverse of [`block_sizes`].
+pub fn parse_block_sizes(bytes: &[u8]) -> Result<(u32, u32, u32), Malformed> {
+    let mut fields = Fields(bytes);
+    let sizes = (fields.u32()?, fields.u32()?, fields.u32()?);
+    fields.end().map(|()| sizes)
 }
 
 /// The [`info::BLOCK_SIZE`] fact.

@@ -1,0 +1,259 @@
+//! Block operations as NBD requests: cut to the server's limits, and overlapped.
+//!
+//! A call returns only when none of its requests is in flight, even if one failed, so a later
+//! write or flush cannot overtake them. Only the loss of the connection cuts that short.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fmt, io};
+
+use flexcrypt_core::BlockDevice;
+use flexcrypt_nbd_wire::handshake::export_flag;
+use flexcrypt_nbd_wire::transmission::{Request, command, errno};
+
+use crate::Route;
+use crate::link::{Link, Ticket};
+use crate::negotiate::{Export, negotiate};
+use crate::transport::Transport;
+
+/// For connecting, and again for the handshake.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Long, because a flush may have gigabytes to write, and giving up cannot be undone.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// The most that one call keeps in flight.
+const WINDOW_REQUESTS: usize = 128;
+const WINDOW_BYTES: usize = 8 << 20;
+const TRIM_BYTES: u64 = 1 << 30;
+
+/// What a client means to do with an export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Send nothing but reads.
+    ReadOnly,
+    /// Needs an export that takes writes and flushes.
+    ReadWrite,
+}
+
+/// An open export. Requests of all threads share one connection, and do not wait for each other.
+pub struct Client {
+    session: Session,
+    export: Export,
+    mode: Mode,
+}
+
+/// A link and its threads, which end when this is dropped.
+struct Session {
+    link: Arc<Link>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// One request, with the data that it sends and the place for the data that it gets.
+struct Step<'a> {
+    request: Request,
+    payload: &'a [u8],
+    buffer: &'a mut [u8],
+}
+
+impl Client {
+    /// Connects to a server and opens its export.
+    pub fn connect(route: &Route, mode: Mode) -> io::Result<Self> {
+        let timeout = route.timeout.unwrap_or(CONNECT_TIMEOUT);
+        let transport = Transport::connect(&route.endpoint, timeout)?;
+        let link = Link::new(transport, timeout, route.timeout.unwrap_or(REQUEST_TIMEOUT));
+        Self::start(link, &route.export, mode)
+    }
+
+    /// Opens the default export of the server at the other end of `stream`.
+    pub fn over(stream: UnixStream, mode: Mode, timeout: Duration) -> io::Result<Self> {
+        Self::start(Link::new(Transport(OwnedFd::from(stream).into()), timeout, timeout), "", mode)
+    }
+
+    fn start(link: Link, name: &str, mode: Mode) -> io::Result<Self> {
+        let mut session = Session { link: Arc::new(link), threads: Vec::new() };
+        session.spawn("nbd-watchdog", Link::watch_deadlines)?;
+        let export = session.link.establish(negotiate(&session.link.transport, name))?;
+        session.spawn("nbd-receiver", Link::receive_replies)?;
+        let client = Self { session, export, mode };
+        if mode == Mode::ReadWrite {
+            if client.export.has(export_flag::READ_ONLY) {
+                let problem = "the export is read-only; open it read-only, or serve it writable";
+                return Err(io::Error::new(io::ErrorKind::ReadOnlyFilesystem, problem));
+            }
+            if !client.export.has(export_flag::SEND_FLUSH) {
+                return Err(io::Error::other(
+                    "the server cannot flush, so no write would be safe from a power cut; open \
+                     it read-only, or use a server that can",
+                ));
+            }
+        }
+        Ok(client)
+    }
+
+    /// Disconnects without flushing, as dropping does. All later calls fail.
+    pub fn close(&self) {
+        self.session.link.close();
+    }
+
+    fn check_writable(&self) -> io::Result<()> {
+        match self.mode {
+            Mode::ReadWrite => Ok(()),
+            Mode::ReadOnly => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
+        }
+    }
+
+    fn check_range(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        if offset_bytes.checked_add(length_bytes).is_none_or(|end| end > self.export.size_bytes) {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the store is cut short"));
+        }
+        let alignment = u64::from(self.export.alignment_bytes);
+        if !(offset_bytes | length_bytes).is_multiple_of(alignment) {
+            let problem = format!("the server takes only whole blocks of {alignment} bytes");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        Ok(())
+    }
+
+    /// The offsets of the parts into which a transfer is cut.
+    fn part_offsets(&self, offset_bytes: u64) -> impl Iterator<Item = u64> + use<> {
+        let payload_bytes = u64::from(self.export.payload_bytes);
+        (0..).map(move |part| offset_bytes + part * payload_bytes)
+    }
+
+    /// Runs steps through a sliding window. After an error it sends no more.
+    fn run<'a>(&self, steps: impl Iterator<Item = Step<'a>>) -> io::Result<()> {
+        let link = &*self.session.link;
+        let mut steps = steps.peekable();
+        let mut window = VecDeque::<(Ticket, Step)>::new();
+        let mut window_bytes = 0;
+        let mut outcome = link.check();
+        loop {
+            let has_room = window.len() < WINDOW_REQUESTS && window_bytes < WINDOW_BYTES;
+            if let Some(step) = steps.next_if(|_| has_room && outcome.is_ok()) {
+                window_bytes += step.data_bytes();
+                outcome = link.submit(step.request, step.payload).map(|ticket| {
+                    window.push_back((ticket, step));
+                });
+            } else if let Some((ticket, step)) = window.pop_front() {
+                window_bytes -= step.data_bytes();
+                outcome = outcome.and(link.wait(ticket).and_then(|reply| {
+                    reply.map(|data| step.buffer.copy_from_slice(&data)).map_err(server_error)
+                }));
+            } else {
+                return outcome;
+            }
+        }
+    }
+}
+
+impl BlockDevice for Client {
+    fn size_bytes(&self) -> io::Result<u64> {
+        self.session.link.check().map(|()| self.export.size_bytes)
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_many(&mut [(offset_bytes, buffer)])
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
+        self.write_many(&[(offset_bytes, data)])
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let flush = (self.mode == Mode::ReadWrite).then(|| Step::new(command::FLUSH, 0, 0));
+        self.run(flush.into_iter())
+    }
+
+    fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        self.check_writable()?;
+        self.check_range(offset_bytes, length_bytes)?;
+        if !self.export.has(export_flag::SEND_TRIM) {
+            return self.session.link.check();
+        }
+        let end = offset_bytes + length_bytes;
+        let trim = |start| Step::new(command::TRIM, start, TRIM_BYTES.min(end - start) as usize);
+        self.run((offset_bytes..end).step_by(TRIM_BYTES as usize).map(trim))
+    }
+
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        reads.iter().try_for_each(|(at, buffer)| self.check_range(*at, buffer.len() as u64))?;
+        self.run(reads.iter_mut().flat_map(|(at, buffer)| {
+            let parts = buffer.chunks_mut(self.export.payload_bytes as usize);
+            parts.zip(self.part_offsets(*at)).map(|(buffer, at)| {
+                let step = Step::new(command::READ, at, buffer.len());
+                Step { buffer, ..step }
+            })
+        }))
+    }
+
+    fn write_many(&self, writes: &[(u64, &[u8])]) -> io::Result<()> {
+        self.check_writable()?;
+        writes.iter().try_for_each(|(at, data)| self.check_range(*at, data.len() as u64))?;
+        self.run(writes.iter().flat_map(|(at, data)| {
+            let parts = data.chunks(self.export.payload_bytes as usize);
+            parts.zip(self.part_offsets(*at)).map(|(payload, at)| Step {
+                payload,
+                ..Step::new(command::WRITE, at, payload.len())
+            })
+        }))
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("mode", &self.mode).finish_non_exhaustive()
+    }
+}
+
+impl Session {
+    fn spawn(&mut self, name: &str, work: fn(&Link)) -> io::Result<()> {
+        let link = self.link.clone();
+        self.threads.push(thread::Builder::new().name(name.into()).spawn(move || work(&link))?);
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.link.lose(io::ErrorKind::NotConnected.into());
+        for thread in self.threads.drain(..) {
+            // A panic has been printed already.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Step<'_> {
+    fn new(command: u16, offset_bytes: u64, length_bytes: usize) -> Self {
+        let length_bytes = length_bytes as u32;
+        let request = Request { command, offset_bytes, length_bytes, ..Request::default() };
+        Self { request, payload: &[], buffer: &mut [] }
+    }
+
+    fn data_bytes(&self) -> usize {
+        self.payload.len() + self.buffer.len()
+    }
+}
+
+fn server_error(number: u32) -> io::Error {
+    let (kind, what) = match number {
+        errno::ENOSPC => {
+            return io::Error::new(io::ErrorKind::StorageFull, "the server has no space left");
+        }
+        errno::EPERM => (io::ErrorKind::PermissionDenied, "a lack of permission"),
+        errno::EIO => (io::ErrorKind::Other, "an I/O error"),
+        errno::ENOMEM => (io::ErrorKind::Other, "a lack of memory"),
+        errno::EINVAL => (io::ErrorKind::Other, "an invalid request"),
+        _ => (io::ErrorKind::Other, "an error"),
+    };
+    io::Error::new(kind, format!("the server reported {what} (NBD error {number}); see its log"))
+}

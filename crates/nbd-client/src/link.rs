@@ -1,0 +1,215 @@
+//! One connection, shared by any number of threads.
+//!
+//! Callers send their own requests, one at a time. A receiver thread hands out the replies and
+//! waits for nothing else, so a sender can never block it. A watchdog thread hangs up when the
+//! oldest request is overdue, which frees every thread that is stuck on the socket.
+//!
+//! Every request gets exactly one outcome. The first failure of the connection is final, and is
+//! the outcome of all requests then in flight and of all later ones.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader, Read};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::{Duration, Instant};
+
+use flexcrypt_nbd_wire::transmission::{Request, SimpleReply, command, errno};
+use parking_lot::{Condvar, Mutex};
+
+use crate::negotiate::nonsense;
+use crate::transport::{Transport, receive};
+
+/// Holds many small replies, while long data mostly bypasses it.
+const INBOX_BYTES: usize = 32 << 10;
+/// How long a server gets to close its end, after which it is ready for the next client.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// The data of a read, or the server's error number.
+pub(crate) type Reply = Result<Vec<u8>, u32>;
+
+/// A claim on the reply to one request.
+pub(crate) struct Ticket(Receiver<Reply>);
+
+pub(crate) struct Link {
+    pub transport: Transport,
+    timeout: Duration,
+    /// Held while a request goes out. Taken before `state`.
+    next_cookie: Mutex<u64>,
+    state: Mutex<State>,
+    /// Signals a failure, and the end of the handshake.
+    changed: Condvar,
+}
+
+struct State {
+    /// Absent once the export is open.
+    handshake_deadline: Option<Instant>,
+    /// By cookie, which is also by age. A read stays here until all its data is in.
+    pending: BTreeMap<u64, Pending>,
+    /// That of the request now going out, which a server could answer and then never read.
+    send_deadline: Option<Instant>,
+    failure: Option<(io::ErrorKind, String)>,
+}
+
+struct Pending {
+    deadline: Instant,
+    data_bytes: usize,
+    reply_to: SyncSender<Reply>,
+}
+
+impl State {
+    fn check(&self) -> io::Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |(kind, why)| Err(io::Error::new(*kind, &**why)))
+    }
+}
+
+impl Link {
+    pub fn new(transport: Transport, handshake_timeout: Duration, timeout: Duration) -> Self {
+        let handshake_deadline = Some(Instant::now() + handshake_timeout);
+        let state = State {
+            handshake_deadline,
+            send_deadline: None,
+            pending: BTreeMap::new(),
+            failure: None,
+        };
+        Self {
+            transport,
+            timeout,
+            next_cookie: Mutex::new(0),
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+        }
+    }
+
+    /// Ends the handshake, whose outcome is `result`.
+    pub fn establish<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        let mut state = self.state.lock();
+        state.handshake_deadline = None;
+        self.changed.notify_all();
+        state.check().and(result.map_err(explain))
+    }
+
+    /// Fails if the connection has.
+    pub fn check(&self) -> io::Result<()> {
+        self.state.lock().check()
+    }
+
+    /// Sends `request` under a fresh cookie, and does not wait for its reply.
+    pub fn submit(&self, request: Request, payload: &[u8]) -> io::Result<Ticket> {
+        let (reply_to, ticket) = mpsc::sync_channel(1);
+        let data_bytes = if request.command == command::READ { request.length_bytes } else { 0 };
+        let mut cookie = self.next_cookie.lock();
+        *cookie += 1;
+        {
+            let mut state = self.state.lock();
+            state.check()?;
+            let deadline = Instant::now() + self.timeout;
+            let pending = Pending { deadline, data_bytes: data_bytes as usize, reply_to };
+            state.pending.insert(*cookie, pending);
+            state.send_deadline = Some(deadline);
+        }
+        let header = Request { cookie: *cookie, ..request }.encode();
+        if let Err(error) = self.transport.send([&header, payload]) {
+            self.lose(error);
+            self.check()?;
+        }
+        self.state.lock().send_deadline = None;
+        Ok(Ticket(ticket))
+    }
+
+    /// Waits no longer than the timeout.
+    pub fn wait(&self, ticket: Ticket) -> io::Result<Reply> {
+        ticket.0.recv().or_else(|_| self.check().and(Err(io::ErrorKind::NotConnected.into())))
+    }
+
+    /// The receiver thread. Returns once the connection has failed.
+    pub fn receive_replies(&self) {
+        let mut inbox = BufReader::with_capacity(INBOX_BYTES, &self.transport);
+        loop {
+            if let Err(error) = self.receive_reply(&mut inbox) {
+                return self.lose(error);
+            }
+        }
+    }
+
+    fn receive_reply(&self, inbox: &mut impl Read) -> io::Result<()> {
+        let header = SimpleReply::parse(&receive(&mut *inbox)?).map_err(nonsense)?;
+        let data_bytes = self.state.lock().pending.get(&header.cookie).map(|sent| sent.data_bytes);
+        let data_bytes = data_bytes.ok_or_else(|| nonsense("a reply matches no request"))?;
+        let reply = match header.error {
+            0 => {
+                let mut data = vec![0; data_bytes];
+                inbox.read_exact(&mut data)?;
+                Ok(data)
+            }
+            errno::ESHUTDOWN => return Err(io::Error::other("the server is stopping")),
+            number => Err(number),
+        };
+        let pending = self.state.lock().pending.remove(&header.cookie);
+        if let Some(pending) = pending {
+            // There is room for this one reply, and nothing to do if its caller has left.
+            let _ = pending.reply_to.try_send(reply);
+        }
+        Ok(())
+    }
+
+    /// The watchdog thread. Returns once the connection has failed.
+    pub fn watch_deadlines(&self) {
+        let mut state = self.state.lock();
+        while state.failure.is_none() {
+            let now = Instant::now();
+            let oldest = state.pending.first_key_value().map(|(_, pending)| pending.deadline);
+            let oldest = oldest.or(state.send_deadline);
+            // No request that is sent during this sleep can be due before it ends.
+            let deadline = state.handshake_deadline.or(oldest).unwrap_or(now + self.timeout);
+            if deadline > now {
+                self.changed.wait_until(&mut state, deadline);
+                continue;
+            }
+            let why = match state.handshake_deadline {
+                Some(_) => "the server did not finish the handshake in time; it may be busy with \
+                            another client, or need a longer x-timeout= in the URI"
+                    .to_owned(),
+                None => lost(format_args!("a request took over {:?}", self.timeout)),
+            };
+            self.fail(&mut state, io::ErrorKind::TimedOut, why);
+        }
+    }
+
+    /// Says goodbye if that takes little time, and ends the connection.
+    pub fn close(&self) {
+        const CLOSED: &str = "the connection is closed";
+        let sending = self.next_cookie.try_lock_for(FAREWELL);
+        let mut state = self.state.lock();
+        let goodbye = Request { command: command::DISC, ..Request::default() };
+        if sending.is_some() && state.failure.is_none() && self.transport.offer(&goodbye.encode()) {
+            self.changed.wait_for(&mut state, FAREWELL);
+        }
+        self.fail(&mut state, io::ErrorKind::NotConnected, CLOSED.to_owned());
+        state.failure = Some((io::ErrorKind::NotConnected, CLOSED.to_owned()));
+    }
+
+    /// Ends the connection at once.
+    pub fn lose(&self, cause: io::Error) {
+        self.fail(&mut self.state.lock(), io::ErrorKind::NotConnected, lost(explain(cause)));
+    }
+
+    fn fail(&self, state: &mut State, kind: io::ErrorKind, why: String) {
+        state.failure.get_or_insert((kind, why));
+        state.pending.clear();
+        self.transport.hang_up();
+        self.changed.notify_all();
+    }
+}
+
+fn lost(cause: impl std::fmt::Display) -> String {
+    format!("the connection is lost ({cause}); open the volume again once the server is back")
+}
+
+fn explain(error: io::Error) -> io::Error {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    match error.kind() {
+        BrokenPipe | ConnectionReset | UnexpectedEof => {
+            io::Error::new(ConnectionReset, "the server hung up")
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,239 @@
+//! NBD URIs. One shows as printable ASCII that parses back to an equal value.
+
+use std::ffi::OsString;
+use std::net::Ipv6Addr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use flexcrypt_nbd_wire::handshake::parse_string;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+const DEFAULT_PORT: u16 = 10809;
+const MAX_TIMEOUT_SECONDS: u64 = 86_400;
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// `nbd://HOST[:PORT][/EXPORT]` or `nbd+unix:///[EXPORT]?socket=PATH`. The parameter
+/// `x-timeout=SECONDS` sets how long the server may take to answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Uri {
+    pub(crate) server: Server,
+    pub(crate) export: String,
+    pub(crate) timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Server {
+    /// The host is in lower case, without brackets.
+    Tcp { host: String, port: u16 },
+    /// A path that starts with NUL is an abstract name.
+    Unix(PathBuf),
+}
+
+/// Why some text is not a usable URI. It never repeats the text, which could hold a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InvalidUri(&'static str);
+
+impl fmt::Display for InvalidUri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for InvalidUri {}
+
+impl Uri {
+    /// The same URI, in a form that means the same from every working directory.
+    pub fn absolute(&self) -> io::Result<Self> {
+        let server = match &self.server {
+            Server::Unix(path) if !is_abstract(path) => Server::Unix(real_path(path)?),
+            server => server.clone(),
+        };
+        Ok(Self { server, ..self.clone() })
+    }
+}
+
+pub(crate) fn is_abstract(path: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(&[0])
+}
+
+/// Follows links. The socket itself may be missing, as it is while its server is down.
+pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|error| {
+        let path = std::path::absolute(path)?;
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(error)?;
+        Ok(fs::canonicalize(folder)?.join(name))
+    })
+}
+
+impl FromStr for Uri {
+    type Err = InvalidUri;
+
+    fn from_str(text: &str) -> Result<Self, InvalidUri> {
+        const SCHEMES: InvalidUri = InvalidUri("it must start with nbd:// or nbd+unix://");
+        let (scheme, rest) = text.split_once("://").ok_or(SCHEMES)?;
+        let is_unix = match &*scheme.to_ascii_lowercase() {
+            "nbd" => false,
+            "nbd+unix" => true,
+            "nbds" | "nbds+unix" => {
+                return Err(InvalidUri("TLS is not supported; use nbd:// through a tunnel"));
+            }
+            _ => return Err(SCHEMES),
+        };
+        if rest.contains('#') {
+            return Err(InvalidUri("it has a #; in a name, write that as %23"));
+        }
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, export) = rest.split_once('/').unwrap_or((rest, ""));
+        let export = parse_string(&decode(export)?)
+            .map_err(|_| {
+                InvalidUri("an export's name is at most 4096 bytes of UTF-8, without NUL")
+            })?
+            .to_owned();
+
+        let (mut socket, mut timeout) = (None, None);
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            let is_repeated = match parameter.split_once('=') {
+                Some(("socket", path)) => socket.replace(parse_socket(path)?).is_some(),
+                Some(("x-timeout", seconds)) => timeout.replace(parse_timeout(seconds)?).is_some(),
+                _ => return Err(InvalidUri("the only parameters are socket= and x-timeout=")),
+            };
+            if is_repeated {
+                return Err(InvalidUri("a parameter is given twice"));
+            }
+        }
+        let server = match (is_unix, socket) {
+            (false, None) => parse_authority(authority)?,
+            (false, Some(_)) => return Err(InvalidUri("socket= goes with nbd+unix://")),
+            (true, Some(path)) if authority.is_empty() => Server::Unix(path),
+            (true, _) => return Err(InvalidUri("write it as nbd+unix:///EXPORT?socket=PATH")),
+        };
+        Ok(Self { server, export, timeout })
+    }
+}
+
+fn decode(text: &str) -> Result<Vec<u8>, InvalidUri> {
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    if !text.split('%').skip(1).all(is_escape) {
+        return Err(InvalidUri("a % lacks its two hex digits; in a name, write % as %25"));
+    }
+    Ok(percent_decode_str(text).collect())
+}
+
+fn parse_socket(text: &str) -> Result<PathBuf, InvalidUri> {
+    let path = decode(text)?;
+    if path.first().is_none_or(|first| *first != 0 && path.contains(&0)) {
+        return Err(InvalidUri("socket= needs a path, or %00 and an abstract name"));
+    }
+    Ok(OsString::from_vec(path).into())
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, InvalidUri> {
+    let seconds = text.parse().ok().filter(|seconds| (1..=MAX_TIMEOUT_SECONDS).contains(seconds));
+    seconds.map(Duration::from_secs).ok_or(InvalidUri("x-timeout= takes 1 to 86400 seconds"))
+}
+
+fn parse_authority(text: &str) -> Result<Server, InvalidUri> {
+    if text.contains('@') {
+        return Err(InvalidUri("NBD without TLS has no users; leave out the part before @"));
+    }
+    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
+        None => (text, Some(DEFAULT_PORT)),
+    };
+    let is_name = |name: &str| {
+        (1..=255).contains(&name.len())
+            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+    };
+    let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(literal) => match literal.split_once("%25") {
+            None => literal.parse().ok().map(|address: Ipv6Addr| address.to_string()),
+            Some((address, zone)) => (address.parse().ok().filter(|_| is_name(zone)))
+                .map(|address: Ipv6Addr| format!("{address}%{zone}")),
+        },
+        None => is_name(host).then(|| host.to_ascii_lowercase()),
+    };
+    Ok(Server::Tcp {
+        host: host.ok_or(InvalidUri("it needs a host name or address, with IPv6 in [ ]"))?,
+        port: port.ok_or(InvalidUri("a port is a number from 1 to 65535"))?,
+    })
+}
+
+impl fmt::Display for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let export = percent_encode(self.export.as_bytes(), ESCAPED);
+        let separator = match &self.server {
+            Server::Tcp { host, port } => {
+                match host.contains(':') {
+                    true => write!(f, "nbd://[{}]", host.replace('%', "%25"))?,
+                    false => write!(f, "nbd://{host}")?,
+                }
+                if *port != DEFAULT_PORT {
+                    write!(f, ":{port}")?;
+                }
+                write!(f, "/{export}")?;
+                '?'
+            }
+            Server::Unix(path) => {
+                let path = percent_encode(path.as_os_str().as_bytes(), ESCAPED);
+                write!(f, "nbd+unix:///{export}?socket={path}")?;
+                '&'
+            }
+        };
+        match self.timeout {
+            Some(timeout) => write!(f, "{separator}x-timeout={}", timeout.as_secs()),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uris_show_in_one_form_that_parses_back() {
+        for (text, shown) in [
+            ("NBD://Host:10809", "nbd://host/"),
+            ("nbd://10.0.0.1:99//a b?x-timeout=5", "nbd://10.0.0.1:99//a%20b?x-timeout=5"),
+            ("nbd://[0:0::1]/%64isk", "nbd://[::1]/disk"),
+            ("nbd://[FE80::1%25eth0]:1", "nbd://[fe80::1%25eth0]:1/"),
+            ("nbd+unix://?socket=a%26%ff\n", "nbd+unix:///?socket=a%26%FF%0A"),
+            ("nbd+unix:///é?x-timeout=1&socket=%00a", "nbd+unix:///%C3%A9?socket=%00a&x-timeout=1"),
+        ] {
+            let uri: Uri = text.parse().unwrap();
+            assert_eq!(uri.to_string(), shown);
+            assert_eq!(shown.parse(), Ok(uri));
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (text, cause) in [
+            ("http://host", "must start"),
+            ("nbds://host", "TLS"),
+            ("nbd://", "host name"),
+            ("nbd://::1", "IPv6"),
+            ("nbd://host:0", "port"),
+            ("nbd://host:65536", "port"),
+            ("nbd://me:secret@host", "users"),
+            ("nbd://host/a#b", "%23"),
+            ("nbd://host/100%", "%25"),
+            ("nbd://host/%00", "NUL"),
+            ("nbd://host?tls-type=psk", "only parameters"),
+            ("nbd://host?x-timeout=0", "seconds"),
+            ("nbd://host?socket=s", "nbd+unix"),
+            ("nbd+unix:///", "socket=PATH"),
+            ("nbd+unix://host/?socket=s", "socket=PATH"),
+            ("nbd+unix:///?socket=", "needs a path"),
+            ("nbd+unix:///?socket=a%00", "needs a path"),
+            ("nbd+unix:///?socket=a&socket=b", "twice"),
+        ] {
+            let error = text.parse::<Uri>().unwrap_err().to_string();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+}
