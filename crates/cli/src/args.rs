@@ -7,7 +7,7 @@ use flexcrypt_frontend::{SecretArgs, parse_size};
 
 #[derive(clap::Args)]
 pub struct VolumeArgs {
-    /// The file or block device that holds the volume
+    /// The file, block device or NBD URI that holds the volume
     volume: OsString,
 
     #[command(flatten)]

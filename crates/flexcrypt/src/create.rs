@@ -5,14 +5,15 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use flexcrypt_core::{Access, CounterLink, Format, KeySlot, SlotKey, Volume as Engine};
 
-use crate::file::{FileDevice, Intent, unless_unsupported};
+use crate::file::unless_unsupported;
 use crate::host::SystemHost;
+use crate::store::{Intent, Store};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result, Secret, Volume, blank, counter, kdf};
 
 /// The room per flake for ciphers that store more than they are given.
@@ -75,7 +76,7 @@ impl CreateOptions {
     }
 
     /// Whether to leave 96 bytes per 4 KiB for ciphers that expand their data. The default is yes
-    /// in a file, where unused room takes no space, and no on a device.
+    /// in a file, where unused room takes no space, and no on a device or a server.
     pub fn expansion(self, expansion: bool) -> Self {
         Self { expansion: Some(expansion), ..self }
     }
@@ -98,8 +99,8 @@ impl CreateOptions {
         self
     }
 
-    /// Creates a volume in a file or on a block device, and leaves it open. A new file is sparse,
-    /// and has mode 0600.
+    /// Creates a volume in a file, on a block device or on an NBD server, and leaves it open. A new
+    /// file is sparse, and has mode 0600.
     pub fn create(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
         let location = location.into();
         let target = self.examine(&location)?;
@@ -134,36 +135,37 @@ impl CreateOptions {
     /// Finds every fault that can be found without changing anything.
     fn examine(&self, location: &Location) -> Result<Target> {
         self.cost.memory_range()?;
-        if !location.exists() {
+        if let Some(path) = location.as_path().filter(|_| !location.exists()) {
             let format = self.format(0, true)?;
-            check_folder(location)?;
+            check_folder(path)?;
             return Ok(Target {
                 format,
                 counter: self.free_counter()?,
-                existing: None,
+                site: Site::NewFile(path.to_owned()),
                 found_bytes: 0,
             });
         }
         let failed = |error| Error::io(format_args!("read {location}"), error);
-        let file = FileDevice::open(location, Intent::Write)?;
-        let found_bytes = file.size_bytes().map_err(failed)?;
-        let is_blank = || match file.is_block_device() {
-            true => blank::device_is_blank(&file, found_bytes),
-            false => blank::file_is_blank(&file, found_bytes),
-        };
-        if !self.force && !is_blank().map_err(failed)? {
+        let store = Store::open(location, Intent::Write)?;
+        let found_bytes = store.device().size_bytes().map_err(failed)?;
+        if !self.force && !blank::is_blank(&store, found_bytes).map_err(failed)? {
             return Err(holds_data(location));
         }
-        let format = self.format(found_bytes, !file.is_block_device())?;
+        let format = self.format(found_bytes, store.as_file().is_some())?;
         let needed_bytes = format.store_bytes()?;
-        if file.is_block_device() && needed_bytes > found_bytes {
+        if store.as_file().is_none() && needed_bytes > found_bytes {
             return Err(invalid(format!(
                 "a volume of {} bytes needs a store of {needed_bytes}, and {location} has \
                  {found_bytes}; leave the size out to use all that fits",
                 format.size_bytes
             )));
         }
-        Ok(Target { format, counter: self.free_counter()?, existing: Some(file), found_bytes })
+        Ok(Target {
+            format,
+            counter: self.free_counter()?,
+            site: Site::Existing(store),
+            found_bytes,
+        })
     }
 
     fn free_counter(&self) -> Result<Option<CounterLink>> {
@@ -211,16 +213,17 @@ impl CreateOptions {
 
     fn write(&self, location: &Location, target: Target, secret: &Secret) -> Result<Volume> {
         let failed = |error| Error::io(format_args!("create {location}"), error);
-        let Target { format, counter, existing, found_bytes } = target;
+        let Target { format, counter, site, found_bytes } = target;
         let needed_bytes = format.store_bytes()?;
         let (slot, key) = self.cost.new_slot(secret)?;
-        let is_new = existing.is_none();
-        let file = Arc::new(existing.map_or_else(|| FileDevice::create_new(location), Ok)?);
+        let (store, new_path) = match &site {
+            Site::Existing(store) => (store.clone(), None),
+            Site::NewFile(path) => (Store::create_file(path)?, Some(path)),
+        };
+        let is_new = new_path.is_some();
         let start =
-            || self.start(file.clone(), Some(file.clone()), &format, counter, (&slot, &key));
-        if file.is_block_device() {
-            return start();
-        }
+            || self.start(store.device(), Some(store.clone()), &format, counter, (&slot, &key));
+        let Some(file) = store.as_file() else { return start() };
         // A size that the filesystem cannot hold must fail while the old content is still there.
         if !is_new && needed_bytes > found_bytes {
             file.set_size(needed_bytes).map_err(failed)?;
@@ -230,13 +233,13 @@ impl CreateOptions {
                 file.set_size(0)?;
                 file.set_size(needed_bytes)?;
             }
-            if is_new { sync_folder(folder_of(location)) } else { Ok(()) }
+            new_path.map_or(Ok(()), |path| sync_folder(folder_of(path)))
         };
         prepare().map_err(failed).and_then(|()| start()).inspect_err(|_| {
             // The first failure is the one to report.
-            let _ = match is_new {
-                true => fs::remove_file(location.path()),
-                false => file.set_size(0).and_then(|()| file.set_size(found_bytes)),
+            let _ = match new_path {
+                Some(path) => fs::remove_file(path),
+                None => file.set_size(0).and_then(|()| file.set_size(found_bytes)),
             };
         })
     }
@@ -244,7 +247,7 @@ impl CreateOptions {
     fn start(
         &self,
         device: Arc<dyn BlockDevice>,
-        file: Option<Arc<FileDevice>>,
+        store: Option<Store>,
         format: &Format,
         counter: Option<CounterLink>,
         (slot, key): (&KeySlot, &SlotKey),
@@ -254,7 +257,7 @@ impl CreateOptions {
         if let Some(link) = counter {
             engine.attach_counter(link, self.force)?;
         }
-        Volume::start(engine, &host, file)
+        Volume::start(engine, &host, store)
     }
 }
 
@@ -262,21 +265,27 @@ impl CreateOptions {
 struct Target {
     format: Format,
     counter: Option<CounterLink>,
-    /// Locked. Absent if the file has yet to be made.
-    existing: Option<FileDevice>,
+    site: Site,
     found_bytes: u64,
 }
 
-fn folder_of(location: &Location) -> &Path {
-    location.path().parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+enum Site {
+    /// Locked.
+    Existing(Store),
+    NewFile(PathBuf),
 }
 
-fn check_folder(location: &Location) -> Result<()> {
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+}
+
+fn check_folder(path: &Path) -> Result<()> {
     use rustix::fs::{Access, AtFlags, CWD, accessat};
-    if location.path().is_symlink() {
+    let location = Location::from(path);
+    if path.is_symlink() {
         return Err(invalid(format!("{location} is a link to nothing; give the file's own path")));
     }
-    let folder = folder_of(location);
+    let folder = folder_of(path);
     // A mistyped device name would otherwise give a volume in memory, gone at the next boot.
     if fs::canonicalize(folder).is_ok_and(|folder| folder == Path::new("/dev")) {
         return Err(invalid(format!("there is no device {location}; check its name")));

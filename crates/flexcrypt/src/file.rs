@@ -7,29 +7,15 @@
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 use parking_lot::RwLock;
 use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl;
 
+use crate::store::{Intent, patiently};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
-
-/// udev locks a device while it probes it, and a killed holder takes a moment to go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-
-/// What an opener means to do, and so whom it excludes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Intent {
-    /// Look at the header, excluding nobody.
-    Peek,
-    /// Exclude writers.
-    Read,
-    /// Exclude readers and writers.
-    Write,
-}
 
 pub(crate) struct FileDevice {
     /// Empty once released, so that nothing touches a store whose lock is gone.
@@ -39,40 +25,35 @@ pub(crate) struct FileDevice {
 
 impl FileDevice {
     /// Opens and locks a store that exists.
-    pub fn open(location: &Location, intent: Intent) -> Result<Self> {
+    pub fn open(path: &Path, intent: Intent) -> Result<Self> {
+        let location = &Location::from(path);
         let failed = |error| Error::io(format_args!("open {location}"), error);
         // Opening a pipe would hang, and opening a character device can have effects.
-        let found = fs::metadata(location.path()).map_err(failed)?;
+        let found = fs::metadata(path).map_err(failed)?;
         let is_block_device = found.file_type().is_block_device();
         if !is_block_device && !found.is_file() {
             let what = if found.is_dir() { "a folder" } else { "a special file" };
             let problem = format!("{location} is {what}; a volume is a file or a block device");
             return Err(Error::new(ErrorKind::NotAVolume, problem));
         }
-        let deadline = Instant::now() + LOCK_PATIENCE;
-        loop {
-            if let Some(file) = try_open(location, intent, is_block_device).map_err(failed)? {
-                return Ok(Self { file: RwLock::new(Some(file)), is_block_device });
-            }
-            if Instant::now() >= deadline {
-                return Err(in_use(location, is_block_device));
-            }
-            thread::sleep(Duration::from_millis(20));
-        }
+        let file = patiently(|| try_open(path, intent, is_block_device)).map_err(failed)?;
+        let file = file.ok_or_else(|| in_use(location, is_block_device))?;
+        Ok(Self { file: RwLock::new(Some(file)), is_block_device })
     }
 
     /// Makes and locks an empty file that only its owner can read.
-    pub fn create_new(location: &Location) -> Result<Self> {
+    pub fn create_new(path: &Path) -> Result<Self> {
+        let location = &Location::from(path);
         let failed = |error| Error::io(format_args!("create {location}"), error);
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(0o600);
-        let file = options.open(location.path()).map_err(failed)?;
+        let file = options.open(path).map_err(failed)?;
         match file.try_lock() {
             Ok(()) => Ok(Self { file: RwLock::new(Some(file)), is_block_device: false }),
             // Whoever was quicker may be creating a volume in it, so the file stays.
             Err(TryLockError::WouldBlock) => Err(in_use(location, false)),
             Err(TryLockError::Error(error)) => {
-                let _ = fs::remove_file(location.path());
+                let _ = fs::remove_file(path);
                 Err(failed(error))
             }
         }
@@ -113,11 +94,11 @@ impl FileDevice {
 }
 
 /// `None` if someone else has the store.
-fn try_open(location: &Location, intent: Intent, is_block: bool) -> io::Result<Option<File>> {
+fn try_open(path: &Path, intent: Intent, is_block: bool) -> io::Result<Option<File>> {
     let open = |flags: OFlags| {
         let mut options = File::options();
         options.read(true).write(intent == Intent::Write).custom_flags(flags.bits() as i32);
-        options.open(location.path())
+        options.open(path)
     };
     if intent == Intent::Peek {
         return open(OFlags::empty()).map(Some);
@@ -137,7 +118,7 @@ fn try_open(location: &Location, intent: Intent, is_block: bool) -> io::Result<O
     }
     // The last holder may have removed the file, and what went into it now would be lost.
     let inode = |found: Metadata| (found.dev(), found.ino());
-    Ok((inode(file.metadata()?) == inode(fs::metadata(location.path())?)).then_some(file))
+    Ok((inode(file.metadata()?) == inode(fs::metadata(path)?)).then_some(file))
 }
 
 fn in_use(location: &Location, is_block_device: bool) -> Error {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use flexcrypt_core::Locked;
 
-use crate::file::{FileDevice, Intent};
 use crate::host::SystemHost;
+use crate::store::{Intent, Store};
 use crate::{Location, Result, SecretKind};
 
 /// The public facts of a volume. None is authenticated: whoever can write to the store can forge
@@ -45,9 +45,9 @@ impl Header {
     /// Reads a header. This takes no lock, so it works on a volume in use.
     pub fn read(location: impl Into<Location>) -> Result<Self> {
         let location = location.into();
-        let file = Arc::new(FileDevice::open(&location, Intent::Peek)?);
+        let store = Store::open(&location, Intent::Peek)?;
         let host = Arc::new(SystemHost::default());
-        let locked = Locked::read(file, host).map_err(|error| location.blame(error))?;
+        let locked = Locked::read(store.device(), host).map_err(|error| location.blame(error))?;
         let slots = locked.slots().into_iter().map(|(number, slot)| SlotInfo {
             number,
             kind: slot.kind,

@@ -1,5 +1,5 @@
-//! An encrypted disk in a file or on a block device. Every block is authenticated, and a power cut
-//! never loses a flushed write.
+//! An encrypted disk in a file, on a block device or on an NBD server. Every block is
+//! authenticated, and a power cut never loses a flushed write.
 //!
 //! ```
 //! use flexcrypt::{Secret, Volume};
@@ -32,7 +32,9 @@ mod kdf;
 mod location;
 mod memory;
 mod open;
+mod remote;
 mod secret;
+mod store;
 mod volume;
 mod worker;
 

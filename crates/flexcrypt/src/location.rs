@@ -7,29 +7,39 @@ use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use flexcrypt_nbd_client::Uri;
+
 use crate::{Error, ErrorKind, Result};
 
-/// The store of a volume: a file or a block device. Any path converts into one.
+/// The store of a volume: a file, a block device or an NBD export. Any path converts into one;
+/// a URI needs [`parse`](Self::parse).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
-    path: PathBuf,
+    place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Path(PathBuf),
+    Uri(Uri),
 }
 
 impl Location {
     /// Reads the `VOLUME` of a command line. A URI is never taken for a path.
     pub fn parse(text: &OsStr) -> Result<Self> {
-        let location = Self::from(text);
         let problem = if text.is_empty() {
-            "the volume's name is empty; give a file or a block device".to_owned()
+            "the volume's name is empty; give a file, a block device or an NBD URI".to_owned()
         } else if text == "-" {
             "a volume cannot be standard input; for a file named -, write ./-".to_owned()
         } else if is_uri(text.as_bytes()) {
-            format!(
-                "{location} is a URI, and this release stores volumes only in files and on block \
-                 devices; if it is a path, put ./ before it"
-            )
+            let cause = match text.to_str().map(str::parse) {
+                Some(Ok(uri)) => return Ok(Self { place: Place::Uri(uri) }),
+                Some(Err(cause)) => cause.to_string(),
+                None => "it is not UTF-8".to_owned(),
+            };
+            format!("the volume's URI is not valid: {cause} (if it is a path, put ./ before it)")
         } else {
-            return Ok(location);
+            return Ok(Self::from(text));
         };
         Err(Error::new(ErrorKind::InvalidInput, problem))
     }
@@ -37,16 +47,19 @@ impl Location {
     /// Whether anything is there, volume or not. In doubt it says yes, so that the open that
     /// follows reports the cause.
     pub fn exists(&self) -> bool {
-        self.path.try_exists().unwrap_or(true)
+        self.as_path().is_none_or(|path| path.try_exists().unwrap_or(true))
     }
 
     /// The path of the store, if it has one on this machine.
     pub fn as_path(&self) -> Option<&Path> {
-        Some(&self.path)
+        match &self.place {
+            Place::Path(path) => Some(path),
+            Place::Uri(_) => None,
+        }
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    pub(crate) fn place(&self) -> &Place {
+        &self.place
     }
 
     /// Adds this location to an error of the engine, which knows no names.
@@ -65,7 +78,7 @@ fn is_uri(text: &[u8]) -> bool {
 
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(path: P) -> Self {
-        Self { path: path.as_ref().to_owned() }
+        Self { place: Place::Path(path.as_ref().to_owned()) }
     }
 }
 
@@ -77,7 +90,11 @@ impl From<&Location> for Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.path.as_os_str().as_bytes().utf8_chunks() {
+        let path = match &self.place {
+            Place::Path(path) => path,
+            Place::Uri(uri) => return uri.fmt(f),
+        };
+        for chunk in path.as_os_str().as_bytes().utf8_chunks() {
             for c in chunk.valid().chars() {
                 let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
                 if c.is_control() || reorders_text {
@@ -98,7 +115,11 @@ mod tests {
 
     #[test]
     fn uris_are_not_paths() {
-        for text in ["nbd://host/disk", "nbd+unix:///?socket=s", "", "-"] {
+        for text in ["nbd://host/disk", "nbd+unix:///?socket=s"] {
+            let location = Location::parse(text.as_ref()).unwrap();
+            assert_eq!((location.as_path(), &*location.to_string()), (None, text));
+        }
+        for text in ["nbd://", "https://host/disk", "", "-"] {
             assert_eq!(Location::parse(text.as_ref()).unwrap_err().kind(), ErrorKind::InvalidInput);
         }
         for text in ["./nbd://host", "nbd:disk", "/dev/sda", "a b"] {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
 
-use crate::file::{FileDevice, Intent};
 use crate::host::SystemHost;
+use crate::store::{Intent, Store};
 use crate::{BlockDevice, CounterPolicy, Error, Location, Result, Secret, Volume, counter, kdf};
 
 /// The choices for opening a volume.
@@ -48,9 +48,9 @@ impl OpenOptions {
         self
     }
 
-    /// Opens the volume in a file or on a block device.
+    /// Opens the volume in a file, on a block device or on an NBD server.
     pub fn open(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
-        self.open_file(&location.into(), || Ok(secret))
+        self.open_store(&location.into(), || Ok(secret))
     }
 
     /// Like [`open`](Self::open), but calls `ask` for the secret only once the volume is found and
@@ -60,7 +60,7 @@ impl OpenOptions {
         location: impl Into<Location>,
         ask: impl FnOnce() -> Result<Secret>,
     ) -> Result<Volume> {
-        self.open_file(&location.into(), ask)
+        self.open_store(&location.into(), ask)
     }
 
     /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
@@ -71,7 +71,7 @@ impl OpenOptions {
         Volume::start(self.recover(kdf::unlock(&locked, secret)?, &host, counter)?, &host, None)
     }
 
-    fn open_file<S: Borrow<Secret>>(
+    fn open_store<S: Borrow<Secret>>(
         &self,
         location: &Location,
         ask: impl FnOnce() -> Result<S>,
@@ -79,14 +79,14 @@ impl OpenOptions {
         let blame = |error| location.blame(error);
         let counter = self.counter.as_deref().map(counter::address).transpose()?;
         let intent = if self.access.read_only { Intent::Read } else { Intent::Write };
-        let file = Arc::new(FileDevice::open(location, intent)?);
+        let store = Store::open(location, intent)?;
         if intent == Intent::Write {
-            file.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
+            store.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
         }
         let host = Arc::new(SystemHost::default());
-        let locked = Locked::read(file.clone(), host.clone()).map_err(blame)?;
+        let locked = Locked::read(store.device(), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, &host, Some(file))
+        Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, &host, Some(store))
     }
 
     fn recover(

@@ -10,8 +10,8 @@ use std::time::Duration;
 use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
 
-use crate::file::FileDevice;
 use crate::host::SystemHost;
+use crate::store::Store;
 use crate::worker::Worker;
 use crate::{
     CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
@@ -34,7 +34,7 @@ pub struct Volume {
 
 struct Running {
     worker: Option<Worker>,
-    file: Option<Arc<FileDevice>>,
+    store: Option<Store>,
 }
 
 impl Volume {
@@ -48,17 +48,13 @@ impl Volume {
         OpenOptions::new().open(location, secret)
     }
 
-    pub(crate) fn start(
-        engine: Engine,
-        host: &SystemHost,
-        file: Option<Arc<FileDevice>>,
-    ) -> Result<Self> {
+    pub(crate) fn start(engine: Engine, host: &SystemHost, store: Option<Store>) -> Result<Self> {
         let engine = Arc::new(engine);
         let worker = match engine.is_read_only() {
             true => None,
             false => Some(Worker::start(engine.clone(), host.bell.clone())?),
         };
-        let running = Mutex::new(Some(Running { worker, file }));
+        let running = Mutex::new(Some(Running { worker, store }));
         Ok(Self { engine, closed: AtomicBool::new(false), running })
     }
 
@@ -167,14 +163,14 @@ impl Volume {
     pub fn close(&self) -> Result<()> {
         // Held throughout, so that a second caller returns only once the store is free.
         let mut running = self.running.lock();
-        let Some(Running { worker, file }) = running.take() else { return Ok(()) };
+        let Some(Running { worker, store }) = running.take() else { return Ok(()) };
         self.closed.store(true, Ordering::Release);
         if let Some(worker) = worker {
             worker.stop();
         }
         let result = self.engine.close();
-        if let Some(file) = file {
-            file.release();
+        if let Some(store) = store {
+            store.release();
         }
         result
     }

@@ -6,6 +6,7 @@ mod devices;
 mod images;
 mod inspect;
 mod locks;
+mod remote;
 mod rig;
 mod secrets;
 mod terminal;

@@ -25,7 +25,7 @@ fn misuse_exits_with_2() {
     rig.fails("", 2, "Usage");
     rig.fails("import v", 2, "<FILE>");
     rig.fails("create v --size 1,5G", 2, "such as 512M");
-    rig.fails("create nbd+unix:///?socket=s --size 1M", 2, "is a URI");
+    rig.fails("create nbd+unix:/// --size 1M", 2, "URI is not valid");
 }
 
 #[test]

@@ -17,7 +17,7 @@ Examples:
 #[derive(clap::Parser)]
 #[command(name = "flexcrypt-nbd", version, after_help = EXAMPLES)]
 pub struct Args {
-    /// The file or block device that holds the volume
+    /// The file, block device or NBD URI that holds the volume
     pub volume: OsString,
 
     /// Listen on this Unix socket, with mode 0600 [default: one in a new private folder]
