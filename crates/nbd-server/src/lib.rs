@@ -13,6 +13,7 @@ mod disk;
 mod server;
 mod stream;
 
+pub use connection::transmission_flags;
 pub use disk::{Disk, Export, Extent};
 pub use server::{Limits, Server};
 pub use stream::{Socket, Stream};

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use crate::buffers::BufferPool;
-use crate::{Export, Stream, connection};
+use crate::{Disk, Export, Stream, connection};
 
 /// The bounds on what clients can make the server spend.
 #[derive(Clone, Debug)]
@@ -91,12 +91,12 @@ impl Server {
 
     /// Serves a client on this thread until it leaves. It counts towards no limit on connections.
     pub fn serve(&self, stream: Arc<dyn Stream>) {
-        if let Err(error) = connection::serve(self, stream) {
-            use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-            if !matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset) {
-                tracing::warn!("dropped a client: {error}");
-            }
-        }
+        log_ending(connection::serve(self, stream));
+    }
+
+    /// Like [`Self::serve`], for a kernel that was told the disk's size and flags directly.
+    pub fn serve_kernel(&self, stream: Arc<dyn Stream>, disk: &dyn Disk) {
+        log_ending(connection::serve_kernel(self, stream, disk));
     }
 
     /// How many admitted clients are still being served.
@@ -123,6 +123,15 @@ impl Server {
 
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
+    }
+}
+
+fn log_ending(ending: io::Result<()>) {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    if let Err(error) = ending
+        && !matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset)
+    {
+        tracing::warn!("dropped a client: {error}");
     }
 }
 

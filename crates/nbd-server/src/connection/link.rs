@@ -24,6 +24,8 @@ const FAREWELL_TIME: Duration = Duration::from_secs(2);
 pub(super) struct Link<'a> {
     pub(super) server: &'a Server,
     pub(super) loans: Loans,
+    /// The kernel stalls when memory is short, and dropping it would fail a filesystem.
+    pub(super) may_stall: bool,
     stream: Arc<dyn Stream>,
     sending: Mutex<()>,
     broken: AtomicBool,
@@ -36,6 +38,7 @@ impl<'a> Link<'a> {
         Self {
             server,
             loans: Loans::default(),
+            may_stall: false,
             stream,
             sending: Mutex::new(()),
             broken: AtomicBool::new(false),
@@ -132,6 +135,7 @@ impl<'a> Link<'a> {
         } else if elapsed > FAREWELL_TIME && self.server.is_stopping() {
             "it did not take its replies while the server was stopping"
         } else if (silent > stall_time || elapsed > stall_time + earned)
+            && !self.may_stall
             && self.loans.any()
             && self.server.buffers.is_contended()
         {

@@ -18,7 +18,9 @@ mod session;
 use std::io;
 use std::sync::Arc;
 
-use crate::{Server, Stream};
+use crate::{Disk, Server, Stream};
+
+pub use negotiate::transmission_flags;
 
 /// Returns once no thread is working for this client any more.
 pub(crate) fn serve(server: &Server, stream: Arc<dyn Stream>) -> io::Result<()> {
@@ -27,4 +29,16 @@ pub(crate) fn serve(server: &Server, stream: Arc<dyn Stream>) -> io::Result<()> 
         Some(terms) => dispatch::run(&session::Session::new(&link, terms)),
         None => Ok(()),
     }
+}
+
+/// The same for this machine's kernel, which has no handshake and takes only simple replies.
+pub(crate) fn serve_kernel(
+    server: &Server,
+    stream: Arc<dyn Stream>,
+    disk: &dyn Disk,
+) -> io::Result<()> {
+    let mut link = link::Link::new(server, stream);
+    link.may_stall = true;
+    let terms = negotiate::Terms { disk, structured: false, block_status: false };
+    dispatch::run(&session::Session::new(&link, terms))
 }

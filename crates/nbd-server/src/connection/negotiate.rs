@@ -168,14 +168,9 @@ impl<'a> Negotiation<'_, 'a> {
     }
 
     fn details(&self, export: &Export) -> [u8; 10] {
-        use export_flag::*;
-        let mut flags = HAS_FLAGS | SEND_FLUSH | SEND_FUA | SEND_CACHE | CAN_MULTI_CONN;
-        flags |= match export.disk.is_read_only() {
-            true => READ_ONLY,
-            false => SEND_TRIM | SEND_WRITE_ZEROES | SEND_FAST_ZERO,
-        };
+        let mut flags = transmission_flags(&*export.disk);
         if self.structured {
-            flags |= SEND_DF;
+            flags |= export_flag::SEND_DF;
         }
         wire::export_details(export.disk.size_bytes(), flags)
     }
@@ -222,6 +217,16 @@ impl<'a> Negotiation<'_, 'a> {
     fn refuse_export(&self) -> io::Result<()> {
         self.refuse(reply::ERR_UNKNOWN, "no such export; leave the export name empty")
     }
+}
+
+/// What every client may ask of this disk.
+pub fn transmission_flags(disk: &dyn Disk) -> u16 {
+    use export_flag::*;
+    let changes = match disk.is_read_only() {
+        true => READ_ONLY,
+        false => SEND_TRIM | SEND_WRITE_ZEROES | SEND_FAST_ZERO,
+    };
+    HAS_FLAGS | SEND_FLUSH | SEND_FUA | SEND_CACHE | CAN_MULTI_CONN | changes
 }
 
 fn violation(reason: &'static str) -> io::Error {

@@ -10,6 +10,7 @@ mod overlap;
 mod program;
 mod protocol;
 mod rude_clients;
+mod service;
 
 use std::time::{Duration, Instant};
 

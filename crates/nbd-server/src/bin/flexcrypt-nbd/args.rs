@@ -3,22 +3,49 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use flexcrypt_frontend::{KdfArgs, SecretArgs, parse_size};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use flexcrypt_frontend::{CounterArgs, KdfArgs, SecretArgs, parse_size};
+
+use crate::kernel::{Device, helper};
 
 const EXAMPLES: &str = "\
 Examples:
   flexcrypt-nbd disk.fc --create 10G --socket disk.sock
-  flexcrypt-nbd disk.fc --run 'nbdcopy image.raw \"$uri\"'";
+  flexcrypt-nbd disk.fc --run 'nbdcopy image.raw \"$uri\"'
+  flexcrypt-nbd disk.fc --attach --fork
+  flexcrypt-nbd --detach /dev/nbd0";
 
 /// Serve a FlexCrypt volume as an NBD disk
 ///
-/// Prints the disk's NBD URI once it is ready, and closes the volume cleanly on SIGINT or SIGTERM.
+/// Prints the disk's NBD URI or device once it is ready, and closes the volume cleanly on SIGINT or SIGTERM.
 /// Whoever can connect sees the data unencrypted.
 #[derive(clap::Parser)]
 #[command(name = "flexcrypt-nbd", version, after_help = EXAMPLES)]
+#[command(
+    override_usage = "flexcrypt-nbd [OPTIONS] <VOLUME>\n       flexcrypt-nbd --detach <DEVICE>"
+)]
 pub struct Args {
     /// The file, block device or NBD URI that holds the volume
-    pub volume: OsString,
+    #[arg(required_unless_present = "detach")]
+    pub volume: Option<OsString>,
+
+    /// Make the disk a block device, such as /dev/nbd0, instead of listening [default: a free one]
+    #[arg(long, value_name = "DEVICE", value_parser = Device::parse)]
+    #[arg(conflicts_with_all = ["socket", "listen"])]
+    pub attach: Option<Option<Device>>,
+
+    /// The sector size of the attached device [default: 4096]
+    #[arg(long, value_name = "BYTES", requires = "attach")]
+    #[arg(value_parser = PossibleValuesParser::new(["512", "4096"]).try_map(|text| text.parse::<u32>()))]
+    pub sector_size: Option<u32>,
+
+    /// Detach a device unless it is mounted, and wait until its volume is closed
+    #[arg(long, value_name = "DEVICE", value_parser = Device::parse)]
+    #[arg(conflicts_with_all = ["volume", "attach", "socket", "listen", "run", "fork", "create"])]
+    pub detach: Option<Device>,
+
+    #[arg(long, hide = true, requires = "detach", conflicts_with = "volume")]
+    pub helper: Option<helper::Task>,
 
     /// Listen on this Unix socket, with mode 0600 [default: one in a new private folder]
     #[arg(long, value_name = "PATH")]
@@ -36,7 +63,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "create")]
     pub read_only: bool,
 
-    /// Run this shell command with $uri and $unixsocket set, then exit with its status
+    /// Run this shell command with $uri and $unixsocket, or $device, set, then exit with its status
     #[arg(long, value_name = "COMMAND")]
     pub run: Option<OsString>,
 
@@ -54,6 +81,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub secret: SecretArgs,
+
+    #[command(flatten)]
+    pub counter: CounterArgs,
 
     /// Create the volume with this size, such as 10G, if it is missing
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Creating")]

@@ -44,13 +44,13 @@ pub fn fork() -> Result<Forked> {
 }
 
 impl Child {
-    /// Prints the URI once the child serves, or else gives the code with which it exited.
+    /// Prints the URI or device once the child serves, or else gives the code with which it exited.
     pub fn wait_until_serving(mut self) -> Result<ExitCode> {
         let failed = |error| Error::io("wait for the server", error);
         let mut uri = String::new();
         self.news.read_to_string(&mut uri).map_err(failed)?;
         if !uri.is_empty() {
-            crate::print_uri(&uri);
+            crate::print_place(&uri);
             return Ok(ExitCode::SUCCESS);
         }
         let ended = waitpid(Some(self.pid), WaitOptions::empty());

@@ -11,21 +11,28 @@ use flexcrypt::{Error, Result};
 use rustix::process::{Pid, kill_process};
 use tokio::process::{Child, Command};
 
-use crate::listener::Listener;
 use crate::signals::Signals;
+use crate::{residency, systemd};
 
 /// How long a signalled command may go on using the disk, for instance to unmount it.
 const GRACE_TIME: Duration = Duration::from_secs(30);
 
 /// Runs the command to its end, and gives its status as a shell would.
-pub async fn run(command: &OsStr, listener: &Listener, signals: &mut Signals) -> Result<ExitCode> {
-    let mut child = Command::new("/bin/sh")
-        .arg("-c")
-        .arg(command)
-        .env("uri", listener.uri())
-        .env("unixsocket", listener.socket_path().map_or(OsStr::new(""), |path| path.as_os_str()))
-        .spawn()
-        .map_err(|error| Error::io("start /bin/sh for --run", error))?;
+pub async fn run(
+    command: &OsStr,
+    variables: &[(&str, &OsStr)],
+    signals: &mut Signals,
+) -> Result<ExitCode> {
+    let mut shell = Command::new("/bin/sh");
+    shell.arg("-c").arg(command).envs(variables.iter().copied());
+    for name in systemd::VARIABLES {
+        shell.env_remove(name);
+    }
+    // The command must be throttled like any writer. Nothing else runs on this thread meanwhile.
+    let _ = residency::set_io_flusher(false);
+    let child = shell.spawn();
+    let _ = residency::set_io_flusher(true);
+    let mut child = child.map_err(|error| Error::io("start /bin/sh for --run", error))?;
     let status = wait(&mut child, signals).await;
     let status = status.map_err(|error| Error::io("wait for the --run command", error))?;
     let code = status.code().or(status.signal().map(|signal| 128 + signal));

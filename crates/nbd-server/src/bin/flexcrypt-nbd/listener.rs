@@ -32,16 +32,57 @@ pub enum Address {
     PrivateSocket,
     Socket(PathBuf),
     Tcp(Vec<SocketAddr>),
+    /// Already listening, from a service manager.
+    PassedUnix(std::os::unix::net::UnixListener, PathBuf),
+    PassedTcp(std::net::TcpListener),
 }
 
 impl Address {
-    pub fn choose(args: &Args) -> Result<Self> {
+    pub fn choose(args: &Args, passed: Option<OwnedFd>) -> Result<Self> {
+        if let Some(socket) = passed {
+            return Self::passed(socket, args.insecure);
+        }
         match (&args.socket, &args.listen) {
             (Some(path), _) => socket_path(path).map(Self::Socket),
             (None, Some(text)) => resolve(text, args.insecure).map(Self::Tcp),
             (None, None) => Ok(Self::PrivateSocket),
         }
     }
+
+    fn passed(socket: OwnedFd, insecure: bool) -> Result<Self> {
+        if net::sockopt::socket_acceptconn(&socket) != Ok(true)
+            || net::sockopt::socket_type(&socket) != Ok(SocketType::STREAM)
+        {
+            let problem =
+                "the passed socket is not a listening stream; use ListenStream=, Accept=no";
+            return Err(usage(problem.to_owned()));
+        }
+        let failed = |error| Error::io("use the passed socket", error);
+        rustix::io::ioctl_fionbio(&socket, true).map_err(|error| failed(error.into()))?;
+        if net::sockopt::socket_domain(&socket) != Ok(AddressFamily::UNIX) {
+            let listener = std::net::TcpListener::from(socket);
+            resolve(&listener.local_addr().map_err(failed)?.to_string(), insecure)?;
+            return Ok(Self::PassedTcp(listener));
+        }
+        let listener = std::os::unix::net::UnixListener::from(socket);
+        let Some(path) = listener.local_addr().map_err(failed)?.as_pathname().map(Path::to_owned)
+        else {
+            let problem =
+                "the passed socket is abstract, so any user could connect; give it a path";
+            return Err(usage(problem.to_owned()));
+        };
+        if is_open_to_all(&path) {
+            tracing::warn!(
+                "any user can read and change the disk at {path:?}; set SocketMode=0600"
+            );
+        }
+        Ok(Self::PassedUnix(listener, path))
+    }
+}
+
+fn is_open_to_all(socket: &Path) -> bool {
+    let allows = |path, bit| fs::metadata(path).is_ok_and(|found| found.mode() & bit != 0);
+    allows(socket, 0o002) && socket.ancestors().skip(1).all(|folder| allows(folder, 0o001))
 }
 
 /// The absolute path, which works from any folder, unless only the given one is short enough.
@@ -74,18 +115,31 @@ pub struct Listener {
 enum Kind {
     /// The file goes first: while the socket is open, no successor takes it for stale.
     Unix(SocketFile, UnixListener),
+    /// The file belongs to the service manager.
+    PassedUnix(PathBuf, UnixListener),
     Tcp(TcpListener),
 }
 
 impl Listener {
     pub fn bind(address: Address) -> Result<Self> {
+        let unusable = |error| Error::io("use the passed socket", error);
         match address {
             Address::Socket(path) => Self::unix(path, None),
             Address::PrivateSocket => {
                 let folder = private_folder()?;
                 Self::unix(socket_path(&folder.path().join("socket"))?, Some(folder))
             }
-            Address::Tcp(addresses) => Self::tcp(&addresses),
+            Address::Tcp(addresses) => {
+                std::net::TcpListener::bind(&*addresses).and_then(Self::tcp).map_err(|error| {
+                    let addresses: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
+                    Error::io(format_args!("listen on {}", addresses.join(" or ")), error)
+                })
+            }
+            Address::PassedTcp(listener) => Self::tcp(listener).map_err(unusable),
+            Address::PassedUnix(listener, path) => {
+                let listener = UnixListener::from_std(listener).map_err(unusable)?;
+                Ok(Self { uri: unix_uri(&path), kind: Kind::PassedUnix(path, listener) })
+            }
         }
     }
 
@@ -102,26 +156,18 @@ impl Listener {
         };
         let kind =
             listen().map_err(|error| Error::io(format_args!("listen on {path:?}"), error))?;
-        let path = percent_encode(path.as_os_str().as_bytes(), ESCAPED);
-        Ok(Self { kind, uri: format!("nbd+unix:///?socket={path}") })
+        Ok(Self { kind, uri: unix_uri(&path) })
     }
 
-    fn tcp(addresses: &[SocketAddr]) -> Result<Self> {
-        let listen = || {
-            let listener = std::net::TcpListener::bind(addresses)?;
-            listener.set_nonblocking(true)?;
-            let mut address = listener.local_addr()?;
-            if address.ip().is_unspecified() {
-                let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
-                address.set_ip(if address.is_ipv4() { v4 } else { v6 });
-            }
-            let uri = format!("nbd://{address}").replace('%', "%25");
-            Ok(Self { kind: Kind::Tcp(TcpListener::from_std(listener)?), uri })
-        };
-        listen().map_err(|error| {
-            let addresses: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
-            Error::io(format_args!("listen on {}", addresses.join(" or ")), error)
-        })
+    fn tcp(listener: std::net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let mut address = listener.local_addr()?;
+        if address.ip().is_unspecified() {
+            let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+            address.set_ip(if address.is_ipv4() { v4 } else { v6 });
+        }
+        let uri = format!("nbd://{address}").replace('%', "%25");
+        Ok(Self { kind: Kind::Tcp(TcpListener::from_std(listener)?), uri })
     }
 
     pub fn uri(&self) -> &str {
@@ -131,16 +177,23 @@ impl Listener {
     pub fn socket_path(&self) -> Option<&Path> {
         match &self.kind {
             Kind::Unix(file, _) => Some(&file.path),
+            Kind::PassedUnix(path, _) => Some(path),
             Kind::Tcp(_) => None,
         }
     }
 
     pub async fn accept(&self) -> io::Result<Socket> {
         match &self.kind {
-            Kind::Unix(_, listener) => Socket::unix(listener.accept().await?.0.into_std()?),
+            Kind::Unix(_, listener) | Kind::PassedUnix(_, listener) => {
+                Socket::unix(listener.accept().await?.0.into_std()?)
+            }
             Kind::Tcp(listener) => Socket::tcp(listener.accept().await?.0.into_std()?),
         }
     }
+}
+
+fn unix_uri(path: &Path) -> String {
+    format!("nbd+unix:///?socket={}", percent_encode(path.as_os_str().as_bytes(), ESCAPED))
 }
 
 fn private_folder() -> Result<TempDir> {

@@ -1,17 +1,23 @@
 //! `flexcrypt-nbd`: serves one volume as an NBD disk.
 //!
 //! The order of things matters. Mistakes in the arguments show before the prompt, the fork comes
-//! before any thread, and a taken address fails before a volume is made. The socket and the pid
-//! file go only after the volume is closed, so scripts can wait for that.
+//! before any thread, and a taken address fails before a volume is made. Memory is locked
+//! before it holds a secret. The socket and the pid file go only after the volume is closed, so
+//! scripts can wait for that.
 
 mod args;
 mod background;
 mod command;
+mod kernel;
 mod listener;
 mod pid_file;
+mod residency;
 mod signals;
+mod systemd;
 mod volume;
 
+use std::ffi::OsStr;
+use std::future::pending;
 use std::io::{self, Write};
 use std::pin::pin;
 use std::process::ExitCode;
@@ -24,12 +30,14 @@ use flexcrypt_nbd::{Export, Limits, Server};
 
 use args::Args;
 use background::{Forked, Parent};
+use kernel::Attachment;
 use listener::{Address, Listener};
 use pid_file::PidFile;
 use signals::Signals;
 use volume::{Unlock, VolumeDisk};
 
 const PROGRAM: &str = "flexcrypt-nbd";
+const DEFAULT_SECTOR_BYTES: u32 = 4096;
 const SHRINK_INTERVAL: Duration = Duration::from_secs(10);
 
 fn main() -> ExitCode {
@@ -48,10 +56,15 @@ fn abort_on_panic() {
 }
 
 fn start(args: &Args) -> Result<ExitCode> {
-    let address = Address::choose(args)?;
+    if let Some(device) = args.detach {
+        let done = args.helper.map_or_else(|| kernel::detach(device), |task| task.perform(device));
+        return done.map(|()| ExitCode::SUCCESS);
+    }
+    let address = choose_address(args)?;
     if let Some(path) = &args.pid_file {
         PidFile::check(path)?;
     }
+    let _ = residency::lock_memory();
     let unlock = Unlock::ask(args)?;
     let parent = match args.fork.then(background::fork).transpose()? {
         Some(Forked::Parent(child)) => {
@@ -61,6 +74,7 @@ fn start(args: &Args) -> Result<ExitCode> {
         Some(Forked::Child(parent)) => Some(parent),
         None => None,
     };
+    stay_resident(args);
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -68,42 +82,125 @@ fn start(args: &Args) -> Result<ExitCode> {
         .block_on(serve(args, address, unlock, parent))
 }
 
+/// Gives nothing for `--attach`, where the kernel is the only client.
+fn choose_address(args: &Args) -> Result<Option<Address>> {
+    let passed = systemd::take_socket()?;
+    if passed.is_some() && (args.socket.is_some() || args.listen.is_some() || args.attach.is_some())
+    {
+        return Err(usage("a socket was passed; leave out --socket, --listen and --attach".into()));
+    }
+    match args.attach {
+        Some(device) => kernel::check(device).map(|()| None),
+        None => Address::choose(args, passed).map(Some),
+    }
+}
+
+fn stay_resident(args: &Args) {
+    let requests = [
+        (residency::lock_memory(), "lock memory, so keys may reach swap (needs CAP_IPC_LOCK)"),
+        (
+            residency::set_io_flusher(true),
+            "become an I/O flusher, so heavy writing may hang (needs Linux 5.6, CAP_SYS_RESOURCE)",
+        ),
+    ];
+    for (outcome, request) in requests {
+        match outcome {
+            Err(error) if args.attach.is_some() => tracing::warn!("cannot {request}: {error}"),
+            // An ordinary user's server is expected to do without.
+            Err(error) => tracing::info!("cannot {request}: {error}"),
+            Ok(()) => {}
+        }
+    }
+}
+
 async fn serve(
     args: &Args,
-    address: Address,
+    address: Option<Address>,
     unlock: Unlock,
     parent: Option<Parent>,
 ) -> Result<ExitCode> {
     let mut signals = Signals::catch().map_err(|error| Error::io("catch signals", error))?;
-    let listener = Listener::bind(address)?;
+    // Whoever passed a socket knows where it is, and may need standard output for itself.
+    let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
+    let listener = address.map(Listener::bind).transpose()?;
     let disk = Arc::new(VolumeDisk(unlock.open(args)?));
     let export = Export { name: String::new(), disk: disk.clone() };
     let server = Server::new(vec![export], Limits::default());
+    let sector_bytes = args.sector_size.unwrap_or(DEFAULT_SECTOR_BYTES);
+    let attach = |device| Attachment::start(&server, disk.clone(), device, sector_bytes);
+    let mut attachment =
+        args.attach.map(attach).transpose().inspect_err(|_| drop(disk.0.close()))?;
 
     let mut pid_file = None;
+    let mut closed_early = None;
     let until_done = async {
+        if let Some(attachment) = &attachment {
+            attachment.wait_until_usable().await?;
+        }
         pid_file = args.pid_file.as_deref().map(PidFile::write).transpose()?;
+        systemd::notify_ready();
+        let uri = listener.as_ref().map_or("", Listener::uri);
+        let device = attachment.as_ref().map(|attachment| attachment.device().to_string());
+        let place = device.as_deref().unwrap_or(uri);
         match (&args.run, parent) {
             // Standard output belongs to the command.
-            (Some(command), _) => return command::run(command, &listener, &mut signals).await,
-            (None, Some(parent)) => parent.leave(listener.uri())?,
-            (None, None) => print_uri(listener.uri()),
+            (Some(command), _) => {
+                let socket = listener.as_ref().and_then(Listener::socket_path);
+                let variables = [
+                    ("uri", uri.as_ref()),
+                    ("unixsocket", socket.map_or(OsStr::new(""), |path| path.as_os_str())),
+                    ("device", device.as_deref().unwrap_or_default().as_ref()),
+                ];
+                // The command itself may be waiting in --detach.
+                let close_if_detached = async {
+                    if let Some(attachment) = &attachment {
+                        attachment.disconnected().await;
+                        attachment.report(closed_early.insert(disk.0.close()));
+                    }
+                    pending().await
+                };
+                return tokio::select! {
+                    status = command::run(command, &variables, &mut signals) => status,
+                    never = close_if_detached => never,
+                };
+            }
+            (None, Some(parent)) => parent.leave(place)?,
+            (None, None) if quiet => {}
+            (None, None) => print_place(place),
         }
-        signals.next().await;
+        tokio::select! {
+            _ = signals.next() => {}
+            () = or_never(attachment.as_ref().map(Attachment::disconnected)) => {}
+        }
         Ok(ExitCode::SUCCESS)
     };
-    let outcome = admit_clients(&listener, &server, until_done).await;
+    let outcome = admit_clients(listener.as_ref(), &server, until_done).await;
 
+    systemd::notify_stopping();
+    let detached = match &mut attachment {
+        Some(attachment) => attachment.end(&mut signals).await,
+        None => Ok(()),
+    };
     server.stop();
-    let closed = disk.0.close();
+    let closed = closed_early.unwrap_or_else(|| disk.0.close());
     drop((disk, server));
     drop(listener);
     drop(pid_file);
-    closed.and(outcome)
+    if let Some(attachment) = attachment {
+        attachment.report(&closed);
+    }
+    closed.and(detached).and(outcome)
+}
+
+async fn or_never<T>(event: Option<impl Future<Output = T>>) -> T {
+    match event {
+        Some(event) => event.await,
+        None => pending().await,
+    }
 }
 
 async fn admit_clients<T>(
-    listener: &Listener,
+    listener: Option<&Listener>,
     server: &Arc<Server>,
     until: impl Future<Output = T>,
 ) -> T {
@@ -115,7 +212,7 @@ async fn admit_clients<T>(
             biased;
             outcome = &mut until => return outcome,
             _ = shrink.tick() => server.shrink_if_idle(),
-            client = listener.accept() => {
+            client = or_never(listener.map(Listener::accept)) => {
                 if client.is_err() {
                     // Such as being out of descriptors, which trying again at once will not mend.
                     tokio::time::sleep(Duration::from_millis(50)).await;
@@ -130,9 +227,9 @@ async fn admit_clients<T>(
     }
 }
 
-fn print_uri(uri: &str) {
+fn print_place(place: &str) {
     // Serving goes on even if nobody reads this.
-    let _ = writeln!(io::stdout(), "{uri}");
+    let _ = writeln!(io::stdout(), "{place}");
 }
 
 fn usage(message: String) -> Error {

@@ -32,6 +32,15 @@ impl Signals {
     }
 }
 
+/// Makes the same signals do nothing.
+#[allow(unsafe_code, reason = "rustix has no sigaction")]
+pub fn ignore() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        // SAFETY: ignoring a signal installs no code.
+        unsafe { libc::signal(signal.as_raw(), libc::SIG_IGN) };
+    }
+}
+
 #[allow(unsafe_code, reason = "rustix has no sigaction")]
 fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeros is a valid `sigaction`. With no new action, the call only fills it in.

@@ -16,7 +16,7 @@ pub struct Unlock {
 
 impl Unlock {
     pub fn ask(args: &Args) -> Result<Self> {
-        let location = Location::parse(&args.volume)?;
+        let location = Location::parse(args.volume.as_deref().unwrap_or_default())?;
         let (secret, create_bytes) = match (location.exists(), args.create) {
             (true, _) => (args.secret.read(&location)?, None),
             (false, Some(size_bytes)) => (args.secret.read_new(&location)?, Some(size_bytes)),
@@ -42,6 +42,7 @@ impl Unlock {
 
     fn create(self, args: &Args, size_bytes: u64) -> Result<Volume> {
         let mut options = args.kdf.apply(CreateOptions::new().size_bytes(size_bytes));
+        options = args.counter.apply(options);
         if let Some(name) = &args.cipher {
             options = options.cipher(name);
         }
@@ -52,11 +53,14 @@ impl Unlock {
     }
 
     fn open_existing(self, args: &Args) -> Result<Volume> {
-        let mut options = OpenOptions::new().read_only(args.read_only);
+        let mut options = args.counter.insist(OpenOptions::new().read_only(args.read_only));
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
         let volume = options.open(self.location, &self.secret)?;
+        if args.counter.interval().is_some() && args.create.is_none() {
+            tracing::warn!("--counter-interval applies only to a volume that --create makes");
+        }
         // Creating rounds a size up to whole flakes.
         if args.create.is_some_and(|asked_bytes| asked_bytes.abs_diff(volume.size_bytes()) >= 4096)
         {

@@ -1,0 +1,39 @@
+//! `--detach`: disconnects a device of ours, which its server takes as the sign to close.
+
+use flexcrypt::{Error, ErrorKind, Result};
+
+use super::attachment::require_privilege;
+use super::{Device, Record};
+
+/// Returns once the volume is closed.
+pub fn detach(device: Device) -> Result<()> {
+    require_privilege("--detach")?;
+    let Some(owner) = device.owner() else {
+        tracing::warn!("{device} is not attached");
+        // Its last server may still be closing.
+        return Record::all_of(device).filter(Record::is_served).try_for_each(Record::wait);
+    };
+    let Some(record) = Record::find(device, owner)? else {
+        let problem = format!(
+            "no flexcrypt-nbd serves {device}; detach it with the program that attached it, or \
+             unmount it if it was detached by force"
+        );
+        return Err(Error::new(ErrorKind::Io, problem));
+    };
+    if record.is_served() {
+        device.release()?;
+        record.wait()?;
+        device.wait_until_free_of(owner);
+        return Ok(());
+    }
+
+    // Requests to a dead server wait for ever, and an unmount with them. So mounted or not:
+    device.disconnect()?;
+    if !device.wait_until_free_of(owner) {
+        let problem = format!("the server of {device} has died, and it is in use; unmount it");
+        return Err(Error::new(ErrorKind::InUse, problem));
+    }
+    tracing::warn!("the server of {device} had died; the volume recovers when it is next opened");
+    record.remove();
+    Ok(())
+}
