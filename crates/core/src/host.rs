@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Counter, CounterLink, Crypt, Error, Result};
+use crate::{BlockDevice, Counter, CounterLink, Crypt, Error, Result};
 
 /// The engine's only way to the outside, besides its [`BlockDevice`](crate::BlockDevice).
 pub trait Host: Send + Sync {
@@ -18,7 +18,19 @@ pub trait Host: Send + Sync {
         Err(Error::invalid(format!("this program cannot reach the counter {:?}", link.address)))
     }
 
-    /// Says that [`Volume::step`](crate::Volume::step) has work. It must not block or call back
-    /// into the volume. Writers do the work themselves when nobody else does.
+    /// Opens the other store of a volume that spans two. `own_address` is what the volume knows the
+    /// store by that is being opened, which lets a host notice a copy of it. Both are authentic.
+    fn store(
+        &self,
+        address: &str,
+        _own_address: &str,
+        _read_only: bool,
+    ) -> Result<Arc<dyn BlockDevice>> {
+        Err(Error::invalid(format!("this program cannot reach the store {address:?}")))
+    }
+
+    /// Says that [`Volume::step`](crate::Volume::step) or
+    /// [`Volume::convert_step`](crate::Volume::convert_step) has work. It must not block or call
+    /// back into the volume. Writers do the former's work themselves when nobody else does.
     fn work_ready(&self) {}
 }

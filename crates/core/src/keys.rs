@@ -94,6 +94,11 @@ impl VolumeKey {
         &self.0
     }
 
+    /// Wraps the volume key before this one, for as long as a root may be sealed under that.
+    pub fn succession_key(&self) -> SlotKey {
+        SlotKey(derive(&self.0, b"flexcrypt former", &[]))
+    }
+
     pub fn header_mac(&self, header: &[u8]) -> Digest {
         *derive(&self.0, b"flexcrypt header", &[header])
     }

@@ -39,7 +39,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use format::header::{KeySlot, SecretKind};
 pub use host::Host;
 pub use keys::SlotKey;
-pub use options::{Access, CounterPolicy, Format, JournalSize};
-pub use report::{CheckReport, CounterStatus, Extent, IoCounts, Recovery, Status};
+pub use options::{Access, CounterPolicy, Format, JournalSize, OnRead, SecondStore, Switch};
+pub use report::{
+    CheckReport, CounterStatus, Extent, IoCounts, Pin, Recovery, RegionRole, RegionStatus, Status,
+    SweepStatus,
+};
 pub use units::FLAKE_BYTES;
 pub use volume::{Locked, Unlocked, Volume};

@@ -1,4 +1,8 @@
-//! The choices made when a volume is created or opened.
+//! The choices made when a volume is created, opened or changed.
+
+use std::sync::Arc;
+
+use crate::BlockDevice;
 
 /// What is fixed when a volume is created.
 #[derive(Clone, Debug)]
@@ -56,11 +60,18 @@ pub struct Access {
     pub cache_bytes: u64,
     /// What to make of the trusted counter, if the volume has one.
     pub counter: CounterPolicy,
+    /// Of a volume that spans two stores, use only this one. Writing makes the other stale.
+    pub alone: bool,
 }
 
 impl Default for Access {
     fn default() -> Self {
-        Self { read_only: false, cache_bytes: 88 << 20, counter: CounterPolicy::Verify }
+        Self {
+            read_only: false,
+            cache_bytes: 88 << 20,
+            counter: CounterPolicy::Verify,
+            alone: false,
+        }
     }
 }
 
@@ -74,4 +85,48 @@ pub enum CounterPolicy {
     Accept,
     /// Neither read nor move it, so that a counter that is gone can be detached or replaced.
     SetAside,
+}
+
+/// A change of the crypt that seals new writes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Switch {
+    /// The new crypt.
+    pub crypt: String,
+    /// When a read has its nugget converted.
+    pub on_read: OnRead,
+    /// How many further nuggets such a read has converted: up to 256.
+    pub ahead: u32,
+    /// Whether a sweep converts everything else.
+    pub converge: bool,
+}
+
+impl Switch {
+    /// A switch that converts each nugget when it is first read, and nothing else.
+    pub fn to(crypt: &str) -> Self {
+        Self { crypt: crypt.to_owned(), on_read: OnRead::First, ahead: 0, converge: false }
+    }
+}
+
+/// When reading data under an earlier cipher has it converted, in the background.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnRead {
+    /// On its first read.
+    #[default]
+    First = 0,
+    /// When some of it is read again, so that one pass over the volume converts nothing.
+    Second = 1,
+    /// Reads convert nothing.
+    Never = 2,
+}
+
+/// A store of its own for a mirror.
+pub struct SecondStore {
+    /// The store.
+    pub device: Arc<dyn BlockDevice>,
+    /// What [`Host::store`](crate::Host::store) will be given to find it again.
+    pub address: String,
+    /// The same for the store that the volume is in now.
+    pub first_address: String,
 }

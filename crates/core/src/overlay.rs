@@ -9,6 +9,7 @@ use std::ops::Range;
 use crate::format::commit::Change;
 use crate::format::layout::Geometry;
 use crate::format::record::Record;
+use crate::format::settings::Sweep;
 use crate::range_set::RangeSet;
 use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot};
 
@@ -89,11 +90,19 @@ pub(crate) struct Generation {
     pub trims: RangeSet,
     /// Blocks used of the generation's half of the log, by commits written or waiting.
     pub log_blocks: u32,
+    /// Once frozen: how far the sweep had come by its end.
+    pub sweep: Option<Sweep>,
 }
 
 impl Generation {
     pub fn new(number: u64) -> Self {
-        Self { number, regions: Default::default(), trims: RangeSet::default(), log_blocks: 0 }
+        Self {
+            number,
+            regions: Default::default(),
+            trims: RangeSet::default(),
+            log_blocks: 0,
+            sweep: None,
+        }
     }
 
     pub fn region(&self, id: RegionId) -> &RegionOverlay {

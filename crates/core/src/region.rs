@@ -12,6 +12,14 @@ use crate::{Error, Message, Result};
 /// The scheme in which the record holds the flake's tag.
 const TAG_IN_RECORD: u8 = 0;
 
+/// How a flake is to be sealed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Choice {
+    pub crypt: CryptId,
+    /// Its write named the crypt.
+    pub chosen: bool,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Region<'a> {
     pub id: RegionId,
@@ -108,11 +116,40 @@ impl<'a> Region<'a> {
         self.map(Block(0), blocks, |block, blocks| self.store.reserve(block, blocks))
     }
 
-    /// Seals flakes of one nugget in place, and appends their records.
-    pub fn seal(
+    /// The crypt that a flake belongs under. A pin outranks `preferred`, and that the region's own.
+    pub fn crypt_for(self, flake: u64, preferred: Option<CryptId>) -> CryptId {
+        self.view.root.pins.crypt_of(flake).or(preferred).unwrap_or(self.root.crypt)
+    }
+
+    /// Seals flakes of one nugget in place, each as its choice says, and appends their records. A
+    /// flake without a choice is recorded as lost, and its data is wiped.
+    pub fn seal_each(
         self,
         nugget: Nugget,
-        crypt_id: CryptId,
+        choices: impl Iterator<Item = Option<Choice>>,
+        keycounts: &mut Keycounts,
+        mut flakes: &mut [u8],
+        records: &mut Vec<Record>,
+    ) -> Result<()> {
+        let mut choices = choices.peekable();
+        while let Some(choice) = choices.next() {
+            let count = 1 + std::iter::from_fn(|| choices.next_if_eq(&choice)).count();
+            let alike;
+            (alike, flakes) = flakes.split_at_mut(count * FLAKE_BYTES);
+            if let Some(choice) = choice {
+                self.seal(nugget, choice, keycounts, alike, records)?;
+            } else {
+                alike.fill(0);
+                records.resize(records.len() + count, Record::Lost);
+            }
+        }
+        Ok(())
+    }
+
+    fn seal(
+        self,
+        nugget: Nugget,
+        Choice { crypt: crypt_id, chosen }: Choice,
         keycounts: &mut Keycounts,
         flakes: &mut [u8],
         records: &mut Vec<Record>,
@@ -136,7 +173,7 @@ impl<'a> Region<'a> {
             Record::Written(Seal {
                 crypt: crypt_id,
                 key_generation: self.root.key_generation,
-                chosen: false,
+                chosen,
                 keycount: message.nonce,
                 tag: message.tag,
                 extra: extra.into(),

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::OnRead;
+
 /// The state of an open volume at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -11,7 +13,7 @@ pub struct Status {
     pub volume_id: [u8; 16],
     /// The size that clients see.
     pub size_bytes: u64,
-    /// The bytes of the store that the volume spans.
+    /// The bytes that the volume spans of the store that serves reads.
     pub store_bytes: u64,
     /// The size of a nugget.
     pub nugget_bytes: u32,
@@ -21,8 +23,20 @@ pub struct Status {
     pub crypt: String,
     /// The crypt that seals metadata.
     pub metadata_crypt: String,
-    /// Written bytes, by the name of the crypt that seals them.
+    /// Written bytes of the region that serves reads, by the name of the crypt that seals them.
     pub bytes_by_crypt: BTreeMap<String, u64>,
+    /// When a read has its nugget converted.
+    pub on_read: OnRead,
+    /// How many further nuggets such a read has converted.
+    pub ahead: u32,
+    /// The copies of the data: one, or two with a mirror.
+    pub regions: Vec<RegionStatus>,
+    /// The pinned ranges, in order.
+    pub pins: Vec<Pin>,
+    /// The sweep, if one is under way.
+    pub sweep: Option<SweepStatus>,
+    /// Nuggets that reads want converted or healed.
+    pub queued_nuggets: u64,
     /// The number of the newest durable commit.
     pub version: u64,
     /// The trusted counter, if rollback protection is on.
@@ -31,6 +45,64 @@ pub struct Status {
     pub read_only: Option<String>,
     /// Traffic since the volume was opened.
     pub io: IoCounts,
+}
+
+/// One full copy of the data.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RegionStatus {
+    /// 0 or 1.
+    pub number: usize,
+    /// What it does now.
+    pub role: RegionRole,
+    /// The crypt that seals new writes in it.
+    pub crypt: String,
+    /// The address of its store, if the volume spans two.
+    pub store: Option<String>,
+    /// Written bytes, by the name of the crypt that seals them. Empty if it is stale.
+    pub bytes_by_crypt: BTreeMap<String, u64>,
+}
+
+/// What a region does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RegionRole {
+    /// It serves reads.
+    Serving,
+    /// It is a complete copy, and stands in for flakes that fail in the other.
+    Mirror,
+    /// It takes writes, and a sweep is copying the rest to it.
+    Filling,
+    /// Its store failed or was left out. It is refilled when the volume is opened with that store.
+    Stale,
+}
+
+/// A range that keeps one crypt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pin {
+    /// Where it starts.
+    pub offset_bytes: u64,
+    /// Its length.
+    pub length_bytes: u64,
+    /// Its crypt.
+    pub crypt: String,
+}
+
+/// A pass over the volume in the background. It always enforces pins.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SweepStatus {
+    /// How much of its span it has passed, written or not.
+    pub done_bytes: u64,
+    /// Its span.
+    pub total_bytes: u64,
+    /// It converts data to the active crypt.
+    pub converging: bool,
+    /// It fills a mirror.
+    pub filling: bool,
+    /// It moves data to new keys.
+    pub rekeying: bool,
 }
 
 /// A volume's trusted counter.
@@ -101,7 +173,7 @@ pub struct CheckReport {
     pub damaged_bytes: u64,
     /// The first [`Self::MAX_RANGES`] byte ranges that cannot be read, sorted and merged.
     pub damaged: Vec<Range<u64>>,
-    /// Headers, roots and pages of which one copy is bad. No data is lost by these yet.
+    /// Headers, roots, pages and mirrored flakes of which one copy is bad. No data is lost by these yet.
     pub bad_copies: u64,
 }
 

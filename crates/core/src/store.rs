@@ -1,7 +1,7 @@
 //! A [`BlockDevice`] in blocks, with its traffic counted and its failures told apart.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -17,6 +17,8 @@ pub(crate) struct Store {
     /// Held across each sync. Linux reports a write-back error to one caller only, so a sync that
     /// ran beside or after the failing one would claim a durability that is not there.
     sync_failed: Mutex<bool>,
+    /// The volume goes on without this store. It never comes back up.
+    down: AtomicBool,
     read_bytes: AtomicU64,
     written_bytes: AtomicU64,
     syncs: AtomicU64,
@@ -27,10 +29,24 @@ impl Store {
         Self {
             device,
             sync_failed: Mutex::new(false),
+            down: AtomicBool::new(false),
             read_bytes: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
             syncs: AtomicU64::new(0),
         }
+    }
+
+    /// The same device, for a region that starts afresh and so relies on nothing written before.
+    pub fn revived(&self) -> Self {
+        Self::new(Arc::clone(&self.device))
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.down.load(SeqCst)
+    }
+
+    pub fn mark_down(&self) {
+        self.down.store(true, SeqCst);
     }
 
     pub fn size_bytes(&self) -> Result<u64> {
@@ -53,6 +69,13 @@ impl Store {
             ),
             _ => Error::io(format_args!("grow the store to {need_bytes} bytes"), cause),
         })
+    }
+
+    /// A store that keeps its size costs only space, so that is no error.
+    pub fn shrink_to(&self, blocks: u64) {
+        if let Err(error) = self.device.set_size(bytes_of(blocks)) {
+            tracing::debug!("the store kept its size: {error}");
+        }
     }
 
     pub fn read(&self, block: u64, buffer: &mut [u8]) -> Result<()> {

@@ -3,11 +3,11 @@
 
 use std::ops::Range;
 
-use crate::format::page::{Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
+use crate::format::page::{Entry, Leaf, PageId, TOP_LEVEL};
 use crate::page_cache::Page;
 use crate::range_set::RangeSet;
 use crate::region::Region;
-use crate::units::{BLOCK_BYTES, FlakeSet, Nugget};
+use crate::units::{BLOCK_BYTES, Nugget};
 use crate::{Error, Message, Result};
 
 impl Region<'_> {
@@ -90,33 +90,33 @@ impl Region<'_> {
     /// The first of `nuggets` that has written flakes. Empty subtrees cost nothing to skip. What
     /// lies under a damaged branch may be written, so it counts as that.
     pub fn next_written(self, nuggets: &Range<u32>) -> Result<Option<Nugget>> {
-        self.first_written_under(PageId::TOP, &self.root.top, nuggets)
+        self.first_under(PageId::TOP, &self.root.top, nuggets, |entry| !entry.written.is_empty())
     }
 
-    fn first_written_under(
+    /// The same for nuggets that were ever written.
+    pub fn next_touched(self, nuggets: &Range<u32>) -> Result<Option<Nugget>> {
+        self.first_under(PageId::TOP, &self.root.top, nuggets, |entry| entry.touched)
+    }
+
+    fn first_under(
         self,
         id: PageId,
         entry: &Entry,
         nuggets: &Range<u32>,
+        wanted: fn(&Entry) -> bool,
     ) -> Result<Option<Nugget>> {
-        let overlap = |id: PageId| {
-            let first = id.nuggets().start.max(nuggets.start);
-            (first < id.nuggets().end.min(nuggets.end)).then_some(Nugget(first))
-        };
-        if entry.written.is_empty() || overlap(id).is_none() {
+        let (first, end) =
+            (id.nuggets().start.max(nuggets.start), id.nuggets().end.min(nuggets.end));
+        if first >= end || !wanted(entry) {
             return Ok(None);
         }
-        let Some(branch) = self.page(id, entry)? else { return Ok(overlap(id)) };
-        for position in (entry.written & FlakeSet::of(0..FAN_OUT as usize)).iter() {
-            let child = id.child(position);
-            let found = match overlap(child) {
-                Some(_) if child.level > 0 => {
-                    self.first_written_under(child, &Entry::in_branch(&branch, position), nuggets)?
-                }
-                leaf => leaf,
-            };
-            if found.is_some() {
-                return Ok(found);
+        let branch = if id.level == 0 { None } else { self.page(id, entry)? };
+        let Some(branch) = branch else { return Ok(Some(Nugget(first))) };
+        let position = |nugget| PageId::above(Nugget(nugget), id.level - 1).position();
+        for position in position(first)..=position(end - 1) {
+            let child = Entry::in_branch(&branch, position);
+            if let Some(found) = self.first_under(id.child(position), &child, nuggets, wanted)? {
+                return Ok(Some(found));
             }
         }
         Ok(None)

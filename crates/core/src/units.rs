@@ -49,6 +49,26 @@ impl RegionId {
     pub fn index(self) -> usize {
         self.0.into()
     }
+
+    pub fn other(self) -> Self {
+        Self(1 - self.0)
+    }
+}
+
+/// Which of the at most two stores that a volume spans.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct StoreId(pub bool);
+
+impl StoreId {
+    pub const ALL: [Self; 2] = [Self(false), Self(true)];
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn other(self) -> Self {
+        Self(!self.0)
+    }
 }
 
 /// A position in the volume's own table of crypt names.

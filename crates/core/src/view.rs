@@ -6,12 +6,12 @@ use std::sync::Arc;
 use crate::format::envelope::Sealer;
 use crate::format::header::is_crypt_name;
 use crate::format::layout::Geometry;
-use crate::format::root::Root;
+use crate::format::root::{RegionState, Root};
 use crate::keys::VolumeKey;
-use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::store::Store;
-use crate::units::{CryptId, RegionId};
+use crate::page_cache::PageCache;
+use crate::units::{CryptId, RegionId, StoreId};
 use crate::{Crypt, Error, ErrorKind, Host, Result};
 
 #[derive(Clone)]
@@ -22,7 +22,8 @@ pub(crate) struct View {
     pub metadata_crypt: Arc<dyn Crypt>,
     /// Indexed like the root's names. `None` stands for a crypt that this program lacks.
     pub crypts: Vec<Option<Arc<dyn Crypt>>>,
-    pub store: Arc<Store>,
+    /// `None` for a store that the volume does not have, or that could not be opened.
+    pub stores: [Option<Arc<Store>>; 2],
     pub cache: Arc<PageCache>,
 }
 
@@ -31,13 +32,42 @@ impl View {
         Sealer { key: &self.key, crypt: &*self.metadata_crypt }
     }
 
-    pub fn region(&self, id: RegionId) -> Option<Region<'_>> {
-        let root = self.root.region(id)?;
-        Some(Region { id, root, view: self, store: &self.store })
+    /// A store that is in use.
+    pub fn store(&self, id: StoreId) -> Option<&Store> {
+        self.stores[id.index()].as_deref().filter(|store| !store.is_down())
     }
 
+    pub fn stores(&self) -> impl Iterator<Item = (StoreId, &Store)> {
+        StoreId::ALL.into_iter().filter_map(|id| Some((id, self.store(id)?)))
+    }
+
+    /// The store that the root names and the volume goes without, if there is one.
+    pub fn store_down(&self) -> Option<StoreId> {
+        StoreId::ALL.into_iter().find(|&id| self.root.uses(id) && self.store(id).is_none())
+    }
+
+    /// A region that is in use. One whose store goes down stops being so at that moment.
+    pub fn region(&self, id: RegionId) -> Option<Region<'_>> {
+        let root = self.root.region(id).filter(|root| root.state != RegionState::Stale)?;
+        Some(Region { id, root, view: self, store: self.store(root.store)? })
+    }
+
+    /// The region that serves reads.
     pub fn primary(&self) -> Region<'_> {
-        self.region(self.root.primary).expect("a root is decoded only with its primary region")
+        let id = self.root.primary;
+        let complete =
+            |id| self.region(id).filter(|region| region.root.state == RegionState::Complete);
+        complete(id).or_else(|| complete(id.other())).unwrap_or_else(|| {
+            // This view is from before the mirror was complete, and its store has failed since.
+            let root = self.root.primary_region();
+            let store = self.stores[root.store.index()].as_deref();
+            Region {
+                id,
+                root,
+                view: self,
+                store: store.expect("a volume opens only with a complete region"),
+            }
+        })
     }
 
     pub fn regions(&self) -> impl Iterator<Item = Region<'_>> {

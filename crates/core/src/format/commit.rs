@@ -10,10 +10,10 @@ use super::record::{RECORD_BYTES, Record};
 use super::root::MAX_COUNT;
 use super::wire::{Reader, Writer};
 use crate::keys::Digest;
-use crate::units::{Block, Nugget, RegionId, Slot, bytes_of};
+use crate::units::{Block, Nugget, RegionId, Slot, StoreId, bytes_of};
 use crate::{Host, Result};
 
-const PREFACE_BYTES: usize = 2 * (8 + 32) + 8 + 1;
+const PREFACE_BYTES: usize = 2 * (8 + 32) + 8 + 2;
 
 /// The padding of the envelope reads as this.
 const END: u8 = 0;
@@ -61,6 +61,8 @@ pub(crate) struct Preface {
     pub root: Head,
     /// The commit's flakes were durable before it was written, so they cannot be torn.
     pub flakes_synced: bool,
+    /// A store that has failed, so that its region misses this commit and all later ones.
+    pub store_down: Option<StoreId>,
 }
 
 impl Preface {
@@ -69,6 +71,7 @@ impl Preface {
         let mut writer = Writer(&mut bytes);
         self.previous.encode(&mut writer).u64(self.generation);
         self.root.encode(&mut writer).flag(self.flakes_synced);
+        writer.u8(self.store_down.map_or(0, |store| 1 + u8::from(store.0)));
         bytes
     }
 
@@ -80,6 +83,11 @@ impl Preface {
             generation: reader.u64()?,
             root: Head::decode(&mut reader)?,
             flakes_synced: reader.flag()?,
+            store_down: reader
+                .u8()
+                .filter(|&code| code <= 2)?
+                .checked_sub(1)
+                .map(|store| StoreId(store == 1)),
         };
         Some((preface, reader.0))
     }

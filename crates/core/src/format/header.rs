@@ -3,6 +3,8 @@
 //! It ends with a MAC under the volume key, then a plain checksum. The checksum picks out a whole
 //! copy before there is a key; until the MAC is verified, every field is bounded and none trusted.
 
+use std::sync::Arc;
+
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
@@ -10,7 +12,7 @@ use super::commit::Head;
 use super::layout::Geometry;
 use super::wire::{Reader, Writer};
 use crate::keys::{self, SlotKey, VolumeKey};
-use crate::units::BLOCK_BYTES;
+use crate::units::{BLOCK_BYTES, StoreId};
 use crate::{
     Crypt, Error, ErrorKind, Host, JournalSize, KEY_BYTES, Message, NONCE_BYTES, Result, TAG_BYTES,
 };
@@ -67,7 +69,12 @@ pub(crate) struct Wrapped {
 }
 
 impl Wrapped {
-    fn new(host: &dyn Host, crypt: &dyn Crypt, under: &SlotKey, key: &VolumeKey) -> Result<Self> {
+    pub fn new(
+        host: &dyn Host,
+        crypt: &dyn Crypt,
+        under: &SlotKey,
+        key: &VolumeKey,
+    ) -> Result<Self> {
         let mut salt = [0; 32];
         host.fill_random(&mut salt)?;
         let mut ciphertext = *key.expose();
@@ -148,14 +155,17 @@ pub(crate) struct Header {
     pub geometry: Geometry,
     pub metadata_crypt: String,
     pub slots: [Option<FilledSlot>; KEY_SLOTS],
+    /// While the volume key is being replaced: the old one, wrapped under the new.
+    pub old_key: Option<Wrapped>,
 }
 
 impl Header {
-    pub fn encode(&self, key: &VolumeKey) -> Vec<u8> {
+    /// The two stores of a volume have the same header but for `store`.
+    pub fn encode(&self, key: &VolumeKey, store: StoreId) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_BYTES);
         let journal = self.geometry.journal();
         let mut writer = Writer(&mut block);
-        writer.bytes(MAGIC).u32(VERSION).u64(0);
+        writer.bytes(MAGIC).u32(VERSION).u64(0).flag(store.0);
         self.stamp.encode(&mut writer).bytes(&self.volume_id);
         writer.u64(self.size_bytes).u32(self.geometry.nugget_bytes());
         writer.u32(self.geometry.extra_room_bytes() as u32);
@@ -164,6 +174,7 @@ impl Header {
         for slot in &self.slots {
             writer.optional(slot.as_ref(), |writer, slot| slot.encode(writer));
         }
+        writer.optional(self.old_key.as_ref(), |writer, wrapped| wrapped.encode(writer));
         assert!(block.len() <= MAC_AT, "the fields of a header fit its block");
         block.resize(MAC_AT, 0);
         block.extend(key.header_mac(&block));
@@ -186,11 +197,40 @@ impl Header {
         for slot in &mut slots {
             *slot = reader.optional(FilledSlot::decode)?;
         }
-        Some(Self { stamp, volume_id, size_bytes, geometry, metadata_crypt, slots })
+        let old_key = reader.optional(Wrapped::decode)?;
+        Some(Self { stamp, volume_id, size_bytes, geometry, metadata_crypt, slots, old_key })
     }
 
     pub fn slot(&self, parameters: &KeySlot) -> Option<&FilledSlot> {
         self.slots.iter().flatten().find(|slot| slot.parameters == *parameters)
+    }
+}
+
+/// An authentic header, with the keys that it leads to.
+#[derive(Clone)]
+pub(crate) struct KeyedHeader {
+    pub header: Header,
+    pub key: Arc<VolumeKey>,
+    /// The root may still be sealed under this.
+    pub old_key: Option<Arc<VolumeKey>>,
+}
+
+impl KeyedHeader {
+    pub fn new(header: &Header, key: VolumeKey, crypt: &dyn Crypt) -> Self {
+        let mut keyed = Self { header: header.clone(), key: Arc::new(key), old_key: None };
+        keyed.adopt(header, crypt);
+        keyed
+    }
+
+    /// Takes another header under the same key.
+    pub fn adopt(&mut self, header: &Header, crypt: &dyn Crypt) {
+        let old_key =
+            header.old_key.as_ref().and_then(|old| old.open(crypt, &self.key.succession_key()));
+        (self.header, self.old_key) = (header.clone(), old_key.map(Arc::new));
+    }
+
+    pub fn block_for(&self, store: StoreId) -> Vec<u8> {
+        self.header.encode(&self.key, store)
     }
 }
 
@@ -203,7 +243,8 @@ pub(crate) fn is_crypt_name(name: &str) -> bool {
 /// A header that is whole, and that anyone could have written.
 pub(crate) struct UnverifiedHeader {
     pub claims: Header,
-    pub block: Vec<u8>,
+    pub store: StoreId,
+    block: Vec<u8>,
 }
 
 impl UnverifiedHeader {
@@ -231,7 +272,12 @@ impl UnverifiedHeader {
         if features != 0 {
             return Err(newer(format!("feature flag {}", features.trailing_zeros())));
         }
-        Ok(Self { claims: Header::decode(&mut reader).ok_or_else(broken)?, block: block.to_vec() })
+        let store = StoreId(reader.flag().ok_or_else(broken)?);
+        Ok(Self {
+            claims: Header::decode(&mut reader).ok_or_else(broken)?,
+            store,
+            block: block.to_vec(),
+        })
     }
 
     pub fn verify(&self, key: &VolumeKey) -> Option<&Header> {

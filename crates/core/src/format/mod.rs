@@ -10,4 +10,5 @@ pub(crate) mod layout;
 pub(crate) mod page;
 pub(crate) mod record;
 pub(crate) mod root;
+pub(crate) mod settings;
 mod wire;

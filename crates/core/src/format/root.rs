@@ -1,5 +1,6 @@
 //! The root: the whole state of a volume as of its last checkpoint, sealed in an envelope.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use zeroize::Zeroizing;
@@ -8,14 +9,16 @@ use super::commit::Head;
 use super::header::is_crypt_name;
 use super::layout::{Geometry, ROOT_MAX_BLOCKS};
 use super::page::Entry;
+use super::settings::{Pins, ReadRule, Sweep};
 use super::wire::{Reader, Writer};
-use crate::CounterLink;
 use crate::keys::RegionKey;
-use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot};
+use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot, StoreId, bytes_of};
+use crate::{CounterLink, Error, Result};
 
 /// How many different crypts a volume can meet in its life.
 pub(crate) const MAX_CRYPTS: usize = 64;
-pub(crate) const MAX_EXTENTS: usize = 128;
+const MAX_EXTENTS: usize = 128;
+pub(crate) const MAX_ADDRESS_BYTES: usize = 4200;
 /// Far past any store, and low enough that sums of blocks, in bytes, cannot overflow.
 const MAX_BLOCK: u64 = 1 << 42;
 /// Counts stay under this, so that adding to them cannot overflow.
@@ -34,27 +37,45 @@ pub(crate) struct Root {
     pub size_bytes: u64,
     /// Indexed by [`CryptId`]. Names are only ever added.
     pub crypt_names: Vec<String>,
-    /// The region that serves reads. It exists.
+    /// The region that serves reads. It exists, and is complete.
     pub primary: RegionId,
     pub regions: [Option<RegionRoot>; 2],
     pub counter: Option<Arc<CounterLink>>,
     /// The commits up to `head`, at most two, that the counter may still name.
     pub counter_heads: Vec<Head>,
+    /// Where the stores are, if there are two.
+    pub addresses: [String; 2],
+    pub pins: Pins,
+    pub read_rule: ReadRule,
+    pub sweep: Option<Sweep>,
 }
 
 /// One full copy of the data.
 #[derive(Clone)]
 pub(crate) struct RegionRoot {
+    pub store: StoreId,
+    pub state: RegionState,
     /// The crypt that seals new writes.
     pub crypt: CryptId,
     pub key_generation: u8,
     pub key: Arc<RegionKey>,
+    /// The key of the generation before, until a sweep has replaced it everywhere.
+    pub old_key: Option<Arc<RegionKey>>,
     /// Laid end to end, these hold the region's blocks.
     pub extents: Vec<StoreExtent>,
     pub top: Entry,
     /// The slots that hold no nugget.
     pub spare: Vec<Slot>,
     pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RegionState {
+    Complete = 0,
+    /// It has every write since it was added. A flake that it calls unwritten may not be.
+    Filling = 1,
+    /// It has missed writes.
+    Stale = 2,
 }
 
 /// A run of blocks in a store.
@@ -88,6 +109,63 @@ impl Root {
         self.regions[id.index()].as_ref()
     }
 
+    pub fn region_mut(&mut self, id: RegionId) -> &mut RegionRoot {
+        self.regions[id.index()].as_mut().expect("the caller has seen the region")
+    }
+
+    pub fn primary_region(&self) -> &RegionRoot {
+        self.region(self.primary).expect("a root is decoded only with its primary region")
+    }
+
+    pub fn uses(&self, store: StoreId) -> bool {
+        self.regions.iter().flatten().any(|region| region.store == store)
+    }
+
+    pub fn crypt_id(&self, name: &str) -> Option<CryptId> {
+        self.crypt_names.iter().position(|known| known == name).map(|index| CryptId(index as u8))
+    }
+
+    /// Starts a sweep that also covers what is left of any under way.
+    pub fn start_sweep(&mut self, mut nuggets: Range<u32>, mut converge: bool) {
+        if let Some(old) = &self.sweep {
+            nuggets = nuggets.start.min(old.cursor)..nuggets.end.max(old.nuggets.end);
+            converge |= old.converge;
+        }
+        self.sweep =
+            Some(Sweep { id: self.stamp.version + 1, cursor: nuggets.start, nuggets, converge });
+    }
+
+    /// Appends to `extents` the lowest `blocks` blocks of a store that no region uses. They may
+    /// reach past its present end.
+    pub fn allocate(
+        &self,
+        geometry: &Geometry,
+        store: StoreId,
+        mut blocks: u64,
+        extents: &mut Vec<StoreExtent>,
+    ) -> Result<()> {
+        let in_store = self.regions.iter().flatten().filter(|region| region.store == store);
+        let mut used: Vec<_> = in_store.flat_map(|region| region.extents.iter().copied()).collect();
+        used.push(StoreExtent { start_block: u64::MAX, blocks: 0 });
+        used.sort_by_key(|extent| extent.start_block);
+        let mut start_block = geometry.fixed_blocks();
+        for next in used {
+            let taken = blocks.min(next.start_block.saturating_sub(start_block));
+            match extents.last_mut() {
+                _ if taken == 0 => {}
+                Some(last) if last.start_block + last.blocks == start_block => last.blocks += taken,
+                _ => extents.push(StoreExtent { start_block, blocks: taken }),
+            }
+            (start_block, blocks) = (next.start_block + next.blocks, blocks - taken);
+        }
+        if extents.len() > MAX_EXTENTS {
+            return Err(Error::invalid(format!(
+                "a region can lie in at most {MAX_EXTENTS} pieces of its store; drop the mirror first"
+            )));
+        }
+        Ok(())
+    }
+
     pub fn encode(&self) -> Zeroizing<Vec<u8>> {
         // Room for the largest root, so that no growing leaves a copy of the keys behind.
         let mut body = Zeroizing::new(Vec::with_capacity(ROOT_MAX_BLOCKS * BLOCK_BYTES));
@@ -104,23 +182,37 @@ impl Root {
             writer.u32(link.interval_seconds)
         });
         writer.list(&self.counter_heads, |writer, head| head.encode(writer));
+        writer.text(&self.addresses[0]).text(&self.addresses[1]);
+        self.read_rule.encode(self.pins.encode(&mut writer));
+        writer.optional(self.sweep.as_ref(), |writer, sweep| sweep.encode(writer));
         body
     }
 
     pub fn decode(body: &[u8], geometry: &Geometry) -> Option<Self> {
         let reader = &mut Reader(body);
+        let address =
+            |reader: &mut Reader<'_>| reader.text().filter(|text| text.len() <= MAX_ADDRESS_BYTES);
+        let size_bytes;
         let root = Self {
             stamp: Head::decode(reader)?,
             header: Head::decode(reader)?,
             generation: reader.u64().filter(|&generation| generation < MAX_COUNT)?,
             head: Head::decode(reader)?,
-            size_bytes: reader.u64().filter(|&size| geometry.check_size(size).is_ok())?,
+            size_bytes: {
+                size_bytes = reader.u64().filter(|&size| geometry.check_size(size).is_ok())?;
+                size_bytes
+            },
             crypt_names: reader
                 .list(MAX_CRYPTS, |reader| reader.text().filter(|name| is_crypt_name(name)))?,
             primary: RegionId::new(reader.u8()?)?,
             regions: [reader.optional(RegionRoot::decode)?, reader.optional(RegionRoot::decode)?],
             counter: reader.optional(decode_counter)?,
             counter_heads: reader.list(2, Head::decode)?,
+            addresses: [address(reader)?, address(reader)?],
+            pins: Pins::decode(reader, size_bytes / bytes_of(1))?,
+            read_rule: ReadRule::decode(reader)?,
+            sweep: reader
+                .optional(|reader| Sweep::decode(reader, geometry.nugget_count(size_bytes)))?,
         };
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
@@ -128,8 +220,10 @@ impl Root {
                 && region.blocks() >= geometry.region_blocks(root.size_bytes)
                 && region.extents.iter().all(|extent| extent.start_block >= geometry.fixed_blocks())
         };
-        (root.region(root.primary).is_some() && root.regions.iter().flatten().all(is_sound))
-            .then_some(root)
+        (root.region(root.primary)?.state == RegionState::Complete
+            && root.pins.all().iter().all(|pin| usize::from(pin.crypt.0) < root.crypt_names.len())
+            && root.regions.iter().flatten().all(is_sound))
+        .then_some(root)
     }
 }
 
@@ -145,13 +239,17 @@ impl RegionRoot {
     /// A region in which nothing was ever written.
     pub fn new(
         geometry: &Geometry,
+        store: StoreId,
         crypt: CryptId,
         key: RegionKey,
         extents: Vec<StoreExtent>,
     ) -> Self {
         Self {
+            store,
+            state: RegionState::Complete,
             crypt,
             key_generation: 0,
+            old_key: None,
             key: Arc::new(key),
             extents,
             top: Entry::default(),
@@ -161,7 +259,11 @@ impl RegionRoot {
     }
 
     pub fn key_of(&self, generation: u8) -> Option<&RegionKey> {
-        (generation == self.key_generation).then_some(&self.key)
+        match self.key_generation.wrapping_sub(generation) {
+            0 => Some(&self.key),
+            1 => self.old_key.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn blocks(&self) -> u64 {
@@ -174,7 +276,9 @@ impl RegionRoot {
     }
 
     fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer.u8(self.crypt.0).u8(self.key_generation).bytes(self.key.expose());
+        writer.flag(self.store.0).u8(self.state as u8).u8(self.crypt.0);
+        writer.u8(self.key_generation).bytes(self.key.expose());
+        writer.optional(self.old_key.as_ref(), |writer, key| writer.bytes(key.expose()));
         writer.list(&self.extents, |writer, extent| {
             writer.u64(extent.start_block).u64(extent.blocks)
         });
@@ -184,10 +288,15 @@ impl RegionRoot {
 
     fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let block = |reader: &mut Reader<'_>| reader.u64().filter(|&block| block < MAX_BLOCK);
+        let key = |reader: &mut Reader<'_>| Some(Arc::new(RegionKey::from_bytes(reader.array()?)));
+        let states = [RegionState::Complete, RegionState::Filling, RegionState::Stale];
         Some(Self {
+            store: StoreId(reader.flag()?),
+            state: *states.get(usize::from(reader.u8()?))?,
             crypt: CryptId(reader.u8()?),
             key_generation: reader.u8()?,
-            key: Arc::new(RegionKey::from_bytes(reader.array()?)),
+            key: key(reader)?,
+            old_key: reader.optional(key)?,
             extents: reader.list(MAX_EXTENTS, |reader| {
                 Some(StoreExtent { start_block: block(reader)?, blocks: block(reader)? })
             })?,

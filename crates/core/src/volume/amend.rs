@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Volume, copies};
 use crate::Result;
 use crate::format::layout::ROOT_BLOCKS;
+use crate::format::root::RegionState;
 use crate::view::View;
 
 impl Volume {
@@ -21,9 +22,15 @@ impl Volume {
         let _steady = self.checkpoint.lock();
         self.state.lock().check_writable()?;
         let mut view = View::clone(&self.view());
+        let on_disk = view.root.sweep.clone();
+        // A new sweep builds on the root's cursor and not the live one, which a crash could undo.
         change(&mut view)?;
+        let restarted = view.root.sweep != on_disk;
         self.write_root(&mut view)?;
         let mut state = self.state.lock();
+        if restarted {
+            state.sweep.clone_from(&view.root.sweep);
+        }
         state.view = Arc::new(view);
         state.recount_free_slots();
         Ok(())
@@ -34,9 +41,25 @@ impl Volume {
     pub(super) fn write_root(&self, view: &mut View) -> Result<()> {
         view.root.stamp = view.root.stamp.next(&*self.host)?;
         self.sync(view)?;
+        view.root.primary = view.primary().id;
+        if let Some(down) = view.store_down() {
+            for region in
+                view.root.regions.iter_mut().flatten().filter(|region| region.store == down)
+            {
+                region.state = RegionState::Stale;
+            }
+        }
         self.log.lock().remember_counter(&mut view.root);
         let sealed = copies::seal_root(&*self.host, view)?;
+
+        // A store that is being dropped loses the key first. One that is being added comes last,
+        // so that it never knows more than the store that has the data.
+        let mut stores: Vec<_> = view.stores().collect();
+        stores.sort_by_key(|&(id, _)| (view.root.uses(id), id != view.root.primary_region().store));
         // A root whose write failed may have landed, and a second try would overwrite its pages.
-        self.or_stop(copies::write_in_turn(&view.store, ROOT_BLOCKS, &sealed))
+        self.or_stop(stores.into_iter().try_for_each(|(id, store)| {
+            copies::write_in_turn(store, ROOT_BLOCKS, &sealed)
+                .or_else(|error| self.excuse(id, error))
+        }))
     }
 }

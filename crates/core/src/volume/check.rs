@@ -1,8 +1,11 @@
 //! Verifying everything that a volume stores, past the cache, while it serves I/O.
 
-use super::{Volume, copies};
+use super::Volume;
+use super::copies::{self, RootCopy};
 use crate::format::layout::HEADER_BLOCKS;
 use crate::format::page::{Entry, FAN_OUT, PageId};
+use crate::format::record::Record;
+use crate::format::root::RegionState;
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::{CheckReport, Result};
 
@@ -15,23 +18,18 @@ impl Volume {
     pub fn check(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<CheckReport> {
         let mut report =
             CheckReport { bad_copies: self.check_header_and_root()?, ..CheckReport::default() };
-        let (region, size_bytes) = (self.view().root.primary, self.size_bytes());
-        report.bad_copies += self.check_branches(region, PageId::TOP)?;
+        let size_bytes = self.size_bytes();
+        for region in RegionId::ALL {
+            report.bad_copies += self.check_branches(region, PageId::TOP)?;
+        }
 
         let all = 0..size_bytes / bytes_of(1);
         let mut nuggets = self.geometry.nuggets_of(&all);
         let mut buffer = zeroize::Zeroizing::new(vec![0; self.geometry.nugget_bytes() as usize]);
-        while let Some(nugget) = self.next_used(Some(region), &nuggets)? {
+        while let Some(nugget) = self.next_used(None, &nuggets)? {
             let run = self.geometry.clip(nugget, &all);
-            let bad = match self.check_nugget(
-                region,
-                nugget,
-                &mut buffer[..run.len() * FLAKE_BYTES],
-                &mut report,
-            ) {
-                Err(error) if error.is_damage() => FlakeSet::of(run.clone()),
-                bad => bad?,
-            };
+            let bad =
+                self.check_nugget(nugget, &mut buffer[..run.len() * FLAKE_BYTES], &mut report)?;
             let byte_of =
                 |index: usize| bytes_of(self.geometry.flakes_of(nugget).start + index as u64);
             bad.runs().for_each(|run| report.add_damage(byte_of(run.start)..byte_of(run.end)));
@@ -43,18 +41,22 @@ impl Volume {
     }
 
     fn check_header_and_root(&self) -> Result<u64> {
+        let _admin = self.admin.lock();
         let _steady = self.checkpoint.lock();
-        let view = self.view();
-        let header = self.header.lock().encode(&view.key);
-        let bad_headers = copies::differing(&view.store, HEADER_BLOCKS, &header)?.len();
-        let roots = copies::read_roots(&view.store, view.sealer(), &self.geometry)?;
-        // One root behind the other is what a crash between their writes leaves, and no damage.
-        let good_roots = roots
-            .iter()
-            .flatten()
-            .filter(|copy| copy.root.stamp.version + 1 >= view.root.stamp.version)
-            .count();
-        Ok((bad_headers + roots.len() - good_roots) as u64)
+        let (view, header) = (self.view(), self.header.lock().clone());
+        let mut bad_copies = u64::from(view.store_down().is_some());
+        for (id, store) in view.stores() {
+            bad_copies +=
+                copies::differing(store, HEADER_BLOCKS, &header.block_for(id))?.len() as u64;
+            let roots = copies::read_roots(store, &header, &*view.metadata_crypt)?;
+            // One root behind the other is what a crash between their writes leaves, and no damage.
+            let is_good = |copy: &&RootCopy| copy.root.stamp.version + 1 >= view.root.stamp.version;
+            bad_copies += (roots.len() - roots.iter().flatten().filter(is_good).count()) as u64;
+        }
+        for region in view.regions() {
+            bad_copies += u64::from(region.store.size_bytes()? < bytes_of(region.root.end_block()));
+        }
+        Ok(bad_copies)
     }
 
     /// Counts the bad copies of a branch and of the branches under it.
@@ -82,18 +84,44 @@ impl Volume {
         Ok(bad_copies)
     }
 
-    /// Gives the flakes of a nugget that cannot be read.
+    /// Gives the flakes of a nugget that no region can read.
     fn check_nugget(
+        &self,
+        nugget: Nugget,
+        buffer: &mut [u8],
+        report: &mut CheckReport,
+    ) -> Result<FlakeSet> {
+        let all = FlakeSet::of(0..buffer.len() / FLAKE_BYTES);
+        let (mut good, mut written, mut bad_sets) = (FlakeSet::EMPTY, FlakeSet::EMPTY, Vec::new());
+        for id in RegionId::ALL {
+            match self.check_in_region(id, nugget, buffer, report) {
+                Ok(None) => {}
+                Ok(Some(Findings { known, present, bad })) => {
+                    (good, written) = (good | (known - bad), written | present);
+                    bad_sets.push(bad);
+                }
+                Err(error) if error.is_damage() => bad_sets.push(all),
+                Err(error) => return Err(error),
+            }
+        }
+        report.verified_bytes += bytes_of((good & written).len() as u64);
+        report.bad_copies +=
+            bad_sets.into_iter().map(|bad| (bad & good & written).len() as u64).sum::<u64>();
+        Ok(all - good)
+    }
+
+    fn check_in_region(
         &self,
         id: RegionId,
         nugget: Nugget,
         buffer: &mut [u8],
         report: &mut CheckReport,
-    ) -> Result<FlakeSet> {
+    ) -> Result<Option<Findings>> {
         let run = 0..buffer.len() / FLAKE_BYTES;
         let steady = self.checkpoint.lock();
-        let (view, _, placed) = self.locate(Some(id), nugget, run.clone())?;
-        let Some(region) = view.region(id) else { return Ok(FlakeSet::EMPTY) };
+        let view = self.view();
+        let Some(region) = view.region(id) else { return Ok(None) };
+        let (_, _, placed) = self.locate(Some(id), nugget, run.clone())?;
         let entry = region.entry(nugget)?;
         // A bad leaf that is still in the cache has cost nothing yet.
         if !entry.written.is_empty()
@@ -104,12 +132,22 @@ impl Volume {
         }
         drop(steady);
 
-        let bad = self.read_run(Some(id), nugget, run, buffer)?;
-        let good = placed
-            .iter()
-            .enumerate()
-            .filter(|(at, placed)| placed.record.seal().is_some() && !bad.contains(*at));
-        report.verified_bytes += bytes_of(good.count() as u64);
-        Ok(bad)
+        let present = (run.clone().filter(|&index| placed[index].record != Record::Unwritten))
+            .fold(FlakeSet::EMPTY, |set, index| set | FlakeSet::one(index));
+        let known = if region.root.state == RegionState::Filling {
+            present
+        } else {
+            FlakeSet::of(run.clone())
+        };
+        Ok(Some(Findings { known, present, bad: self.read_run(id, nugget, run, buffer)? & known }))
     }
+}
+
+/// What one region holds of a nugget.
+struct Findings {
+    /// The flakes that it can speak for: all, unless it is filling.
+    known: FlakeSet,
+    /// Those that are written or lost.
+    present: FlakeSet,
+    bad: FlakeSet,
 }

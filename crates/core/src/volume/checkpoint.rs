@@ -115,7 +115,12 @@ impl Volume {
         let Some(fold) = checkpoint.folds.iter_mut().find(|fold| !fold.is_done()) else {
             return self.finish(&view, &frozen, checkpoint);
         };
-        fold.advance(&view, &frozen)?;
+        if let Err(error) = fold.advance(&view, &frozen) {
+            return self.excuse(
+                view.root.region(fold.region()).map_or_else(Default::default, |root| root.store),
+                error,
+            );
+        }
         let shares = checkpoint.folds.iter().map(|fold| fold.share_done(&frozen));
         self.state.lock().folded = shares.sum::<f32>() / checkpoint.folds.len() as f32;
         *running = Some(checkpoint);
@@ -145,9 +150,15 @@ impl Volume {
         let mut left_slots = Vec::new();
         for fold in checkpoint.folds {
             let id = fold.region();
-            if let Some(region) = &mut view.root.regions[id.index()] {
+            if old.region(id).is_some() {
+                let region = view.root.region_mut(id);
                 left_slots.extend(fold.finish(region, frozen).into_iter().map(|slot| (id, slot)));
             }
+        }
+        if let Some((sweep, progress)) = view.root.sweep.as_mut().zip(frozen.sweep.as_ref())
+            && sweep.id == progress.id
+        {
+            sweep.cursor = progress.cursor;
         }
         self.write_root(&mut view)?;
 

@@ -27,6 +27,12 @@ pub(super) struct Batch {
     published: u64,
 }
 
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+}
+
 /// The durable end of the chain.
 pub(super) struct Log {
     pub head: Head,
@@ -74,7 +80,7 @@ impl State {
 
     /// Takes a cut of the transactions so far, unless there are none since the last.
     pub(super) fn close_batch(&mut self) {
-        if !self.open_batch.changes.is_empty() {
+        if !self.open_batch.is_empty() {
             self.close_batch_anyway();
         }
     }
@@ -180,22 +186,26 @@ impl Volume {
             state.keycounts = keycounts;
             state.view.clone()
         };
+        let flakes_synced = batch.flakes > ONE_SYNC_FLAKES;
+        if flakes_synced {
+            self.sync(&view)?;
+        }
         let preface = Preface {
             previous: log.head,
             generation: batch.generation,
             root: view.root.stamp,
-            flakes_synced: batch.flakes > ONE_SYNC_FLAKES,
+            flakes_synced,
+            store_down: view.store_down(),
         };
-        if preface.flakes_synced {
-            self.sync(&view)?;
-        }
         let sealed = view.sealer().seal(
             &*self.host,
             Purpose::Commit,
             &[&preface.encode(), &batch.changes],
         )?;
         let block = self.geometry.log_start(batch.generation) + u64::from(batch.log_block);
-        view.store.write(block, &sealed)?;
+        let written = self.on_each_store(&view, |_, store| store.write(block, &sealed));
+        // With two stores, a second try could leave a different commit in each.
+        if view.stores().count() > 1 { self.or_stop(written) } else { written }?;
         self.sync(&view)?;
         let head = Head { version: log.head.version + 1, digest: keys::digest(&sealed) };
         log.advance(batch.generation, head);

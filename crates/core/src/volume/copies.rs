@@ -2,14 +2,17 @@
 //!
 //! A copy is written only while the other is durable and whole, so a power cut leaves at least one.
 
+use std::sync::Arc;
+
 use crate::format::envelope::{self, Sealer};
-use crate::format::layout::{Geometry, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::format::header::KeyedHeader;
+use crate::format::layout::{ROOT_BLOCKS, ROOT_MAX_BLOCKS};
 use crate::format::root::Root;
-use crate::keys::Purpose;
+use crate::keys::{Purpose, VolumeKey};
 use crate::store::Store;
 use crate::units::{BLOCK_BYTES, bytes_of};
 use crate::view::View;
-use crate::{Host, Result};
+use crate::{Crypt, Host, Result};
 
 /// Replaces both copies. What they refer to must be durable already.
 pub(super) fn write_in_turn(store: &Store, places: [u64; 2], bytes: &[u8]) -> Result<()> {
@@ -51,12 +54,14 @@ pub(super) fn seal_root(host: &dyn Host, view: &View) -> Result<Vec<u8>> {
 pub(super) struct RootCopy {
     pub root: Root,
     pub sealed: Vec<u8>,
+    /// The volume key that seals it, and the commits after it.
+    pub key: Arc<VolumeKey>,
 }
 
 pub(super) fn read_roots(
     store: &Store,
-    sealer: Sealer<'_>,
-    geometry: &Geometry,
+    header: &KeyedHeader,
+    crypt: &dyn Crypt,
 ) -> Result<[Option<RootCopy>; 2]> {
     let store_bytes = store.size_bytes()?;
     let read = |block: u64| -> Result<Option<RootCopy>> {
@@ -69,9 +74,11 @@ pub(super) fn read_roots(
             bytes.resize(blocks * BLOCK_BYTES, 0);
             store.read_around_damage(block + 1, &mut bytes[BLOCK_BYTES..])?;
         }
-        let root =
-            sealer.open(Purpose::Root, &bytes).and_then(|(_, body)| Root::decode(&body, geometry));
-        Ok(root.map(|root| RootCopy { root, sealed: bytes }))
+        Ok([&header.key].into_iter().chain(&header.old_key).find_map(|key| {
+            let (_, body) = Sealer { key, crypt }.open(Purpose::Root, &bytes)?;
+            let root = Root::decode(&body, &header.header.geometry)?;
+            Some(RootCopy { root, sealed: bytes.clone(), key: Arc::clone(key) })
+        }))
     };
     Ok([read(ROOT_BLOCKS[0])?, read(ROOT_BLOCKS[1])?])
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::replay::Replayed;
 use super::{Volume, copies};
 use crate::format::commit::Head;
-use crate::format::header::{FilledSlot, Header, KEY_SLOTS};
+use crate::format::header::{FilledSlot, Header, KEY_SLOTS, KeyedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::root::{RegionRoot, Root, StoreExtent};
+use crate::format::settings::{Pins, ReadRule};
 use crate::keys::{RegionKey, VolumeKey};
-use crate::page_cache::PageCache;
 use crate::store::Store;
-use crate::units::{CryptId, RegionId};
+use crate::page_cache::PageCache;
+use crate::units::{CryptId, RegionId, StoreId};
 use crate::view::{View, requested_crypt};
 use crate::{Access, BlockDevice, Format, Host, KeySlot, Recovery, Result, SlotKey};
 
@@ -41,6 +42,7 @@ impl Volume {
             geometry,
             metadata_crypt: format.metadata_crypt.clone(),
             slots: [const { None }; KEY_SLOTS],
+            old_key: None,
         };
         host.fill_random(&mut header.volume_id)?;
         header.slots[0] = Some(FilledSlot::new(&*host, &*metadata_crypt, (slot, slot_key), &key)?);
@@ -49,8 +51,14 @@ impl Volume {
             start_block: geometry.fixed_blocks(),
             blocks: geometry.region_blocks(format.size_bytes),
         };
-        let region =
-            RegionRoot::new(&geometry, CryptId(0), RegionKey::random(&*host)?, vec![extent]);
+        let region = RegionRoot::new(
+            &geometry,
+            StoreId::default(),
+            CryptId(0),
+            RegionKey::random(&*host)?,
+            vec![extent],
+        );
+        let store = Arc::new(Store::new(device));
         let view = View {
             root: Root {
                 stamp: Head::default().next(&*host)?,
@@ -63,22 +71,26 @@ impl Volume {
                 regions: [Some(region), None],
                 counter: None,
                 counter_heads: Vec::new(),
+                addresses: Default::default(),
+                pins: Pins::default(),
+                read_rule: ReadRule::default(),
+                sweep: None,
             },
             geometry,
             key: Arc::new(key),
             metadata_crypt,
             crypts: vec![Some(crypt)],
-            store: Arc::new(Store::new(device)),
+            stores: [Some(Arc::clone(&store)), None],
             cache: Arc::new(PageCache::new(access.cache_bytes)),
         };
 
-        let store = &view.store;
+        let header = KeyedHeader { header, key: Arc::clone(&view.key), old_key: None };
         store.grow_to(view.primary().root.end_block())?;
         store.reserve(0, geometry.fixed_blocks())?;
         view.primary().reserve_journal()?;
         // The header comes last: until it is there, the store is not a volume.
-        copies::write_in_turn(store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
-        copies::write_in_turn(store, HEADER_BLOCKS, &header.encode(&view.key))?;
+        copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
+        copies::write_in_turn(&store, HEADER_BLOCKS, &header.block_for(StoreId::default()))?;
 
         let replayed = Replayed::nothing(&view.root);
         Self::assemble(host, header, view, replayed, Recovery::default(), access)

@@ -4,21 +4,28 @@
 //! join the active generation. When that is full it is frozen, and a checkpoint folds it into the
 //! tree while the next one takes writes.
 //!
-//! Locks are taken in this order: `admin`, `ranges`, `checkpoint`, `log`, `state`. Only `state` is on the
+//! Locks are taken in this order: `admin`, `ranges`, `checkpoint`, `log`, `state`; `header` and
+//! `chores` are held only briefly, around no other. Only `state` is on the
 //! path of every request, and it is never held across I/O or a cipher.
 
 mod amend;
 mod check;
 mod checkpoint;
+mod chores;
 mod commit;
 mod copies;
 mod create;
 mod fold;
 mod freshness;
+mod mirror;
 mod open;
+mod pairing;
 mod read;
+mod refresh;
 mod replay;
 mod status;
+mod sweep;
+mod switching;
 mod transaction;
 mod write;
 
@@ -30,15 +37,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Condvar, Mutex};
 
 use self::checkpoint::Checkpoint;
+use self::chores::Chores;
 use self::commit::{Batch, Log};
 pub use self::open::{Locked, Unlocked};
 use self::replay::Replayed;
-use crate::format::header::Header;
+use crate::format::header::KeyedHeader;
 use crate::format::layout::Geometry;
+use crate::format::settings::Sweep;
 use crate::keys::Keycounts;
 use crate::overlay::Generation;
 use crate::range_lock::RangeLock;
-use crate::units::{RegionId, Slot, bytes_of};
+use crate::store::Store;
+use crate::units::{RegionId, Slot, StoreId, bytes_of};
 use crate::view::View;
 use crate::{Access, Error, ErrorKind, Host, Recovery, Result};
 
@@ -49,9 +59,11 @@ pub struct Volume {
     host: Arc<dyn Host>,
     geometry: Geometry,
     volume_id: [u8; 16],
-    header: Mutex<Header>,
+    header: Mutex<KeyedHeader>,
     size_bytes: AtomicU64,
     recovery: Recovery,
+    /// Reads ask for no background work on a volume that was opened read-only.
+    may_convert: bool,
     /// Held through each change of settings, so that they happen one at a time.
     admin: Mutex<()>,
     ranges: RangeLock,
@@ -61,6 +73,7 @@ pub struct Volume {
     state: Mutex<State>,
     /// Signals that `State::in_flight` fell to zero, or that `State::freezing` ended.
     settled: Condvar,
+    chores: Mutex<Chores>,
     traffic: Traffic,
 }
 
@@ -73,6 +86,8 @@ struct State {
     /// For each region, the spare slots that neither generation has taken.
     free_slots: [Vec<Slot>; 2],
     keycounts: Keycounts,
+    /// The root's sweep, with its cursor as of now.
+    sweep: Option<Sweep>,
     /// The changes that the next commit will hold.
     open_batch: Batch,
     /// Cuts that wait to be written to the log, oldest first.
@@ -153,7 +168,7 @@ struct Traffic {
 impl Volume {
     fn assemble(
         host: Arc<dyn Host>,
-        header: Header,
+        header: KeyedHeader,
         view: View,
         replayed: Replayed,
         recovery: Recovery,
@@ -161,6 +176,7 @@ impl Volume {
     ) -> Result<Self> {
         let (geometry, size_bytes) = (view.geometry, view.root.size_bytes);
         let mut state = State {
+            sweep: view.root.sweep.clone(),
             view: Arc::new(view),
             active: replayed.active,
             frozen: replayed.frozen.map(Arc::new),
@@ -180,8 +196,9 @@ impl Volume {
         Ok(Self {
             host,
             geometry,
-            volume_id: header.volume_id,
+            volume_id: header.header.volume_id,
             header: Mutex::new(header),
+            may_convert: !access.read_only,
             admin: Mutex::new(()),
             size_bytes: AtomicU64::new(size_bytes),
             recovery,
@@ -190,6 +207,7 @@ impl Volume {
             log: Mutex::new(replayed.log),
             state: Mutex::new(state),
             settled: Condvar::new(),
+            chores: Mutex::default(),
             traffic: Traffic::default(),
         })
     }
@@ -285,8 +303,18 @@ impl Volume {
         outcome
     }
 
+    /// Does something to every store in use. One that fails is left behind if the other can carry on.
+    fn on_each_store(
+        &self,
+        view: &View,
+        mut act: impl FnMut(StoreId, &Store) -> Result<()>,
+    ) -> Result<()> {
+        view.stores()
+            .try_for_each(|(id, store)| act(id, store).or_else(|error| self.excuse(id, error)))
+    }
+
     /// After a failed sync nobody knows what is durable, and a retry that succeeds proves nothing.
     fn sync(&self, view: &View) -> Result<()> {
-        self.or_stop(view.store.sync())
+        self.or_stop(self.on_each_store(view, |_, store| store.sync()))
     }
 }

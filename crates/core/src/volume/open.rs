@@ -3,15 +3,18 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::chores::Chore;
+use super::copies::{self, RootCopy};
 use super::freshness::Anchor;
-use super::{Volume, copies, replay};
-use crate::format::envelope::Sealer;
-use crate::format::header::{Header, UnverifiedHeader};
+use super::refresh::Goal;
+use super::{Volume, replay};
+use crate::format::header::{Header, KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
-use crate::keys::VolumeKey;
-use crate::page_cache::PageCache;
+use crate::format::root::{RegionRoot, RegionState};
+use crate::region::Region;
 use crate::store::Store;
-use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::page_cache::PageCache;
+use crate::units::{BLOCK_BYTES, Nugget, StoreId, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
     Access, BlockDevice, CounterPolicy, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result,
@@ -28,12 +31,38 @@ pub struct Locked {
 
 /// A volume whose key is known and whose header is authentic.
 pub struct Unlocked {
-    store: Arc<Store>,
-    host: Arc<dyn Host>,
-    header: Header,
-    header_block: Vec<u8>,
-    key: VolumeKey,
-    metadata_crypt: Arc<dyn Crypt>,
+    pub(super) store: Arc<Store>,
+    /// Which of the volume's stores that is.
+    pub(super) number: StoreId,
+    pub(super) host: Arc<dyn Host>,
+    pub(super) header: KeyedHeader,
+    /// The slot that opened it.
+    pub(super) slot: KeySlot,
+    pub(super) metadata_crypt: Arc<dyn Crypt>,
+}
+
+/// The whole copies of a store's header, newest first. There is at least one.
+pub(super) fn read_headers(store: &Store) -> Result<Vec<UnverifiedHeader>> {
+    let store_bytes = store.size_bytes()?;
+    let (mut headers, mut errors) = (Vec::new(), Vec::new());
+    for place in HEADER_BLOCKS {
+        let mut block = [0; BLOCK_BYTES];
+        if bytes_of(place + 1) <= store_bytes {
+            store.read_around_damage(place, &mut block)?;
+        }
+        match UnverifiedHeader::parse(&block) {
+            Ok(header) => headers.push(header),
+            // Half an upgrade: mending from the older copy would undo it.
+            Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
+            Err(error) => errors.push(error),
+        }
+    }
+    if headers.is_empty() {
+        let most_telling = errors.iter().position(Error::is_damage).unwrap_or(0);
+        return Err(errors.swap_remove(most_telling));
+    }
+    headers.sort_by_key(|header| Reverse(header.claims.stamp.version));
+    Ok(headers)
 }
 
 impl Locked {
@@ -43,25 +72,7 @@ impl Locked {
     /// If the device holds no volume, one of a newer format, or one with both headers damaged.
     pub fn read(device: Arc<dyn BlockDevice>, host: Arc<dyn Host>) -> Result<Self> {
         let store = Arc::new(Store::new(device));
-        let store_bytes = store.size_bytes()?;
-        let (mut headers, mut errors) = (Vec::new(), Vec::new());
-        for place in HEADER_BLOCKS {
-            let mut block = [0; BLOCK_BYTES];
-            if bytes_of(place + 1) <= store_bytes {
-                store.read_around_damage(place, &mut block)?;
-            }
-            match UnverifiedHeader::parse(&block) {
-                Ok(header) => headers.push(header),
-                // Half an upgrade: mending from the older copy would undo it.
-                Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
-                Err(error) => errors.push(error),
-            }
-        }
-        if headers.is_empty() {
-            let most_telling = errors.iter().position(Error::is_damage).unwrap_or(0);
-            return Err(errors.swap_remove(most_telling));
-        }
-        headers.sort_by_key(|header| Reverse(header.claims.stamp.version));
+        let headers = read_headers(&store)?;
         Ok(Self { store, host, headers })
     }
 
@@ -127,16 +138,16 @@ impl Locked {
             let Some((filled, crypt)) = claims.slot(slot).zip(crypt) else { continue };
             let Some(key) = filled.wrapped.open(&*crypt, slot_key) else { continue };
             let newest =
-                self.headers.iter().find_map(|copy| Some((copy.verify(&key)?, &copy.block)));
-            match newest {
-                Some((header, _)) if self.is_foreign(header, &key, &*crypt)? => {}
-                Some((header, block)) if header.slot(slot).is_some() => {
+                self.headers.iter().find_map(|copy| Some((copy.verify(&key)?, copy.store)));
+            match newest.map(|(header, number)| (KeyedHeader::new(header, key, &*crypt), number)) {
+                Some((header, _)) if self.is_foreign(&header, &*crypt)? => {}
+                Some((header, number)) if header.header.slot(slot).is_some() => {
                     return Ok(Unlocked {
                         store: Arc::clone(&self.store),
+                        number,
                         host: Arc::clone(&self.host),
-                        header: header.clone(),
-                        header_block: block.clone(),
-                        key,
+                        header,
+                        slot: slot.clone(),
                         metadata_crypt: crypt,
                     });
                 }
@@ -150,11 +161,11 @@ impl Locked {
 
     /// Whether one copy of the header came from another volume. The same secret may well open it,
     /// so the roots decide which copy belongs here.
-    fn is_foreign(&self, header: &Header, key: &VolumeKey, crypt: &dyn Crypt) -> Result<bool> {
-        if self.headers.iter().all(|copy| copy.claims.volume_id == header.volume_id) {
+    fn is_foreign(&self, header: &KeyedHeader, crypt: &dyn Crypt) -> Result<bool> {
+        if self.headers.iter().all(|copy| copy.claims.volume_id == header.header.volume_id) {
             return Ok(false);
         }
-        let roots = copies::read_roots(&self.store, Sealer { key, crypt }, &header.geometry)?;
+        let roots = copies::read_roots(&self.store, header, crypt)?;
         Ok(roots.iter().all(Option::is_none))
     }
 }
@@ -166,87 +177,155 @@ impl Unlocked {
     /// # Errors
     /// If the root or the journal is damaged, the volume is older than its counter, or the device
     /// or the counter fails.
-    pub fn open(self, access: &Access) -> Result<Volume> {
-        let Self { store, host, header, header_block, key, metadata_crypt } = self;
-        let geometry = header.geometry;
-        if !access.read_only {
-            // A killed process may have left writes that can be read and are not durable.
-            store.sync()?;
-        }
-        let store_bytes = store.size_bytes()?;
-        if store_bytes < bytes_of(geometry.fixed_blocks()) {
-            return Err(truncated(store_bytes, bytes_of(geometry.fixed_blocks())));
-        }
-
+    pub fn open(mut self, access: &Access) -> Result<Volume> {
         let mut recovery = Recovery::default();
-        let roots =
-            copies::read_roots(&store, Sealer { key: &key, crypt: &*metadata_crypt }, &geometry)?;
-        let copy_is_bad = roots.iter().any(Option::is_none)
-            || !copies::differing(&store, HEADER_BLOCKS, &header_block)?.is_empty();
-        let newest =
-            roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version).ok_or_else(
-                || Error::damaged("both copies of the volume's root are damaged; restore a backup"),
-            )?;
-        if !header.stamp.satisfies(&newest.root.header) {
+        let mut root = self.newest_root(access, &mut recovery)?;
+        let stores = self.pair(&mut root, access, &mut recovery)?;
+        let Self { host, header, metadata_crypt, .. } = self;
+        if !header.header.stamp.satisfies(&root.root.header) {
             return Err(Error::damaged(
                 "the header is older than the rest of the volume, so it may hold removed keys; \
                  put the newer header back, or restore a backup",
             ));
         }
-        if copy_is_bad {
+        let view = View {
+            crypts: root.root.crypt_names.iter().map(|name| host.crypt(name)).collect(),
+            root: root.root,
+            geometry: header.header.geometry,
+            key: root.key,
+            metadata_crypt,
+            stores,
+            cache: Arc::new(PageCache::new(access.cache_bytes)),
+        };
+        survey(&view, access, &mut recovery)?;
+
+        let link = view.root.counter.as_ref().filter(|_| access.counter != CounterPolicy::SetAside);
+        let volume_id = header.header.volume_id;
+        let anchor =
+            link.map(|link| Anchor::connect(host.counter(link)?, link, volume_id)).transpose()?;
+        let mut replayed =
+            replay::replay(&view, anchor.as_ref().and_then(Anchor::head), &mut recovery)?;
+        require_complete_region(&view)?;
+        let (lineage, torn) =
+            (std::mem::take(&mut replayed.lineage), std::mem::take(&mut replayed.torn));
+        if let Some((anchor, link)) = anchor.as_ref().zip(link) {
+            anchor.admit(access.counter, &link.address, &lineage)?;
+        }
+        replayed.log.anchor = anchor;
+        if access.read_only {
+            return Volume::assemble(host, header, view, replayed, recovery, access);
+        }
+
+        for (number, store) in view.stores() {
+            copies::mend(store, HEADER_BLOCKS, &header.block_for(number))?;
+            copies::mend(store, ROOT_BLOCKS, &root.sealed)?;
+        }
+        replayed.mend_logs(&view)?;
+        for region in view.regions() {
+            // A sparse copy of the store has lost its allocation. On a full disk, open anyway.
+            let reserved = region.store.reserve(0, view.geometry.fixed_blocks());
+            if let Err(error) = reserved.and_then(|()| region.reserve_journal()) {
+                recovery.warnings.push(error.to_string());
+            }
+        }
+        let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
+        volume.resume(&torn)?;
+        volume.claim_counter(access.counter, &lineage)?;
+        if let Err(error) = volume.refill_stale() {
+            volume.state.lock().check_writable()?;
+            tracing::warn!("the stale mirror cannot be refilled: {error}");
+        }
+        volume.host.work_ready();
+        Ok(volume)
+    }
+
+    fn newest_root(&self, access: &Access, recovery: &mut Recovery) -> Result<RootCopy> {
+        if !access.read_only {
+            // A killed process may have left writes that can be read and are not durable.
+            self.store.sync()?;
+        }
+        let store_bytes = self.store.size_bytes()?;
+        let fixed_bytes = bytes_of(self.header.header.geometry.fixed_blocks());
+        if store_bytes < fixed_bytes {
+            return Err(truncated(store_bytes, fixed_bytes));
+        }
+        let roots = copies::read_roots(&self.store, &self.header, &*self.metadata_crypt)?;
+        let header_block = self.header.block_for(self.number);
+        if roots.iter().any(Option::is_none)
+            || !copies::differing(&self.store, HEADER_BLOCKS, &header_block)?.is_empty()
+        {
             let remedy =
                 if access.read_only { "opening for writing mends it" } else { "it is now mended" };
             recovery
                 .warnings
                 .push(format!("one copy of the header or the root was damaged; {remedy}"));
         }
+        roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version).ok_or_else(|| {
+            Error::damaged("both copies of the volume's root are damaged; restore a backup")
+        })
+    }
+}
 
-        let view = View {
-            crypts: newest.root.crypt_names.iter().map(|name| host.crypt(name)).collect(),
-            root: newest.root,
-            geometry,
-            key: Arc::new(key),
-            metadata_crypt,
-            store,
-            cache: Arc::new(PageCache::new(access.cache_bytes)),
+impl Volume {
+    /// Finishes what recovery could do only in memory.
+    fn resume(&self, torn: &[Nugget]) -> Result<()> {
+        let view = self.view();
+        let is_unmarked = |region: &RegionRoot| {
+            Some(region.store) == view.store_down() && region.state != RegionState::Stale
         };
-        let needed_bytes = bytes_of(view.primary().root.end_block());
-        if store_bytes < needed_bytes {
+        if view.root.regions.iter().flatten().any(is_unmarked) {
+            self.replace_root(|_| Ok(()))?;
+        }
+        // Now, since the next commit hides that these were never verified.
+        for &nugget in torn {
+            match self.refresh(nugget, Goal { heal: true, ..Goal::default() }) {
+                Err(error) if error.kind() == ErrorKind::NoSpace => {
+                    self.ask_for([Chore::Heal(nugget.0)])
+                }
+                outcome => outcome?,
+            }
+        }
+        // The counter waits for the commit that ends the open.
+        if torn.is_empty() { Ok(()) } else { self.commit_anyway() }
+    }
+}
+
+/// Sets aside the stores that cannot be used, and warns of what will not read.
+fn survey(view: &View, access: &Access, recovery: &mut Recovery) -> Result<()> {
+    for region in view.root.regions.iter().flatten() {
+        let Some(store) = view.store(region.store) else { continue };
+        let (store_bytes, needed_bytes) = (store.size_bytes()?, bytes_of(region.end_block()));
+        if region.state == RegionState::Stale {
+            store.mark_down();
+        } else if store_bytes < needed_bytes {
             let error = truncated(store_bytes, needed_bytes);
-            if !access.read_only {
+            let is_cover = |other: Region<'_>| {
+                other.root.store != region.store && other.root.state == RegionState::Complete
+            };
+            if view.regions().any(is_cover) {
+                store.mark_down();
+            } else if !access.read_only {
                 return Err(error);
             }
             recovery.warnings.push(error.to_string());
         }
-        let link = view.root.counter.as_ref().filter(|_| access.counter != CounterPolicy::SetAside);
-        let anchor = link
-            .map(|link| Anchor::connect(host.counter(link)?, link, header.volume_id))
-            .transpose()?;
-        let mut replayed =
-            replay::replay(&view, anchor.as_ref().and_then(Anchor::head), &mut recovery)?;
-        let lineage = std::mem::take(&mut replayed.lineage);
-        if let Some((anchor, link)) = anchor.as_ref().zip(link) {
-            anchor.admit(access.counter, &link.address, &lineage)?;
-        }
-        replayed.log.anchor = anchor;
-
-        if !access.read_only {
-            copies::mend(&view.store, HEADER_BLOCKS, &header_block)?;
-            copies::mend(&view.store, ROOT_BLOCKS, &newest.sealed)?;
-            replayed.erase_dropped(&view)?;
-            // A sparse copy of the store has lost its allocation. On a full disk, open anyway.
-            let reserved = view.store.reserve(0, geometry.fixed_blocks());
-            if let Err(error) = reserved.and_then(|()| view.primary().reserve_journal()) {
+        let in_use = region.usage.iter().map(|(crypt, _)| crypt).chain([region.crypt]);
+        for error in in_use.filter_map(|crypt| view.crypt(crypt).err()) {
+            if !recovery.warnings.contains(&error.to_string()) {
                 recovery.warnings.push(error.to_string());
             }
         }
-        let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
-        if !access.read_only {
-            volume.claim_counter(access.counter, &lineage)?;
-            volume.host.work_ready();
-        }
-        Ok(volume)
     }
+    require_complete_region(view)
+}
+
+fn require_complete_region(view: &View) -> Result<()> {
+    if view.regions().any(|region| region.root.state == RegionState::Complete) {
+        return Ok(());
+    }
+    Err(Error::damaged(
+        "this store holds no complete copy of the data; open the volume through its other store",
+    ))
 }
 
 fn truncated(store_bytes: u64, needed_bytes: u64) -> Error {

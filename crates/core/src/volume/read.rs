@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Volume;
+use super::chores::Chore;
 use crate::format::record::Record;
+use crate::format::root::RegionState;
 use crate::overlay::Placed;
 use crate::region::Region;
 use crate::units::{Block, FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::view::View;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A hint over more than this would only push useful pages out of the cache.
 const MAX_PREFETCH_NUGGETS: usize = 1024;
@@ -64,7 +66,7 @@ impl Volume {
         {
             let part;
             (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
-            let bad = self.read_run(None, nugget, run, part)?;
+            let bad = self.read_any(nugget, run, part, true)?;
             if let Some(flakes) = bad.runs().next() {
                 let start_bytes =
                     bytes_of(self.geometry.flakes_of(nugget).start + flakes.start as u64);
@@ -80,29 +82,87 @@ impl Volume {
         Ok(())
     }
 
-    /// Reads flakes of one nugget from a region, by default the primary, and gives the bad ones.
-    pub(super) fn read_run(
+    /// Reads flakes of one nugget from whichever region has them, and gives those that none has.
+    /// A read `for_client` may ask for the nugget to be converted or healed.
+    pub(super) fn read_any(
         &self,
-        region: Option<RegionId>,
         nugget: Nugget,
         run: Range<usize>,
         buffer: &mut [u8],
+        for_client: bool,
     ) -> Result<FlakeSet> {
-        if let Ok((view, region, mut placed)) = self.locate(region, nugget, run.clone())
-            && let Some(region) = view.region(region)
+        if let Ok((view, id, mut placed)) = self.locate(None, nugget, run.clone())
+            && let Some(region) = view.region(id)
             && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
         {
+            if for_client && self.may_convert {
+                self.note_read(region, nugget, run, &placed);
+            }
             return Ok(FlakeSet::EMPTY);
         }
 
         let _steady = self.checkpoint.lock();
-        let (view, region, placed) = self.locate(region, nugget, run.clone())?;
+        let view = self.view();
+        let first = view.primary().id;
+        let (mut bad, mut failure) = (FlakeSet::of(run.clone()), None);
+        for region in [first, first.other()].into_iter().filter_map(|id| view.region(id)) {
+            for flakes in bad.runs() {
+                let part = &mut buffer[(flakes.start - run.start) * FLAKE_BYTES..]
+                    [..flakes.len() * FLAKE_BYTES];
+                match self.read_carefully(region, nugget, flakes.clone(), part) {
+                    Ok(still_bad) => bad = (bad - FlakeSet::of(flakes)) | still_bad,
+                    Err(error) => {
+                        part.fill(0);
+                        failure = failure.or(self.excuse(region.root.store, error).err());
+                        break;
+                    }
+                }
+            }
+            if bad.is_empty() {
+                if region.id != first && for_client && self.may_convert {
+                    self.ask_for([Chore::Heal(nugget.0)]);
+                }
+                return Ok(bad);
+            }
+        }
+        failure.map_or(Ok(bad), Err)
+    }
+
+    /// Reads flakes of one nugget from one region, and gives the bad ones.
+    pub(super) fn read_run(
+        &self,
+        id: RegionId,
+        nugget: Nugget,
+        run: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Result<FlakeSet> {
+        if let Ok((view, _, mut placed)) = self.locate(Some(id), nugget, run.clone())
+            && let Some(region) = view.region(id)
+            && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
+        {
+            return Ok(FlakeSet::EMPTY);
+        }
+        let _steady = self.checkpoint.lock();
+        let view = self.view();
+        let Some(region) = view.region(id) else { return Ok(FlakeSet::EMPTY) };
+        self.read_carefully(region, nugget, run, buffer)
+            .or_else(|error| self.excuse(region.root.store, error).map(|()| FlakeSet::EMPTY))
+    }
+
+    /// The caller holds the checkpoint lock, so the flakes that this gives really cannot be read.
+    fn read_carefully(
+        &self,
+        region: Region<'_>,
+        nugget: Nugget,
+        run: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Result<FlakeSet> {
+        let (_, _, placed) = self.locate(Some(region.id), nugget, run.clone())?;
         let mut bad = FlakeSet::EMPTY;
         for ((index, placed), flake) in run.zip(placed).zip(buffer.chunks_mut(FLAKE_BYTES)) {
-            if !view
-                .region(region)
-                .map_or(Ok(false), |region| salvage(region, nugget, placed, flake))?
-            {
+            let not_filled =
+                region.root.state == RegionState::Filling && placed.record == Record::Unwritten;
+            if not_filled || !salvage(region, nugget, placed, flake)? {
                 flake.fill(0);
                 bad |= FlakeSet::one(index);
             }
@@ -122,7 +182,7 @@ impl Volume {
 
         let state = self.state.lock();
         let view = Arc::clone(&state.view);
-        let id = region.unwrap_or(view.root.primary);
+        let id = region.unwrap_or_else(|| view.primary().id);
         for generation in state.generations() {
             if let Some(delta) = generation.delta(id, nugget) {
                 for index in (unknown & delta.present()).iter() {
@@ -134,7 +194,11 @@ impl Volume {
         }
         drop(state);
 
-        if let Some(region) = view.region(id).filter(|_| !unknown.is_empty()) {
+        if !unknown.is_empty() {
+            // Never call a flake unwritten because its region has gone.
+            let region = view
+                .region(id)
+                .ok_or_else(|| Error::new(ErrorKind::Io, "the region's store has failed"))?;
             let entry = region.entry(nugget)?;
             let written = unknown & entry.written;
             if !written.is_empty() {

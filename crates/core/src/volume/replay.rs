@@ -8,12 +8,16 @@ use zeroize::Zeroizing;
 use super::commit::Log;
 use super::read;
 use crate::format::commit::{Change, Head, Preface};
-use crate::format::root::Root;
+use crate::format::root::{RegionState, Root};
 use crate::keys::{self, Purpose};
 use crate::overlay::Generation;
-use crate::units::{BLOCK_BYTES, FLAKE_BYTES};
+use crate::region::Region;
+use crate::units::{BLOCK_BYTES, FLAKE_BYTES, Nugget, StoreId};
 use crate::view::View;
 use crate::{Error, Recovery, Result};
+
+/// A write to the log of one store: where, and what.
+type Mend = (StoreId, u64, Vec<u8>);
 
 /// The state that the log adds to the root.
 pub(super) struct Replayed {
@@ -22,23 +26,34 @@ pub(super) struct Replayed {
     pub log: Log,
     /// The commits that this state provably descends from, ending with its last.
     pub lineage: Vec<Head>,
-    /// The store block of a last commit whose flakes were torn.
-    dropped: Option<u64>,
+    /// Nuggets whose flakes of the last commit reached one region and not the other.
+    pub torn: Vec<Nugget>,
+    /// Writes that make the logs agree with what was replayed.
+    mends: Vec<Mend>,
 }
 
 impl Replayed {
     pub fn nothing(root: &Root) -> Self {
         let log = Log::new(root.head, root.generation);
         let lineage = root.counter_heads.iter().copied().chain([root.head]).collect();
-        Self { frozen: None, active: Generation::new(root.generation), log, lineage, dropped: None }
+        Self {
+            frozen: None,
+            active: Generation::new(root.generation),
+            log,
+            lineage,
+            torn: Vec::new(),
+            mends: Vec::new(),
+        }
     }
 
-    /// The next commit may go to the other half of the log and leave a dropped one standing, which
-    /// would then hide it from the next recovery.
-    pub fn erase_dropped(&self, view: &View) -> Result<()> {
-        let Some(block) = self.dropped else { return Ok(()) };
-        view.store.write(block, &[0; BLOCK_BYTES])?;
-        view.store.sync()
+    pub fn mend_logs(&self, view: &View) -> Result<()> {
+        for (id, block, bytes) in &self.mends {
+            if let Some(store) = view.store(*id) {
+                store.write(*block, bytes)?;
+                store.sync()?;
+            }
+        }
+        Ok(())
     }
 
     fn apply(&mut self, view: &View, commit: &Found) -> Result<()> {
@@ -63,6 +78,7 @@ struct Found {
     generation: u64,
     root: Head,
     flakes_synced: bool,
+    store_down: Option<StoreId>,
     /// Where it lies in its half.
     blocks: std::ops::Range<u32>,
     changes: Zeroizing<Vec<u8>>,
@@ -72,7 +88,7 @@ impl Found {
     fn at(view: &View, half: &[u8], block: u32) -> Option<Self> {
         let (sealed, body) =
             view.sealer().open(Purpose::Commit, half.get(block as usize * BLOCK_BYTES..)?)?;
-        let (Preface { previous, generation, root, flakes_synced }, changes) =
+        let (Preface { previous, generation, root, flakes_synced, store_down }, changes) =
             Preface::decode(&body)?;
         Some(Self {
             head: Head { version: previous.version + 1, digest: keys::digest(sealed) },
@@ -80,6 +96,7 @@ impl Found {
             generation,
             root,
             flakes_synced,
+            store_down,
             blocks: block..block + (sealed.len() / BLOCK_BYTES) as u32,
             changes: Zeroizing::new(changes.to_vec()),
         })
@@ -91,83 +108,141 @@ impl Found {
         })
     }
 
-    /// Whether the flakes that were synced together with this commit all reached the store.
-    fn is_whole(&self, view: &View) -> Result<bool> {
-        if self.flakes_synced {
-            return Ok(true);
-        }
+    /// For each region, the nuggets with a flake that was to be synced with this commit, and is bad.
+    fn torn_nuggets<'v>(&self, view: &'v View) -> Result<Vec<(Region<'v>, Vec<Nugget>)>> {
         // Flakes that the commit itself replaces do not count: a checkpoint may overwrite those.
         let mut outcome = Generation::new(self.generation);
-        self.changes(view)?.into_iter().for_each(|change| outcome.apply(&view.geometry, change));
+        if !self.flakes_synced {
+            self.changes(view)?
+                .into_iter()
+                .for_each(|change| outcome.apply(&view.geometry, change));
+        }
         let mut flake = [0; FLAKE_BYTES];
-        for region in view.regions() {
+        let mut torn_in = |region: Region<'v>| {
+            let mut torn = Vec::new();
             for (&nugget, delta) in &outcome.region(region.id).deltas {
                 for (_, placed) in delta.iter().filter(|(_, placed)| placed.record.seal().is_some())
                 {
                     if !read::salvage(region, nugget, placed.clone(), &mut flake)? {
-                        return Ok(false);
+                        torn.push(nugget);
+                        break;
                     }
                 }
             }
-        }
-        Ok(true)
+            Ok((region, torn))
+        };
+        view.regions().map(&mut torn_in).collect()
     }
 }
 
-/// A commit that the counter names was durable, so it stands even if a flake of it is bad.
+/// The commits that follow from the root.
+struct Chain {
+    commits: Vec<Found>,
+    /// For each commit that only one store has: its version, and the write that gives it to the other.
+    gaps: Vec<(u64, Mend)>,
+    /// The highest version of any authentic commit outside the chain.
+    newest_stray: u64,
+}
+
+impl Chain {
+    fn read(view: &View) -> Result<Self> {
+        let (root, geometry) = (&view.root, &view.geometry);
+        let half_blocks = geometry.journal().log_blocks;
+        let mut chain = Self { commits: Vec::new(), gaps: Vec::new(), newest_stray: 0 };
+        let mut head = root.head;
+        for generation in [root.generation, root.generation + 1] {
+            let start = geometry.log_start(generation);
+            let mut halves = Vec::new();
+            for (id, store) in view.stores() {
+                let mut half = vec![0; half_blocks as usize * BLOCK_BYTES];
+                store.read_around_damage(start, &mut half)?;
+                halves.push((id, half));
+            }
+            let mut block = 0;
+            while let Some((commit, source)) = halves.iter().find_map(|(_, half)| {
+                let commit = Found::at(view, half, block)?;
+                ((commit.previous, commit.generation) == (head, generation))
+                    .then_some((commit, half))
+            }) {
+                let bytes = block as usize * BLOCK_BYTES..commit.blocks.end as usize * BLOCK_BYTES;
+                let sealed = &source[bytes.clone()];
+                for (id, _) in halves.iter().filter(|(_, half)| half[bytes.clone()] != *sealed) {
+                    chain.gaps.push((
+                        commit.head.version,
+                        (*id, start + u64::from(block), sealed.to_vec()),
+                    ));
+                }
+                (head, block) = (commit.head, commit.blocks.end);
+                chain.commits.push(commit);
+            }
+            for (_, half) in &halves {
+                let mut block = block;
+                while block < half_blocks {
+                    let stray = Found::at(view, half, block);
+                    let version = stray.as_ref().map_or(0, |stray| stray.head.version);
+                    chain.newest_stray = chain.newest_stray.max(version);
+                    block = stray.map_or(block + 1, |stray| stray.blocks.end);
+                }
+            }
+        }
+        Ok(chain)
+    }
+}
+
+/// A commit that the counter names was durable, so it stands even if a flake of it is bad. A store
+/// that turns out to have missed writes is marked down.
 pub(super) fn replay(
     view: &View,
     counted: Option<Head>,
     recovery: &mut Recovery,
 ) -> Result<Replayed> {
-    let (root, geometry) = (&view.root, &view.geometry);
-    let half_blocks = geometry.journal().log_blocks;
-    let mut half = vec![0; half_blocks as usize * BLOCK_BYTES];
-    let (mut chain, mut head) = (Vec::new(), root.head);
-    let mut newest_stray = 0;
-    for generation in [root.generation, root.generation + 1] {
-        view.store.read_around_damage(geometry.log_start(generation), &mut half)?;
-        let mut block = 0;
-        while let Some(commit) = Found::at(view, &half, block)
-            && (commit.previous, commit.generation) == (head, generation)
-        {
-            (head, block) = (commit.head, commit.blocks.end);
-            chain.push(commit);
-        }
-        while block < half_blocks {
-            let stray = Found::at(view, &half, block);
-            newest_stray = newest_stray.max(stray.as_ref().map_or(0, |stray| stray.head.version));
-            block = stray.map_or(block + 1, |stray| stray.blocks.end);
-        }
-    }
-    if newest_stray > head.version + 1 {
+    let root = &view.root;
+    let Chain { mut commits, mut gaps, newest_stray } = Chain::read(view)?;
+    let version = commits.last().map_or(root.head, |last| last.head).version;
+    if newest_stray > version + 1 {
         return Err(Error::damaged(format!(
-            "the journal is damaged: it breaks off after commit {} and goes on to commit \
-             {newest_stray}; restore a backup",
-            head.version
+            "the journal is damaged: it breaks off after commit {version} and goes on to commit \
+             {newest_stray}; restore a backup"
         )));
     }
-    if chain.iter().any(|commit| !root.stamp.satisfies(&commit.root)) {
+    if commits.iter().any(|commit| !root.stamp.satisfies(&commit.root)) {
         return Err(Error::damaged(
             "the volume's root is older than its journal; restore a backup",
         ));
     }
+    for id in
+        commits.iter().filter_map(|commit| commit.store_down).filter(|&id| root.uses(id.other()))
+    {
+        view.store(id).inspect(|store| store.mark_down());
+    }
 
     let mut replayed = Replayed::nothing(root);
-    if let Some(last) = chain.last()
-        && counted != Some(last.head)
-        && !last.is_whole(view)?
-    {
-        replayed.dropped = Some(geometry.log_start(last.generation) + u64::from(last.blocks.start));
-        recovery.dropped_commit = true;
-        recovery.warnings.push(
-            "the last writes before the volume stopped did not reach the store whole, and were \
-             dropped; after a power cut in the middle of a flush that is expected"
-                .to_owned(),
-        );
-        chain.pop();
+    if let Some(last) = commits.last() {
+        let torn = last.torn_nuggets(view)?;
+        let is_whole = |(region, torn): &(Region<'_>, Vec<Nugget>)| {
+            region.root.state == RegionState::Complete && torn.is_empty()
+        };
+        if counted == Some(last.head) || torn.iter().any(is_whole) {
+            if torn.len() > 1 {
+                replayed.torn = torn.into_iter().flat_map(|(_, nuggets)| nuggets).collect();
+            }
+        } else {
+            // The next commit may go to the other half of the log and leave this one standing,
+            // which would then hide it from the next recovery.
+            let block = view.geometry.log_start(last.generation) + u64::from(last.blocks.start);
+            replayed.mends.extend(view.stores().map(|(id, _)| (id, block, vec![0; BLOCK_BYTES])));
+            gaps.retain(|(gap, _)| *gap != version);
+            recovery.dropped_commit = true;
+            recovery.warnings.push(
+                "the last writes before the volume stopped did not reach the store whole, and were \
+                 dropped; after a power cut in the middle of a flush that is expected"
+                    .to_owned(),
+            );
+            commits.pop();
+        }
     }
-    recovery.replayed_commits = chain.len() as u64;
-    chain.into_iter().try_for_each(|commit| replayed.apply(view, &commit))?;
+    replayed.mends.extend(gaps.into_iter().map(|(_, write)| write));
+    recovery.replayed_commits = commits.len() as u64;
+    commits.into_iter().try_for_each(|commit| replayed.apply(view, &commit))?;
     Ok(replayed)
 }

@@ -6,11 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::freshness::Anchor;
 use super::{Stop, Volume};
-use crate::format::root::Usage;
+use crate::format::root::{RegionState, Usage};
 use crate::range_set::RangeSet;
 use crate::region::Region;
 use crate::units::{FlakeSet, Nugget, RegionId, bytes_of};
-use crate::{CounterStatus, Extent, IoCounts, Result, Status};
+use crate::view::View;
+use crate::{
+    CounterStatus, Extent, IoCounts, Pin, RegionRole, RegionStatus, Result, Status, SweepStatus,
+};
 
 /// Keeps one call to `extents` short, however much is written.
 const MAX_NUGGETS_MAPPED: usize = 8192;
@@ -21,11 +24,12 @@ impl Volume {
     /// # Errors
     /// If the store fails.
     pub fn status(&self) -> Result<Status> {
-        let metadata_crypt = self.header.lock().metadata_crypt.clone();
+        let metadata_crypt = self.header.lock().header.metadata_crypt.clone();
         let _steady = self.checkpoint.lock();
         let view = self.view();
         let primary = view.primary();
-        let usage = self.usage(primary)?;
+        let regions = self.region_statuses(&view)?;
+        let serving = regions.iter().find(|region| region.number == primary.id.index());
         let traffic = &self.traffic;
         let mut io = IoCounts {
             reads: traffic.reads.load(Relaxed),
@@ -36,7 +40,7 @@ impl Volume {
             checkpoints: traffic.checkpoints.load(Relaxed),
             ..IoCounts::default()
         };
-        view.store.add_counts(&mut io);
+        view.stores.iter().flatten().for_each(|store| store.add_counts(&mut io));
         let log = self.log.lock();
         let version = log.head.version;
         let counter = view.root.counter.as_ref().map(|link| CounterStatus {
@@ -45,22 +49,90 @@ impl Volume {
             version: log.anchor.as_ref().and_then(Anchor::version),
         });
         drop(log);
+        let queued_nuggets = self.chores.lock().len() as u64;
         Ok(Status {
             volume_id: self.volume_id,
             size_bytes: view.root.size_bytes,
-            store_bytes: bytes_of(primary.root.end_block()),
+            store_bytes: bytes_of(
+                view.regions()
+                    .filter(|region| region.root.store == primary.root.store)
+                    .map(|region| region.root.end_block())
+                    .max()
+                    .unwrap_or(0),
+            ),
             nugget_bytes: self.geometry.nugget_bytes(),
             extra_room_bytes: self.geometry.extra_room_bytes() as u32,
             crypt: view.crypt_name(primary.root.crypt).to_owned(),
             metadata_crypt,
-            bytes_by_crypt: (usage.iter())
-                .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
+            bytes_by_crypt: serving.map(|region| region.bytes_by_crypt.clone()).unwrap_or_default(),
+            on_read: view.root.read_rule.on_read,
+            ahead: view.root.read_rule.ahead,
+            regions,
+            pins: (view.root.pins.all().iter())
+                .map(|pin| Pin {
+                    offset_bytes: bytes_of(pin.flakes.start),
+                    length_bytes: bytes_of(pin.flakes.end - pin.flakes.start),
+                    crypt: view.crypt_name(pin.crypt).to_owned(),
+                })
                 .collect(),
+            sweep: self.sweep_status(),
+            queued_nuggets,
             version,
             counter,
             read_only: self.state.lock().stop.as_ref().map(Stop::reason),
             io,
         })
+    }
+
+    /// The sweep, if one is under way. Unlike [`status`](Self::status) this never waits.
+    pub fn sweep_status(&self) -> Option<SweepStatus> {
+        let state = self.state.lock();
+        let sweep = state.sweep.as_ref()?;
+        let byte_of = |nugget| {
+            bytes_of(self.geometry.flakes_of(Nugget(nugget)).start).min(state.view.root.size_bytes)
+        };
+        Some(SweepStatus {
+            done_bytes: byte_of(sweep.cursor) - byte_of(sweep.nuggets.start),
+            total_bytes: byte_of(sweep.nuggets.end) - byte_of(sweep.nuggets.start),
+            converging: sweep.converge,
+            filling: state.view.regions().any(|region| region.root.state == RegionState::Filling),
+            rekeying: state.view.regions().any(|region| region.root.old_key.is_some()),
+        })
+    }
+
+    /// The reads and writes since the volume was opened. It is cheap, and lets a host see when
+    /// clients are busy.
+    pub fn requests_served(&self) -> u64 {
+        self.traffic.reads.load(Relaxed) + self.traffic.writes.load(Relaxed)
+    }
+
+    fn region_statuses(&self, view: &View) -> Result<Vec<RegionStatus>> {
+        let mut statuses = Vec::new();
+        for id in RegionId::ALL {
+            let Some(root) = view.root.region(id) else { continue };
+            let usage = match view.region(id).map(|region| self.usage(region)) {
+                Some(Ok(usage)) => usage,
+                Some(Err(error)) => self.excuse(root.store, error).map(|()| Usage::default())?,
+                None => Usage::default(),
+            };
+            let role = match root.state {
+                _ if view.region(id).is_none() => RegionRole::Stale,
+                _ if view.primary().id == id => RegionRole::Serving,
+                RegionState::Filling => RegionRole::Filling,
+                _ => RegionRole::Mirror,
+            };
+            statuses.push(RegionStatus {
+                number: id.index(),
+                role,
+                crypt: view.crypt_name(root.crypt).to_owned(),
+                store: Some(view.root.addresses[root.store.index()].clone())
+                    .filter(|text| !text.is_empty()),
+                bytes_by_crypt: (usage.iter())
+                    .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
+                    .collect(),
+            });
+        }
+        Ok(statuses)
     }
 
     /// Which parts of a range are written, from its start. The extents may end before the range
@@ -125,10 +197,8 @@ impl Volume {
         }
         let state = self.state.lock();
         let view = state.view.clone();
-        let Some(region) = view.region(region.unwrap_or(view.root.primary)) else {
-            return Ok(None);
-        };
-        let window = Nugget(nuggets.start)..Nugget(nuggets.end);
+        let Some(region) = region.map_or_else(|| Some(view.primary()), |id| view.region(id)) else { return Ok(None) };
+let window = Nugget(nuggets.start)..Nugget(nuggets.end);
         let changed = (state.generations())
             .filter_map(|generation| {
                 generation.region(region.id).deltas.range(window.clone()).next()
@@ -143,15 +213,16 @@ impl Volume {
     fn written(&self, nugget: Nugget) -> Result<FlakeSet> {
         let state = self.state.lock();
         let view = state.view.clone();
+        let region = view.primary();
         let through_overlay = |in_tree| {
             state.generations().rev().fold(in_tree, |before, generation| {
-                generation.written(&self.geometry, view.root.primary, nugget, before)
+                generation.written(&self.geometry, region.id, nugget, before)
             })
         };
         let (surely, possibly) =
             (through_overlay(FlakeSet::EMPTY), through_overlay(self.geometry.all_flakes()));
         drop(state);
-        Ok(surely | (possibly & view.primary().entry(nugget)?.written))
+        Ok(surely | (possibly & region.entry(nugget)?.written))
     }
 
     /// The root's count, corrected for the overlay. The caller holds the checkpoint lock.

@@ -11,7 +11,7 @@ use parking_lot::MutexGuard;
 use super::{State, Volume};
 use crate::Result;
 use crate::format::commit::{self, Change};
-use crate::format::page::Entry;
+
 use crate::format::record::Record;
 use crate::placement::{self, Request, Run};
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId};
@@ -44,9 +44,13 @@ struct Claim {
 impl Volume {
     /// Applies `pieces`, then `trim`, as one atomic change. The caller holds the lock on their
     /// flakes, and no two pieces name the same nugget of the same region.
-    pub(super) fn transact(&self, pieces: Vec<Piece<'_>>, trim: Option<Range<u64>>) -> Result<()> {
-        let claim = self.claim(&pieces)?;
-        let written = write_flakes(&claim, &pieces);
+    pub(super) fn transact(
+        &self,
+        mut pieces: Vec<Piece<'_>>,
+        trim: Option<Range<u64>>,
+    ) -> Result<()> {
+        let claim = self.claim(&mut pieces)?;
+        let written = self.write_flakes(&claim, &pieces);
 
         let mut state = self.state.lock();
         state.in_flight -= 1;
@@ -72,7 +76,10 @@ impl Volume {
         if let Some(flakes) = trim {
             state.record(Change::Trim(flakes));
         }
-        state.published += 1;
+        // One that only has pages rewritten leaves nothing to commit.
+        if !state.open_batch.is_empty() {
+            state.published += 1;
+        }
         let lagging = state.frozen.is_some()
             && state.folded < 1.0
             && state.fill() > 0.25 + 0.75 * state.folded;
@@ -86,12 +93,12 @@ impl Volume {
         Ok(())
     }
 
-    fn claim(&self, pieces: &[Piece<'_>]) -> Result<Claim> {
+    /// Drops the pieces of a region that is no longer in use.
+    fn claim(&self, pieces: &mut Vec<Piece<'_>>) -> Result<Claim> {
         loop {
             let (view, requests) = self.steadily(|| {
                 let view = self.view();
-                let requests =
-                    pieces.iter().map(|piece| request(&view, piece)).collect::<Result<Vec<_>>>()?;
+                let requests = self.requests(&view, pieces)?;
                 Ok((view, requests))
             })?;
             let mut state = self.state.lock();
@@ -112,11 +119,43 @@ impl Volume {
         }
     }
 
+    fn requests(&self, view: &View, pieces: &mut Vec<Piece<'_>>) -> Result<Vec<Request>> {
+        let mut requests = Vec::with_capacity(pieces.len());
+        while let Some(&Piece { region: id, nugget, flakes, .. }) = pieces.get(requests.len()) {
+            match view.region(id).map(|region| (region.root.store, region.entry(nugget))) {
+                Some((_, Ok(entry))) => {
+                    requests.push(Request { region: id, nugget, flakes, entry })
+                }
+                Some((store, Err(error))) => {
+                    self.excuse(store, error)?;
+                    pieces.remove(requests.len());
+                }
+                None => drop(pieces.remove(requests.len())),
+            }
+        }
+        Ok(requests)
+    }
+
+    fn write_flakes(&self, claim: &Claim, pieces: &[Piece<'_>]) -> Result<()> {
+        for region in claim.view.regions() {
+            let own = pieces.iter().zip(&claim.runs).filter(|(piece, _)| piece.region == region.id);
+            let writes = own.flat_map(|(piece, runs)| {
+                runs.iter().map(|run| {
+                    let start = piece.flakes.rank(run.flakes.start) * FLAKE_BYTES;
+                    (run.block, &piece.data[start..start + run.flakes.len() * FLAKE_BYTES])
+                })
+            });
+            region.write_many(writes).or_else(|error| self.excuse(region.root.store, error))?;
+        }
+        Ok(())
+    }
+
     /// Ends the active generation. There is no frozen one, and nobody else is freezing.
     pub(super) fn freeze(&self, mut state: MutexGuard<'_, State>) {
         state.freezing = true;
         self.settled.wait_while(&mut state, |state| state.in_flight > 0);
         state.close_batch();
+        state.active.sweep = state.sweep.clone();
         let next = crate::overlay::Generation::new(state.active.number + 1);
         state.frozen = Some(Arc::new(std::mem::replace(&mut state.active, next)));
         (state.folded, state.freezing) = (0.0, false);
@@ -180,23 +219,4 @@ impl State {
         ];
         shares.into_iter().fold(0.0, f32::max)
     }
-}
-
-fn request(view: &View, piece: &Piece<'_>) -> Result<Request> {
-    let &Piece { region, nugget, flakes, .. } = piece;
-    let entry = view.region(region).map_or(Ok(Entry::default()), |region| region.entry(nugget))?;
-    Ok(Request { region, nugget, flakes, entry })
-}
-
-fn write_flakes(claim: &Claim, pieces: &[Piece<'_>]) -> Result<()> {
-    for region in claim.view.regions() {
-        let own = pieces.iter().zip(&claim.runs).filter(|(piece, _)| piece.region == region.id);
-        region.write_many(own.flat_map(|(piece, runs)| {
-            runs.iter().map(|run| {
-                let start = piece.flakes.rank(run.flakes.start) * FLAKE_BYTES;
-                (run.block, &piece.data[start..start + run.flakes.len() * FLAKE_BYTES])
-            })
-        }))?;
-    }
-    Ok(())
 }

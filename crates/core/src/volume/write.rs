@@ -7,7 +7,9 @@ use super::Volume;
 use super::transaction::Piece;
 use crate::Result;
 use crate::format::page::PageId;
-use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
+use crate::range_lock::RangeGuard;
+use crate::region::Choice;
+use crate::units::{CryptId, FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 
 impl Volume {
     /// Writes `data`, which is durable after the next [`flush`](Self::flush).
@@ -19,8 +21,9 @@ impl Volume {
     /// If the range reaches past the end, the volume is read-only, the store fails, or the write
     /// covers only part of a damaged flake.
     pub fn write(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
-        self.atomic_parts(offset_bytes, data.len())?
-            .try_for_each(|part| self.write_copy(offset_bytes + part.start as u64, &data[part]))
+        self.atomic_parts(offset_bytes, data.len())?.try_for_each(|part| {
+            self.write_copy(offset_bytes + part.start as u64, &data[part], None)
+        })
     }
 
     /// Like [`write`](Self::write), but seals in place, which saves a copy and leaves garbage in
@@ -29,15 +32,32 @@ impl Volume {
     /// # Errors
     /// As `write`.
     pub fn write_scratch(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
+        self.write_in_place(offset_bytes, data, None)
+    }
+
+    /// Like [`write_scratch`](Self::write_scratch), but under `crypt`, which the flakes then keep
+    /// until they are next written or trimmed. A pin outranks it.
+    ///
+    /// # Errors
+    /// As `write`, and if the crypt is unknown or does not fit the volume.
+    pub fn write_scratch_as(&self, offset_bytes: u64, data: &mut [u8], crypt: &str) -> Result<()> {
+        self.write_in_place(offset_bytes, data, Some(self.crypt_id(crypt)?))
+    }
+
+    fn write_in_place(
+        &self,
+        offset_bytes: u64,
+        data: &mut [u8],
+        chosen: Option<CryptId>,
+    ) -> Result<()> {
         self.atomic_parts(offset_bytes, data.len())?.try_for_each(|part| {
             let (offset_bytes, data) = (offset_bytes + part.start as u64, &mut data[part]);
             if !offset_bytes.is_multiple_of(bytes_of(1)) || !data.len().is_multiple_of(FLAKE_BYTES)
             {
-                return self.write_copy(offset_bytes, data);
+                return self.write_copy(offset_bytes, data, chosen);
             }
-            let flakes = self.flakes_of(offset_bytes, data.len() as u64)?;
-            let _lock = self.ranges.lock(flakes.clone());
-            self.seal_and_apply(&self.sets_of(flakes), data, None)
+            let (flakes, _lock) = self.lock_flakes(offset_bytes, data.len() as u64)?;
+            self.seal_and_apply(&self.sets_of(flakes), data, chosen, None)
         })
     }
 
@@ -47,11 +67,11 @@ impl Volume {
     /// # Errors
     /// As [`write`](Self::write).
     pub fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        let flakes = self.flakes_of(offset_bytes, length_bytes)?;
+        let (flakes, _lock) = self.lock_flakes(offset_bytes, length_bytes)?;
+        self.state.lock().check_writable()?;
         if length_bytes == 0 {
-            return self.state.lock().check_writable();
+            return Ok(());
         }
-        let _lock = self.ranges.lock(flakes.clone());
         let end_bytes = offset_bytes + length_bytes;
         let mut trim = flakes.clone();
         let mut sets: Vec<(Nugget, FlakeSet)> = Vec::new();
@@ -75,7 +95,7 @@ impl Volume {
             }
         }
         self.steadily(|| self.check_branches_over(&trim))?;
-        self.seal_and_apply(&sets, &mut edges, Some(trim).filter(|trim| !trim.is_empty()))
+        self.seal_and_apply(&sets, &mut edges, None, Some(trim).filter(|trim| !trim.is_empty()))
     }
 
     /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
@@ -84,10 +104,14 @@ impl Volume {
         let view = self.view();
         for region in view.regions() {
             let mut nuggets = self.geometry.nuggets_of(flakes);
-            while let Some(nugget) = region.next_written(&nuggets)? {
-                region.entry(nugget)?;
-                nuggets.start = PageId::above(nugget, 1).nuggets().end;
-            }
+            let mut walk = || {
+                while let Some(nugget) = region.next_written(&nuggets)? {
+                    region.entry(nugget)?;
+                    nuggets.start = PageId::above(nugget, 1).nuggets().end;
+                }
+                Ok(())
+            };
+            walk().or_else(|error| self.excuse(region.root.store, error))?;
         }
         Ok(())
     }
@@ -108,9 +132,19 @@ impl Volume {
         Ok(cuts.map(move |cut| cut.saturating_sub(skew)..(cut + limit - skew).min(length)))
     }
 
-    fn write_copy(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
-        let flakes = self.flakes_of(offset_bytes, data.len() as u64)?;
-        let _lock = self.ranges.lock(flakes.clone());
+    fn lock_flakes(
+        &self,
+        offset_bytes: u64,
+        length_bytes: u64,
+    ) -> Result<(Range<u64>, RangeGuard<'_>)> {
+        let lock = self.ranges.lock(self.flakes_of(offset_bytes, length_bytes)?);
+        // The volume may have shrunk while this waited.
+        Ok((self.flakes_of(offset_bytes, length_bytes)?, lock))
+    }
+
+    fn write_copy(&self, offset_bytes: u64, data: &[u8], chosen: Option<CryptId>) -> Result<()> {
+        let (flakes, _lock) = self.lock_flakes(offset_bytes, data.len() as u64)?;
+        self.state.lock().check_writable()?;
         let head = (offset_bytes - bytes_of(flakes.start)) as usize;
         let length = bytes_of(flakes.end - flakes.start) as usize;
         let mut buffer = Vec::with_capacity(length);
@@ -126,7 +160,7 @@ impl Volume {
                 buffer[at..][kept.clone()].copy_from_slice(&old[kept]);
             }
         }
-        self.seal_and_apply(&self.sets_of(flakes), &mut buffer, None)
+        self.seal_and_apply(&self.sets_of(flakes), &mut buffer, chosen, None)
     }
 
     fn sets_of(&self, flakes: Range<u64>) -> Vec<(Nugget, FlakeSet)> {
@@ -137,22 +171,39 @@ impl Volume {
     fn seal_and_apply(
         &self,
         sets: &[(Nugget, FlakeSet)],
-        mut data: &mut [u8],
+        data: &mut [u8],
+        chosen: Option<CryptId>,
         trim: Option<Range<u64>>,
     ) -> Result<()> {
         let (view, mut keycounts) = {
             let mut state = self.state.lock();
             state.check_writable()?;
-            (state.view.clone(), state.keycounts.split_off(data.len() / FLAKE_BYTES))
+            (
+                state.view.clone(),
+                state.keycounts.split_off(RegionId::ALL.len() * data.len() / FLAKE_BYTES),
+            )
         };
-        let region = view.primary();
+        let mut copy = if view.regions().count() > 1 { data.to_vec() } else { Vec::new() };
         let mut pieces = Vec::with_capacity(sets.len());
-        for &(nugget, flakes) in sets {
-            let own;
-            (own, data) = data.split_at_mut(flakes.len() * FLAKE_BYTES);
-            let mut records = Vec::with_capacity(flakes.len());
-            region.seal(nugget, region.root.crypt, &mut keycounts, own, &mut records)?;
-            pieces.push(Piece { region: region.id, nugget, flakes, records, data: own });
+        for (region, mut data) in view.regions().zip([data, &mut copy]) {
+            for &(nugget, flakes) in sets {
+                let own;
+                (own, data) = data.split_at_mut(flakes.len() * FLAKE_BYTES);
+                let first = self.geometry.flakes_of(nugget).start;
+                let choice = |index: usize| {
+                    let crypt = region.crypt_for(first + index as u64, chosen);
+                    Some(Choice { crypt, chosen: chosen == Some(crypt) })
+                };
+                let mut records = Vec::with_capacity(flakes.len());
+                region.seal_each(
+                    nugget,
+                    flakes.iter().map(choice),
+                    &mut keycounts,
+                    own,
+                    &mut records,
+                )?;
+                pieces.push(Piece { region: region.id, nugget, flakes, records, data: own });
+            }
         }
         self.transact(pieces, trim)
     }

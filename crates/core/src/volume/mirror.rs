@@ -1,0 +1,236 @@
+//! Mirrored switching: a second region, in the same store or another.
+//!
+//! Every transaction writes to both, so a record in either is the newest. A region that is filling
+//! lacks some, and one that is stale has missed writes and is not used at all.
+
+use std::sync::Arc;
+
+use super::{Volume, copies};
+use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::format::root::{MAX_ADDRESS_BYTES, RegionRoot, RegionState, StoreExtent};
+use crate::keys::RegionKey;
+use crate::store::Store;
+use crate::units::{BLOCK_BYTES, CryptId, RegionId, StoreId, bytes_of};
+use crate::view::View;
+use crate::{Error, ErrorKind, Result, SecondStore};
+
+impl Volume {
+    /// Adds a second copy of the data, under its own key and `crypt`. Writes go to both from now
+    /// on, and a sweep copies the rest. Whatever a second store holds is overwritten.
+    ///
+    /// # Errors
+    /// If there is a mirror already, the crypt is unknown or does not fit, or a store lacks room
+    /// or fails.
+    pub fn add_mirror(&self, crypt: &str, second: Option<SecondStore>) -> Result<()> {
+        let _admin = self.admin.lock();
+        let mut view = View::clone(&self.view());
+        let Some(id) = RegionId::ALL.into_iter().find(|&id| view.root.region(id).is_none()) else {
+            return Err(Error::invalid("the volume has two regions already; drop one first"));
+        };
+        let crypt_id = self.intern(&mut view, crypt)?;
+        let own = view.root.primary_region().store;
+        let mut store = own;
+        if let Some(SecondStore { device, address, first_address }) = second {
+            if address.len().max(first_address.len()) > MAX_ADDRESS_BYTES {
+                return Err(Error::invalid("a store's address is too long; use a shorter path"));
+            }
+            store = own.other();
+            view.stores[store.index()] = Some(Arc::new(Store::new(device)));
+            view.root.addresses[own.index()] = first_address;
+            view.root.addresses[store.index()] = address;
+        }
+        self.start_region(&view, id, store, crypt_id)
+    }
+
+    /// Starts a stale region afresh, if its store is there.
+    pub(super) fn refill_stale(&self) -> Result<()> {
+        let _admin = self.admin.lock();
+        let mut view = View::clone(&self.view());
+        for id in RegionId::ALL {
+            if let Some(region) = view.root.region(id).filter(|_| view.region(id).is_none())
+                && let Some(store) = &view.stores[region.store.index()]
+            {
+                let (number, crypt) = (region.store, region.crypt);
+                view.stores[number.index()] = Some(Arc::new(store.revived()));
+                return self.start_region(&view, id, number, crypt);
+            }
+        }
+        Ok(())
+    }
+
+    /// `draft` has the store, its address and the crypt. The caller holds the admin lock.
+    fn start_region(
+        &self,
+        draft: &View,
+        id: RegionId,
+        number: StoreId,
+        crypt: CryptId,
+    ) -> Result<()> {
+        self.state.lock().check_writable()?;
+        let store = draft.stores[number.index()].as_ref().expect("the caller put it there");
+        let mut without = draft.root.clone();
+        without.regions[id.index()] = None;
+        let mut extents = Vec::new();
+        without.allocate(
+            &self.geometry,
+            number,
+            self.geometry.region_blocks(without.size_bytes),
+            &mut extents,
+        )?;
+        let region = RegionRoot::new(
+            &self.geometry,
+            number,
+            crypt,
+            RegionKey::random(&*self.host)?,
+            extents,
+        );
+        let region = RegionRoot { state: RegionState::Filling, ..region };
+
+        store.grow_to(region.end_block())?;
+        region.extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
+        if number != without.primary_region().store {
+            // A root or a commit from an earlier life of this store must not be taken for news.
+            store.reserve(0, self.geometry.fixed_blocks())?;
+            wipe(store, ROOT_BLOCKS[0], ROOT_MAX_BLOCKS as u64)?;
+            wipe(store, ROOT_BLOCKS[1], self.geometry.fixed_blocks() - ROOT_BLOCKS[1])?;
+            store.sync()?;
+            copies::write_in_turn(store, HEADER_BLOCKS, &self.header.lock().block_for(number))?;
+        }
+        crate::region::Region { id, root: &region, view: draft, store }.reserve_journal()?;
+        store.sync()?;
+
+        // The log may still speak of an earlier region with this number, and a new store has none
+        // of it, so it must be empty. Most of it goes before writers are held up.
+        self.checkpoint()?;
+        let writers = self.ranges.lock_all();
+        self.checkpoint()?;
+        let outcome = self.amend(|view| {
+            view.stores.clone_from(&draft.stores);
+            view.crypts.clone_from(&draft.crypts);
+            view.root.crypt_names.clone_from(&draft.root.crypt_names);
+            view.root.addresses.clone_from(&draft.root.addresses);
+            view.root.primary = id.other();
+            view.root.regions[id.index()] = Some(region);
+            view.root.start_sweep(0..self.geometry.nugget_count(view.root.size_bytes), false);
+            Ok(())
+        });
+        drop(writers);
+        self.host.work_ready();
+        outcome
+    }
+
+    /// Destroys a region's key, which takes the same time at any size, and then gives back its
+    /// space. A store that holds no other region stops being part of the volume.
+    ///
+    /// # Errors
+    /// If the other region is not a complete copy, or a store fails.
+    pub fn drop_region(&self, number: usize) -> Result<()> {
+        let _admin = self.admin.lock();
+        let before = self.view();
+        let id = u8::try_from(number).ok().and_then(RegionId::new);
+        let Some((id, region)) = id.and_then(|id| Some((id, before.root.region(id)?))) else {
+            return Err(Error::invalid(format!(
+                "there is no region {number}; see `flexcrypt status`"
+            )));
+        };
+        self.replace_root(|view| {
+            let problem = match view.region(id.other()).map(|other| other.root.state) {
+                Some(RegionState::Complete) => None,
+                Some(_) => Some("the mirror is still filling; wait for it, or drop the mirror"),
+                None if view.root.region(id.other()).is_some() => {
+                    Some("the other is stale; drop that one")
+                }
+                None => Some("there is no other; add a mirror first"),
+            };
+            if let Some(problem) = problem {
+                let message =
+                    format!("region {number} is the only full copy of the data: {problem}");
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            view.root.regions[id.index()] = None;
+            view.root.primary = id.other();
+            view.root.addresses = Default::default();
+            Ok(())
+        })?;
+        // Writes that began before may still be on their way to the region's blocks.
+        drop(self.ranges.lock_all());
+
+        let is_shared = region.store
+            == before.root.region(id.other()).map_or(region.store, |other| other.store);
+        if !is_shared {
+            let _steady = self.checkpoint.lock();
+            let _log = self.log.lock();
+            let mut state = self.state.lock();
+            Arc::make_mut(&mut state.view).stores[region.store.index()] = None;
+        }
+        self.commit_anyway()?;
+        self.advance_counter()?;
+        match before.store(region.store) {
+            Some(store) if is_shared => self.give_back(store, &region.extents),
+            Some(store) => retire(store),
+            None => {
+                let address = &before.root.addresses[region.store.index()];
+                tracing::warn!(
+                    "the store {address:?} is out of reach, and still holds its own key"
+                );
+                Ok(())
+            }
+        }
+    }
+
+    /// Returns to `store` extents that no durable root refers to.
+    pub(super) fn give_back(&self, store: &Store, extents: &[StoreExtent]) -> Result<()> {
+        extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
+        let view = self.view();
+        let in_store = view.regions().filter(|region| std::ptr::eq(region.store, store));
+        let needed_blocks =
+            in_store.map(|region| region.root.end_block()).max().unwrap_or(u64::MAX);
+        let freed_end =
+            extents.iter().map(|extent| extent.start_block + extent.blocks).max().unwrap_or(0);
+        // A store with room beyond the volume's end was sized by its owner.
+        if freed_end > needed_blocks && store.size_bytes()? == bytes_of(freed_end) {
+            store.shrink_to(needed_blocks);
+        }
+        // A discard that landed late would wipe the blocks' next user.
+        self.sync(&view)
+    }
+
+    /// Lets the volume go on without a failing store, if another holds a complete copy. Otherwise
+    /// gives the error back. Every later commit and root says that the store's region is stale.
+    pub(super) fn excuse(&self, number: StoreId, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Io {
+            return Err(error);
+        }
+        // Under the lock, so that two failing stores cannot excuse each other.
+        let state = self.state.lock();
+        let covered = (state.view.regions()).any(|region| {
+            region.root.store != number && region.root.state == RegionState::Complete
+        });
+        if !covered {
+            return Err(error);
+        }
+        if let Some(store) = state.view.store(number) {
+            store.mark_down();
+            let address = &state.view.root.addresses[number.index()];
+            tracing::error!("going on without the store {address:?}: {error}");
+        }
+        Ok(())
+    }
+}
+
+/// Leaves nothing in a store that says it is a volume.
+fn retire(store: &Store) -> Result<()> {
+    HEADER_BLOCKS
+        .into_iter()
+        .try_for_each(|block| wipe(store, block, 1 + ROOT_MAX_BLOCKS as u64))?;
+    store.sync()?;
+    store.discard(
+        ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64,
+        (store.size_bytes()? / bytes_of(1)).saturating_sub(ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64),
+    );
+    Ok(())
+}
+
+pub(super) fn wipe(store: &Store, block: u64, blocks: u64) -> Result<()> {
+    store.write(block, &vec![0; blocks as usize * BLOCK_BYTES])
+}

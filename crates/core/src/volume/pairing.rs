@@ -1,0 +1,152 @@
+//! Opening a volume that spans two stores: which of them knows best?
+//!
+//! Each store has its own header, root and log. The newest root authenticates all the data in both,
+//! so a store that fell behind can only fail to read, and never read wrongly. What must not happen
+//! is to refill a store that holds writes which the other lacks.
+
+use std::sync::Arc;
+
+use super::copies::{self, RootCopy};
+use super::open::{Unlocked, read_headers};
+use crate::format::root::{RegionState, Root};
+use crate::store::Store;
+use crate::units::StoreId;
+use crate::{Access, Error, ErrorKind, Recovery, Result};
+
+/// Whether `root` counts on this store for a region that has missed nothing.
+fn trusts(root: &Root, store: StoreId) -> bool {
+    root.regions
+        .iter()
+        .flatten()
+        .any(|region| region.store == store && region.state != RegionState::Stale)
+}
+
+impl Unlocked {
+    /// Finds the other store, if `root` names one, and takes its root and header if they are newer.
+    /// A store that is there but behind comes back marked down, ready to be refilled.
+    pub(super) fn pair(
+        &mut self,
+        root: &mut RootCopy,
+        access: &Access,
+        recovery: &mut Recovery,
+    ) -> Result<[Option<Arc<Store>>; 2]> {
+        let (own, other) = (self.number, self.number.other());
+        let mut stores = [None, None];
+        stores[own.index()] = Some(Arc::clone(&self.store));
+        let address = root.root.addresses[other.index()].clone();
+        if root.root.uses(own) && root.root.uses(other) {
+            let found = if access.alone {
+                Err(Error::new(ErrorKind::Io, "it was left out on purpose"))
+            } else {
+                self.find_partner(&root.root, access)
+            };
+            let needed = (root.root.regions.iter().flatten())
+                .any(|region| region.store == other && region.state == RegionState::Complete);
+            match found {
+                Ok((store, theirs)) => {
+                    self.settle(root, theirs, &store, &address)?;
+                    stores[other.index()] = Some(store).filter(|_| root.root.uses(other));
+                }
+                Err(error) if needed && !access.alone => {
+                    let message = format!(
+                        "the volume's other store, {address:?}, is not to be had ({error}); bring it \
+                         back, or give --alone to go on without it"
+                    );
+                    return Err(Error::new(error.kind(), message));
+                }
+                Err(error) => recovery
+                    .warnings
+                    .push(format!("the mirror in {address:?} is not in use: {error}")),
+            }
+        }
+        if !root.root.uses(own) {
+            let message =
+                "this store was dropped from its volume; open the store that has the other region";
+            return Err(Error::new(ErrorKind::NotAVolume, message));
+        }
+        Ok(stores)
+    }
+
+    /// The other store, with its newest root if our key opens one.
+    fn find_partner(
+        &mut self,
+        root: &Root,
+        access: &Access,
+    ) -> Result<(Arc<Store>, Option<RootCopy>)> {
+        let (own, other) = (self.number, self.number.other());
+        let device = self.host.store(
+            &root.addresses[other.index()],
+            &root.addresses[own.index()],
+            access.read_only,
+        )?;
+        let store = Arc::new(Store::new(device));
+        if !access.read_only {
+            store.sync()?;
+        }
+        let mut headers = read_headers(&store)?;
+        headers.retain(|copy| {
+            copy.claims.volume_id == self.header.header.volume_id && copy.store == other
+        });
+        let Some(newest) = headers.first() else {
+            return Err(Error::new(ErrorKind::NotAVolume, "it holds something else now"));
+        };
+        let roots = copies::read_roots(&store, &self.header, &*self.metadata_crypt)?;
+        let theirs = roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version);
+        if newest.claims.stamp.version > self.header.header.stamp.version {
+            match newest.verify(&self.header.key) {
+                Some(header) if header.slot(&self.slot).is_none() => {
+                    return Err(Error::new(
+                        ErrorKind::WrongSecret,
+                        "it has a newer header, without this key slot",
+                    ));
+                }
+                Some(header) => self.header.adopt(header, &*self.metadata_crypt),
+                // A change of keys that never got as far as the roots is abandoned.
+                None if theirs.is_some() => {}
+                None => {
+                    return Err(Error::damaged("it has newer keys; open the volume through it"));
+                }
+            }
+        }
+        Ok((store, theirs))
+    }
+
+    fn settle(
+        &self,
+        ours: &mut RootCopy,
+        theirs: Option<RootCopy>,
+        store: &Store,
+        address: &str,
+    ) -> Result<()> {
+        let (own, other) = (self.number, self.number.other());
+        let Some(theirs) = theirs else {
+            store.mark_down();
+            return Ok(());
+        };
+        let (our_stamp, their_stamp) = (ours.root.stamp, theirs.root.stamp);
+        let take_theirs = match (trusts(&ours.root, other), trusts(&theirs.root, own)) {
+            _ if our_stamp == their_stamp => false,
+            (false, true) if our_stamp.version >= their_stamp.version => false,
+            (true, false) if their_stamp.version >= our_stamp.version => true,
+            // A stale region's own store says so too, once it has been given the newer root.
+            (false, true) if !trusts(&theirs.root, other) => true,
+            (true, true) if our_stamp.version != their_stamp.version => {
+                their_stamp.version > our_stamp.version
+            }
+            _ => {
+                return Err(Error::damaged(format!(
+                    "this store and {address:?} were each used without the other; open the one that \
+                     you want with --alone, then drop the stale region and add the mirror again"
+                )));
+            }
+        };
+        // A crash leaves a store one root behind at most. More means an old copy of it.
+        if our_stamp.version.abs_diff(their_stamp.version) > 1 {
+            (if take_theirs { &self.store } else { store }).mark_down();
+        }
+        if take_theirs {
+            *ours = theirs;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Sealing flakes of one nugget anew, with the same content. Conversion, filling a mirror, healing
+//! and key rotation are all this, and all go through an ordinary transaction.
+//!
+//! A flake that no region can read is left as it is or recorded as lost. It never becomes zeros,
+//! and never stops the rest.
+
+use zeroize::Zeroizing;
+
+use super::Volume;
+use super::transaction::Piece;
+use crate::Result;
+use crate::format::record::Record;
+use crate::format::root::RegionState;
+use crate::overlay::Placed;
+use crate::region::{Choice, Region};
+use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
+
+/// What a refresh does besides enforcing pins, filling and replacing old keys, which it always does.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Goal {
+    /// Bring flakes that are neither pinned nor chosen to their region's crypt.
+    pub converge: bool,
+    /// Read every flake, and mend the bad ones from the other region.
+    pub heal: bool,
+    /// Record as lost what cannot be mended, and rewrite the pages even if no flake changes.
+    pub repair: bool,
+}
+
+/// One region's side of a refresh.
+struct Side<'a> {
+    region: Region<'a>,
+    /// `None` if a branch above the nugget is damaged, so that nothing can be written there.
+    placed: Option<Vec<Placed>>,
+}
+
+impl Side<'_> {
+    fn record(&self, index: usize) -> &Record {
+        self.placed.as_ref().map_or(&Record::Lost, |placed| &placed[index].record)
+    }
+}
+
+/// What is to be rewritten in one region.
+#[derive(Default)]
+struct Plan {
+    flakes: FlakeSet,
+    /// Those of `flakes` that must be recorded as lost if they cannot be read.
+    essential: FlakeSet,
+    /// By index in the nugget.
+    choices: Vec<Choice>,
+}
+
+impl Volume {
+    pub(super) fn refresh(&self, nugget: Nugget, goal: Goal) -> Result<()> {
+        let _lock = self.ranges.lock(self.geometry.flakes_of(nugget));
+        let run = self.geometry.clip(nugget, &(0..self.size_bytes() / bytes_of(1)));
+        let steady = self.checkpoint.lock();
+        let view = self.view();
+        let mut sides = Vec::new();
+        for region in view.regions().filter(|_| !run.is_empty()) {
+            let placed = match self.locate(Some(region.id), nugget, run.clone()) {
+                Ok((_, _, placed)) => Some(placed),
+                Err(error) if error.is_damage() => None,
+                Err(error) => {
+                    self.excuse(region.root.store, error)?;
+                    continue;
+                }
+            };
+            sides.push(Side { region, placed });
+        }
+        drop(steady);
+        // A region that went down while it was looked at answered nothing.
+        sides.retain(|side| view.region(side.region.id).is_some());
+
+        let mut plain = Zeroizing::new(Vec::new());
+        let mut plans = Vec::new();
+        for side in sides.iter().filter(|side| side.placed.is_some()) {
+            let mut bad = FlakeSet::EMPTY;
+            if goal.heal {
+                plain.resize(run.len() * FLAKE_BYTES, 0);
+                bad = self.read_run(side.region.id, nugget, run.clone(), &mut plain)?;
+            }
+            plans.push((side.region, self.plan(side, &sides, (nugget, run.len()), bad, goal)));
+        }
+
+        let wanted = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.flakes);
+        let mut unreadable = FlakeSet::EMPTY;
+        plain.resize(wanted.runs().last().map_or(0, |last| last.end * FLAKE_BYTES), 0);
+        for flakes in wanted.runs() {
+            let buffer = &mut plain[flakes.start * FLAKE_BYTES..flakes.end * FLAKE_BYTES];
+            unreadable |= match self.read_any(nugget, flakes.clone(), buffer, false) {
+                Err(error) if error.is_damage() => FlakeSet::of(flakes),
+                bad => bad?,
+            };
+        }
+
+        let mut keycounts = self.state.lock().keycounts.split_off(plans.len() * wanted.len());
+        let mut sealed = Vec::new();
+        for (region, plan) in plans {
+            let flakes = (plan.flakes - unreadable) | plan.essential;
+            // With no flakes a piece still has the pages above it rewritten.
+            if flakes.is_empty() && !goal.repair && region.root.old_key.is_none() {
+                continue;
+            }
+            let (mut data, mut records) =
+                (Vec::with_capacity(flakes.len() * FLAKE_BYTES), Vec::new());
+            for run in flakes.runs() {
+                data.extend_from_slice(&plain[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES]);
+            }
+            let choice = |index: usize| (!unreadable.contains(index)).then(|| plan.choices[index]);
+            region.seal_each(
+                nugget,
+                flakes.iter().map(choice),
+                &mut keycounts,
+                &mut data,
+                &mut records,
+            )?;
+            sealed.push((region.id, flakes, records, data));
+        }
+        let pieces: Vec<_> = (sealed.iter_mut())
+            .map(|(region, flakes, records, data)| Piece {
+                region: *region,
+                nugget,
+                flakes: *flakes,
+                records: std::mem::take(records),
+                data,
+            })
+            .collect();
+        if pieces.is_empty() { Ok(()) } else { self.transact(pieces, None) }
+    }
+
+    fn plan(
+        &self,
+        side: &Side<'_>,
+        sides: &[Side<'_>],
+        (nugget, flakes): (Nugget, usize),
+        bad: FlakeSet,
+        goal: Goal,
+    ) -> Plan {
+        let region = side.region;
+        let mut plan = Plan::default();
+        for (index, flake) in (0..flakes).zip(self.geometry.flakes_of(nugget)) {
+            let own = side.record(index);
+            let complete =
+                sides.iter().filter(|side| side.region.root.state == RegionState::Complete);
+            let known_unwritten =
+                complete.clone().any(|side| *side.record(index) == Record::Unwritten);
+            let model =
+                own.seal().or_else(|| complete.filter_map(|side| side.record(index).seal()).next());
+            let chosen = model.filter(|seal| seal.chosen).map(|seal| seal.crypt);
+            let kept = own.seal().filter(|_| !goal.converge).map(|seal| seal.crypt);
+            let crypt = region.crypt_for(flake, chosen.or(kept));
+            plan.choices.push(Choice { crypt, chosen: chosen.is_some() });
+
+            let (needed, essential) = match own {
+                _ if known_unwritten => (false, false),
+                Record::Unwritten => (true, true),
+                Record::Lost => (model.is_some(), false),
+                Record::Written(seal) => {
+                    let old_key = seal.key_generation != region.root.key_generation;
+                    let is_bad = bad.contains(index);
+                    (old_key || is_bad || seal.crypt != crypt, old_key || (is_bad && goal.repair))
+                }
+            };
+            if needed {
+                plan.flakes |= FlakeSet::one(index);
+            }
+            if essential {
+                plan.essential |= FlakeSet::one(index);
+            }
+        }
+        plan
+    }
+}
