@@ -1,7 +1,7 @@
 //! The whole key schedule, and the source of nonces.
 //!
 //! ```text
-//! slot key ──wraps──▶ volume key ──▶ header MAC, root keys, commit keys
+//! slot key ──wraps──▶ volume key ──▶ header MAC; keys of roots, commits and backups
 //!                     root ──holds──▶ region key ──▶ page keys, nugget keys
 //! ```
 //!
@@ -75,6 +75,8 @@ impl SlotKey {
 pub(crate) enum Purpose {
     Root,
     Commit,
+    Chunk,
+    Summary,
 }
 
 /// The key that every slot wraps.
@@ -103,11 +105,18 @@ impl VolumeKey {
         *derive(&self.0, b"flexcrypt header", &[header])
     }
 
+    /// Names a version of a nugget to a backup, without giving away its records.
+    pub fn fingerprint(&self, records: &[u8]) -> Digest {
+        *derive(&self.0, b"flexcrypt nugsum", &[records])
+    }
+
     /// `preamble` holds a fresh salt.
     pub fn envelope_key(&self, purpose: Purpose, preamble: &[u8]) -> CryptKey {
         let label = match purpose {
             Purpose::Root => b"flexcrypt root  ",
             Purpose::Commit => b"flexcrypt commit",
+            Purpose::Chunk => b"flexcrypt chunk ",
+            Purpose::Summary => b"flexcrypt backup",
         };
         CryptKey(derive(&self.0, label, &[preamble]))
     }

@@ -45,4 +45,7 @@ pub use report::{
     SweepStatus,
 };
 pub use units::FLAKE_BYTES;
-pub use volume::{Locked, Unlocked, Volume};
+pub use volume::{
+    Backup, Chunk, ChunkList, Hold, Locked, LockedBackup, Restore, Unlocked, UnlockedBackup,
+    Volume, Watch,
+};

@@ -62,6 +62,9 @@ pub struct Access {
     pub counter: CounterPolicy,
     /// Of a volume that spans two stores, use only this one. Writing makes the other stale.
     pub alone: bool,
+    /// Open a volume whose journal is damaged, as of the last commit before the damage, and
+    /// lengthen a truncated store. Opening for writing discards the later commits for good.
+    pub salvage: bool,
 }
 
 impl Default for Access {
@@ -71,6 +74,7 @@ impl Default for Access {
             cache_bytes: 88 << 20,
             counter: CounterPolicy::Verify,
             alone: false,
+            salvage: false,
         }
     }
 }

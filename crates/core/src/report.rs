@@ -175,6 +175,8 @@ pub struct CheckReport {
     pub damaged: Vec<Range<u64>>,
     /// Headers, roots, pages and mirrored flakes of which one copy is bad. No data is lost by these yet.
     pub bad_copies: u64,
+    /// Such copies that a repair has mended.
+    pub mended_copies: u64,
 }
 
 impl CheckReport {

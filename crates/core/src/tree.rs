@@ -46,7 +46,7 @@ impl Region<'_> {
                 u64::from(id.nuggets().start) * u64::from(self.geometry().nugget_bytes());
             Error::damaged(format!(
                 "both copies of a page of the tree are damaged, from byte {start_bytes} of the \
-                 volume on; run `flexcrypt check`"
+                 volume on; run `flexcrypt check --repair`"
             ))
         })
     }

@@ -3,7 +3,7 @@
 //! Every page goes to the place that its old entry does not name, so the old tree stays whole
 //! until a root replaces it, and an abandoned pass harms nothing.
 
-use crate::format::page::{Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
+use crate::format::page::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
 use crate::keys::Keycounts;
 use crate::region::Region;
 use crate::units::{BLOCK_BYTES, Block, FlakeSet, Nugget, Slot};
@@ -37,7 +37,7 @@ impl TreeWriter {
         mut leaf: Leaf<Vec<u8>>,
     ) -> Result<()> {
         let id = PageId::above(nugget, 0);
-        self.open_path_to(region, nugget)?;
+        self.open_path_to(region, nugget, false)?;
         let old = self.entry_of(id);
         let mut entry = if written.is_empty() {
             // The place is kept: the old leaf is needed until the new root is durable.
@@ -54,6 +54,30 @@ impl TreeWriter {
         };
         (entry.slot, entry.written) = (slot, written);
         self.set_entry(id, &entry);
+        Ok(())
+    }
+
+    /// Records the flakes of a nugget under a dead branch as lost. The entry names no leaf that
+    /// could open, which says just that.
+    pub fn put_lost(
+        &mut self,
+        region: Region<'_>,
+        nugget: Nugget,
+        slot: Slot,
+        written: FlakeSet,
+    ) -> Result<()> {
+        self.open_path_to(region, nugget, true)?;
+        let entry = Entry { touched: true, written, slot, ..Entry::default() };
+        self.set_entry(PageId::above(nugget, 0), &entry);
+        self.write_out(region)
+    }
+
+    /// Forgets every nugget after `last`, as if it had never been written.
+    pub fn cut_after(&mut self, region: Region<'_>, last: Nugget) -> Result<()> {
+        self.open_path_to(region, last, false)?;
+        for OpenBranch { id, bytes, .. } in &mut self.path {
+            bytes[(PageId::above(last, id.level - 1).position() + 1) * ENTRY_BYTES..].fill(0);
+        }
         Ok(())
     }
 
@@ -82,15 +106,23 @@ impl TreeWriter {
         Ok(self.top)
     }
 
-    fn open_path_to(&mut self, region: Region<'_>, nugget: Nugget) -> Result<()> {
+    fn open_path_to(
+        &mut self,
+        region: Region<'_>,
+        nugget: Nugget,
+        replace_dead: bool,
+    ) -> Result<()> {
         while self.path.last().is_some_and(|open| !open.id.nuggets().contains(&nugget.0)) {
             self.close_lowest(region);
         }
         for level in (1..=TOP_LEVEL - self.path.len() as u8).rev() {
             let id = PageId::above(nugget, level);
             let old = self.entry_of(id);
-            let bytes =
-                if old.touched { region.branch(id, &old)?.to_vec() } else { vec![0; BLOCK_BYTES] };
+            let bytes = match old.touched.then(|| region.branch(id, &old)) {
+                Some(Ok(page)) => page.to_vec(),
+                Some(Err(error)) if !(replace_dead && error.is_damage()) => return Err(error),
+                _ => vec![0; BLOCK_BYTES],
+            };
             self.path.push(OpenBranch { id, old, bytes });
         }
         Ok(())

@@ -8,9 +8,9 @@ use crate::format::header::is_crypt_name;
 use crate::format::layout::Geometry;
 use crate::format::root::{RegionState, Root};
 use crate::keys::VolumeKey;
+use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::store::Store;
-use crate::page_cache::PageCache;
 use crate::units::{CryptId, RegionId, StoreId};
 use crate::{Crypt, Error, ErrorKind, Host, Result};
 

@@ -118,6 +118,15 @@ impl Change {
         records.iter().map(|record| RECORD_BYTES + record.extra().len()).sum()
     }
 
+    /// The flakes whose records this may change.
+    pub fn flakes(&self, geometry: &Geometry) -> Option<Range<u64>> {
+        match self {
+            Self::Flakes { nugget, .. } => Some(geometry.flakes_of(*nugget)),
+            Self::Trim(flakes) => Some(flakes.clone()),
+            Self::Move { .. } => None,
+        }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut writer = Writer(out);
         match self {

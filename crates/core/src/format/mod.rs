@@ -3,6 +3,7 @@
 //! `docs/format.md` describes the same in prose. Numbers are little-endian. No decoder trusts its
 //! input, even when that was authenticated.
 
+pub(crate) mod backup;
 pub(crate) mod commit;
 pub(crate) mod envelope;
 pub(crate) mod header;

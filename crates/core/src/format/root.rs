@@ -35,6 +35,10 @@ pub(crate) struct Root {
     /// The last commit that they do hold.
     pub head: Head,
     pub size_bytes: u64,
+    /// The size that the regions are laid out for. It is larger while a shrink is being finished.
+    pub span_bytes: u64,
+    /// The version of the header when the last rekey began.
+    pub rekeyed_header_version: u64,
     /// Indexed by [`CryptId`]. Names are only ever added.
     pub crypt_names: Vec<String>,
     /// The region that serves reads. It exists, and is complete.
@@ -172,7 +176,8 @@ impl Root {
         let mut writer = Writer(&mut body);
         self.stamp.encode(&mut writer);
         self.header.encode(&mut writer).u64(self.generation);
-        self.head.encode(&mut writer).u64(self.size_bytes);
+        self.head.encode(&mut writer).u64(self.size_bytes).u64(self.span_bytes);
+        writer.u64(self.rekeyed_header_version);
         writer.list(&self.crypt_names, |writer, name| writer.text(name)).u8(self.primary.number());
         for region in &self.regions {
             writer.optional(region.as_ref(), |writer, region| region.encode(writer));
@@ -202,6 +207,10 @@ impl Root {
                 size_bytes = reader.u64().filter(|&size| geometry.check_size(size).is_ok())?;
                 size_bytes
             },
+            span_bytes: reader
+                .u64()
+                .filter(|&span| span >= size_bytes && geometry.check_size(span).is_ok())?,
+            rekeyed_header_version: reader.u64()?,
             crypt_names: reader
                 .list(MAX_CRYPTS, |reader| reader.text().filter(|name| is_crypt_name(name)))?,
             primary: RegionId::new(reader.u8()?)?,
@@ -217,7 +226,7 @@ impl Root {
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
                 && region.spare.len() == geometry.spare_slots() as usize
-                && region.blocks() >= geometry.region_blocks(root.size_bytes)
+                && region.blocks() >= geometry.region_blocks(root.span_bytes)
                 && region.extents.iter().all(|extent| extent.start_block >= geometry.fixed_blocks())
         };
         (root.region(root.primary)?.state == RegionState::Complete
@@ -268,6 +277,22 @@ impl RegionRoot {
 
     pub fn blocks(&self) -> u64 {
         self.extents.iter().map(|extent| extent.blocks).sum()
+    }
+
+    /// Keeps the first `blocks` blocks, and gives the extents of the rest.
+    pub fn split_off(&mut self, mut blocks: u64) -> Vec<StoreExtent> {
+        let mut rest = Vec::new();
+        for extent in &mut self.extents {
+            let kept = blocks.min(extent.blocks);
+            rest.push(StoreExtent {
+                start_block: extent.start_block + kept,
+                blocks: extent.blocks - kept,
+            });
+            (extent.blocks, blocks) = (kept, blocks - kept);
+        }
+        self.extents.retain(|extent| extent.blocks > 0);
+        rest.retain(|extent| extent.blocks > 0);
+        rest
     }
 
     /// The store block after the last that this region uses.

@@ -20,6 +20,14 @@ impl Volume {
     /// Makes a change durable, and then visible.
     pub(super) fn replace_root(&self, change: impl FnOnce(&mut View) -> Result<()>) -> Result<()> {
         let _steady = self.checkpoint.lock();
+        self.replace_root_held(change)
+    }
+
+    /// The same, for a caller who holds the checkpoint lock.
+    pub(super) fn replace_root_held(
+        &self,
+        change: impl FnOnce(&mut View) -> Result<()>,
+    ) -> Result<()> {
         self.state.lock().check_writable()?;
         let mut view = View::clone(&self.view());
         let on_disk = view.root.sweep.clone();

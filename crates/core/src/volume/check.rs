@@ -9,6 +9,8 @@ use crate::format::root::RegionState;
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::{CheckReport, Result};
 
+type Mend<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
+
 impl Volume {
     /// Reads and verifies every written flake, and both copies of all metadata. `progress` is
     /// given the bytes of the volume that are done, and the bytes in all.
@@ -16,11 +18,24 @@ impl Volume {
     /// # Errors
     /// If the store as a whole fails, or a cipher is missing. Damage is reported, and is no error.
     pub fn check(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<CheckReport> {
+        self.verify(progress, &mut |_, _| Ok(()))
+    }
+
+    /// Checks everything. `mend` is told of each nugget that is damaged or has damage above it, or
+    /// with `None` of a bad header or root, and of how many bad copies that is.
+    pub(super) fn verify(
+        &self,
+        progress: &mut dyn FnMut(u64, u64),
+        mend: Mend<'_>,
+    ) -> Result<CheckReport> {
         let mut report =
             CheckReport { bad_copies: self.check_header_and_root()?, ..CheckReport::default() };
+        if report.bad_copies > 0 {
+            mend(None, report.bad_copies)?;
+        }
         let size_bytes = self.size_bytes();
         for region in RegionId::ALL {
-            report.bad_copies += self.check_branches(region, PageId::TOP)?;
+            report.bad_copies += self.check_branches(region, PageId::TOP, mend)?;
         }
 
         let all = 0..size_bytes / bytes_of(1);
@@ -28,8 +43,12 @@ impl Volume {
         let mut buffer = zeroize::Zeroizing::new(vec![0; self.geometry.nugget_bytes() as usize]);
         while let Some(nugget) = self.next_used(None, &nuggets)? {
             let run = self.geometry.clip(nugget, &all);
+            let bad_copies_before = report.bad_copies;
             let bad =
                 self.check_nugget(nugget, &mut buffer[..run.len() * FLAKE_BYTES], &mut report)?;
+            if !bad.is_empty() || report.bad_copies > bad_copies_before {
+                mend(Some(nugget), report.bad_copies - bad_copies_before)?;
+            }
             let byte_of =
                 |index: usize| bytes_of(self.geometry.flakes_of(nugget).start + index as u64);
             bad.runs().for_each(|run| report.add_damage(byte_of(run.start)..byte_of(run.end)));
@@ -60,7 +79,7 @@ impl Volume {
     }
 
     /// Counts the bad copies of a branch and of the branches under it.
-    fn check_branches(&self, region: RegionId, id: PageId) -> Result<u64> {
+    fn check_branches(&self, region: RegionId, id: PageId, mend: Mend<'_>) -> Result<u64> {
         let (mut bad_copies, mut good) = (0, None);
         {
             let _steady = self.checkpoint.lock();
@@ -74,11 +93,14 @@ impl Volume {
                 }
             }
         }
+        if bad_copies > 0 {
+            mend(Some(Nugget(id.nuggets().start)), bad_copies)?;
+        }
         if let Some(branch) = good.filter(|_| id.level > 1) {
             for position in
                 (0..FAN_OUT as usize).filter(|&at| Entry::in_branch(&branch, at).touched)
             {
-                bad_copies += self.check_branches(region, id.child(position))?;
+                bad_copies += self.check_branches(region, id.child(position), mend)?;
             }
         }
         Ok(bad_copies)

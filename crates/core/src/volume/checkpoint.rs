@@ -19,6 +19,7 @@ use crate::format::commit::Head;
 
 use crate::keys::Keycounts;
 use crate::overlay::Generation;
+use crate::range_lock::RangeGuard;
 use crate::units::{RegionId, Slot};
 use crate::view::View;
 
@@ -89,6 +90,14 @@ impl Volume {
                 self.freeze(state);
             }
         }
+    }
+
+    /// Empties the overlay and the log, and keeps them so. Most goes before writers are held up. The
+    /// caller holds the admin lock.
+    pub(super) fn quiesce(&self) -> Result<RangeGuard<'_>> {
+        self.checkpoint()?;
+        let writers = self.ranges.lock_all();
+        self.checkpoint().map(|()| writers)
     }
 
     /// Takes the checkpoint of the frozen generation, if there is one, one slice further.

@@ -39,7 +39,7 @@ pub(super) struct Log {
     /// The generation of `head`, and the last commit of the generation before.
     generation: (u64, Head),
     /// How many transactions are durable.
-    durable: u64,
+    pub durable: u64,
     pub anchor: Option<Anchor>,
 }
 
@@ -67,6 +67,11 @@ impl State {
         change.encode(&mut self.open_batch.changes);
         if let Change::Flakes { records, .. } = &change {
             self.open_batch.flakes += records.len();
+        }
+        if !self.watches.is_empty()
+            && let Some(flakes) = change.flakes(&self.view.geometry)
+        {
+            self.watches.iter().for_each(|watch| watch.lock().mark(flakes.clone()));
         }
         self.active.apply(&self.view.geometry, change);
     }

@@ -10,8 +10,8 @@ use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::root::{RegionRoot, Root, StoreExtent};
 use crate::format::settings::{Pins, ReadRule};
 use crate::keys::{RegionKey, VolumeKey};
-use crate::store::Store;
 use crate::page_cache::PageCache;
+use crate::store::Store;
 use crate::units::{CryptId, RegionId, StoreId};
 use crate::view::{View, requested_crypt};
 use crate::{Access, BlockDevice, Format, Host, KeySlot, Recovery, Result, SlotKey};
@@ -66,6 +66,8 @@ impl Volume {
                 generation: 0,
                 head: Head::default().next(&*host)?,
                 size_bytes: format.size_bytes,
+                span_bytes: format.size_bytes,
+                rekeyed_header_version: 0,
                 crypt_names: vec![format.crypt.clone()],
                 primary: RegionId::ALL[0],
                 regions: [Some(region), None],

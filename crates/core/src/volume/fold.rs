@@ -128,7 +128,7 @@ impl Fold {
         let changed =
             frozen.region(self.region).deltas.range(Nugget(self.next)..).next().map(|(&at, _)| at);
         let end =
-            changed.map_or(region.geometry().nugget_count(region.view.root.size_bytes), |at| at.0);
+            changed.map_or(region.geometry().nugget_count(region.view.root.span_bytes), |at| at.0);
         Ok(region.next_trimmed(&frozen.trims, self.next..end)?.or(changed))
     }
 

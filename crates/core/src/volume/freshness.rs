@@ -285,7 +285,7 @@ impl Volume {
 }
 
 /// A counter that stays occupied only needs `--force` next time, so failing here is no error.
-fn release(anchor: Option<Anchor>) {
+pub(super) fn release(anchor: Option<Anchor>) {
     let Some(anchor) = anchor else { return };
     for held in [anchor.held, anchor.unanswered].into_iter().flatten() {
         if let Err(error) = anchor.counter.swap(Some(&held), None) {

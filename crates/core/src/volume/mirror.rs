@@ -74,7 +74,7 @@ impl Volume {
         without.allocate(
             &self.geometry,
             number,
-            self.geometry.region_blocks(without.size_bytes),
+            self.geometry.region_blocks(without.span_bytes),
             &mut extents,
         )?;
         let region = RegionRoot::new(
@@ -100,10 +100,8 @@ impl Volume {
         store.sync()?;
 
         // The log may still speak of an earlier region with this number, and a new store has none
-        // of it, so it must be empty. Most of it goes before writers are held up.
-        self.checkpoint()?;
-        let writers = self.ranges.lock_all();
-        self.checkpoint()?;
+        // of it, so it must be empty.
+        let writers = self.quiesce()?;
         let outcome = self.amend(|view| {
             view.stores.clone_from(&draft.stores);
             view.crypts.clone_from(&draft.crypts);
@@ -220,14 +218,9 @@ impl Volume {
 
 /// Leaves nothing in a store that says it is a volume.
 fn retire(store: &Store) -> Result<()> {
-    HEADER_BLOCKS
-        .into_iter()
-        .try_for_each(|block| wipe(store, block, 1 + ROOT_MAX_BLOCKS as u64))?;
-    store.sync()?;
-    store.discard(
-        ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64,
-        (store.size_bytes()? / bytes_of(1)).saturating_sub(ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64),
-    );
+    super::key_slots::destroy_keys(store)?;
+    let start = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
+    store.discard(start, (store.size_bytes()? / bytes_of(1)).saturating_sub(start));
     Ok(())
 }
 

@@ -9,6 +9,7 @@
 //! path of every request, and it is never held across I/O or a cipher.
 
 mod amend;
+mod backup;
 mod check;
 mod checkpoint;
 mod chores;
@@ -17,16 +18,21 @@ mod copies;
 mod create;
 mod fold;
 mod freshness;
+mod key_slots;
 mod mirror;
 mod open;
 mod pairing;
 mod read;
 mod refresh;
+mod repair;
 mod replay;
+mod resize;
+mod restore;
 mod status;
 mod sweep;
 mod switching;
 mod transaction;
+mod watch;
 mod write;
 
 use std::collections::VecDeque;
@@ -36,11 +42,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
+pub use self::backup::{Backup, Chunk, ChunkList};
 use self::checkpoint::Checkpoint;
 use self::chores::Chores;
 use self::commit::{Batch, Log};
 pub use self::open::{Locked, Unlocked};
 use self::replay::Replayed;
+pub use self::restore::{LockedBackup, Restore, UnlockedBackup};
+use self::watch::Changed;
+pub use self::watch::{Hold, Watch};
 use crate::format::header::KeyedHeader;
 use crate::format::layout::Geometry;
 use crate::format::settings::Sweep;
@@ -103,6 +113,7 @@ struct State {
     /// `published` as the last tick saw it, and for how many ticks it has stood still.
     idle: (u64, u32),
     stop: Option<Stop>,
+    watches: Vec<Arc<Mutex<Changed>>>,
 }
 
 /// Why a volume takes no writes.
@@ -190,6 +201,7 @@ impl Volume {
             promised_log_blocks: 0,
             freezing: false,
             idle: (0, 0),
+            watches: Vec::new(),
             stop: access.read_only.then_some(Stop::OpenedReadOnly),
         };
         state.recount_free_slots();
@@ -232,6 +244,7 @@ impl Volume {
     /// # Errors
     /// If the store fails. Whatever was flushed is still there at the next open.
     pub fn close(&self) -> Result<()> {
+        let _admin = self.admin.lock();
         let _writers = self.ranges.lock_all();
         if matches!(self.state.lock().stop, Some(Stop::OpenedReadOnly | Stop::Closed)) {
             return Ok(());

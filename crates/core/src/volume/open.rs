@@ -11,9 +11,9 @@ use super::{Volume, replay};
 use crate::format::header::{Header, KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::root::{RegionRoot, RegionState};
+use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::store::Store;
-use crate::page_cache::PageCache;
 use crate::units::{BLOCK_BYTES, Nugget, StoreId, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
@@ -159,6 +159,15 @@ impl Locked {
         Err(failure)
     }
 
+    /// Overwrites the keys in this store, with no secret and whatever state the volume is in. A
+    /// second store and a counter are left as they are; [`Volume::erase`] reaches those too.
+    ///
+    /// # Errors
+    /// If the device fails.
+    pub fn erase(self) -> Result<()> {
+        super::key_slots::destroy_keys(&self.store)
+    }
+
     /// Whether one copy of the header came from another volume. The same secret may well open it,
     /// so the roots decide which copy belongs here.
     fn is_foreign(&self, header: &KeyedHeader, crypt: &dyn Crypt) -> Result<bool> {
@@ -203,8 +212,12 @@ impl Unlocked {
         let volume_id = header.header.volume_id;
         let anchor =
             link.map(|link| Anchor::connect(host.counter(link)?, link, volume_id)).transpose()?;
-        let mut replayed =
-            replay::replay(&view, anchor.as_ref().and_then(Anchor::head), &mut recovery)?;
+        let mut replayed = replay::replay(
+            &view,
+            anchor.as_ref().and_then(Anchor::head),
+            access.salvage,
+            &mut recovery,
+        )?;
         require_complete_region(&view)?;
         let (lineage, torn) =
             (std::mem::take(&mut replayed.lineage), std::mem::take(&mut replayed.torn));
@@ -231,9 +244,15 @@ impl Unlocked {
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
         volume.resume(&torn)?;
         volume.claim_counter(access.counter, &lineage)?;
-        if let Err(error) = volume.refill_stale() {
-            volume.state.lock().check_writable()?;
-            tracing::warn!("the stale mirror cannot be refilled: {error}");
+        // Neither is worth refusing the open for, as on a full disk.
+        for (task, work) in [
+            ("finish a change of keys", Volume::resume_key_change as fn(&Volume) -> _),
+            ("refill the stale mirror", Volume::refill_stale),
+        ] {
+            if let Err(error) = work(&volume) {
+                volume.state.lock().check_writable()?;
+                tracing::warn!("cannot {task} yet: {error}");
+            }
         }
         volume.host.work_ready();
         Ok(volume)
@@ -267,6 +286,11 @@ impl Unlocked {
 }
 
 impl Volume {
+    fn resume_key_change(&self) -> Result<()> {
+        let _admin = self.admin.lock();
+        self.finish_key_change()
+    }
+
     /// Finishes what recovery could do only in memory.
     fn resume(&self, torn: &[Nugget]) -> Result<()> {
         let view = self.view();
@@ -304,6 +328,8 @@ fn survey(view: &View, access: &Access, recovery: &mut Recovery) -> Result<()> {
             };
             if view.regions().any(is_cover) {
                 store.mark_down();
+            } else if !access.read_only && access.salvage {
+                store.grow_to(region.end_block())?;
             } else if !access.read_only {
                 return Err(error);
             }
@@ -331,6 +357,6 @@ fn require_complete_region(view: &View) -> Result<()> {
 fn truncated(store_bytes: u64, needed_bytes: u64) -> Error {
     Error::damaged(format!(
         "the store is truncated: it has {store_bytes} bytes and the volume needs {needed_bytes} or \
-         more; copy it again, or export what is left"
+         more; copy it again, or keep what is left with `flexcrypt check --repair`"
     ))
 }

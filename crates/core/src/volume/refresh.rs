@@ -45,6 +45,8 @@ struct Plan {
     flakes: FlakeSet,
     /// Those of `flakes` that must be recorded as lost if they cannot be read.
     essential: FlakeSet,
+    /// Flakes that are recorded as lost, though the other region knows that they were never written.
+    unwritten: FlakeSet,
     /// By index in the nugget.
     choices: Vec<Choice>,
 }
@@ -83,6 +85,7 @@ impl Volume {
         }
 
         let wanted = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.flakes);
+        let unwritten = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.unwritten);
         let mut unreadable = FlakeSet::EMPTY;
         plain.resize(wanted.runs().last().map_or(0, |last| last.end * FLAKE_BYTES), 0);
         for flakes in wanted.runs() {
@@ -125,7 +128,15 @@ impl Volume {
                 data,
             })
             .collect();
-        if pieces.is_empty() { Ok(()) } else { self.transact(pieces, None) }
+        if !pieces.is_empty() {
+            self.transact(pieces, None)?;
+        }
+        // What one region calls lost and the other knows to be unwritten is unwritten.
+        let first = self.geometry.flakes_of(nugget).start;
+        let mut trims = unwritten.runs().filter(|_| sides.iter().all(|side| side.placed.is_some()));
+        trims.try_for_each(|run| {
+            self.transact(Vec::new(), Some(first + run.start as u64..first + run.end as u64))
+        })
     }
 
     fn plan(
@@ -161,6 +172,9 @@ impl Volume {
                     (old_key || is_bad || seal.crypt != crypt, old_key || (is_bad && goal.repair))
                 }
             };
+            if known_unwritten && *own == Record::Lost {
+                plan.unwritten |= FlakeSet::one(index);
+            }
             if needed {
                 plan.flakes |= FlakeSet::one(index);
             }

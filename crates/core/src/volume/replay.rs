@@ -103,7 +103,7 @@ impl Found {
     }
 
     fn changes(&self, view: &View) -> Result<Vec<Change>> {
-        Change::decode_all(&self.changes, &view.geometry, view.root.size_bytes).ok_or_else(|| {
+        Change::decode_all(&self.changes, &view.geometry, view.root.span_bytes).ok_or_else(|| {
             Error::damaged("a commit in the journal makes no sense; restore a backup")
         })
     }
@@ -140,15 +140,15 @@ struct Chain {
     commits: Vec<Found>,
     /// For each commit that only one store has: its version, and the write that gives it to the other.
     gaps: Vec<(u64, Mend)>,
-    /// The highest version of any authentic commit outside the chain.
-    newest_stray: u64,
+    /// The authentic commits outside the chain: their versions, stores and blocks.
+    strays: Vec<(u64, StoreId, u64)>,
 }
 
 impl Chain {
     fn read(view: &View) -> Result<Self> {
         let (root, geometry) = (&view.root, &view.geometry);
         let half_blocks = geometry.journal().log_blocks;
-        let mut chain = Self { commits: Vec::new(), gaps: Vec::new(), newest_stray: 0 };
+        let mut chain = Self { commits: Vec::new(), gaps: Vec::new(), strays: Vec::new() };
         let mut head = root.head;
         for generation in [root.generation, root.generation + 1] {
             let start = geometry.log_start(generation);
@@ -175,12 +175,15 @@ impl Chain {
                 (head, block) = (commit.head, commit.blocks.end);
                 chain.commits.push(commit);
             }
-            for (_, half) in &halves {
+            for (id, half) in &halves {
                 let mut block = block;
                 while block < half_blocks {
                     let stray = Found::at(view, half, block);
-                    let version = stray.as_ref().map_or(0, |stray| stray.head.version);
-                    chain.newest_stray = chain.newest_stray.max(version);
+                    chain.strays.extend(
+                        stray
+                            .iter()
+                            .map(|stray| (stray.head.version, *id, start + u64::from(block))),
+                    );
                     block = stray.map_or(block + 1, |stray| stray.blocks.end);
                 }
             }
@@ -194,16 +197,27 @@ impl Chain {
 pub(super) fn replay(
     view: &View,
     counted: Option<Head>,
+    salvage: bool,
     recovery: &mut Recovery,
 ) -> Result<Replayed> {
     let root = &view.root;
-    let Chain { mut commits, mut gaps, newest_stray } = Chain::read(view)?;
+    let Chain { mut commits, mut gaps, strays } = Chain::read(view)?;
     let version = commits.last().map_or(root.head, |last| last.head).version;
-    if newest_stray > version + 1 {
-        return Err(Error::damaged(format!(
-            "the journal is damaged: it breaks off after commit {version} and goes on to commit \
-             {newest_stray}; restore a backup"
-        )));
+    let mut replayed = Replayed::nothing(root);
+    if let Some(newest) =
+        strays.iter().map(|stray| stray.0).max().filter(|&newest| newest > version + 1)
+    {
+        let finding = format!(
+            "the journal is damaged: it breaks off after commit {version} and goes on to commit {newest}"
+        );
+        if !salvage {
+            return Err(Error::damaged(format!(
+                "{finding}; restore a backup, or give up the later writes with `flexcrypt check --repair`"
+            )));
+        }
+        recovery.warnings.push(format!("{finding}; the writes of the later commits are lost"));
+        let later = strays.into_iter().filter(|stray| stray.0 > version);
+        replayed.mends.extend(later.map(|(_, id, block)| (id, block, vec![0; BLOCK_BYTES])));
     }
     if commits.iter().any(|commit| !root.stamp.satisfies(&commit.root)) {
         return Err(Error::damaged(
@@ -216,7 +230,6 @@ pub(super) fn replay(
         view.store(id).inspect(|store| store.mark_down());
     }
 
-    let mut replayed = Replayed::nothing(root);
     if let Some(last) = commits.last() {
         let torn = last.torn_nuggets(view)?;
         let is_whole = |(region, torn): &(Region<'_>, Vec<Nugget>)| {

@@ -197,8 +197,10 @@ impl Volume {
         }
         let state = self.state.lock();
         let view = state.view.clone();
-        let Some(region) = region.map_or_else(|| Some(view.primary()), |id| view.region(id)) else { return Ok(None) };
-let window = Nugget(nuggets.start)..Nugget(nuggets.end);
+        let Some(region) = region.map_or_else(|| Some(view.primary()), |id| view.region(id)) else {
+            return Ok(None);
+        };
+        let window = Nugget(nuggets.start)..Nugget(nuggets.end);
         let changed = (state.generations())
             .filter_map(|generation| {
                 generation.region(region.id).deltas.range(window.clone()).next()
@@ -244,7 +246,7 @@ let window = Nugget(nuggets.start)..Nugget(nuggets.end);
             generation.trims.within(0..u64::MAX).for_each(|flakes| trims.insert(flakes));
         }
 
-        let (mut next, count) = (0, self.geometry.nugget_count(region.view.root.size_bytes));
+        let (mut next, count) = (0, self.geometry.nugget_count(region.view.root.span_bytes));
         loop {
             let changed = replaced.range(Nugget(next)..).next().map(|(&nugget, _)| nugget);
             let end = changed.map_or(count, |nugget| nugget.0);

@@ -41,11 +41,16 @@ impl Volume {
 
     /// Whether [`convert_step`](Self::convert_step) has work.
     pub fn has_conversions(&self) -> bool {
-        let sweeping = self.state.lock().sweep.is_some();
+        let state = self.state.lock();
+        let sweeping =
+            state.sweep.is_some() || state.view.root.span_bytes > state.view.root.size_bytes;
+        drop(state);
         sweeping || self.chores.lock().len() > 0
     }
 
     fn sweep_on(&self) -> Result<()> {
+        // A sweep does not go past the end, so it must not forget a key that is needed there.
+        self.compact()?;
         let Some(sweep) = self.state.lock().sweep.clone() else { return Ok(()) };
         let Some(nugget) = self.next_to_sweep(&sweep)? else { return self.end_sweep() };
         self.refresh(nugget, Goal { converge: sweep.converge, ..Goal::default() })?;

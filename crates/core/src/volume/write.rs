@@ -100,7 +100,7 @@ impl Volume {
 
     /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
     /// every later checkpoint, and with them all writes to the rest of the volume.
-    fn check_branches_over(&self, flakes: &Range<u64>) -> Result<()> {
+    pub(super) fn check_branches_over(&self, flakes: &Range<u64>) -> Result<()> {
         let view = self.view();
         for region in view.regions() {
             let mut nuggets = self.geometry.nuggets_of(flakes);

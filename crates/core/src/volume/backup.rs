@@ -1,0 +1,224 @@
+//! The sealed pieces of a backup. Keeping them in files is the caller's job.
+//!
+//! A chunk holds one nugget. Its flakes are verified, then sealed again under their own crypts and a
+//! key of the chunk's own. Its fingerprint comes from the records alone, so an unchanged nugget is
+//! recognised without reading it. The summary binds the list of fingerprints.
+
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use super::Volume;
+use crate::format::backup::ChunkHead;
+use crate::format::record::Record;
+use crate::format::root::{RegionRoot, Root, StoreExtent};
+use crate::keys::{self, Digest, Keycounts, Purpose, RegionKey, VolumeKey};
+use crate::region::{Choice, Region};
+use crate::units::{FLAKE_BYTES, Nugget, RegionId, StoreId, bytes_of};
+use crate::view::View;
+use crate::{Error, ErrorKind, Result};
+
+/// The chunks of a backup, folded into one digest as they come, in rising order.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct ChunkList(pub(super) Digest);
+
+impl ChunkList {
+    /// Adds the next chunk. Its fingerprint covers its nugget's number.
+    pub fn push(&mut self, fingerprint: &[u8; 32]) {
+        self.0 = keys::digest([self.0, *fingerprint].as_flattened());
+    }
+}
+
+/// One nugget, sealed for a backup.
+#[non_exhaustive]
+pub struct Chunk {
+    /// Equal to what [`Backup::fingerprint`] gives for as long as the nugget does not change.
+    pub fingerprint: [u8; 32],
+    /// At most [`Self::MAX_BYTES`] of ciphertext.
+    pub bytes: Vec<u8>,
+    /// How much of the nugget could not be read. It is restored as lost.
+    pub lost_bytes: u64,
+    /// The crypts that seal its flakes.
+    pub crypts: Vec<String>,
+}
+
+impl Chunk {
+    /// The most bytes in a chunk.
+    pub const MAX_BYTES: usize = (512 << 10) + ChunkHead::MAX_BYTES;
+}
+
+/// A backup being taken. To get one consistent moment, [`watch`](Volume::watch) the volume, redo the
+/// nuggets that change, and do the last of them and the summary under
+/// [`hold_writes`](Volume::hold_writes).
+pub struct Backup<'a> {
+    volume: &'a Volume,
+    key: Arc<VolumeKey>,
+}
+
+impl Volume {
+    /// Begins a backup. It works on a read-only volume too.
+    pub fn backup(&self) -> Backup<'_> {
+        Backup { volume: self, key: Arc::clone(&self.header.lock().key) }
+    }
+}
+
+impl Backup<'_> {
+    /// The most bytes in a summary.
+    pub const MAX_SUMMARY_BYTES: usize = 68 << 10;
+
+    /// The first nugget from `from` on that may hold data.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn next_nugget(&self, from: u32) -> Result<Option<u32>> {
+        let count = self.volume.geometry.nugget_count(self.volume.size_bytes());
+        Ok(self.volume.next_used(None, &(from..count))?.map(|nugget| nugget.0))
+    }
+
+    /// What tells this content of a nugget from any other, or `None` if nothing is written there.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn fingerprint(&self, nugget: u32) -> Result<Option<[u8; 32]>> {
+        let records = self.records(Nugget(nugget))?;
+        let is_written = records.iter().any(|record| *record != Record::Unwritten);
+        Ok(is_written.then(|| self.fingerprint_of(Nugget(nugget), &records)))
+    }
+
+    /// Reads, verifies and seals a nugget.
+    ///
+    /// # Errors
+    /// If the store fails or a crypt is missing. Damage is no error.
+    pub fn chunk(&self, nugget: u32) -> Result<Chunk> {
+        let (volume, nugget) = (self.volume, Nugget(nugget));
+        let mut records = self.records(nugget)?;
+        let mut plain = Zeroizing::new(vec![0; records.len() * FLAKE_BYTES]);
+        let bad = match volume.read_any(nugget, 0..records.len(), &mut plain, false) {
+            Err(error) if error.is_damage() => crate::units::FlakeSet::of(0..records.len()),
+            bad => bad?,
+        };
+        bad.iter().for_each(|index| records[index] = Record::Lost);
+        let fingerprint = self.fingerprint_of(nugget, &records);
+
+        let view = volume.view();
+        let key = RegionKey::random(&*volume.host)?;
+        let root = chunk_region(&view, &key);
+        let region = Region { root: &root, ..view.primary() };
+        let mut keycounts = Keycounts::random(&*volume.host)?;
+        let (mut flakes, mut sealed, mut crypts) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (record, flake)) in
+            records.iter().zip(plain.chunks_mut(FLAKE_BYTES)).enumerate()
+        {
+            let choice = match record {
+                Record::Written(seal) => Choice { crypt: seal.crypt, chosen: seal.chosen },
+                // The mirror had it.
+                Record::Lost if !bad.contains(index) => {
+                    let flake = volume.geometry.flakes_of(nugget).start + index as u64;
+                    Choice { crypt: region.crypt_for(flake, None), chosen: false }
+                }
+                _ => {
+                    sealed.push(record.clone());
+                    continue;
+                }
+            };
+            region.seal_each(
+                nugget,
+                [Some(choice)].into_iter(),
+                &mut keycounts,
+                flake,
+                &mut sealed,
+            )?;
+            flakes.extend_from_slice(flake);
+            if !crypts.iter().any(|name| name == view.crypt_name(choice.crypt)) {
+                crypts.push(view.crypt_name(choice.crypt).to_owned());
+            }
+        }
+        let head = ChunkHead {
+            nugget,
+            fingerprint,
+            key,
+            crypt_names: view.root.crypt_names.clone(),
+            records: sealed,
+        };
+        let sealer = crate::format::envelope::Sealer { key: &self.key, ..view.sealer() };
+        let mut bytes = sealer.seal(&*volume.host, Purpose::Chunk, &[&head.encode()])?;
+        bytes.append(&mut flakes);
+        Ok(Chunk { fingerprint, bytes, lost_bytes: bytes_of(bad.len() as u64), crypts })
+    }
+
+    /// The header and the settings, bound to the list of chunks. Mirrors are left out.
+    ///
+    /// # Errors
+    /// If the volume was rekeyed since the backup began.
+    pub fn summary(&self, chunks: &ChunkList) -> Result<Vec<u8>> {
+        let (volume, view) = (self.volume, self.volume.view());
+        let mut keyed = volume.header.lock().clone();
+        if !Arc::ptr_eq(&keyed.key, &self.key) {
+            return Err(Error::new(
+                ErrorKind::InUse,
+                "the volume was rekeyed during the backup; run it again",
+            ));
+        }
+        keyed.header.old_key = None;
+        let (geometry, size_bytes) = (&volume.geometry, view.root.size_bytes);
+        keyed.header.size_bytes = size_bytes;
+        let extent = StoreExtent {
+            start_block: geometry.fixed_blocks(),
+            blocks: geometry.region_blocks(size_bytes),
+        };
+        // A restore draws its own key.
+        let (crypt, no_key) = (view.primary().root.crypt, RegionKey::from_bytes(&[0; 32]));
+        let root = Root {
+            header: keyed.header.stamp,
+            head: volume.log.lock().head,
+            span_bytes: size_bytes,
+            primary: RegionId::ALL[0],
+            regions: [
+                Some(RegionRoot::new(geometry, StoreId::default(), crypt, no_key, vec![extent])),
+                None,
+            ],
+            counter_heads: Vec::new(),
+            addresses: Default::default(),
+            sweep: None,
+            ..view.root.clone()
+        };
+        let sealer = crate::format::envelope::Sealer { key: &self.key, ..view.sealer() };
+        let sealed = sealer.seal(&*volume.host, Purpose::Summary, &[&chunks.0, &root.encode()])?;
+        Ok([keyed.block_for(StoreId::default()), sealed].concat())
+    }
+
+    fn records(&self, nugget: Nugget) -> Result<Vec<Record>> {
+        let volume = self.volume;
+        let run = volume.geometry.clip(nugget, &(0..volume.size_bytes() / bytes_of(1)));
+        let look = || match volume.locate(None, nugget, run.clone()) {
+            Ok((_, _, placed)) => Ok(placed.into_iter().map(|placed| placed.record).collect()),
+            Err(error) if error.is_damage() => Ok(vec![Record::Lost; run.len()]),
+            Err(error) => Err(error),
+        };
+        let records: Vec<Record> = look()?;
+        if !records.contains(&Record::Lost) {
+            return Ok(records);
+        }
+        let _steady = volume.checkpoint.lock();
+        look()
+    }
+
+    fn fingerprint_of(&self, nugget: Nugget, records: &[Record]) -> Digest {
+        let mut bytes = nugget.0.to_le_bytes().to_vec();
+        bytes.extend(records.iter().flat_map(Record::encode));
+        // A lost record says nothing of what the mirror holds there, so it must match no other time.
+        if records.contains(&Record::Lost) {
+            let version = self.volume.log.lock().head;
+            bytes.extend(
+                version.digest.into_iter().chain(self.volume.state.lock().published.to_le_bytes()),
+            );
+        }
+        self.key.fingerprint(&bytes)
+    }
+}
+
+/// A stand-in for the serving region, with a chunk's key.
+pub(super) fn chunk_region(view: &View, key: &RegionKey) -> RegionRoot {
+    let key = RegionKey::from_bytes(key.expose());
+    RegionRoot::new(&view.geometry, StoreId::default(), view.primary().root.crypt, key, Vec::new())
+}

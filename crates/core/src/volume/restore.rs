@@ -1,0 +1,251 @@
+//! Making a volume from the pieces of a backup.
+//!
+//! Every chunk is authenticated, and the list of them is checked against the summary, before the
+//! header is written. Until then the store is no volume, so half a restore cannot pass for a whole.
+
+use std::sync::Arc;
+
+use super::backup::{ChunkList, chunk_region};
+use super::key_slots::destroy_keys;
+use super::replay::Replayed;
+use super::transaction::Piece;
+use super::{Volume, copies};
+use crate::format::backup::ChunkHead;
+use crate::format::envelope::Sealer;
+use crate::format::header::{KeyedHeader, UnverifiedHeader};
+use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
+use crate::format::record::Record;
+use crate::format::root::Root;
+use crate::keys::{Keycounts, Purpose, RegionKey};
+use crate::page_cache::PageCache;
+use crate::region::{Choice, Region};
+use crate::store::Store;
+use crate::units::{BLOCK_BYTES, FLAKE_BYTES, FlakeSet, StoreId, bytes_of};
+use crate::view::{View, missing_crypt};
+use crate::{
+    Access, BlockDevice, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result, SlotKey,
+};
+
+fn damaged(what: &str) -> Error {
+    Error::damaged(format!(
+        "{what} of the backup is damaged or was tampered with; use another copy"
+    ))
+}
+
+/// The summary of a backup. Nothing that it says is authenticated yet.
+pub struct LockedBackup {
+    host: Arc<dyn Host>,
+    header: UnverifiedHeader,
+    sealed: Vec<u8>,
+}
+
+/// A backup whose summary is authentic.
+pub struct UnlockedBackup {
+    host: Arc<dyn Host>,
+    header: KeyedHeader,
+    metadata_crypt: Arc<dyn Crypt>,
+    root: Root,
+    chunks: ChunkList,
+}
+
+/// A restore under way. Dropping it leaves a store that holds no volume.
+pub struct Restore {
+    volume: Volume,
+    expected: ChunkList,
+    seen: ChunkList,
+    lost_bytes: u64,
+}
+
+impl LockedBackup {
+    /// # Errors
+    /// If `summary` is damaged, is no summary, or has a newer format.
+    pub fn parse(summary: &[u8], host: Arc<dyn Host>) -> Result<Self> {
+        let (block, sealed) =
+            summary.split_first_chunk::<BLOCK_BYTES>().ok_or_else(|| damaged("the summary"))?;
+        let header = UnverifiedHeader::parse(block).map_err(|error| match error.kind() {
+            ErrorKind::NewerFormat => error,
+            _ => damaged("the summary"),
+        })?;
+        Ok(Self { host, header, sealed: sealed.to_vec() })
+    }
+
+    /// The id of the volume that was backed up.
+    pub fn volume_id(&self) -> [u8; 16] {
+        self.header.claims.volume_id
+    }
+
+    /// The key slots that the volume had, with their numbers.
+    pub fn slots(&self) -> Vec<(usize, KeySlot)> {
+        let slots = self.header.claims.slots.iter().enumerate();
+        slots
+            .filter_map(|(number, slot)| Some((number, slot.as_ref()?.parameters.clone())))
+            .collect()
+    }
+
+    /// Tries one slot.
+    ///
+    /// # Errors
+    /// [`ErrorKind::WrongSecret`] if `slot_key` does not open it; another slot may still.
+    pub fn unlock(&self, slot: &KeySlot, slot_key: &SlotKey) -> Result<UnlockedBackup> {
+        let claims = &self.header.claims;
+        let crypt =
+            self.host.crypt(&claims.metadata_crypt).filter(|crypt| crypt.extra_bytes() == 0);
+        let metadata_crypt = crypt.ok_or_else(|| missing_crypt(&claims.metadata_crypt))?;
+        let key = claims
+            .slot(slot)
+            .and_then(|slot| slot.wrapped.open(&*metadata_crypt, slot_key))
+            .ok_or_else(|| {
+                Error::new(
+                    ErrorKind::WrongSecret,
+                    "no key slot of the backup opens with this secret",
+                )
+            })?;
+        let opened = self.header.verify(&key).and_then(|header| {
+            let (_, body) = Sealer { key: &key, crypt: &*metadata_crypt }
+                .open(Purpose::Summary, &self.sealed)?;
+            let (chunks, root) = body.split_first_chunk()?;
+            let root =
+                Root::decode(root, &header.geometry).filter(|root| root.header == header.stamp)?;
+            let is_plain = root.regions[1].is_none() && !root.uses(StoreId::default().other());
+            is_plain.then_some((header, ChunkList(*chunks), root))
+        });
+        let (header, chunks, root) = opened.ok_or_else(|| damaged("the summary"))?;
+        let header = KeyedHeader::new(header, key, &*metadata_crypt);
+        Ok(UnlockedBackup { host: Arc::clone(&self.host), header, metadata_crypt, root, chunks })
+    }
+}
+
+impl UnlockedBackup {
+    /// The size of the store that a restore needs.
+    pub fn store_bytes(&self) -> u64 {
+        bytes_of(self.root.primary_region().end_block())
+    }
+
+    /// The address of the volume's counter. The restored volume is older than that until it is
+    /// opened with [`CounterPolicy::Accept`](crate::CounterPolicy::Accept).
+    pub fn counter(&self) -> Option<&str> {
+        self.root.counter.as_ref().map(|link| link.address.as_str())
+    }
+
+    /// Whether these are the chunks that the backup was made with. It lets a caller find out before
+    /// overwriting anything; the restore checks again.
+    pub fn has_chunks(&self, chunks: &ChunkList) -> bool {
+        self.chunks == *chunks
+    }
+
+    /// Begins to restore onto `device`, over whatever it holds, growing it if need be.
+    ///
+    /// # Errors
+    /// If the device is too small or fails.
+    pub fn restore(self, device: Arc<dyn BlockDevice>, access: &Access) -> Result<Restore> {
+        let Self { host, header, metadata_crypt, mut root, chunks } = self;
+        let geometry = header.header.geometry;
+        root.region_mut(root.primary).key = Arc::new(RegionKey::random(&*host)?);
+        // A new branch of the volume's history, which no counter names.
+        (root.head, root.stamp) = (root.head.next(&*host)?, root.stamp.next(&*host)?);
+        let store = Arc::new(Store::new(device));
+        let view = View {
+            crypts: root.crypt_names.iter().map(|name| host.crypt(name)).collect(),
+            root,
+            geometry,
+            key: Arc::clone(&header.key),
+            metadata_crypt,
+            stores: [Some(Arc::clone(&store)), None],
+            cache: Arc::new(PageCache::new(access.cache_bytes)),
+        };
+        store.grow_to(view.primary().root.end_block())?;
+        store.reserve(0, geometry.fixed_blocks())?;
+        view.primary().reserve_journal()?;
+        destroy_keys(&store)?;
+        // The store may have held this same volume, whose later commits would open under our key.
+        let log = geometry.log_start(0);
+        super::mirror::wipe(&store, log, geometry.fixed_blocks() - log)?;
+        copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
+
+        let replayed = Replayed::nothing(&view.root);
+        let access = Access { read_only: false, ..access.clone() };
+        let volume = Volume::assemble(host, header, view, replayed, Recovery::default(), &access)?;
+        Ok(Restore { volume, expected: chunks, seen: ChunkList::default(), lost_bytes: 0 })
+    }
+}
+
+impl Restore {
+    /// Verifies and writes the next chunk, in the order of the backup's list.
+    ///
+    /// # Errors
+    /// If the chunk is damaged, a crypt is missing, or the store fails.
+    pub fn add(&mut self, chunk: &[u8]) -> Result<()> {
+        let (volume, view) = (&self.volume, self.volume.view());
+        let geometry = &volume.geometry;
+        let opened = view.sealer().open(Purpose::Chunk, chunk).and_then(|(sealed, body)| {
+            let head = ChunkHead::decode(&body, geometry)?;
+            let written = head.records.iter().filter_map(Record::seal).count();
+            let fits = head.nugget.0 < geometry.nugget_count(view.root.size_bytes)
+                && head.records.len()
+                    == geometry.clip(head.nugget, &(0..view.root.size_bytes / bytes_of(1))).len()
+                && chunk.len() == sealed.len() + written * FLAKE_BYTES;
+            fits.then(|| (head, chunk[sealed.len()..].chunks(FLAKE_BYTES)))
+        });
+        let (ChunkHead { nugget, fingerprint, key, crypt_names, records }, mut stored) =
+            opened.ok_or_else(|| damaged("a chunk"))?;
+
+        let root = chunk_region(&view, &key);
+        let source = Region { root: &root, ..view.primary() };
+        let (mut flakes, mut choices, mut data) = (FlakeSet::EMPTY, Vec::new(), Vec::new());
+        for (index, record) in
+            records.into_iter().enumerate().filter(|(_, record)| *record != Record::Unwritten)
+        {
+            flakes |= FlakeSet::one(index);
+            let at = data.len();
+            let Record::Written(mut seal) = record else {
+                data.resize(at + FLAKE_BYTES, 0);
+                choices.push(None);
+                self.lost_bytes += bytes_of(1);
+                continue;
+            };
+            let name = crypt_names.get(usize::from(seal.crypt.0));
+            seal.crypt =
+                name.and_then(|name| view.root.crypt_id(name)).ok_or_else(|| damaged("a chunk"))?;
+            data.extend_from_slice(stored.next().expect("the length was checked"));
+            if !source.open(nugget, vec![(&mut seal, &mut data[at..])])? {
+                return Err(damaged("a chunk"));
+            }
+            let crypt = view
+                .primary()
+                .crypt_for(geometry.flakes_of(nugget).start + index as u64, Some(seal.crypt));
+            choices.push(Some(Choice { crypt, chosen: seal.chosen }));
+        }
+        let (region, mut records) = (view.primary(), Vec::new());
+        region.seal_each(
+            nugget,
+            choices.into_iter(),
+            &mut Keycounts::random(&*volume.host)?,
+            &mut data,
+            &mut records,
+        )?;
+        volume.transact(
+            vec![Piece { region: region.id, nugget, flakes, records, data: &data }],
+            None,
+        )?;
+        self.seen.push(&fingerprint);
+        Ok(())
+    }
+
+    /// Makes the store a closed volume, and gives the bytes that the backup had recorded as lost.
+    ///
+    /// # Errors
+    /// If the chunks were not exactly those of the backup, or the store fails.
+    pub fn finish(self) -> Result<u64> {
+        if self.seen != self.expected {
+            return Err(damaged("the list of chunks"));
+        }
+        self.volume.checkpoint()?;
+        let (view, id) = (self.volume.view(), StoreId::default());
+        copies::write_in_turn(
+            view.primary().store,
+            HEADER_BLOCKS,
+            &self.volume.header.lock().block_for(id),
+        )?;
+        Ok(self.lost_bytes)
+    }
+}
