@@ -52,6 +52,11 @@ pub trait Crypt: Send + Sync {
         0
     }
 
+    /// The bare cipher, if it is a wide-block one. Volumes with the entropy scheme use that.
+    fn wide_block(&self) -> Option<&dyn WideBlock> {
+        None
+    }
+
     /// Encrypts each message in place, and fills in its extra bytes and its tag.
     fn seal(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]);
 
@@ -60,4 +65,15 @@ pub trait Crypt: Send + Sync {
     /// # Errors
     /// If any message is not authentic. The engine then throws away the whole batch.
     fn open(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) -> Result<(), Forged>;
+}
+
+/// A strong pseudorandom permutation of whole flakes, tweaked by the nonce: changing any bit of the
+/// ciphertext or the nonce makes all of the plaintext random. Tags and extra bytes are not used, and
+/// a key given here is never given to the crypt's other methods.
+pub trait WideBlock {
+    /// Enciphers each message in place.
+    fn encipher(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]);
+
+    /// Deciphers each message in place.
+    fn decipher(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]);
 }

@@ -169,6 +169,12 @@ impl Keycounts {
         taken
     }
 
+    /// The same nonces, for one region. Regions share no key, and no gaps between writes means that
+    /// a stream's keycounts are consecutive.
+    pub fn for_region(&self) -> Self {
+        Self(self.0)
+    }
+
     pub fn take(&mut self) -> [u8; NONCE_BYTES] {
         let bytes = self.split_off(1).0.to_le_bytes();
         *bytes.first_chunk().expect("16 bytes hold 12")

@@ -13,6 +13,7 @@
 mod counter;
 mod crypt;
 mod device;
+mod entropy;
 mod error;
 mod format;
 mod host;
@@ -25,6 +26,7 @@ mod range_lock;
 mod range_set;
 mod region;
 mod report;
+mod sealing;
 mod store;
 mod tree;
 mod tree_writer;
@@ -33,13 +35,15 @@ mod view;
 mod volume;
 
 pub use counter::{Counter, CounterLink, CounterValue};
-pub use crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES};
+pub use crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES, WideBlock};
 pub use device::BlockDevice;
 pub use error::{Error, ErrorKind, Result};
 pub use format::header::{KeySlot, SecretKind};
 pub use host::Host;
 pub use keys::SlotKey;
-pub use options::{Access, CounterPolicy, Format, JournalSize, OnRead, SecondStore, Switch};
+pub use options::{
+    Access, CounterPolicy, Format, Integrity, JournalSize, OnRead, SecondStore, Switch,
+};
 pub use report::{
     CheckReport, CounterStatus, Extent, IoCounts, Pin, Recovery, RegionRole, RegionStatus, Status,
     SweepStatus,

@@ -19,6 +19,8 @@ pub struct Format {
     pub nugget_bytes: u32,
     /// The room for a crypt's extra bytes, per flake: a multiple of 32, up to 256.
     pub extra_room_bytes: u32,
+    /// How flakes are proved authentic.
+    pub integrity: Integrity,
     /// Left out, the journal grows with the volume's size.
     pub journal: Option<JournalSize>,
 }
@@ -32,9 +34,23 @@ impl Format {
             metadata_crypt: crypt.to_owned(),
             nugget_bytes: 512 << 10,
             extra_room_bytes: 0,
+            integrity: Integrity::Merkle,
             journal: None,
         }
     }
+}
+
+/// How a volume proves its flakes authentic. Every scheme gives the same promises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Integrity {
+    /// Every flake has a tag in the tree.
+    #[default]
+    Merkle = 0,
+    /// Under a wide-block cipher, a flake that does not look random needs no tag.
+    Entropy = 1,
+    /// A flake that compresses keeps its tag in the room gained.
+    Compress = 2,
 }
 
 /// The space that one generation of writes can fill before it is checkpointed. A volume has twice

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::OnRead;
+use crate::{Integrity, OnRead};
 
 /// The state of an open volume at one moment.
 #[derive(Clone, Debug)]
@@ -25,6 +25,12 @@ pub struct Status {
     pub metadata_crypt: String,
     /// Written bytes of the region that serves reads, by the name of the crypt that seals them.
     pub bytes_by_crypt: BTreeMap<String, u64>,
+    /// How flakes are proved authentic.
+    pub integrity: Integrity,
+    /// The written bytes of that region whose flakes have no tag in the tree.
+    pub tagless_bytes: u64,
+    /// Its leaves, which hold tags and keycounts, as of the last checkpoint: 4 KiB each.
+    pub leaf_bytes: u64,
     /// When a read has its nugget converted.
     pub on_read: OnRead,
     /// How many further nuggets such a read has converted.
@@ -135,6 +141,10 @@ pub struct IoCounts {
     pub store_read_bytes: u64,
     /// Bytes written to stores.
     pub store_written_bytes: u64,
+    /// The part of the reads that was pages of the tree.
+    pub integrity_read_bytes: u64,
+    /// The part of the writes that was pages and commits.
+    pub integrity_written_bytes: u64,
     /// Syncs of stores.
     pub store_syncs: u64,
     /// Finished checkpoints.

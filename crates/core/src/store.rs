@@ -22,6 +22,8 @@ pub(crate) struct Store {
     read_bytes: AtomicU64,
     written_bytes: AtomicU64,
     syncs: AtomicU64,
+    integrity_read_bytes: AtomicU64,
+    integrity_written_bytes: AtomicU64,
 }
 
 impl Store {
@@ -33,6 +35,8 @@ impl Store {
             read_bytes: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
             syncs: AtomicU64::new(0),
+            integrity_read_bytes: AtomicU64::new(0),
+            integrity_written_bytes: AtomicU64::new(0),
         }
     }
 
@@ -159,9 +163,17 @@ impl Store {
             .map_err(|cause| Error::io("allocate the journal", cause))
     }
 
+    /// Notes that so much of the traffic was pages or commits.
+    pub fn count_integrity(&self, read_bytes: usize, written_bytes: usize) {
+        self.integrity_read_bytes.fetch_add(read_bytes as u64, Relaxed);
+        self.integrity_written_bytes.fetch_add(written_bytes as u64, Relaxed);
+    }
+
     pub fn add_counts(&self, counts: &mut IoCounts) {
         counts.store_read_bytes += self.read_bytes.load(Relaxed);
         counts.store_written_bytes += self.written_bytes.load(Relaxed);
         counts.store_syncs += self.syncs.load(Relaxed);
+        counts.integrity_read_bytes += self.integrity_read_bytes.load(Relaxed);
+        counts.integrity_written_bytes += self.integrity_written_bytes.load(Relaxed);
     }
 }

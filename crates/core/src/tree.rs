@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use crate::format::page::{Entry, Leaf, PageId, TOP_LEVEL};
+use crate::format::record::Record;
 use crate::page_cache::Page;
 use crate::range_set::RangeSet;
 use crate::region::Region;
@@ -15,6 +16,7 @@ impl Region<'_> {
     pub fn load_copy(self, id: PageId, entry: &Entry, copy: usize) -> Result<Option<Page>> {
         let blocks = if entry.long { self.geometry().long_leaf_blocks() } else { 1 };
         let Some(key) = self.root.key_of(entry.key_generation) else { return Ok(None) };
+        self.store.count_integrity(blocks * BLOCK_BYTES, 0);
         let (page, is_good) =
             self.view.cache.new_page(blocks * BLOCK_BYTES, |bytes| -> Result<bool> {
                 self.read_around_damage(self.geometry().page_start(id, entry.place, copy), bytes)?;
@@ -53,7 +55,14 @@ impl Region<'_> {
 
     /// The leaf of a nugget that has written flakes, or `None` if it is bad.
     pub fn leaf(self, nugget: Nugget, entry: &Entry) -> Result<Option<Leaf<Page>>> {
-        Ok(self.page(PageId::above(nugget, 0), entry)?.map(Leaf))
+        if entry.intervals.is_none() {
+            return Ok(self.page(PageId::above(nugget, 0), entry)?.map(Leaf));
+        }
+        let mut leaf = Leaf::blank();
+        for index in entry.written.iter() {
+            leaf.set(self.geometry(), index, &entry.record(index).unwrap_or(Record::Lost));
+        }
+        Ok(Some(Leaf(leaf.0.into())))
     }
 
     /// What the parent of a page knows of it.

@@ -28,33 +28,43 @@ impl TreeWriter {
         Self { top: region.root.top, path: Vec::new(), keycounts, sealed: Vec::new() }
     }
 
-    /// Replaces a nugget's leaf. `nugget` is above every one put before.
+    /// Replaces a nugget's records, and says by how much that changes the number of leaves. `nugget`
+    /// is above every one put before.
     pub fn put(
         &mut self,
         region: Region<'_>,
         nugget: Nugget,
         (slot, written): (Slot, FlakeSet),
         mut leaf: Leaf<Vec<u8>>,
-    ) -> Result<()> {
+    ) -> Result<i64> {
         let id = PageId::above(nugget, 0);
         self.open_path_to(region, nugget, false)?;
         let old = self.entry_of(id);
-        let mut entry = if written.is_empty() {
-            // The place is kept: the old leaf is needed until the new root is durable.
-            region.view.cache.forget(&old);
-            Entry { touched: true, place: old.place, ..Entry::default() }
+        let (mut first, mut alike, mut tagless, mut has_extra) = (None, 0, 0, false);
+        for kind in leaf.kinds() {
+            alike += usize::from(*first.get_or_insert(kind.crypt) == kind.crypt);
+            tagless += u8::from(kind.tagless);
+            has_extra |= kind.has_extra;
+        }
+        let leafless = if written.is_empty() {
+            Some(Entry { touched: true, ..Entry::default() })
         } else {
-            let first = leaf.crypts().next().map(|(crypt, _)| crypt);
-            let alike = leaf.crypts().filter(|&(crypt, _)| Some(crypt) == first).count();
-            if leaf.0.len() > BLOCK_BYTES && !leaf.crypts().any(|(_, has_extra)| has_extra) {
+            Entry::in_place_of(&leaf, region.geometry(), written)
+        };
+        let mut entry = if let Some(entry) = leafless {
+            region.view.cache.forget(&old);
+            // The place is kept: the old leaf is needed until the new root is durable.
+            Entry { place: old.place, ..entry }
+        } else {
+            if !has_extra {
                 leaf.0.truncate(BLOCK_BYTES);
             }
-            let sole_crypt = first.filter(|_| alike == written.len());
-            Entry { sole_crypt, ..self.seal(region, id, &old, leaf.0) }
+            self.seal(region, id, &old, leaf.0)
         };
+        (entry.sole_crypt, entry.tagless) = (first.filter(|_| alike == written.len()), tagless);
         (entry.slot, entry.written) = (slot, written);
         self.set_entry(id, &entry);
-        Ok(())
+        Ok(i64::from(entry.has_leaf()) - i64::from(old.has_leaf()))
     }
 
     /// Records the flakes of a nugget under a dead branch as lost. The entry names no leaf that
@@ -92,6 +102,7 @@ impl TreeWriter {
             }
             adjacent
         });
+        region.store.count_integrity(0, self.sealed.iter().map(|(_, bytes)| bytes.len()).sum());
         region.write_many(self.sealed.iter().map(|(start, bytes)| (*start, &bytes[..])))?;
         self.sealed.clear();
         Ok(())

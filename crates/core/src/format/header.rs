@@ -14,7 +14,8 @@ use super::wire::{Reader, Writer};
 use crate::keys::{self, SlotKey, VolumeKey};
 use crate::units::{BLOCK_BYTES, StoreId};
 use crate::{
-    Crypt, Error, ErrorKind, Host, JournalSize, KEY_BYTES, Message, NONCE_BYTES, Result, TAG_BYTES,
+    Crypt, Error, ErrorKind, Host, Integrity, JournalSize, KEY_BYTES, Message, NONCE_BYTES, Result,
+    TAG_BYTES,
 };
 
 const MAGIC: &[u8; 12] = b"FlexCrypt\r\n\x1a";
@@ -170,7 +171,7 @@ impl Header {
         writer.u64(self.size_bytes).u32(self.geometry.nugget_bytes());
         writer.u32(self.geometry.extra_room_bytes() as u32);
         writer.u32(journal.data_blocks).u32(journal.log_blocks).u32(journal.spare_slots);
-        writer.text(&self.metadata_crypt);
+        writer.u8(self.geometry.integrity() as u8).text(&self.metadata_crypt);
         for slot in &self.slots {
             writer.optional(slot.as_ref(), |writer, slot| slot.encode(writer));
         }
@@ -191,7 +192,10 @@ impl Header {
             log_blocks: reader.u32()?,
             spare_slots: reader.u32()?,
         };
-        let geometry = Geometry::new(nugget_bytes, extra_room_bytes, journal).ok()?;
+        let schemes = [Integrity::Merkle, Integrity::Entropy, Integrity::Compress];
+        let integrity = *schemes.get(usize::from(reader.u8()?))?;
+        let geometry =
+            Geometry::new(nugget_bytes, extra_room_bytes, journal).ok()?.with_integrity(integrity);
         let metadata_crypt = reader.text().filter(|name| is_crypt_name(name))?;
         let mut slots = [const { None }; KEY_SLOTS];
         for slot in &mut slots {

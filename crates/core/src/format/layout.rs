@@ -14,7 +14,7 @@ use std::ops::Range;
 use super::page::{FAN_OUT, PageId, TOP_LEVEL};
 use crate::range_set::RangeSet;
 use crate::units::{BLOCK_BYTES, Block, FLAKE_BYTES, FlakeSet, Nugget, Slot, bytes_of};
-use crate::{Error, Format, JournalSize, Result};
+use crate::{Error, Format, Integrity, JournalSize, Result};
 
 /// The store blocks of the two headers. A root follows each.
 pub(crate) const HEADER_BLOCKS: [u64; 2] = [0, 272];
@@ -33,6 +33,7 @@ pub(crate) struct Geometry {
     nugget_flakes: usize,
     extra_room_bytes: usize,
     journal: JournalSize,
+    integrity: Integrity,
 }
 
 impl Geometry {
@@ -54,7 +55,20 @@ impl Geometry {
             ));
         }
         let nugget_flakes = nugget_bytes as usize / FLAKE_BYTES;
-        Ok(Self { nugget_flakes, extra_room_bytes: extra_room_bytes as usize, journal })
+        Ok(Self {
+            nugget_flakes,
+            extra_room_bytes: extra_room_bytes as usize,
+            journal,
+            integrity: Integrity::Merkle,
+        })
+    }
+
+    pub fn with_integrity(self, integrity: Integrity) -> Self {
+        Self { integrity, ..self }
+    }
+
+    pub fn integrity(&self) -> Integrity {
+        self.integrity
     }
 
     pub fn nugget_flakes(&self) -> usize {
@@ -244,7 +258,7 @@ impl Format {
             self.journal.unwrap_or_else(|| default_journal(self.size_bytes, self.nugget_bytes));
         let geometry = Geometry::new(self.nugget_bytes, self.extra_room_bytes, journal)?;
         geometry.check_size(self.size_bytes)?;
-        Ok(geometry)
+        Ok(geometry.with_integrity(self.integrity))
     }
 
     /// The size of the store that this format needs.

@@ -7,6 +7,7 @@ pub(crate) mod backup;
 pub(crate) mod commit;
 pub(crate) mod envelope;
 pub(crate) mod header;
+mod intervals;
 pub(crate) mod layout;
 pub(crate) mod page;
 pub(crate) mod record;

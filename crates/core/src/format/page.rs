@@ -4,14 +4,17 @@
 //! 64 entries, each with the nonce and tag of a child, so the root authenticates everything.
 //!
 //! ```text
-//! entry   0 flags   1 key generation   2 sole crypt   3 zero   4 nonce (12)   16 tag (16)
+//! entry   0 flags   1 key generation   2 sole crypt   3 tagless   4 nonce (12)   16 tag (16)
 //!        32 written (16)   48 slot (4)   52 zero (12)
 //! ```
+//!
+//! An entry with intervals has no leaf. It keeps their bases at 4, 16 and 52, and their starts at 28.
 
 use std::ops::Range;
 
+use super::intervals::Intervals;
 use super::layout::Geometry;
-use super::record::{RECORD_BYTES, Record};
+use super::record::{Kind, RECORD_BYTES, Record, Seal};
 use crate::units::{BLOCK_BYTES, CryptId, FlakeSet, Nugget, Slot};
 use crate::{NONCE_BYTES, TAG_BYTES};
 
@@ -23,6 +26,8 @@ pub(crate) const TOP_LEVEL: u8 = 5;
 const FLAG_TOUCHED: u8 = 1;
 const FLAG_PLACE: u8 = 2;
 const FLAG_LONG: u8 = 4;
+const FLAG_INTERVALS: u8 = 8;
+const FLAG_CHOSEN: u8 = 16;
 const NO_SOLE_CRYPT: u8 = 0xff;
 
 /// A position in the tree.
@@ -82,6 +87,10 @@ pub(crate) struct Entry {
     pub written: FlakeSet,
     /// Of a touched leaf, where its nugget lies.
     pub slot: Slot,
+    /// Of a leaf, how many of its flakes have no tag in their record.
+    pub tagless: u8,
+    /// In place of a leaf. The crypt and the key generation above are then those of the flakes.
+    pub intervals: Option<Intervals>,
 }
 
 impl Entry {
@@ -97,6 +106,13 @@ impl Entry {
             bytes[16..32].copy_from_slice(&self.tag);
             bytes[32..48].copy_from_slice(&self.written.0.to_le_bytes());
             bytes[48..52].copy_from_slice(&self.slot.0.to_le_bytes());
+            bytes[3] = self.tagless;
+        }
+        if let Some(Intervals { bases, starts, chosen }) = &self.intervals {
+            bytes[0] |= FLAG_INTERVALS | (u8::from(*chosen) * FLAG_CHOSEN);
+            bytes[4..28].copy_from_slice(bases[..2].as_flattened());
+            bytes[28..30].copy_from_slice(starts);
+            bytes[52..].copy_from_slice(&bases[2]);
         }
         bytes
     }
@@ -118,7 +134,46 @@ impl Entry {
             tag: field(bytes, 16),
             written: FlakeSet(u128::from_le_bytes(field(bytes, 32))),
             slot: Slot(u32::from_le_bytes(field(bytes, 48))),
+            tagless: bytes[3],
+            intervals: (bytes[0] & FLAG_INTERVALS != 0).then(|| Intervals {
+                bases: [field(bytes, 4), field(bytes, 16), field(bytes, 52)],
+                starts: field(bytes, 28),
+                chosen: bytes[0] & FLAG_CHOSEN != 0,
+            }),
         }
+    }
+
+    /// An entry that holds the records of `leaf` itself, if they fit.
+    pub fn in_place_of<B: AsRef<[u8]>>(
+        leaf: &Leaf<B>,
+        geometry: &Geometry,
+        written: FlakeSet,
+    ) -> Option<Self> {
+        let (intervals, seal) = Intervals::of(written, |index| leaf.record(geometry, index))?;
+        Some(Self {
+            touched: true,
+            key_generation: seal.key_generation,
+            intervals: Some(intervals),
+            ..Self::default()
+        })
+    }
+
+    /// Whether a leaf is stored for this entry.
+    pub fn has_leaf(&self) -> bool {
+        !self.written.is_empty() && self.intervals.is_none()
+    }
+
+    /// The record of a written flake, if this entry holds it.
+    pub fn record(&self, index: usize) -> Option<Record> {
+        let (intervals, crypt) = self.intervals.as_ref().zip(self.sole_crypt)?;
+        Some(Record::Written(Seal {
+            crypt,
+            key_generation: self.key_generation,
+            chosen: intervals.chosen,
+            keycount: intervals.keycount(index),
+            tag: None,
+            extra: Box::default(),
+        }))
     }
 
     pub fn in_branch(branch: &[u8], position: usize) -> Self {
@@ -148,8 +203,8 @@ impl<B: AsRef<[u8]>> Leaf<B> {
         }
     }
 
-    /// For each written flake, its crypt and whether it has extra bytes.
-    pub fn crypts(&self) -> impl Iterator<Item = (CryptId, bool)> {
+    /// The kind of each written flake.
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
         self.0.as_ref()[..BLOCK_BYTES].as_chunks().0.iter().filter_map(Record::peek)
     }
 }

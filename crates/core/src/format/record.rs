@@ -15,6 +15,7 @@ const STATE_LOST: u8 = 2;
 
 const FLAG_EXTRA: u8 = 1;
 const FLAG_CHOSEN: u8 = 2;
+const FLAG_TAGLESS: u8 = 4;
 
 /// What a flake holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,9 +35,24 @@ pub(crate) struct Seal {
     /// The write named its crypt, so sweeps keep that.
     pub chosen: bool,
     pub keycount: [u8; NONCE_BYTES],
-    pub tag: [u8; TAG_BYTES],
+    /// `None` for a flake that the volume's integrity scheme proves in its own way.
+    pub tag: Option<[u8; TAG_BYTES]>,
     /// Empty, or as long as the volume's extra room.
     pub extra: Box<[u8]>,
+}
+
+/// What the counts of a region need to know of a written flake.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Kind {
+    pub crypt: CryptId,
+    pub has_extra: bool,
+    pub tagless: bool,
+}
+
+impl Seal {
+    pub fn kind(&self) -> Kind {
+        Kind { crypt: self.crypt, has_extra: !self.extra.is_empty(), tagless: self.tag.is_none() }
+    }
 }
 
 impl Record {
@@ -48,7 +64,8 @@ impl Record {
             Self::Lost => bytes[0] = STATE_LOST,
             Self::Written(seal) => {
                 let flags = (u8::from(!seal.extra.is_empty()) * FLAG_EXTRA)
-                    | (u8::from(seal.chosen) * FLAG_CHOSEN);
+                    | (u8::from(seal.chosen) * FLAG_CHOSEN)
+                    | (u8::from(seal.tag.is_none()) * FLAG_TAGLESS);
                 bytes[..4].copy_from_slice(&[
                     STATE_WRITTEN,
                     seal.crypt.0,
@@ -56,7 +73,7 @@ impl Record {
                     flags,
                 ]);
                 bytes[4..16].copy_from_slice(&seal.keycount);
-                bytes[16..].copy_from_slice(&seal.tag);
+                bytes[16..].copy_from_slice(&seal.tag.unwrap_or_default());
             }
         }
         bytes
@@ -76,16 +93,21 @@ impl Record {
                 key_generation,
                 chosen: flags & FLAG_CHOSEN != 0,
                 keycount: bytes[4..16].try_into().ok()?,
-                tag: bytes[16..].try_into().ok()?,
+                tag: bytes.last_chunk().copied().filter(|_| flags & FLAG_TAGLESS == 0),
                 extra: if flags & FLAG_EXTRA == 0 { Box::default() } else { extra()?.into() },
             })),
             _ => None,
         }
     }
 
-    /// The crypt of an encoded record, if it is written, and whether it has extra bytes.
-    pub fn peek(bytes: &[u8; RECORD_BYTES]) -> Option<(CryptId, bool)> {
-        (bytes[0] == STATE_WRITTEN).then_some((CryptId(bytes[1]), bytes[3] & FLAG_EXTRA != 0))
+    /// The kind of an encoded record, if it is written.
+    pub fn peek(bytes: &[u8; RECORD_BYTES]) -> Option<Kind> {
+        let [state, crypt, _, flags, ..] = *bytes;
+        (state == STATE_WRITTEN).then_some(Kind {
+            crypt: CryptId(crypt),
+            has_extra: flags & FLAG_EXTRA != 0,
+            tagless: flags & FLAG_TAGLESS != 0,
+        })
     }
 
     pub fn seal(&self) -> Option<&Seal> {

@@ -9,6 +9,7 @@ use super::commit::Head;
 use super::header::is_crypt_name;
 use super::layout::{Geometry, ROOT_MAX_BLOCKS};
 use super::page::Entry;
+use super::record::Kind;
 use super::settings::{Pins, ReadRule, Sweep};
 use super::wire::{Reader, Writer};
 use crate::keys::RegionKey;
@@ -92,19 +93,29 @@ pub(crate) struct StoreExtent {
 /// Written flakes by crypt. It informs users and nothing relies on it: when a leaf with several
 /// crypts is lost, its flakes stay counted.
 #[derive(Clone, Default)]
-pub(crate) struct Usage(Vec<u64>);
+pub(crate) struct Usage {
+    by_crypt: Vec<u64>,
+    /// Flakes with no tag in their record.
+    pub tagless: u64,
+    pub leaves: u64,
+}
 
 impl Usage {
-    pub fn add(&mut self, crypt: CryptId, flakes: i64) {
+    pub fn add(&mut self, crypt: CryptId, flakes: i64, tagless: i64) {
         let index = usize::from(crypt.0);
         if index < MAX_CRYPTS {
-            self.0.resize(self.0.len().max(index + 1), 0);
-            self.0[index] = self.0[index].saturating_add_signed(flakes);
+            self.by_crypt.resize(self.by_crypt.len().max(index + 1), 0);
+            self.by_crypt[index] = self.by_crypt[index].saturating_add_signed(flakes);
         }
+        self.tagless = self.tagless.saturating_add_signed(tagless);
+    }
+
+    pub fn add_kind(&mut self, kind: Kind, flakes: i64) {
+        self.add(kind.crypt, flakes, if kind.tagless { flakes } else { 0 });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (CryptId, u64)> {
-        (0..).map(CryptId).zip(self.0.iter().copied()).filter(|&(_, flakes)| flakes > 0)
+        (0..).map(CryptId).zip(self.by_crypt.iter().copied()).filter(|&(_, flakes)| flakes > 0)
     }
 }
 
@@ -308,7 +319,8 @@ impl RegionRoot {
             writer.u64(extent.start_block).u64(extent.blocks)
         });
         writer.bytes(&self.top.encode()).list(&self.spare, |writer, slot| writer.u32(slot.0));
-        writer.list(&self.usage.0, |writer, &flakes| writer.u64(flakes))
+        writer.list(&self.usage.by_crypt, |writer, &flakes| writer.u64(flakes));
+        writer.u64(self.usage.tagless).u64(self.usage.leaves)
     }
 
     fn decode(reader: &mut Reader<'_>) -> Option<Self> {
@@ -327,7 +339,11 @@ impl RegionRoot {
             })?,
             top: Entry::decode(reader.array()?),
             spare: reader.list(256, |reader| reader.u32().map(Slot))?,
-            usage: Usage(reader.list(MAX_CRYPTS, block)?),
+            usage: Usage {
+                by_crypt: reader.list(MAX_CRYPTS, block)?,
+                tagless: block(reader)?,
+                leaves: block(reader)?,
+            },
         })
     }
 }

@@ -146,7 +146,7 @@ impl Volume {
         let (_, _, placed) = self.locate(Some(id), nugget, run.clone())?;
         let entry = region.entry(nugget)?;
         // A bad leaf that is still in the cache has cost nothing yet.
-        if !entry.written.is_empty()
+        if entry.has_leaf()
             && region.load_copy(PageId::above(nugget, 0), &entry, 0)?.is_none()
             && region.leaf(nugget, &entry)?.is_some()
         {

@@ -208,7 +208,10 @@ impl Volume {
             &[&preface.encode(), &batch.changes],
         )?;
         let block = self.geometry.log_start(batch.generation) + u64::from(batch.log_block);
-        let written = self.on_each_store(&view, |_, store| store.write(block, &sealed));
+        let written = self.on_each_store(&view, |_, store| {
+            store.count_integrity(0, sealed.len());
+            store.write(block, &sealed)
+        });
         // With two stores, a second try could leave a different commit in each.
         if view.stores().count() > 1 { self.or_stop(written) } else { written }?;
         self.sync(&view)?;

@@ -106,7 +106,8 @@ impl Fold {
         discard_freed(region, &updates)?;
         for Update { nugget, home, written, leaf, .. } in updates {
             count(&mut self.usage, &leaf, 1);
-            self.tree.put(region, nugget, (home, written), leaf)?;
+            let more_leaves = self.tree.put(region, nugget, (home, written), leaf)?;
+            self.usage.leaves = self.usage.leaves.saturating_add_signed(more_leaves);
         }
         if more {
             self.tree.write_out(region)
@@ -188,7 +189,9 @@ impl Fold {
         let needed = !old.written.is_empty() && (!kept.is_empty() || old.sole_crypt.is_none());
         let old_leaf = if needed { region.leaf(nugget, old)? } else { None };
         match (old.sole_crypt, &old_leaf) {
-            (Some(crypt), _) => self.usage.add(crypt, -(old.written.len() as i64)),
+            (Some(crypt), _) => {
+                self.usage.add(crypt, -(old.written.len() as i64), -i64::from(old.tagless))
+            }
             (None, Some(leaf)) => count(&mut self.usage, leaf, -1),
             (None, None) => {}
         }
@@ -242,10 +245,10 @@ impl Fold {
 
 fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
     // Neighbours nearly always share a crypt, so the table is touched once per run.
-    let mut crypts = leaf.crypts().map(|(crypt, _)| crypt).peekable();
-    while let Some(crypt) = crypts.next() {
-        let more = std::iter::from_fn(|| crypts.next_if_eq(&crypt)).count();
-        usage.add(crypt, sign * (1 + more as i64));
+    let mut kinds = leaf.kinds().peekable();
+    while let Some(kind) = kinds.next() {
+        let more = std::iter::from_fn(|| kinds.next_if_eq(&kind)).count();
+        usage.add_kind(kind, sign * (1 + more as i64));
     }
 }
 

@@ -91,6 +91,11 @@ impl Locked {
         self.headers[0].claims.geometry.nugget_bytes()
     }
 
+    /// How flakes are proved authentic.
+    pub fn integrity(&self) -> crate::Integrity {
+        self.headers[0].claims.geometry.integrity()
+    }
+
     /// The crypt that seals metadata.
     pub fn metadata_crypt(&self) -> &str {
         &self.headers[0].claims.metadata_crypt

@@ -202,12 +202,13 @@ impl Volume {
             let entry = region.entry(nugget)?;
             let written = unknown & entry.written;
             if !written.is_empty() {
-                let leaf = region.leaf(nugget, &entry)?;
+                let leaf = if entry.has_leaf() { region.leaf(nugget, &entry)? } else { None };
                 let home = self.geometry.slot_start(entry.home(&self.geometry, nugget));
                 for index in written.iter() {
-                    let record = leaf
-                        .as_ref()
-                        .map_or(Record::Lost, |leaf| leaf.record(&self.geometry, index));
+                    let record = match &leaf {
+                        Some(leaf) => leaf.record(&self.geometry, index),
+                        None => entry.record(index).unwrap_or(Record::Lost),
+                    };
                     placed[index - run.start] = Placed { record, block: home + index };
                 }
             }

@@ -12,7 +12,8 @@ use crate::Result;
 use crate::format::record::Record;
 use crate::format::root::RegionState;
 use crate::overlay::Placed;
-use crate::region::{Choice, Region};
+use crate::region::Region;
+use crate::sealing::Choice;
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
 
 /// What a refresh does besides enforcing pins, filling and replacing old keys, which it always does.

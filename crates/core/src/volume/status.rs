@@ -28,7 +28,7 @@ impl Volume {
         let _steady = self.checkpoint.lock();
         let view = self.view();
         let primary = view.primary();
-        let regions = self.region_statuses(&view)?;
+        let (regions, usage) = self.region_statuses(&view)?;
         let serving = regions.iter().find(|region| region.number == primary.id.index());
         let traffic = &self.traffic;
         let mut io = IoCounts {
@@ -65,6 +65,9 @@ impl Volume {
             crypt: view.crypt_name(primary.root.crypt).to_owned(),
             metadata_crypt,
             bytes_by_crypt: serving.map(|region| region.bytes_by_crypt.clone()).unwrap_or_default(),
+            integrity: self.geometry.integrity(),
+            tagless_bytes: bytes_of(usage.tagless),
+            leaf_bytes: bytes_of(usage.leaves),
             on_read: view.root.read_rule.on_read,
             ahead: view.root.read_rule.ahead,
             regions,
@@ -106,8 +109,9 @@ impl Volume {
         self.traffic.reads.load(Relaxed) + self.traffic.writes.load(Relaxed)
     }
 
-    fn region_statuses(&self, view: &View) -> Result<Vec<RegionStatus>> {
-        let mut statuses = Vec::new();
+    /// Also gives the usage of the region that serves reads.
+    fn region_statuses(&self, view: &View) -> Result<(Vec<RegionStatus>, Usage)> {
+        let (mut statuses, mut serving) = (Vec::new(), Usage::default());
         for id in RegionId::ALL {
             let Some(root) = view.root.region(id) else { continue };
             let usage = match view.region(id).map(|region| self.usage(region)) {
@@ -131,8 +135,11 @@ impl Volume {
                     .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                     .collect(),
             });
+            if role == RegionRole::Serving {
+                serving = usage;
+            }
         }
-        Ok(statuses)
+        Ok((statuses, serving))
     }
 
     /// Which parts of a range are written, from its start. The extents may end before the range
@@ -240,7 +247,7 @@ impl Volume {
                 let seals = delta.iter().filter(|&(index, _)| !hidden.contains(index));
                 seals
                     .filter_map(|(_, placed)| placed.record.seal())
-                    .for_each(|seal| usage.add(seal.crypt, 1));
+                    .for_each(|seal| usage.add_kind(seal.kind(), 1));
                 *newer |= delta.present();
             }
             generation.trims.within(0..u64::MAX).for_each(|flakes| trims.insert(flakes));
@@ -260,13 +267,16 @@ impl Volume {
             };
             let gone = entry.written
                 & (replaced.get(&nugget).copied().unwrap_or_default() | trimmed(&trims, nugget));
-            if let Some(crypt) = entry.sole_crypt {
-                usage.add(crypt, -(gone.len() as i64));
+            let is_uniform =
+                entry.tagless == 0 || usize::from(entry.tagless) == entry.written.len();
+            if let Some(crypt) = entry.sole_crypt.filter(|_| is_uniform) {
+                let flakes = -(gone.len() as i64);
+                usage.add(crypt, flakes, if entry.tagless == 0 { 0 } else { flakes });
             } else if !gone.is_empty()
                 && let Some(leaf) = region.leaf(nugget, &entry)?
             {
                 for record in gone.iter().map(|index| leaf.record(&self.geometry, index)) {
-                    record.seal().inspect(|seal| usage.add(seal.crypt, -1));
+                    record.seal().inspect(|seal| usage.add_kind(seal.kind(), -1));
                 }
             }
         }

@@ -8,8 +8,8 @@ use super::transaction::Piece;
 use crate::Result;
 use crate::format::page::PageId;
 use crate::range_lock::RangeGuard;
-use crate::region::Choice;
-use crate::units::{CryptId, FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::sealing::Choice;
+use crate::units::{CryptId, FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
 
 impl Volume {
     /// Writes `data`, which is durable after the next [`flush`](Self::flush).
@@ -175,17 +175,15 @@ impl Volume {
         chosen: Option<CryptId>,
         trim: Option<Range<u64>>,
     ) -> Result<()> {
-        let (view, mut keycounts) = {
+        let (view, keycounts) = {
             let mut state = self.state.lock();
             state.check_writable()?;
-            (
-                state.view.clone(),
-                state.keycounts.split_off(RegionId::ALL.len() * data.len() / FLAKE_BYTES),
-            )
+            (state.view.clone(), state.keycounts.split_off(data.len() / FLAKE_BYTES))
         };
         let mut copy = if view.regions().count() > 1 { data.to_vec() } else { Vec::new() };
         let mut pieces = Vec::with_capacity(sets.len());
         for (region, mut data) in view.regions().zip([data, &mut copy]) {
+            let mut keycounts = keycounts.for_region();
             for &(nugget, flakes) in sets {
                 let own;
                 (own, data) = data.split_at_mut(flakes.len() * FLAKE_BYTES);
