@@ -249,6 +249,7 @@ impl Unlocked {
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
         volume.resume(&torn)?;
         volume.claim_counter(access.counter, &lineage)?;
+volume.commit()?;
         // Neither is worth refusing the open for, as on a full disk.
         for (task, work) in [
             ("finish a change of keys", Volume::resume_key_change as fn(&Volume) -> _),
@@ -314,8 +315,7 @@ impl Volume {
                 outcome => outcome?,
             }
         }
-        // The counter waits for the commit that ends the open.
-        if torn.is_empty() { Ok(()) } else { self.commit_anyway() }
+        Ok(())
     }
 }
 
