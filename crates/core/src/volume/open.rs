@@ -249,7 +249,7 @@ impl Unlocked {
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
         volume.resume(&torn)?;
         volume.claim_counter(access.counter, &lineage)?;
-volume.commit()?;
+        volume.commit()?;
         // Neither is worth refusing the open for, as on a full disk.
         for (task, work) in [
             ("finish a change of keys", Volume::resume_key_change as fn(&Volume) -> _),

@@ -24,7 +24,8 @@ use crate::store::Store;
 use crate::units::{BLOCK_BYTES, FLAKE_BYTES, FlakeSet, StoreId, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
-    Access, BlockDevice, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result, SlotKey,
+    Access, BlockDevice, CounterLink, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result,
+    SlotKey,
 };
 
 fn damaged(what: &str) -> Error {
@@ -55,6 +56,8 @@ pub struct Restore {
     expected: ChunkList,
     seen: ChunkList,
     lost_bytes: u64,
+    /// Kept out of the root until the end, since nothing here may move the counter.
+    counter: Option<Arc<CounterLink>>,
 }
 
 impl LockedBackup {
@@ -144,6 +147,7 @@ impl UnlockedBackup {
         root.region_mut(root.primary).key = Arc::new(RegionKey::random(&*host)?);
         // A new branch of the volume's history, which no counter names.
         (root.head, root.stamp) = (root.head.next(&*host)?, root.stamp.next(&*host)?);
+        let counter = root.counter.take();
         let store = Arc::new(Store::new(device));
         let view = View {
             crypts: root.crypt_names.iter().map(|name| host.crypt(name)).collect(),
@@ -166,7 +170,7 @@ impl UnlockedBackup {
         let replayed = Replayed::nothing(&view.root);
         let access = Access { read_only: false, ..access.clone() };
         let volume = Volume::assemble(host, header, view, replayed, Recovery::default(), &access)?;
-        Ok(Restore { volume, expected: chunks, seen: ChunkList::default(), lost_bytes: 0 })
+        Ok(Restore { volume, expected: chunks, seen: ChunkList::default(), lost_bytes: 0, counter })
     }
 }
 
@@ -241,6 +245,10 @@ impl Restore {
             return Err(damaged("the list of chunks"));
         }
         self.volume.checkpoint()?;
+        self.volume.replace_root(|view| {
+            view.root.counter = self.counter;
+            Ok(())
+        })?;
         let (view, id) = (self.volume.view(), StoreId::default());
         copies::write_in_turn(
             view.primary().store,
