@@ -37,11 +37,6 @@ impl Head {
         Ok(next)
     }
 
-    /// Whether this is `named` itself or something later.
-    pub fn satisfies(&self, named: &Self) -> bool {
-        self == named || self.version > named.version
-    }
-
     pub(super) fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
         writer.u64(self.version).bytes(&self.digest)
     }
@@ -57,7 +52,7 @@ pub(crate) struct Preface {
     /// This commit's version is one more.
     pub previous: Head,
     pub generation: u64,
-    /// The oldest root under which the changes make sense.
+    /// The version of the oldest root under which the changes make sense, and its settings' mark.
     pub root: Head,
     /// The commit's flakes were durable before it was written, so they cannot be torn.
     pub flakes_synced: bool,

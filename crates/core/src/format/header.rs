@@ -148,8 +148,10 @@ impl FilledSlot {
 
 #[derive(Clone)]
 pub(crate) struct Header {
-    /// Rises with every change. The root names the lowest that it accepts.
+    /// New with every change.
     pub stamp: Head,
+    /// The header that the root named when this one was written.
+    pub based_on: Head,
     pub volume_id: [u8; 16],
     /// For those without a key. The root has the size that counts.
     pub size_bytes: u64,
@@ -167,7 +169,7 @@ impl Header {
         let journal = self.geometry.journal();
         let mut writer = Writer(&mut block);
         writer.bytes(MAGIC).u32(VERSION).u64(0).flag(store.0);
-        self.stamp.encode(&mut writer).bytes(&self.volume_id);
+        self.based_on.encode(self.stamp.encode(&mut writer)).bytes(&self.volume_id);
         writer.u64(self.size_bytes).u32(self.geometry.nugget_bytes());
         writer.u32(self.geometry.extra_room_bytes() as u32);
         writer.u32(journal.data_blocks).u32(journal.log_blocks).u32(journal.spare_slots);
@@ -184,8 +186,8 @@ impl Header {
     }
 
     fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let (stamp, volume_id, size_bytes) =
-            (Head::decode(reader)?, *reader.array()?, reader.u64()?);
+        let (stamp, based_on) = (Head::decode(reader)?, Head::decode(reader)?);
+        let (volume_id, size_bytes) = (*reader.array()?, reader.u64()?);
         let (nugget_bytes, extra_room_bytes) = (reader.u32()?, reader.u32()?);
         let journal = JournalSize {
             data_blocks: reader.u32()?,
@@ -202,7 +204,16 @@ impl Header {
             *slot = reader.optional(FilledSlot::decode)?;
         }
         let old_key = reader.optional(Wrapped::decode)?;
-        Some(Self { stamp, volume_id, size_bytes, geometry, metadata_crypt, slots, old_key })
+        Some(Self {
+            stamp,
+            based_on,
+            volume_id,
+            size_bytes,
+            geometry,
+            metadata_crypt,
+            slots,
+            old_key,
+        })
     }
 
     pub fn slot(&self, parameters: &KeySlot) -> Option<&FilledSlot> {

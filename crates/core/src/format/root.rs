@@ -12,7 +12,7 @@ use super::page::Entry;
 use super::record::Kind;
 use super::settings::{Pins, ReadRule, Sweep};
 use super::wire::{Reader, Writer};
-use crate::keys::RegionKey;
+use crate::keys::{Digest, RegionKey};
 use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot, StoreId, bytes_of};
 use crate::{CounterLink, Error, Result};
 
@@ -29,7 +29,11 @@ pub(crate) const MAX_COUNT: u64 = 1 << 62;
 pub(crate) struct Root {
     /// Rises with every root that is written. Of two copies, the higher counts.
     pub stamp: Head,
-    /// An older header than this is a replay.
+    /// Random marks, drawn anew whenever more changes than a checkpoint would: this root's, its
+    /// parent's, and the one that the newest commit named when this was written. The last commit
+    /// must name one of them, or the root comes from another branch.
+    pub marks: [Digest; 3],
+    /// Any header but this one, or one that is based on it, is a replay.
     pub header: Head,
     /// The first generation of writes that the trees do not hold.
     pub generation: u64,
@@ -185,7 +189,7 @@ impl Root {
         // Room for the largest root, so that no growing leaves a copy of the keys behind.
         let mut body = Zeroizing::new(Vec::with_capacity(ROOT_MAX_BLOCKS * BLOCK_BYTES));
         let mut writer = Writer(&mut body);
-        self.stamp.encode(&mut writer);
+        self.stamp.encode(&mut writer).bytes(self.marks.as_flattened());
         self.header.encode(&mut writer).u64(self.generation);
         self.head.encode(&mut writer).u64(self.size_bytes).u64(self.span_bytes);
         writer.u64(self.rekeyed_header_version);
@@ -211,6 +215,7 @@ impl Root {
         let size_bytes;
         let root = Self {
             stamp: Head::decode(reader)?,
+            marks: [*reader.array()?, *reader.array()?, *reader.array()?],
             header: Head::decode(reader)?,
             generation: reader.u64().filter(|&generation| generation < MAX_COUNT)?,
             head: Head::decode(reader)?,

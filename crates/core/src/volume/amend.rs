@@ -34,6 +34,9 @@ impl Volume {
         // A new sweep builds on the root's cursor and not the live one, which a crash could undo.
         change(&mut view)?;
         let restarted = view.root.sweep != on_disk;
+        let [mark, _, committed] = view.root.marks;
+        view.root.marks = [mark, mark, committed];
+        self.host.fill_random(&mut view.root.marks[0])?;
         self.write_root(&mut view)?;
         let mut state = self.state.lock();
         if restarted {
@@ -57,7 +60,10 @@ impl Volume {
                 region.state = RegionState::Stale;
             }
         }
-        self.log.lock().remember_counter(&mut view.root);
+        let log = self.log.lock();
+        log.remember_counter(&mut view.root);
+        view.root.marks[2] = log.mark.unwrap_or(view.root.marks[2]);
+        drop(log);
         let sealed = copies::seal_root(&*self.host, view)?;
 
         // A store that is being dropped loses the key first. One that is being added comes last,

@@ -9,7 +9,7 @@ use super::freshness::Anchor;
 use super::transaction::LOG_RESERVE_BLOCKS;
 use super::{State, Stop, Volume};
 use crate::format::commit::{self, Change, Head, Preface};
-use crate::keys::{self, Keycounts, Purpose};
+use crate::keys::{self, Digest, Keycounts, Purpose};
 use crate::{Error, ErrorKind, Result};
 
 /// A commit with more flakes syncs them first. One with fewer shares its sync with them, and
@@ -41,14 +41,17 @@ pub(super) struct Log {
     /// How many transactions are durable.
     pub durable: u64,
     pub anchor: Option<Anchor>,
+    /// The mark of the root's settings that `head` names, unless the root holds that commit already.
+    pub mark: Option<Digest>,
 }
 
 impl Log {
     pub fn new(head: Head, generation: u64) -> Self {
-        Self { head, generation: (generation, head), durable: 0, anchor: None }
+        Self { head, generation: (generation, head), durable: 0, anchor: None, mark: None }
     }
 
-    pub fn advance(&mut self, generation: u64, head: Head) {
+    pub fn advance(&mut self, generation: u64, head: Head, mark: Digest) {
+        self.mark = Some(mark);
         if generation != self.generation.0 {
             self.generation = (generation, self.head);
         }
@@ -198,7 +201,7 @@ impl Volume {
         let preface = Preface {
             previous: log.head,
             generation: batch.generation,
-            root: view.root.stamp,
+            root: Head { digest: view.root.marks[0], ..view.root.stamp },
             flakes_synced,
             store_down: view.store_down(),
         };
@@ -216,7 +219,7 @@ impl Volume {
         if view.stores().count() > 1 { self.or_stop(written) } else { written }?;
         self.sync(&view)?;
         let head = Head { version: log.head.version + 1, digest: keys::digest(&sealed) };
-        log.advance(batch.generation, head);
+        log.advance(batch.generation, head, preface.root.digest);
         log.durable = batch.published;
         Ok(())
     }

@@ -37,6 +37,7 @@ impl Volume {
 
         let mut header = Header {
             stamp: Head::default().next(&*host)?,
+            based_on: Head::default(),
             volume_id: [0; 16],
             size_bytes: format.size_bytes,
             geometry,
@@ -62,6 +63,7 @@ impl Volume {
         let view = View {
             root: Root {
                 stamp: Head::default().next(&*host)?,
+                marks: [header.stamp.digest; 3],
                 header: header.stamp,
                 generation: 0,
                 head: Head::default().next(&*host)?,

@@ -188,7 +188,7 @@ impl Volume {
         self.state.lock().check_writable()?;
         let counter = self.host.counter(&link)?;
         let log = self.log.lock();
-        let mut anchor = Anchor::connect(counter, &link, self.volume_id)?;
+        let anchor = Anchor::connect(counter, &link, self.volume_id)?;
         let same_counter = log.anchor.as_ref().is_some_and(|own| own.has_sent(anchor.held));
         drop(log);
         if anchor.held.is_some() && !same_counter && !force {
@@ -197,12 +197,34 @@ impl Volume {
 
         // Between two counters the volume has none, so that no crash leaves it tied to the wrong one.
         let old = self.unlink_counter()?;
+        self.link_counter(link, anchor, old.as_ref(), force).map_err(|error| {
+            if old.is_none() || self.view().root.counter.is_some() {
+                return error;
+            }
+            Error::new(
+                error.kind(),
+                format!("{error}; the volume now has no counter, so attach one again"),
+            )
+        })?;
+        if !same_counter {
+            release(old);
+        }
+        Ok(())
+    }
+
+    fn link_counter(
+        &self,
+        link: CounterLink,
+        mut anchor: Anchor,
+        old: Option<&Anchor>,
+        force: bool,
+    ) -> Result<()> {
         // A new commit, since a copy that forks from the last one must not pass as fresh.
         self.commit_anyway()?;
         {
             let mut log = self.log.lock();
             anchor.seize(log.head, |now| {
-                let is_own = old.as_ref().is_some_and(|own| own.has_sent(now.held));
+                let is_own = old.is_some_and(|own| own.has_sent(now.held));
                 let may_take = now.held.is_none() || is_own || force;
                 if may_take { Ok(()) } else { Err(now.occupied(&link.address)) }
             })?;
@@ -215,11 +237,7 @@ impl Volume {
         if self.view().root.counter.is_none() {
             self.log.lock().anchor = None;
         }
-        attached?;
-        if !same_counter {
-            release(old);
-        }
-        Ok(())
+        attached
     }
 
     /// Ends rollback protection, and blanks the counter if it still names this volume.

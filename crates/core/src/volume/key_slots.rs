@@ -162,6 +162,7 @@ impl Volume {
         }
         keyed.header.size_bytes = view.root.size_bytes;
         keyed.header.stamp = keyed.header.stamp.next(&*self.host)?;
+        keyed.header.based_on = view.root.header;
         change(&mut keyed)?;
         // After a failure nobody knows which header the next open will find.
         self.or_stop(self.on_each_store(&view, |id, store| {

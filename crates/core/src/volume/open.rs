@@ -196,7 +196,7 @@ impl Unlocked {
         let mut root = self.newest_root(access, &mut recovery)?;
         let stores = self.pair(&mut root, access, &mut recovery)?;
         let Self { host, header, metadata_crypt, .. } = self;
-        if !header.header.stamp.satisfies(&root.root.header) {
+        if ![header.header.stamp, header.header.based_on].contains(&root.root.header) {
             return Err(Error::damaged(
                 "the header is older than the rest of the volume, so it may hold removed keys; \
                  put the newer header back, or restore a backup",

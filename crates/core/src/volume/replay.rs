@@ -65,7 +65,7 @@ impl Replayed {
             self.active.apply(&view.geometry, change);
         }
         self.active.log_blocks = commit.blocks.end;
-        self.log.advance(commit.generation, commit.head);
+        self.log.advance(commit.generation, commit.head, commit.root.digest);
         self.lineage.push(commit.head);
         Ok(())
     }
@@ -219,7 +219,10 @@ pub(super) fn replay(
         let later = strays.into_iter().filter(|stray| stray.0 > version);
         replayed.mends.extend(later.map(|(_, id, block)| (id, block, vec![0; BLOCK_BYTES])));
     }
-    if commits.iter().any(|commit| !root.stamp.satisfies(&commit.root)) {
+    let disowns_root = |last: &Found| {
+        last.root.version > root.stamp.version || !root.marks.contains(&last.root.digest)
+    };
+    if commits.last().is_some_and(disowns_root) {
         return Err(Error::damaged(
             "the volume's root is older than its journal; restore a backup",
         ));
