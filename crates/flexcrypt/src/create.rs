@@ -11,10 +11,13 @@ use std::time::Duration;
 
 use flexcrypt_core::{Access, CounterLink, Format, KeySlot, SlotKey, Volume as Engine};
 
+use crate::ciphers::Ciphers;
 use crate::file::unless_unsupported;
 use crate::host::SystemHost;
 use crate::store::{Intent, Store};
-use crate::{BlockDevice, Error, ErrorKind, Location, Result, Secret, Volume, blank, counter, kdf};
+use crate::{
+    BlockDevice, Crypt, Error, ErrorKind, Location, Result, Secret, Volume, blank, counter, kdf,
+};
 
 /// The room per flake for ciphers that store more than they are given.
 const EXPANSION_BYTES: u32 = 96;
@@ -31,6 +34,7 @@ pub struct CreateOptions {
     expansion: Option<bool>,
     counter: Option<String>,
     counter_interval: Option<Duration>,
+    ciphers: Ciphers,
     access: Access,
 }
 
@@ -50,6 +54,12 @@ impl CreateOptions {
     /// else `chacha20`.
     pub fn cipher(self, name: impl Into<String>) -> Self {
         Self { cipher: Some(name.into()), ..self }
+    }
+
+    /// Makes a cipher of your own known, by its name.
+    pub fn with_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
+        self.ciphers.0.push(cipher);
+        self
     }
 
     /// Whether to destroy data that the store holds, and take over a counter in use. By default that is
@@ -176,14 +186,7 @@ impl CreateOptions {
 
     /// The validated format, for a store that now has `found_bytes`.
     fn format(&self, found_bytes: u64, is_file: bool) -> Result<Format> {
-        let cipher = match self.cipher.as_deref() {
-            None | Some("auto") => flexcrypt_ciphers::auto(),
-            Some(name) => name,
-        };
-        if flexcrypt_ciphers::by_name(cipher).is_none() {
-            let names = flexcrypt_ciphers::names().collect::<Vec<_>>().join(", ");
-            return Err(invalid(format!("no cipher is named {cipher:?}; choose auto, {names}")));
-        }
+        let cipher = self.ciphers.resolve(self.cipher.as_deref().unwrap_or("auto"))?;
         let mut format = Format::new(self.size_bytes.unwrap_or(4096), cipher);
         // Metadata keeps its cipher for life, so it gets a full-strength one whatever data gets.
         if !matches!(cipher, "chacha20" | "aes256-gcm") {
@@ -195,6 +198,15 @@ impl CreateOptions {
         }
         if self.expansion.unwrap_or(is_file) {
             format.extra_room_bytes = EXPANSION_BYTES;
+        }
+        if self
+            .ciphers
+            .get(cipher)
+            .is_some_and(|crypt| crypt.extra_bytes() > format.extra_room_bytes as usize)
+        {
+            return Err(invalid(format!(
+                "{cipher} stores extra bytes; create the volume with --expansion"
+            )));
         }
         let least_bytes = format.store_bytes()?;
         if self.size_bytes.is_none() {
@@ -221,8 +233,9 @@ impl CreateOptions {
             Site::NewFile(path) => (Store::create_file(path)?, Some(path)),
         };
         let is_new = new_path.is_some();
-        let start =
-            || self.start(store.device(), Some(store.clone()), &format, counter, (&slot, &key));
+        let start = || {
+            self.start(store.device(), Some((location, &store)), &format, counter, (&slot, &key))
+        };
         let Some(file) = store.as_file() else { return start() };
         // A size that the filesystem cannot hold must fail while the old content is still there.
         if !is_new && needed_bytes > found_bytes {
@@ -247,17 +260,18 @@ impl CreateOptions {
     fn start(
         &self,
         device: Arc<dyn BlockDevice>,
-        store: Option<Store>,
+        store: Option<(&Location, &Store)>,
         format: &Format,
         counter: Option<CounterLink>,
         (slot, key): (&KeySlot, &SlotKey),
     ) -> Result<Volume> {
-        let host = Arc::new(SystemHost::default());
+        let host = Arc::new(SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() });
+        store.inspect(|(location, store)| host.stores.add(location, store, None));
         let engine = Engine::create(device, host.clone(), format, slot, key, &self.access)?;
         if let Some(link) = counter {
             engine.attach_counter(link, self.force)?;
         }
-        Volume::start(engine, &host, store)
+        Volume::start(engine, host)
     }
 }
 
@@ -275,11 +289,11 @@ enum Site {
     NewFile(PathBuf),
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }
 
-fn check_folder(path: &Path) -> Result<()> {
+pub(crate) fn check_folder(path: &Path) -> Result<()> {
     use rustix::fs::{Access, AtFlags, CWD, accessat};
     let location = Location::from(path);
     if path.is_symlink() {
@@ -295,7 +309,7 @@ fn check_folder(path: &Path) -> Result<()> {
 }
 
 /// Makes a new file's name durable.
-fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     unless_unsupported(rustix::fs::fsync(File::open(folder)?))
 }
 

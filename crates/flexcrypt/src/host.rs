@@ -1,18 +1,24 @@
-//! The engine's view of this program: the kernel's randomness, the ciphers, the counters and
-//! the worker's bell.
+//! The engine's view of this program: the kernel's randomness, the ciphers, the counters, the
+//! stores and the bells of the background threads.
 
 use std::sync::Arc;
 
 use flexcrypt_core::{Counter, CounterLink, Crypt, Host};
 use parking_lot::Mutex;
 
+use crate::ciphers::Ciphers;
+use crate::converter::Pace;
+use crate::stores::Stores;
 use crate::worker::Bell;
-use crate::{Error, Result, counter};
+use crate::{BlockDevice, Error, Result, counter};
 
 /// The host of one volume.
 #[derive(Default)]
 pub(crate) struct SystemHost {
     pub bell: Arc<Bell>,
+    pub pace: Pace,
+    pub ciphers: Ciphers,
+    pub stores: Stores,
     /// The address of the only counter that the volume may have when it is opened.
     pub insisted_counter: Mutex<Option<String>>,
 }
@@ -29,7 +35,7 @@ impl Host for SystemHost {
     }
 
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
-        flexcrypt_ciphers::by_name(name)
+        self.ciphers.get(name)
     }
 
     fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
@@ -47,7 +53,17 @@ impl Host for SystemHost {
         )
     }
 
+    fn store(
+        &self,
+        address: &str,
+        own_address: &str,
+        read_only: bool,
+    ) -> Result<Arc<dyn BlockDevice>> {
+        self.stores.open_other(address, own_address, read_only)
+    }
+
     fn work_ready(&self) {
+        self.pace.bell.ring();
         self.bell.ring();
     }
 }

@@ -22,6 +22,8 @@
 //! is logged through `tracing`.
 
 mod blank;
+mod ciphers;
+mod converter;
 mod counter;
 mod create;
 mod cursor;
@@ -35,14 +37,17 @@ mod open;
 mod remote;
 mod secret;
 mod store;
+mod stores;
+mod switching;
 mod volume;
 mod worker;
 
 pub use create::CreateOptions;
 pub use cursor::Cursor;
 pub use flexcrypt_core::{
-    BlockDevice, CheckReport, CounterPolicy, CounterStatus, Error, ErrorKind, Extent, IoCounts,
-    Result, SecretKind, Status,
+    BlockDevice, CheckReport, CounterPolicy, CounterStatus, Crypt, Error, ErrorKind, Extent,
+    Forged, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result, SecretKind, Status,
+    SweepStatus, Switch,
 };
 pub use header::{Header, SlotInfo};
 pub use location::Location;

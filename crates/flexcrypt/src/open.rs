@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
 
+use crate::ciphers::Ciphers;
 use crate::host::SystemHost;
 use crate::store::{Intent, Store};
-use crate::{BlockDevice, CounterPolicy, Error, Location, Result, Secret, Volume, counter, kdf};
+use crate::{
+    BlockDevice, CounterPolicy, Crypt, Error, Location, Result, Secret, Volume, counter, kdf,
+};
 
 /// The choices for opening a volume.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +18,8 @@ use crate::{BlockDevice, CounterPolicy, Error, Location, Result, Secret, Volume,
 pub struct OpenOptions {
     access: Access,
     counter: Option<String>,
+    ciphers: Ciphers,
+    other_store: Option<Location>,
 }
 
 impl OpenOptions {
@@ -48,6 +53,24 @@ impl OpenOptions {
         self
     }
 
+    /// Makes a cipher of your own known, by its name.
+    pub fn with_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
+        self.ciphers.0.push(cipher);
+        self
+    }
+
+    /// Whether to open one store of a volume that spans two, as when the other is lost. Opening so
+    /// for writing makes the other stale; it is refilled when the two are next opened together.
+    pub fn alone(mut self, alone: bool) -> Self {
+        self.access.alone = alone;
+        self
+    }
+
+    /// Where the other store of a volume that spans two is, if it has moved.
+    pub fn other_store(self, location: impl Into<Location>) -> Self {
+        Self { other_store: Some(location.into()), ..self }
+    }
+
     /// Opens the volume in a file, on a block device or on an NBD server.
     pub fn open(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
         self.open_store(&location.into(), || Ok(secret))
@@ -65,10 +88,10 @@ impl OpenOptions {
 
     /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
     pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
-        let host = Arc::new(SystemHost::default());
+        let host = self.host();
         let locked = Locked::read(device, host.clone())?;
         let counter = self.counter.as_deref().map(counter::address).transpose()?;
-        Volume::start(self.recover(kdf::unlock(&locked, secret)?, &host, counter)?, &host, None)
+        Volume::start(self.recover(kdf::unlock(&locked, secret)?, &host, counter)?, host)
     }
 
     fn open_store<S: Borrow<Secret>>(
@@ -83,10 +106,17 @@ impl OpenOptions {
         if intent == Intent::Write {
             store.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
         }
-        let host = Arc::new(SystemHost::default());
+        let host = self.host();
+        host.stores.add(location, &store, None);
         let locked = Locked::read(store.device(), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, &host, Some(store))
+        Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, host)
+    }
+
+    fn host(&self) -> Arc<SystemHost> {
+        let mut host = SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() };
+        host.stores.other.clone_from(&self.other_store);
+        Arc::new(host)
     }
 
     fn recover(

@@ -57,7 +57,6 @@ impl Store {
     }
 
     /// Equal for every spelling of a store that exists. It neither opens nor locks.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn identity(location: &Location) -> Result<Identity> {
         let identity = match location.place() {
             Place::Path(path) => fs::metadata(path).map(|found| {
@@ -73,7 +72,6 @@ impl Store {
 
     /// Text that [`Location::parse`] turns back into this store, from any working directory and
     /// after a restart. The store need not exist, but its folder must.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn address(location: &Location) -> Result<OsString> {
         let address = match location.place() {
             Place::Path(path) => lasting_path(path).map(OsString::from),

@@ -1,6 +1,6 @@
-//! An open volume: the engine, with its background thread and the lock on its store.
+//! An open volume: the engine, with its background threads and the locks on its stores.
 //!
-//! Closing goes in that order: the thread stops, the engine checkpoints, and the lock goes last.
+//! Closing goes in that order: the threads stop, the engine checkpoints, and the locks go last.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
 
 use crate::host::SystemHost;
-use crate::store::Store;
-use crate::worker::Worker;
+
+use crate::worker::{self, Bell, Worker};
 use crate::{
     CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
-    Secret, Status, counter,
+    Secret, Status, converter, counter,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -26,15 +26,11 @@ use crate::{
 ///
 /// Dropping it closes it, but only [`close`](Self::close) can return an error.
 pub struct Volume {
-    engine: Arc<Engine>,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) host: Arc<SystemHost>,
     closed: AtomicBool,
-    /// Empty once closed.
-    running: Mutex<Option<Running>>,
-}
-
-struct Running {
-    worker: Option<Worker>,
-    store: Option<Store>,
+    /// `None` once closed.
+    workers: Mutex<Option<Vec<Worker>>>,
 }
 
 impl Volume {
@@ -48,18 +44,35 @@ impl Volume {
         OpenOptions::new().open(location, secret)
     }
 
-    pub(crate) fn start(engine: Engine, host: &SystemHost, store: Option<Store>) -> Result<Self> {
-        let engine = Arc::new(engine);
-        let worker = match engine.is_read_only() {
-            true => None,
-            false => Some(Worker::start(engine.clone(), host.bell.clone())?),
-        };
-        let running = Mutex::new(Some(Running { worker, store }));
-        Ok(Self { engine, closed: AtomicBool::new(false), running })
+    pub(crate) fn start(engine: Engine, host: Arc<SystemHost>) -> Result<Self> {
+        let (engine, workers) = (Arc::new(engine), Mutex::new(Some(Vec::new())));
+        let volume = Self { engine, host, closed: AtomicBool::new(false), workers };
+        if !volume.is_read_only() {
+            volume.spawn("flexcrypt", &volume.host.bell, |engine, host| {
+                worker::run(engine, &host.bell)
+            })?;
+            volume.spawn("flexcrypt-sweep", &volume.host.pace.bell, |engine, host| {
+                converter::run(engine, &host.pace)
+            })?;
+        }
+        Ok(volume)
+    }
+
+    fn spawn(&self, name: &str, bell: &Arc<Bell>, work: fn(&Engine, &SystemHost)) -> Result<()> {
+        let (engine, host) = (self.engine.clone(), self.host.clone());
+        let worker = Worker::start(name, bell.clone(), move || work(&engine, &host))?;
+        self.workers.lock().get_or_insert_default().push(worker);
+        Ok(())
+    }
+
+    /// Where the volume is stored: the store that was opened, then the other if it has two. Empty
+    /// on a device of your own, and once closed.
+    pub fn locations(&self) -> Vec<Location> {
+        self.host.stores.locations()
     }
 
     /// Once the lock is gone another writer may have been there, so even cached answers are stale.
-    fn open_engine(&self) -> Result<&Engine> {
+    pub(crate) fn open_engine(&self) -> Result<&Engine> {
         if self.closed.load(Ordering::Acquire) {
             return Err(Error::new(ErrorKind::ReadOnly, "the volume is closed; open it again"));
         }
@@ -162,16 +175,12 @@ impl Volume {
     /// and writes fail from then on. Closing again does nothing.
     pub fn close(&self) -> Result<()> {
         // Held throughout, so that a second caller returns only once the store is free.
-        let mut running = self.running.lock();
-        let Some(Running { worker, store }) = running.take() else { return Ok(()) };
+        let mut workers = self.workers.lock();
+        let Some(running) = workers.take() else { return Ok(()) };
         self.closed.store(true, Ordering::Release);
-        if let Some(worker) = worker {
-            worker.stop();
-        }
+        running.into_iter().for_each(Worker::stop);
         let result = self.engine.close();
-        if let Some(store) = store {
-            store.release();
-        }
+        self.host.stores.release_all();
         result
     }
 }

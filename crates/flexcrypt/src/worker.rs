@@ -1,4 +1,5 @@
-//! The one background thread of a writable volume: it drives the engine's steps and its timer.
+//! The background threads of a writable volume, and the loop of the one that drives
+//! the engine's steps and its timer.
 //!
 //! The timer fires even while steps keep coming. A failure is logged once and retried at growing
 //! intervals, however often the bell rings.
@@ -35,7 +36,7 @@ impl Bell {
     }
 
     /// Waits for `deadline`, or for a ring if `listening`. False means stop.
-    fn wait(&self, deadline: Instant, listening: bool) -> bool {
+    pub fn wait(&self, deadline: Instant, listening: bool) -> bool {
         let mut state = self.state.lock();
         let asleep = |state: &mut BellState| !(state.stopped || listening && state.rung);
         self.changed.wait_while_until(&mut state, asleep, deadline);
@@ -50,11 +51,15 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn start(engine: Arc<Engine>, bell: Arc<Bell>) -> Result<Self> {
-        let heard = bell.clone();
+    /// Runs `work`, which must return once `bell` says so.
+    pub fn start(
+        name: &str,
+        bell: Arc<Bell>,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
         let thread = thread::Builder::new()
-            .name("flexcrypt".into())
-            .spawn(move || run(&engine, &heard))
+            .name(name.into())
+            .spawn(work)
             .map_err(|error| Error::io("start the volume's background thread", error))?;
         Ok(Self { bell, thread })
     }
@@ -69,7 +74,7 @@ impl Worker {
     }
 }
 
-fn run(engine: &Engine, bell: &Bell) {
+pub(crate) fn run(engine: &Engine, bell: &Bell) {
     let mut next_tick = Instant::now() + TICK;
     let mut wake = next_tick;
     let mut pause: Option<Duration> = None;

@@ -103,6 +103,23 @@ impl Volume {
         })
     }
 
+    /// The size of a nugget.
+    pub fn nugget_bytes(&self) -> u32 {
+        self.geometry.nugget_bytes()
+    }
+
+    /// The room for a crypt's extra bytes, per flake.
+    pub fn extra_room_bytes(&self) -> usize {
+        self.geometry.extra_room_bytes()
+    }
+
+    /// The address of a region's store, if the volume spans two.
+    pub fn store_address(&self, region: usize) -> Option<String> {
+        let root = &self.view().root;
+        let store = root.regions.get(region)?.as_ref()?.store;
+        Some(root.addresses[store.index()].clone()).filter(|address| !address.is_empty())
+    }
+
     /// The reads and writes since the volume was opened. It is cheap, and lets a host see when
     /// clients are busy.
     pub fn requests_served(&self) -> u64 {
@@ -129,8 +146,7 @@ impl Volume {
                 number: id.index(),
                 role,
                 crypt: view.crypt_name(root.crypt).to_owned(),
-                store: Some(view.root.addresses[root.store.index()].clone())
-                    .filter(|text| !text.is_empty()),
+                store: self.store_address(id.index()),
                 bytes_by_crypt: (usage.iter())
                     .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                     .collect(),

@@ -1,0 +1,44 @@
+//! The ciphers that one volume can use: the built-in ones, and an embedder's own.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Crypt, Error, ErrorKind, Result};
+
+#[derive(Clone, Default)]
+pub(crate) struct Ciphers(pub Vec<Arc<dyn Crypt>>);
+
+impl Ciphers {
+    /// A built-in name always means the built-in cipher, since other programs read it so.
+    pub fn get(&self, name: &str) -> Option<Arc<dyn Crypt>> {
+        flexcrypt_ciphers::by_name(name)
+            .or_else(|| self.0.iter().find(|own| own.name() == name).cloned())
+    }
+
+    /// Turns what a user typed into the name of a cipher.
+    pub fn resolve<'a>(&self, name: &'a str) -> Result<&'a str> {
+        if name == "auto" {
+            return Ok(flexcrypt_ciphers::auto());
+        }
+        if self.names().any(|known| known == name) {
+            return Ok(name);
+        }
+        let names = self.names().collect::<Vec<_>>().join(", ");
+        Err(Error::new(
+            ErrorKind::InvalidInput,
+            format!("no cipher is named {name:?}; choose auto, {names}"),
+        ))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        flexcrypt_ciphers::names()
+            .map(|name| -> &str { name })
+            .chain(self.0.iter().map(|own| own.name()))
+    }
+}
+
+impl fmt::Debug for Ciphers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|own| own.name())).finish()
+    }
+}

@@ -1,0 +1,115 @@
+//! The background thread that converts, fills and heals nuggets.
+//!
+//! It runs flat out while no client is asking for anything, and otherwise takes a fixed share of the
+//! time, which suits a slow board and a fast server alike. It is apart from the worker so that a slow
+//! cipher never holds up a checkpoint.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use flexcrypt_core::Volume as Engine;
+use parking_lot::Mutex;
+
+use crate::worker::Bell;
+use crate::{Error, ErrorKind, Result, SweepStatus};
+
+/// Rest per unit of work while clients are busy: for a sweep, and for what reads asked for.
+const SWEEP_REST: u32 = 7;
+const ON_READ_REST: u32 = 40;
+/// Clients count as busy for this long after a request.
+const BUSY_FOR: Duration = Duration::from_millis(100);
+/// Bounds one rest, so that a step which mostly waited for a lock does not stall the sweep.
+const MAX_REST: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
+
+/// How other threads steer the converter and hear from it.
+#[derive(Default)]
+pub(crate) struct Pace {
+    pub bell: Arc<Bell>,
+    pub paused: AtomicBool,
+    /// Zero for no limit.
+    pub limit_bytes_per_second: AtomicU64,
+    waiters: AtomicUsize,
+    /// How many steps have failed, and the last failure.
+    failures: Mutex<(u64, Option<(ErrorKind, String)>)>,
+}
+
+impl Pace {
+    /// Returns once no sweep is left, or with the first failure. A pause does not hold it up.
+    pub fn wait(
+        &self,
+        engine: &Engine,
+        mut progress: impl FnMut(&SweepStatus) -> bool,
+    ) -> Result<()> {
+        let failures_before = self.failures.lock().0;
+        self.waiters.fetch_add(1, Relaxed);
+        self.bell.ring();
+        let outcome = loop {
+            let Some(sweep) = engine.sweep_status() else { break Ok(()) };
+            if let (failures, Some((kind, message))) = &*self.failures.lock()
+                && *failures > failures_before
+            {
+                break Err(Error::new(*kind, message.clone()));
+            }
+            if engine.is_read_only() {
+                let problem = "the volume is closed or read-only; its background work resumes when it \
+                               is next opened for writing";
+                break Err(Error::new(ErrorKind::ReadOnly, problem));
+            }
+            if !progress(&sweep) {
+                break Ok(());
+            }
+            std::thread::sleep(POLL);
+        };
+        self.waiters.fetch_sub(1, Relaxed);
+        outcome
+    }
+
+    fn is_held(&self) -> bool {
+        self.paused.load(Relaxed) && self.waiters.load(Relaxed) == 0
+    }
+
+    fn note_failure(&self, error: &Error) {
+        let mut failures = self.failures.lock();
+        if failures.1.as_ref().is_none_or(|(kind, _)| *kind != error.kind()) {
+            tracing::warn!("background conversion failed and will be retried: {error}");
+        }
+        *failures = (failures.0 + 1, Some((error.kind(), error.to_string())));
+    }
+}
+
+pub(crate) fn run(engine: &Engine, pace: &Pace) {
+    let (mut requests, mut busy_until) = (engine.requests_served(), Instant::now());
+    let (mut wake, mut listening) = (Instant::now(), true);
+    while pace.bell.wait(wake, listening) {
+        if pace.is_held() || engine.is_read_only() || !engine.has_conversions() {
+            (wake, listening) = (Instant::now() + RETRY_AFTER, true);
+            continue;
+        }
+        let (start, sweeping) = (Instant::now(), engine.sweep_status().is_some());
+        if let Err(error) = engine.convert_step() {
+            pace.note_failure(&error);
+            (wake, listening) = (Instant::now() + RETRY_AFTER, false);
+            continue;
+        }
+
+        let now = Instant::now();
+        if std::mem::replace(&mut requests, engine.requests_served()) != requests {
+            busy_until = now + BUSY_FOR;
+        }
+        let share = if sweeping { SWEEP_REST } else { ON_READ_REST };
+        let rest =
+            if now < busy_until { ((now - start) * share).min(MAX_REST) } else { Duration::ZERO };
+        let paced = match pace.limit_bytes_per_second.load(Relaxed) {
+            0 => start,
+            limit => {
+                start
+                    + Duration::from_secs_f64(f64::from(engine.nugget_bytes()) / limit as f64)
+                        .min(MAX_REST)
+            }
+        };
+        (wake, listening) = (paced.max(now + rest), false);
+    }
+}

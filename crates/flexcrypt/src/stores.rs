@@ -1,0 +1,93 @@
+//! The one or two stores that an open volume holds locked.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::store::{Intent, Store};
+use crate::{BlockDevice, Error, ErrorKind, Header, Location, Result};
+
+struct Held {
+    location: Location,
+    store: Store,
+    /// What the volume calls it, while there are two.
+    address: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Stores {
+    /// The one that was opened by name comes first. Empty for an embedder's own device.
+    held: Mutex<Vec<Held>>,
+    /// Where the user says that the other store is now.
+    pub other: Option<Location>,
+}
+
+impl Stores {
+    pub fn add(&self, location: &Location, store: &Store, address: Option<&str>) {
+        let (location, store, address) =
+            (location.clone(), store.clone(), address.map(str::to_owned));
+        self.held.lock().push(Held { location, store, address });
+    }
+
+    pub fn locations(&self) -> Vec<Location> {
+        self.held.lock().iter().map(|held| held.location.clone()).collect()
+    }
+
+    /// Records what the volume calls the first store.
+    pub fn name_first(&self, address: &str) {
+        if let Some(first) = self.held.lock().first_mut() {
+            first.address = Some(address.to_owned());
+        }
+    }
+
+    /// Opens and locks the other store of the volume in the first.
+    pub fn open_other(
+        &self,
+        address: &str,
+        own_address: &str,
+        read_only: bool,
+    ) -> Result<Arc<dyn BlockDevice>> {
+        let location = match &self.other {
+            Some(location) => location.clone(),
+            None => self.locate_other(address, own_address)?,
+        };
+        let store = Store::open(&location, if read_only { Intent::Read } else { Intent::Write })?;
+        if !read_only {
+            store.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
+        }
+        self.name_first(own_address);
+        self.add(&location, &store, Some(address));
+        Ok(store.device())
+    }
+
+    fn locate_other(&self, address: &str, own_address: &str) -> Result<Location> {
+        let parse = |address: &str| Location::parse(OsStr::new(address));
+        let (other, recorded) = (parse(address)?, parse(own_address)?);
+        let Some(own) = self.locations().into_iter().next() else { return Ok(other) };
+        let is_own =
+            |location: &Location| Store::identity(location).ok() == Store::identity(&own).ok();
+        if is_own(&other) {
+            // Two disks have changed names with each other.
+            return Ok(recorded);
+        }
+        let id_of =
+            |location: &Location| Header::read(location).ok().map(|header| header.volume_id);
+        if !is_own(&recorded) && id_of(&recorded).is_some_and(|id| Some(id) == id_of(&own)) {
+            let problem = format!("it belongs with {recorded}, of which this is a copy");
+            return Err(Error::new(ErrorKind::InUse, problem));
+        }
+        Ok(other)
+    }
+
+    /// Lets go of a store that is no longer part of the volume.
+    pub fn release(&self, address: &str) {
+        let mut held = self.held.lock();
+        held.extract_if(.., |held| held.address.as_deref() == Some(address))
+            .for_each(|held| held.store.release());
+    }
+
+    pub fn release_all(&self) {
+        self.held.lock().drain(..).for_each(|held| held.store.release());
+    }
+}

@@ -1,0 +1,161 @@
+//! Changing ciphers while a volume is in use: Forward, Selective and Mirrored switching.
+
+use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
+
+use flexcrypt_core::SecondStore;
+
+use crate::create::{check_folder, folder_of, sync_folder};
+use crate::store::{Intent, Store};
+use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, blank};
+
+impl Volume {
+    /// Makes a cipher the one that seals new writes, at once. What is written already is converted
+    /// as `switch` says. If a complete mirror has that cipher, the mirror serves reads instead.
+    pub fn switch(&self, switch: &Switch) -> Result<()> {
+        let mut resolved = switch.clone();
+        resolved.crypt = self.host.ciphers.resolve(&switch.crypt)?.to_owned();
+        self.open_engine()?.switch(&resolved)
+    }
+
+    /// Keeps whole 4 KiB blocks under one cipher, through overwrites, trims, switches and mirrors.
+    /// What is written there already is converted in the background. There can be 256 such ranges.
+    pub fn pin(&self, offset_bytes: u64, length_bytes: u64, cipher: &str) -> Result<()> {
+        self.open_engine()?.pin(offset_bytes, length_bytes, self.host.ciphers.resolve(cipher)?)
+    }
+
+    /// Lifts any pins in a range.
+    pub fn unpin(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.open_engine()?.unpin(offset_bytes, length_bytes)
+    }
+
+    /// Like [`write_at`](Self::write_at), under a cipher of its own. The blocks that it touches keep
+    /// that cipher until they are next written or trimmed. A pin outranks it.
+    pub fn write_at_as(&self, offset_bytes: u64, data: &[u8], cipher: &str) -> Result<()> {
+        self.write_scratch_at_as(offset_bytes, &mut data.to_vec(), cipher)
+    }
+
+    /// Like [`write_at_as`](Self::write_at_as), but encrypts in `data`, which holds garbage
+    /// afterwards.
+    pub fn write_scratch_at_as(
+        &self,
+        offset_bytes: u64,
+        data: &mut [u8],
+        cipher: &str,
+    ) -> Result<()> {
+        self.open_engine()?.write_scratch_as(offset_bytes, data, self.host.ciphers.resolve(cipher)?)
+    }
+
+    /// Whether this program has `cipher`, and the volume has room for its extra bytes.
+    pub fn can_use(&self, cipher: &str) -> bool {
+        let crypt =
+            self.host.ciphers.resolve(cipher).ok().and_then(|name| self.host.ciphers.get(name));
+        crypt.is_some_and(|crypt| crypt.extra_bytes() <= self.engine.extra_room_bytes())
+    }
+
+    /// Adds a second copy of the data in the same store, under its own key and `cipher`. A file
+    /// grows to hold it. Writes go to both copies at once, and the rest is copied in the background.
+    pub fn add_mirror(&self, cipher: &str) -> Result<()> {
+        self.open_engine()?.add_mirror(self.host.ciphers.resolve(cipher)?, None)
+    }
+
+    /// Like [`add_mirror`](Self::add_mirror), in a store of its own, so that the volume survives
+    /// losing either. A file is made if it is missing. Data there is destroyed only with `force`.
+    pub fn add_mirror_in(
+        &self,
+        cipher: &str,
+        location: impl Into<Location>,
+        force: bool,
+    ) -> Result<()> {
+        let (engine, location) = (self.open_engine()?, location.into());
+        let cipher = self.host.ciphers.resolve(cipher)?;
+        let stores = &self.host.stores;
+        let own = stores.locations().into_iter().next().ok_or_else(|| {
+            invalid("a volume on a device of your own cannot have a second store".to_owned())
+        })?;
+        if engine.status()?.regions.len() > 1 {
+            return Err(invalid("the volume has two regions already; drop one first".to_owned()));
+        }
+        let (first_address, address) = (address_of(&own)?, address_of(&location)?);
+        let new_path = location.as_path().filter(|_| !location.exists());
+        let store = match new_path {
+            Some(path) => check_folder(path).and_then(|()| Store::create_file(path))?,
+            None if Store::identity(&location)? == Store::identity(&own)? => {
+                return Err(invalid(format!("{location} is the volume itself; leave --store out")));
+            }
+            None => Store::open(&location, Intent::Write)?,
+        };
+        stores.name_first(&first_address);
+        stores.add(&location, &store, Some(&address));
+
+        let failed = |error| Error::io(format_args!("prepare {location}"), error);
+        let add = || {
+            let found_bytes = store.device().size_bytes().map_err(failed)?;
+            if !force && !blank::is_blank(&store, found_bytes).map_err(failed)? {
+                let problem = format!("{location} already holds data; to destroy it, give --force");
+                return Err(Error::new(ErrorKind::WouldOverwrite, problem));
+            }
+            new_path.map_or(Ok(()), |path| sync_folder(folder_of(path))).map_err(failed)?;
+            let second =
+                SecondStore { device: store.device(), address: address.clone(), first_address };
+            engine.add_mirror(cipher, Some(second))
+        };
+        add().inspect_err(|_| {
+            // After a failed sync the root may name the store, though this process does not know.
+            if !engine.is_read_only()
+                && engine.status().is_ok_and(|status| status.regions.len() == 1)
+            {
+                stores.release(&address);
+                new_path.inspect(|path| drop(fs::remove_file(path)));
+            }
+        })
+    }
+
+    /// Destroys the key of a region, by its number in [`status`](Self::status), which takes the same
+    /// time at any size; then gives back its space. The other region must be a complete copy. A
+    /// store that held only this region is no longer part of the volume.
+    pub fn drop_region(&self, number: usize) -> Result<()> {
+        let engine = self.open_engine()?;
+        let address = engine.store_address(number);
+        engine.drop_region(number)?;
+        address.inspect(|address| self.host.stores.release(address));
+        Ok(())
+    }
+
+    /// Waits until no sweep, fill or rekey is left, even if they are paused. `progress` is called
+    /// often meanwhile, and ends the wait by returning false.
+    pub fn wait_for_sweep(&self, progress: impl FnMut(&SweepStatus) -> bool) -> Result<()> {
+        self.host.pace.wait(self.open_engine()?, progress)
+    }
+
+    /// Stops or resumes all background conversion, as to save a battery. It lasts until the volume
+    /// is closed.
+    pub fn pause_sweeps(&self, paused: bool) {
+        self.host.pace.paused.store(paused, Relaxed);
+        self.host.pace.bell.ring();
+    }
+
+    /// Whether background conversion is paused.
+    pub fn sweeps_are_paused(&self) -> bool {
+        self.host.pace.paused.load(Relaxed)
+    }
+
+    /// Caps the speed of background conversion until the volume is closed. With or without a cap it
+    /// takes at most an eighth of the time while clients are busy.
+    pub fn limit_sweeps(&self, bytes_per_second: Option<u64>) {
+        self.host
+            .pace
+            .limit_bytes_per_second
+            .store(bytes_per_second.map_or(0, |limit| limit.max(1)), Relaxed);
+    }
+}
+
+fn address_of(location: &Location) -> Result<String> {
+    Store::address(location)?.into_string().map_err(|_| {
+        invalid(format!("the path of {location} is not UTF-8; rename it to use two stores"))
+    })
+}
+
+fn invalid(problem: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, problem)
+}
