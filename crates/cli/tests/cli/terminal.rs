@@ -22,7 +22,8 @@ impl Session {
         let master = File::from(pty::openpt(flags).unwrap());
         pty::unlockpt(&master).unwrap();
         let slave = || pty::ioctl_tiocgptpeer(&master, flags).unwrap();
-        let mut command = rig.wrapped("--ctty", line);
+        // A shell's background jobs ignore SIGINT, and their children inherit that.
+        let mut command = rig.wrapped("--ctty env --default-signal=INT", line);
         command.env("TERM", "xterm").stdin(slave()).stdout(slave()).stderr(slave());
         Self { child: command.spawn().unwrap(), master, screen: Vec::new() }
     }
