@@ -9,7 +9,7 @@ pub(crate) const CHACHA20: Aead = Aead { name: "chacha20", algorithm: &aead::CHA
 pub(crate) const AES256_GCM: Aead = Aead { name: "aes256-gcm", algorithm: &aead::AES_256_GCM };
 
 pub(crate) struct Aead {
-    pub name: &'static str,
+    name: &'static str,
     algorithm: &'static Algorithm,
 }
 

@@ -1,26 +1,33 @@
 //! The ciphers of FlexCrypt. Each is a [`Crypt`], so each is authenticated.
+//!
+//! `registry` lists them. The AEADs (`aead`, `chacha`) and Adiantum (`wide`) are crypts by
+//! themselves; the rest are bare ciphers, which `adapters` gives keys and tags.
 
+mod adapters;
 mod aead;
+mod chacha;
+mod freestyle;
+mod keys;
+mod primitives;
+#[cfg(test)]
+mod published;
+mod registry;
+mod sosemanuk;
+mod tag;
+#[cfg(test)]
+mod vectors;
+mod wide;
+mod wipe;
+mod words;
 
-use std::sync::Arc;
-
+pub use adapters::{from_encrypt_decrypt, from_keystream};
 pub use flexcrypt_core::Crypt;
-
-/// The names of the built-in ciphers.
-pub fn names() -> impl Iterator<Item = &'static str> {
-    [aead::CHACHA20.name, aead::AES256_GCM.name].into_iter()
-}
-
-/// The built-in cipher of this name.
-pub fn by_name(name: &str) -> Option<Arc<dyn Crypt>> {
-    let found = [aead::CHACHA20, aead::AES256_GCM].into_iter().find(|aead| aead.name == name)?;
-    Some(Arc::new(found))
-}
+pub use registry::{CipherInfo, all, by_name, info, names};
 
 /// The cipher that `auto` stands for on this CPU: `aes256-gcm` with AES instructions, else
 /// `chacha20`.
 pub fn auto() -> &'static str {
-    if has_aes_instructions() { aead::AES256_GCM.name } else { aead::CHACHA20.name }
+    if has_aes_instructions() { "aes256-gcm" } else { "chacha20" }
 }
 
 /// GCM is fast only with a carry-less multiply too.

@@ -6,6 +6,7 @@
 
 mod args;
 mod check;
+mod ciphers;
 mod counter;
 mod create;
 mod export;
@@ -46,6 +47,8 @@ enum Command {
     Import(import::Args),
     /// Copy a volume out as a raw, unencrypted disk image
     Export(export::Args),
+    /// Compare the ciphers, or pick the fastest one that is strong enough
+    Ciphers(ciphers::Args),
     /// Manage the trusted counter that detects rollback
     #[command(subcommand)]
     Counter(counter::Command),
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Import(args) => import::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Ciphers(args) => ciphers::run(&args),
         Command::Counter(command) => counter::run(&command),
         Command::Rpmb(command) => rpmb::run(&command),
     };

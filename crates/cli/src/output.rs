@@ -26,6 +26,15 @@ pub fn progress(verb: &'static str, total_bytes: Option<u64>) -> ProgressBar {
         }
         None => (ProgressBar::no_length(), "{msg} {bytes}, {bytes_per_sec}"),
     };
-    let style = ProgressStyle::with_template(template).expect("both templates are well formed");
+    styled(bar, verb, template)
+}
+
+/// Like [`progress`], for work that is counted in steps.
+pub fn steps(verb: &'static str, total: u64) -> ProgressBar {
+    styled(ProgressBar::new(total), verb, "{msg} {wide_bar} {pos}/{len}")
+}
+
+fn styled(bar: ProgressBar, verb: &'static str, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are well formed");
     bar.with_style(style).with_message(verb).with_finish(ProgressFinish::AndClear)
 }

@@ -1,10 +1,28 @@
-//! The ciphers that one volume can use: the built-in ones, and an embedder's own.
+//! The built-in ciphers with their scores and speeds, and adapters for a cipher of your own.
+//!
+//! ```
+//! let chacha12 = flexcrypt::ciphers::info("chacha12").unwrap();
+//! assert_eq!((chacha12.rounds, chacha12.key_bits), (0.5, 256));
+//! ```
+//!
+//! [`from_keystream`] and [`from_encrypt_decrypt`] add keys and authentication to a bare cipher.
+//! An AEAD implements [`Crypt`] itself. Give the result to
+//! [`CreateOptions::with_cipher`](crate::CreateOptions::with_cipher) and
+//! [`OpenOptions::with_cipher`](crate::OpenOptions::with_cipher), as `examples/own_cipher.rs` does.
+
+mod speed;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use flexcrypt_ciphers::{
+    CipherInfo, all, auto, by_name, from_encrypt_decrypt, from_keystream, info,
+};
+pub use speed::{Speed, fastest, measure};
+
 use crate::{Crypt, Error, ErrorKind, Result};
 
+/// The ciphers that one volume can use: the built-in ones, and an embedder's own.
 #[derive(Clone, Default)]
 pub(crate) struct Ciphers(pub Vec<Arc<dyn Crypt>>);
 

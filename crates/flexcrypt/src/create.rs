@@ -199,11 +199,14 @@ impl CreateOptions {
         if self.expansion.unwrap_or(is_file) {
             format.extra_room_bytes = EXPANSION_BYTES;
         }
-        if self
-            .ciphers
-            .get(cipher)
-            .is_some_and(|crypt| crypt.extra_bytes() > format.extra_room_bytes as usize)
-        {
+        let extra_bytes = self.ciphers.get(cipher).map_or(0, |crypt| crypt.extra_bytes());
+        if extra_bytes > EXPANSION_BYTES as usize {
+            return Err(invalid(format!(
+                "{cipher} stores {extra_bytes} extra bytes per flake, and no volume has room for \
+                 more than {EXPANSION_BYTES}; pick another cipher"
+            )));
+        }
+        if extra_bytes > format.extra_room_bytes as usize {
             return Err(invalid(format!(
                 "{cipher} stores extra bytes; create the volume with --expansion"
             )));

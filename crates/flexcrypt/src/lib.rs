@@ -22,7 +22,7 @@
 //! is logged through `tracing`.
 
 mod blank;
-mod ciphers;
+pub mod ciphers;
 mod converter;
 mod counter;
 mod create;
@@ -47,7 +47,7 @@ pub use cursor::Cursor;
 pub use flexcrypt_core::{
     BlockDevice, CheckReport, CounterPolicy, CounterStatus, Crypt, Error, ErrorKind, Extent,
     Forged, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result, SecretKind, Status,
-    SweepStatus, Switch,
+    SweepStatus, Switch, WideBlock,
 };
 pub use header::{Header, SlotInfo};
 pub use location::Location;

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod counter_args;
+mod energy;
 mod kdf_args;
 mod passphrase_file;
 mod process;
@@ -11,6 +12,7 @@ mod secret_args;
 mod size;
 
 pub use counter_args::CounterArgs;
+pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;
 pub use process::{exit_code, init, report};
 pub use secret_args::{SecretArgs, is_stdin};

@@ -1,4 +1,3 @@
-//! What every cipher must do, and the published vectors that it must match.
+//! What every cipher must do.
 
 mod conformance;
-mod vectors;

@@ -1,5 +1,7 @@
 //! The library, as an embedder uses it.
 
+mod ciphers;
+
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Arc, Mutex};
 use std::thread;
