@@ -130,3 +130,25 @@ fn measuring_refuses_a_cipher_that_garbles() {
     let error = measure(&*broken, Duration::ZERO).unwrap_err();
     assert_refused(error, ErrorKind::InvalidInput, "does not open what it sealed");
 }
+
+#[test]
+fn extra_bytes_follow_data_through_sweeps_and_mirrors() {
+    let file = NamedTempFile::new().unwrap();
+    let model: Vec<u8> = (0..600 << 10).map(|at| (at % 251) as u8).collect();
+    let mut volume = cheap().create(&file, &secret()).unwrap();
+    volume.write_at(0, &model).unwrap();
+    for (name, is_mirror) in [("freestyle-min", false), ("freestyle-fast", true), ("rabbit", false)]
+    {
+        let mut switch = Switch::to(name);
+        switch.converge = true;
+        if is_mirror { volume.add_mirror(name) } else { volume.switch(&switch) }.unwrap();
+        volume.wait_for_sweep(|_| true).unwrap();
+        if is_mirror {
+            volume.drop_region(0).unwrap();
+        }
+        volume.close().unwrap();
+        volume = Volume::open(&file, &secret()).unwrap();
+        assert!(read(&volume, 0, model.len()) == model, "{name}");
+        assert_eq!(volume.status().unwrap().bytes_by_crypt, [(name.into(), 600 << 10)].into());
+    }
+}

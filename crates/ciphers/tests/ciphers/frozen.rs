@@ -1,0 +1,28 @@
+//! What each crypt gave once its cipher matched the published vectors. Volumes hold these bytes, so
+//! a change here loses data.
+
+use flexcrypt_ciphers::{by_name, names};
+
+use crate::sealed::{KEY, NONCE, Sealed, plaintext};
+
+/// Each line is a name, then in hex the tag, data and extra bytes of 80 sealed bytes. If the cipher
+/// is not randomized, the tags of 4080 and 4096 bytes follow, which depend on all their ciphertext.
+const FROZEN: &str = include_str!("frozen.txt");
+
+#[test]
+fn every_crypt_gives_and_opens_its_frozen_bytes() {
+    assert_eq!(FROZEN.lines().count(), names().count());
+    for (name, line) in names().zip(FROZEN.lines()) {
+        let crypt = &*by_name(name).unwrap();
+        let fields = line.strip_prefix(name).unwrap().split_whitespace();
+        let fields: Vec<_> = fields.map(|field| hex::decode(field).unwrap()).collect();
+        let (tag, rest) = fields[0].split_first_chunk().unwrap();
+        let (data, extra) = rest.split_at(80);
+        let sealed = Sealed { nonce: NONCE, data: data.into(), extra: extra.into(), tag: *tag };
+        assert_eq!(sealed.open(crypt, &KEY), Ok(plaintext(80)), "{name}");
+        if extra.is_empty() {
+            let tags = [4080, 4096].map(|n| Sealed::new(crypt, NONCE, &plaintext(n)).tag);
+            assert_eq!(fields[1..], tags, "{name}");
+        }
+    }
+}
