@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     input.extend(data);
 
     let disk = Arc::new(StrictDisk { read_only: mode & 4 != 0 });
-    let server = Server::new(vec![Export { name: String::new(), disk }], Limits::default());
+    let server = Server::new(vec![Export::new("", disk)], Limits::default());
     let step = usize::from(mode >> 3).pow(3) + 1;
     server.serve(Arc::new(Script { input: Mutex::new(Cursor::new(input)), step }));
 });

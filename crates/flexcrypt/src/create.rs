@@ -270,6 +270,7 @@ impl CreateOptions {
     ) -> Result<Volume> {
         let host = Arc::new(SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() });
         store.inspect(|(location, store)| host.stores.add(location, store, None));
+        let device = host.stopwatch.watch(device);
         let engine = Engine::create(device, host.clone(), format, slot, key, &self.access)?;
         if let Some(link) = counter {
             engine.attach_counter(link, self.force)?;

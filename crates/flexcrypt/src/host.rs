@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::ciphers::Ciphers;
 use crate::converter::Pace;
+use crate::latency::Stopwatch;
 use crate::stores::Stores;
 use crate::worker::Bell;
 use crate::{BlockDevice, Error, Result, counter};
@@ -19,6 +20,7 @@ pub(crate) struct SystemHost {
     pub pace: Pace,
     pub ciphers: Ciphers,
     pub stores: Stores,
+    pub stopwatch: Stopwatch,
     /// The address of the only counter that the volume may have when it is opened.
     pub insisted_counter: Mutex<Option<String>>,
 }
@@ -59,7 +61,7 @@ impl Host for SystemHost {
         own_address: &str,
         read_only: bool,
     ) -> Result<Arc<dyn BlockDevice>> {
-        self.stores.open_other(address, own_address, read_only)
+        Ok(self.stopwatch.watch(self.stores.open_other(address, own_address, read_only)?))
     }
 
     fn work_ready(&self) {

@@ -31,6 +31,7 @@ mod file;
 mod header;
 mod host;
 mod kdf;
+mod latency;
 mod location;
 mod memory;
 mod open;
@@ -50,6 +51,7 @@ pub use flexcrypt_core::{
     SweepStatus, Switch, WideBlock,
 };
 pub use header::{Header, SlotInfo};
+pub use latency::StoreLatency;
 pub use location::Location;
 pub use open::OpenOptions;
 pub use secret::Secret;

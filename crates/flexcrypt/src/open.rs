@@ -89,7 +89,7 @@ impl OpenOptions {
     /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
     pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
         let host = self.host();
-        let locked = Locked::read(device, host.clone())?;
+        let locked = Locked::read(host.stopwatch.watch(device), host.clone())?;
         let counter = self.counter.as_deref().map(counter::address).transpose()?;
         Volume::start(self.recover(kdf::unlock(&locked, secret)?, &host, counter)?, host)
     }
@@ -108,7 +108,8 @@ impl OpenOptions {
         }
         let host = self.host();
         host.stores.add(location, &store, None);
-        let locked = Locked::read(store.device(), host.clone()).map_err(blame)?;
+        let locked =
+            Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
         Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, host)
     }

@@ -96,8 +96,8 @@ impl Volume {
                 return Err(Error::new(ErrorKind::WouldOverwrite, problem));
             }
             new_path.map_or(Ok(()), |path| sync_folder(folder_of(path))).map_err(failed)?;
-            let second =
-                SecondStore { device: store.device(), address: address.clone(), first_address };
+            let device = self.host.stopwatch.watch(store.device());
+            let second = SecondStore { device, address: address.clone(), first_address };
             engine.add_mirror(cipher, Some(second))
         };
         add().inspect_err(|_| {

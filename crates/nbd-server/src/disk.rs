@@ -10,6 +10,15 @@ pub struct Export {
     pub name: String,
     /// The storage behind the name.
     pub disk: Arc<dyn Disk>,
+    /// If set, the export is not listed, and a client that asks for it is told this.
+    pub refusal: Option<String>,
+}
+
+impl Export {
+    /// An export that any client may open.
+    pub fn new(name: &str, disk: Arc<dyn Disk>) -> Self {
+        Self { name: name.to_owned(), disk, refusal: None }
+    }
 }
 
 /// A run of bytes that were all written, or all not.

@@ -102,15 +102,16 @@ impl<'a> Negotiation<'_, 'a> {
     }
 
     fn open_by_name(&self, name: Option<&[u8]>) -> io::Result<Terms<'a>> {
-        let export = name.and_then(|name| self.find(name));
-        let export = export.ok_or_else(|| violation("it asked for an unknown export"))?;
+        // This option has no way to tell the client why, so only the log says it.
+        let name = name.ok_or_else(|| violation("it asked for an unknown export"))?;
+        let export = self.find(name).map_err(|(_, reason)| violation(reason))?;
         let padding = if self.no_zeroes { &[][..] } else { &[0; wire::EXPORT_NAME_PADDING_BYTES] };
         self.link.send(&self.details(export), padding, self.deadline)?;
         Ok(self.terms(export))
     }
 
     fn list(&self) -> io::Result<()> {
-        for Export { name, .. } in &self.link.server.exports {
+        for Export { name, .. } in self.offered() {
             self.reply(reply::SERVER, &[&(name.len() as u32).to_be_bytes(), name.as_bytes()])?;
         }
         self.reply(reply::ACK, &[])
@@ -123,8 +124,15 @@ impl<'a> Negotiation<'_, 'a> {
                 return self.refuse(reply::ERR_INVALID, &error.to_string()).map(|()| None);
             }
         };
-        let Some(export) = self.find(request.export.as_bytes()) else {
-            return self.refuse_export().map(|()| None);
+        let export = match self.find(request.export.as_bytes()) {
+            Ok(export) => export,
+            Err((kind, reason)) => {
+                // Not every client shows the reason to its user.
+                if self.option == option::GO {
+                    tracing::warn!("refused a client: {reason}");
+                }
+                return self.refuse(kind, &reason).map(|()| None);
+            }
         };
         let tell = |kind: u16, fact: &[u8]| self.reply(reply::INFO, &[&kind.to_be_bytes(), fact]);
         tell(info::EXPORT, &self.details(export))?;
@@ -150,7 +158,10 @@ impl<'a> Negotiation<'_, 'a> {
             Ok(request) => request,
             Err(error) => return self.refuse(reply::ERR_INVALID, &error.to_string()),
         };
-        let Some(export) = self.find(export.as_bytes()) else { return self.refuse_export() };
+        let export = match self.find(export.as_bytes()) {
+            Ok(export) => export,
+            Err((kind, reason)) => return self.refuse(kind, &reason),
+        };
         let wildcard = queries.is_empty() || queries.contains(&"base:");
         if queries.contains(&BASE_ALLOCATION) || (wildcard && !selecting) {
             let mut id = 0;
@@ -163,8 +174,25 @@ impl<'a> Negotiation<'_, 'a> {
         self.reply(reply::ACK, &[])
     }
 
-    fn find(&self, name: &[u8]) -> Option<&'a Export> {
-        self.link.server.exports.iter().find(|export| export.name.as_bytes() == name)
+    fn offered(&self) -> impl Iterator<Item = &'a Export> {
+        self.link.server.exports.iter().filter(|export| export.refusal.is_none())
+    }
+
+    /// Fails with the kind of reply and its message.
+    fn find(&self, name: &[u8]) -> Result<&'a Export, (u32, String)> {
+        match self.link.server.exports.iter().find(|export| export.name.as_bytes() == name) {
+            Some(Export { refusal: Some(reason), .. }) => Err((reply::ERR_POLICY, reason.clone())),
+            Some(export) => Ok(export),
+            None => {
+                let mut reason = "no such export; leave the export name empty".to_owned();
+                let names = self.offered().map(|export| export.name.as_str());
+                let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+                if !names.is_empty() {
+                    reason = format!("{reason}, or choose from {}", names.join(", "));
+                }
+                Err((reply::ERR_UNKNOWN, reason))
+            }
+        }
     }
 
     fn details(&self, export: &Export) -> [u8; 10] {
@@ -213,10 +241,6 @@ impl<'a> Negotiation<'_, 'a> {
     fn refuse(&self, kind: u32, message: &str) -> io::Result<()> {
         self.reply(kind, &[message.as_bytes()])
     }
-
-    fn refuse_export(&self) -> io::Result<()> {
-        self.refuse(reply::ERR_UNKNOWN, "no such export; leave the export name empty")
-    }
 }
 
 /// What every client may ask of this disk.
@@ -229,6 +253,6 @@ pub fn transmission_flags(disk: &dyn Disk) -> u16 {
     HAS_FLAGS | SEND_FLUSH | SEND_FUA | SEND_CACHE | CAN_MULTI_CONN | changes
 }
 
-fn violation(reason: &'static str) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, reason)
+fn violation(reason: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, reason.into())
 }

@@ -4,9 +4,11 @@
 mod client;
 mod command_line;
 mod end_to_end;
+mod exports;
 mod ext4;
 mod memory_disk;
 mod overlap;
+mod policy;
 mod program;
 mod protocol;
 mod rude_clients;

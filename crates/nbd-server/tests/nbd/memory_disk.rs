@@ -98,7 +98,7 @@ impl Rig {
 
     pub fn with_limits(size_bytes: usize, limits: Limits) -> Self {
         let disk = Arc::new(MemoryDisk { bytes: vec![0; size_bytes].into(), ..Default::default() });
-        let server = Server::new(vec![Export { name: String::new(), disk: disk.clone() }], limits);
+        let server = Server::new(vec![Export::new("", disk.clone())], limits);
         Self { disk, server }
     }
 

@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
+use flexcrypt::{CreateOptions, OpenOptions, Secret, Volume};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -30,22 +32,53 @@ impl Folder {
 
     /// The server for the file `volume`, with more arguments that are split at spaces.
     pub fn server(&self, arguments: &str) -> Command {
+        self.server_at("volume", arguments)
+    }
+
+    pub fn server_at(&self, volume: &str, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flexcrypt-nbd"));
         command.current_dir(&self.0).env("XDG_RUNTIME_DIR", self.0.path()).stdin(Stdio::null());
         command
-            .args(["volume", "--passphrase-file", "passphrase"])
+            .args([volume, "--passphrase-file", "passphrase"])
             .args(arguments.split_whitespace());
         command
     }
 
     /// Starts the server on the socket `socket`, and waits until it is ready.
     pub fn serve(&self, arguments: &str) -> Served {
-        let mut command = self.server(arguments);
+        self.start(&mut self.server(arguments))
+    }
+
+    /// The same for a command from [`server`](Self::server) or [`server_at`](Self::server_at).
+    pub fn start(&self, command: &mut Command) -> Served {
         command.args(["--socket", "socket"]).stderr(File::create(self.path("log")).unwrap());
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let uri = process.first_line();
         assert!(uri.starts_with("nbd+unix:///?socket=/"), "{uri:?}; log: {}", self.log());
         Served { process, uri, socket: self.path("socket") }
+    }
+
+    /// Makes `volume` through the library, which has more options than the server.
+    pub fn create(&self, options: CreateOptions) -> Volume {
+        let options = options.kdf_time(Duration::from_millis(1)).kdf_memory_bytes(8 << 20);
+        options.create(self.path("volume"), &secret()).unwrap()
+    }
+
+    pub fn open(&self) -> Volume {
+        Volume::open(self.path("volume"), &secret()).unwrap()
+    }
+
+    /// Opens `volume`, which nobody may be serving, without changing it.
+    pub fn inspect(&self) -> Volume {
+        OpenOptions::new().read_only(true).open(self.path("volume"), &secret()).unwrap()
+    }
+
+    /// Checks how many MiB of the closed `volume` are under each cipher.
+    #[track_caller]
+    pub fn assert_mix(&self, expected: &[(&str, u64)]) {
+        let mut found = self.inspect().status().unwrap().bytes_by_crypt;
+        found.retain(|_, bytes| *bytes > 0);
+        assert_eq!(found, expected.iter().map(|&(name, mib)| (name.into(), mib << 20)).collect());
     }
 
     pub fn log(&self) -> String {
@@ -65,6 +98,10 @@ impl Folder {
     pub fn run(&self, uri: &str, script: &str) -> String {
         expect(&mut self.script(uri, script), 0).0
     }
+}
+
+fn secret() -> Secret {
+    Secret::passphrase("correct horse").unwrap()
 }
 
 /// Runs a command that must exit with `code`, and gives its standard output and error.

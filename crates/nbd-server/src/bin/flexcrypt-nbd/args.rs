@@ -18,7 +18,7 @@ Examples:
 /// Serve a FlexCrypt volume as an NBD disk
 ///
 /// Prints the disk's NBD URI or device once it is ready, and closes the volume cleanly on SIGINT or SIGTERM.
-/// Whoever can connect sees the data unencrypted.
+/// Whoever can connect sees the data unencrypted. A client that gives a cipher as the export name writes with that cipher.
 #[derive(clap::Parser)]
 #[command(name = "flexcrypt-nbd", version, after_help = EXAMPLES)]
 #[command(
@@ -74,6 +74,10 @@ pub struct Args {
     /// Write the server's process id to F once the disk is ready
     #[arg(long, value_name = "F")]
     pub pid_file: Option<PathBuf>,
+
+    /// Switch ciphers as power and store latency change, by the rules in this TOML file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["read_only", "detach"])]
+    pub policy: Option<PathBuf>,
 
     /// Memory for the volume's metadata cache, such as 64M
     #[arg(long, value_name = "N", value_parser = parse_size)]

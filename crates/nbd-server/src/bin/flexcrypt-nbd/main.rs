@@ -8,6 +8,7 @@
 mod args;
 mod background;
 mod command;
+mod exports;
 mod kernel;
 mod listener;
 mod pid_file;
@@ -26,7 +27,8 @@ use std::time::Duration;
 
 use clap::Parser;
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::{Export, Limits, Server};
+use flexcrypt_nbd::{Limits, Server};
+use flexcrypt_policy::{Governor, Policy};
 
 use args::Args;
 use background::{Forked, Parent};
@@ -34,7 +36,7 @@ use kernel::Attachment;
 use listener::{Address, Listener};
 use pid_file::PidFile;
 use signals::Signals;
-use volume::{Unlock, VolumeDisk};
+use volume::Unlock;
 
 const PROGRAM: &str = "flexcrypt-nbd";
 const DEFAULT_SECTOR_BYTES: u32 = 4096;
@@ -64,6 +66,7 @@ fn start(args: &Args) -> Result<ExitCode> {
     if let Some(path) = &args.pid_file {
         PidFile::check(path)?;
     }
+    let policy = args.policy.as_deref().map(Policy::load).transpose()?;
     let _ = residency::lock_memory();
     let unlock = Unlock::ask(args)?;
     let parent = match args.fork.then(background::fork).transpose()? {
@@ -79,7 +82,7 @@ fn start(args: &Args) -> Result<ExitCode> {
         .enable_all()
         .build()
         .map_err(|error| Error::io("start the event loop", error))?
-        .block_on(serve(args, address, unlock, parent))
+        .block_on(serve(args, address, unlock, policy, parent))
 }
 
 /// Gives nothing for `--attach`, where the kernel is the only client.
@@ -117,19 +120,21 @@ async fn serve(
     args: &Args,
     address: Option<Address>,
     unlock: Unlock,
+    policy: Option<Policy>,
     parent: Option<Parent>,
 ) -> Result<ExitCode> {
     let mut signals = Signals::catch().map_err(|error| Error::io("catch signals", error))?;
     // Whoever passed a socket knows where it is, and may need standard output for itself.
     let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
     let listener = address.map(Listener::bind).transpose()?;
-    let disk = Arc::new(VolumeDisk(unlock.open(args)?));
-    let export = Export { name: String::new(), disk: disk.clone() };
-    let server = Server::new(vec![export], Limits::default());
+    let volume = Arc::new(unlock.open(args)?);
+    let server = Server::new(exports::all(&volume, policy.as_ref()), Limits::default());
+    let governor = policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
     let sector_bytes = args.sector_size.unwrap_or(DEFAULT_SECTOR_BYTES);
-    let attach = |device| Attachment::start(&server, disk.clone(), device, sector_bytes);
+    let attach =
+        |device| Attachment::start(&server, exports::default_disk(&volume), device, sector_bytes);
     let mut attachment =
-        args.attach.map(attach).transpose().inspect_err(|_| drop(disk.0.close()))?;
+        args.attach.map(attach).transpose().inspect_err(|_| drop(volume.close()))?;
 
     let mut pid_file = None;
     let mut closed_early = None;
@@ -155,7 +160,7 @@ async fn serve(
                 let close_if_detached = async {
                     if let Some(attachment) = &attachment {
                         attachment.disconnected().await;
-                        attachment.report(closed_early.insert(disk.0.close()));
+                        attachment.report(closed_early.insert(volume.close()));
                     }
                     pending().await
                 };
@@ -182,8 +187,9 @@ async fn serve(
         None => Ok(()),
     };
     server.stop();
-    let closed = closed_early.unwrap_or_else(|| disk.0.close());
-    drop((disk, server));
+    drop(governor);
+    let closed = closed_early.unwrap_or_else(|| volume.close());
+    drop((volume, server));
     drop(listener);
     drop(pid_file);
     if let Some(attachment) = attachment {

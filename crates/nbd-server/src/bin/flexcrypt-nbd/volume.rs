@@ -1,8 +1,7 @@
-//! Unlocking or creating the volume, and presenting it to the server as a disk.
+//! Unlocking or creating the volume.
 
 use flexcrypt::{CreateOptions, Error, ErrorKind, Location, OpenOptions, Result, Secret, Volume};
 use flexcrypt_frontend::format_size;
-use flexcrypt_nbd::{Disk, Extent};
 
 use crate::args::Args;
 
@@ -68,44 +67,5 @@ impl Unlock {
             tracing::warn!("the volume exists already, and keeps its size of {size}");
         }
         Ok(volume)
-    }
-}
-
-pub struct VolumeDisk(pub Volume);
-
-impl Disk for VolumeDisk {
-    fn size_bytes(&self) -> u64 {
-        self.0.size_bytes()
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.0.is_read_only()
-    }
-
-    fn read(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
-        self.0.read_at(offset_bytes, data)
-    }
-
-    fn write(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
-        self.0.write_scratch_at(offset_bytes, data)
-    }
-
-    fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.0.zero(offset_bytes, length_bytes)
-    }
-
-    fn flush(&self) -> Result<()> {
-        self.0.flush()
-    }
-
-    fn extents(&self, offset_bytes: u64, length_bytes: u64, limit: usize) -> Result<Vec<Extent>> {
-        let extents = self.0.extents(offset_bytes, length_bytes, limit)?.into_iter();
-        Ok(extents
-            .map(|run| Extent { length_bytes: run.length_bytes, written: run.written })
-            .collect())
-    }
-
-    fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.0.prefetch(offset_bytes, length_bytes)
     }
 }

@@ -1,0 +1,64 @@
+//! Measures what switching ciphers costs, as ratios from one run. `docs/performance.md` gives the
+//! method.
+
+#![forbid(unsafe_code)]
+
+mod overhead;
+mod region_drop;
+mod samples;
+mod store;
+mod sweep;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Measure what switching ciphers costs, and print Markdown tables
+#[derive(Parser)]
+struct Args {
+    /// The cipher before a switch
+    #[arg(long, value_name = "NAME", default_value = "chacha20")]
+    from: String,
+
+    /// The cipher after it
+    #[arg(long, value_name = "NAME", default_value = "aes256-gcm")]
+    to: String,
+
+    /// About how long to run; every part runs at least once
+    #[arg(long, default_value_t = 60)]
+    seconds: u16,
+
+    /// Where the stores go; it needs sparse files and 3 GiB
+    #[arg(long, default_value = "/dev/shm")]
+    folder: PathBuf,
+}
+
+fn main() -> ExitCode {
+    match run(&Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("switching: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &Args) -> Result<()> {
+    let known = |name| flexcrypt::ciphers::info(name).is_some();
+    if args.from == args.to || !known(&args.from) || !known(&args.to) {
+        return Err("--from and --to must be two different names from `flexcrypt ciphers`".into());
+    }
+    if cfg!(debug_assertions) {
+        eprintln!("switching: this is a debug build; use --release for figures");
+    }
+    let share = |percent: u32| Duration::from_secs(args.seconds.into()) * percent / 100;
+    println!("From {} to {}. Cells are medians, with quartiles.", args.from, args.to);
+    overhead::report(args, share(75))?;
+    sweep::report(args, share(18))?;
+    region_drop::report(args, share(4))
+}

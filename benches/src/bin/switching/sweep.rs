@@ -1,0 +1,88 @@
+//! The throughput that a default sweep leaves to clients that keep every core busy.
+//!
+//! Clients work at the end of the volume, behind the old data. Otherwise their writes would do the
+//! sweep's work for it.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use flexcrypt::{Switch, Volume};
+
+use crate::samples::{Samples, print_head, print_row, repeat};
+use crate::store::Store;
+use crate::workload::{MIB, PASS_BYTES, Workload, fill};
+use crate::{Args, Result};
+
+const OLD_BYTES: u64 = 512 * MIB;
+const WINDOW: Duration = Duration::from_millis(100);
+
+pub fn report(args: &Args, budget: Duration) -> Result<()> {
+    let store = Store::new(args)?;
+    let volume = store.create(OLD_BYTES + PASS_BYTES, &args.from)?;
+    fill(&volume, (0..OLD_BYTES).step_by(MIB as usize))?;
+    volume.pause_sweeps(true);
+    let threads = thread::available_parallelism()?.get().min(16);
+
+    let (mut left, mut speed) = <([Samples; 4], [Samples; 4])>::default();
+    let rounds = repeat(budget, |round| {
+        for (column, workload) in Workload::ALL.into_iter().enumerate() {
+            if swept_bytes(&volume)?.is_none_or(|bytes| bytes > OLD_BYTES / 2) {
+                start_sweep(args, &volume)?;
+            }
+            let (before, mut rates) = (swept_bytes(&volume)?, [0.0; 2]);
+            let sweep_first = round % 2 == 0;
+            for sweeping in [sweep_first, !sweep_first] {
+                volume.pause_sweeps(!sweeping);
+                rates[usize::from(sweeping)] = requests_per_second(&volume, workload, threads)?;
+                volume.pause_sweeps(true);
+            }
+            let (Some(before), Some(after)) = (before, swept_bytes(&volume)?) else {
+                return Err("the sweep ran out of old data within one window".into());
+            };
+            left[column].add(rates[1] / rates[0]);
+            speed[column].add((after - before) as f64 / MIB as f64 / WINDOW.as_secs_f64());
+        }
+        Ok(())
+    })?;
+
+    let title = format!("During a default sweep. Client threads: {threads}. Rounds: {rounds}.");
+    print_head(&title, "", &Workload::ALL.map(|workload| workload.name));
+    print_row("Throughput, over that with no sweep", left.iter().map(|samples| samples.cell(2)));
+    print_row("Swept, MiB/s", speed.iter().map(|samples| samples.cell(0)));
+    Ok(volume.close()?)
+}
+
+/// Nothing unless a sweep is still within the old data.
+fn swept_bytes(volume: &Volume) -> Result<Option<u64>> {
+    Ok(volume.status()?.sweep.map(|sweep| sweep.done_bytes).filter(|&bytes| bytes < OLD_BYTES))
+}
+
+/// Finishes any sweep, and starts one towards the other cipher.
+fn start_sweep(args: &Args, volume: &Volume) -> Result<()> {
+    volume.wait_for_sweep(|_| true)?;
+    let other = if volume.status()?.crypt == args.from { &args.to } else { &args.from };
+    let mut switch = Switch::to(other);
+    switch.converge = true;
+    volume.switch(&switch)?;
+    // So that clients meet the same cipher in both windows of a pair.
+    fill(volume, Workload::LARGE_WRITES.offsets().into_iter().map(|offset| OLD_BYTES + offset))
+}
+
+fn requests_per_second(volume: &Volume, workload: Workload, threads: usize) -> Result<f64> {
+    let offsets = workload.offsets();
+    let start = Instant::now();
+    let client = |own: &[u64]| -> Result<u64> {
+        let (mut buffer, mut requests) = (workload.buffer(), 0);
+        for offset in own.iter().cycle().take_while(|_| start.elapsed() < WINDOW) {
+            workload.request(volume, OLD_BYTES + offset, &mut buffer)?;
+            requests += 1;
+        }
+        Ok(requests)
+    };
+    let requests: Result<u64> = thread::scope(|scope| {
+        let parts = offsets.chunks_exact(offsets.len() / threads).take(threads);
+        let clients: Vec<_> = parts.map(|own| scope.spawn(|| client(own))).collect();
+        clients.into_iter().map(|client| client.join().map_err(|_| "a client panicked")?).sum()
+    });
+    Ok(requests? as f64 / start.elapsed().as_secs_f64())
+}

@@ -1,0 +1,20 @@
+//! Policies for FlexCrypt's front ends. It promises no stable interface.
+//!
+//! A [`Policy`] is read from a TOML file, and names the cipher to use under each condition. A
+//! [`Governor`] applies it to an open volume: it takes readings of power and latency, and switches
+//! the volume when the decision changes.
+
+#![forbid(unsafe_code)]
+
+mod decide;
+mod fields;
+mod floor;
+mod governor;
+mod parse;
+mod policy;
+mod power;
+mod text;
+
+pub use governor::Governor;
+pub use policy::Policy;
+pub use text::Mistake;
