@@ -109,12 +109,18 @@ fn a_volume_names_the_cipher_that_this_program_lacks() {
     let options = cheap().with_cipher(own(96)).cipher("home-made");
     let volume = options.create(&file, &secret()).unwrap();
     volume.write_at(0, b"mine").unwrap();
+    volume.flush().unwrap();
+    // Recovery must not take flakes that it cannot verify for torn ones.
+    let crashed = NamedTempFile::new().unwrap();
+    std::fs::copy(&file, &crashed).unwrap();
     volume.close().unwrap();
 
-    let error = Volume::open(&file, &secret()).and_then(|volume| volume.read_at(0, &mut [0; 4]));
-    assert_refused(error.unwrap_err(), ErrorKind::MissingCipher, "`home-made`");
-    let volume = OpenOptions::new().with_cipher(own(96)).open(&file, &secret()).unwrap();
-    assert_eq!(read(&volume, 0, 4), b"mine");
+    for file in [&file, &crashed] {
+        let error = Volume::open(file, &secret()).and_then(|volume| volume.read_at(0, &mut [0; 4]));
+        assert_refused(error.unwrap_err(), ErrorKind::MissingCipher, "`home-made`");
+        let volume = OpenOptions::new().with_cipher(own(96)).open(file, &secret()).unwrap();
+        assert_eq!(read(&volume, 0, 4), b"mine");
+    }
 }
 
 #[test]
