@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use crate::fields::{Field, Table};
 use crate::floor::Floor;
 use crate::policy::{Choice, Condition, Hysteresis, Rule};
-use crate::text::line_at;
+use crate::text::{line_at, lookalike_hint};
 use crate::{Mistake, Policy};
 
 const MAX_RULES: usize = 64;
@@ -39,9 +39,10 @@ const FLOOR_KEYS: &[&str] = &["rounds", "randomization"];
 const EXAMPLE_CIPHER: &str = "\"chacha20\"";
 
 pub(crate) fn policy(text: &str) -> Result<Policy, Mistake> {
-    let document = DeTable::parse(text).map_err(|error| Mistake {
-        line: error.span().map_or(1, |span| line_at(text.as_bytes(), span.start)),
-        problem: format!("this is not TOML: {}", error.message()),
+    let document = DeTable::parse(text).map_err(|error| {
+        let line = error.span().map_or(1, |span| line_at(text.as_bytes(), span.start));
+        let hint = lookalike_hint(text, line).unwrap_or_default();
+        Mistake { line, problem: format!("this is not TOML: {}{hint}", error.message()) }
     })?;
     let top = Table::new(text, document.get_ref(), 1, "in a policy", TOP_KEYS)?;
     let floor = floor(&top.require("floor", EXAMPLE_CIPHER)?)?;

@@ -27,6 +27,13 @@ pub(crate) fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }
 
+/// Text pasted from a web page or a word processor has spaces and quotes that only look right.
+pub(crate) fn lookalike_hint(text: &str, line: usize) -> Option<String> {
+    let setting = text.lines().nth(line - 1)?.split('#').next()?;
+    let odd = setting.chars().find(|character| !character.is_ascii())?;
+    Some(format!("; the line has the character U+{:04X}, so retype it in plain ASCII", odd as u32))
+}
+
 /// Takes UTF-8, with a byte order mark or without, and UTF-16 with one.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
     if bytes.len() > MAX_BYTES {
