@@ -10,6 +10,7 @@
 mod buffers;
 mod connection;
 mod disk;
+pub mod exports;
 mod server;
 mod stream;
 

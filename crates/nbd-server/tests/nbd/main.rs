@@ -13,6 +13,7 @@ mod program;
 mod protocol;
 mod rude_clients;
 mod service;
+mod switching;
 
 use std::time::{Duration, Instant};
 

@@ -8,7 +8,6 @@
 mod args;
 mod background;
 mod command;
-mod exports;
 mod kernel;
 mod listener;
 mod pid_file;
@@ -27,7 +26,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::{Limits, Server};
+use flexcrypt_nbd::{Limits, Server, exports};
 use flexcrypt_policy::{Governor, Policy};
 
 use args::Args;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use flexcrypt::{Result, Volume, ciphers};
-use flexcrypt_nbd::{Disk, Export, Extent};
 use flexcrypt_policy::Policy;
+
+use crate::{Disk, Export, Extent};
 
 /// The default export, then one for each cipher.
 pub fn all(volume: &Arc<Volume>, policy: Option<&Policy>) -> Vec<Export> {
