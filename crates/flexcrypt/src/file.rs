@@ -63,6 +63,10 @@ impl FileDevice {
         self.is_block_device
     }
 
+    pub fn metadata(&self) -> io::Result<Metadata> {
+        self.with(File::metadata)
+    }
+
     /// Makes later reads show what is durable. After a failed sync, Linux keeps the pages that it
     /// could not write, and marks them clean.
     pub fn settle(&self) -> io::Result<()> {

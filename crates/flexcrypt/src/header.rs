@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use flexcrypt_core::Locked;
+use flexcrypt_core::{KeySlot, Locked};
 
 use crate::host::SystemHost;
 use crate::store::{Intent, Store};
-use crate::{Location, Result, SecretKind};
+use crate::{Location, Result, SecretKind, Volume};
 
 /// The public facts of a volume. None is authenticated: whoever can write to the store can forge
 /// them.
@@ -48,19 +48,30 @@ impl Header {
         let store = Store::open(&location, Intent::Peek)?;
         let host = Arc::new(SystemHost::default());
         let locked = Locked::read(store.device(), host).map_err(|error| location.blame(error))?;
-        let slots = locked.slots().into_iter().map(|(number, slot)| SlotInfo {
-            number,
-            kind: slot.kind,
-            memory_bytes: u64::from(slot.memory_kib) * 1024,
-            passes: slot.passes,
-            lanes: slot.lanes,
-        });
         Ok(Self {
             volume_id: locked.volume_id(),
             size_bytes: locked.size_bytes(),
             nugget_bytes: locked.nugget_bytes(),
             metadata_crypt: locked.metadata_crypt().to_owned(),
-            slots: slots.collect(),
+            slots: describe(locked.slots()),
         })
     }
+}
+
+impl Volume {
+    /// The key slots in use. Unlike those of a [`Header`], they are authenticated.
+    pub fn key_slots(&self) -> Vec<SlotInfo> {
+        describe(self.engine.key_slots())
+    }
+}
+
+fn describe(slots: Vec<(usize, KeySlot)>) -> Vec<SlotInfo> {
+    let slots = slots.into_iter().map(|(number, slot)| SlotInfo {
+        number,
+        kind: slot.kind,
+        memory_bytes: u64::from(slot.memory_kib) * 1024,
+        passes: slot.passes,
+        lanes: slot.lanes,
+    });
+    slots.collect()
 }

@@ -99,9 +99,17 @@ fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-/// Tries the secret on every slot: those of its own kind first, and cheap ones before dear ones.
 pub(crate) fn unlock(locked: &Locked, secret: &Secret) -> Result<Unlocked> {
-    let mut slots = locked.slots();
+    try_slots(locked.slots(), secret, |_, slot, key| locked.unlock(slot, key))
+}
+
+/// Tries the secret on every slot, until `open` gives anything but `WrongSecret`: those of its own
+/// kind first, and cheap ones before dear ones.
+pub(crate) fn try_slots<T>(
+    mut slots: Vec<(usize, KeySlot)>,
+    secret: &Secret,
+    open: impl Fn(usize, &KeySlot, &SlotKey) -> Result<T>,
+) -> Result<T> {
     slots.sort_by_key(|(_, slot)| (slot.kind != secret.kind(), work(slot)));
     let mut untried = None;
     for (number, slot) in slots {
@@ -109,7 +117,7 @@ pub(crate) fn unlock(locked: &Locked, secret: &Secret) -> Result<Unlocked> {
             let (mib, passes) = (slot.memory_kib / 1024, slot.passes);
             tracing::warn!("key slot {number} is slow to try: {passes} passes over {mib} MiB");
         }
-        match derive(secret, &slot).and_then(|key| locked.unlock(&slot, &key)) {
+        match derive(secret, &slot).and_then(|key| open(number, &slot, &key)) {
             Err(error) if error.kind() == ErrorKind::WrongSecret => {}
             Err(error) if error.kind() == ErrorKind::NoMemory => {
                 let problem = format!("key slot {number} could not be tried: {error}");
@@ -124,7 +132,7 @@ pub(crate) fn unlock(locked: &Locked, secret: &Secret) -> Result<Unlocked> {
 }
 
 fn derive(secret: &Secret, slot: &KeySlot) -> Result<SlotKey> {
-    derive_bytes(secret.bytes(), slot).map(SlotKey::new)
+    derive_bytes(secret.expose_bytes(), slot).map(SlotKey::new)
 }
 
 fn derive_bytes(secret: &[u8], slot: &KeySlot) -> Result<Zeroizing<[u8; 32]>> {

@@ -43,6 +43,7 @@ mod switching;
 mod volume;
 mod worker;
 
+pub use counter::absolute_counter_spec;
 pub use create::CreateOptions;
 pub use cursor::Cursor;
 pub use flexcrypt_core::{
@@ -55,4 +56,5 @@ pub use latency::StoreLatency;
 pub use location::Location;
 pub use open::OpenOptions;
 pub use secret::Secret;
+pub use store::Identity as StoreIdentity;
 pub use volume::Volume;

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use flexcrypt_nbd_client::Uri;
 
-use crate::{Error, ErrorKind, Result};
+use crate::store::Store;
+use crate::{Error, ErrorKind, Result, StoreIdentity};
 
 /// The store of a volume: a file, a block device or an NBD export. Any path converts into one;
 /// a URI needs [`parse`](Self::parse).
@@ -56,6 +57,22 @@ impl Location {
             Place::Path(path) => Some(path),
             Place::Uri(_) => None,
         }
+    }
+
+    /// What tells this store from others: one identity, or for a URI one for each way to its server.
+    /// Spellings of one store share at least one. Those after the first may pass to another store
+    /// when the server restarts. This neither opens nor locks.
+    pub fn identities(&self) -> Result<Vec<StoreIdentity>> {
+        Store::identities_at(self)
+    }
+
+    /// Text that [`parse`](Self::parse) turns back into this store from any working directory. The
+    /// store need not exist, but its folder must.
+    pub fn address(&self) -> Result<String> {
+        Store::address(self)?.into_string().map_err(|_| {
+            let problem = format!("the path of {self} is not UTF-8; rename it to use two stores");
+            Error::new(ErrorKind::InvalidInput, problem)
+        })
     }
 
     pub(crate) fn place(&self) -> &Place {

@@ -78,10 +78,10 @@ impl OpenOptions {
 
     /// Like [`open`](Self::open), but calls `ask` for the secret only once the volume is found and
     /// locked, so that nobody types a passphrase in vain.
-    pub fn open_with(
+    pub fn open_with<S: Borrow<Secret>>(
         &self,
         location: impl Into<Location>,
-        ask: impl FnOnce() -> Result<Secret>,
+        ask: impl FnOnce() -> Result<S>,
     ) -> Result<Volume> {
         self.open_store(&location.into(), ask)
     }
@@ -130,10 +130,7 @@ impl OpenOptions {
         let engine = unlocked.open(&self.access)?;
         // Still there if the engine asked for no counter.
         if let Some(insisted) = host.insisted_counter.lock().take() {
-            let found = engine.status()?.counter.map(|counter| counter.address);
-            if found.as_ref() != Some(&insisted) {
-                return Err(counter::not_insisted(&insisted, found.as_deref()));
-            }
+            counter::insist(&engine, &insisted)?;
         }
         Ok(engine)
     }

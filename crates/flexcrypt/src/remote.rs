@@ -22,6 +22,7 @@ const SEATS: usize = 16;
 
 pub(crate) struct Remote {
     pub client: Arc<Client>,
+    pub identities: Vec<Identity>,
     seats: Mutex<Vec<UnixDatagram>>,
 }
 
@@ -35,7 +36,8 @@ impl Remote {
         })?;
         let mode = if intent == Intent::Write { Mode::ReadWrite } else { Mode::ReadOnly };
         let client = Arc::new(Client::connect(&route, mode).map_err(failed)?);
-        Ok(Self { client, seats: Mutex::new(seats) })
+        let identities = route.names().iter().map(Identity::of).collect();
+        Ok(Self { client, identities, seats: Mutex::new(seats) })
     }
 
     pub fn release(&self) {

@@ -35,11 +35,13 @@ impl Secret {
         Ok(Self { kind: SecretKind::KeyFile, bytes: Zeroizing::new(bytes.to_vec()) })
     }
 
-    pub(crate) fn kind(&self) -> SecretKind {
+    /// What it was made from.
+    pub fn kind(&self) -> SecretKind {
         self.kind
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// The secret itself, for handing to another process. Wipe any copy.
+    pub fn expose_bytes(&self) -> &[u8] {
         &self.bytes
     }
 }

@@ -40,7 +40,7 @@ pub(crate) enum Store {
 
 /// Tells stores apart on this machine, until it restarts. Shows as 32 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Identity([u8; 16]);
+pub struct Identity([u8; 16]);
 
 impl Store {
     /// Opens and locks a store that exists.
@@ -58,16 +58,26 @@ impl Store {
 
     /// Equal for every spelling of a store that exists. It neither opens nor locks.
     pub fn identity(location: &Location) -> Result<Identity> {
-        let identity = match location.place() {
-            Place::Path(path) => fs::metadata(path).map(|found| {
-                Identity::of(match found.file_type().is_block_device() {
-                    true => format!("device {}", found.rdev()),
-                    false => format!("file {} {}", found.dev(), found.ino()),
-                })
-            }),
-            Place::Uri(uri) => uri.resolve().map(|route| Identity::of(&route.names()[0])),
+        Ok(location.identities()?[0])
+    }
+
+    /// See [`Location::identities`].
+    pub fn identities_at(location: &Location) -> Result<Vec<Identity>> {
+        let identities = match location.place() {
+            Place::Path(path) => fs::metadata(path).map(|found| vec![Identity::of_file(&found)]),
+            Place::Uri(uri) => {
+                uri.resolve().map(|route| route.names().iter().map(Identity::of).collect())
+            }
         };
-        identity.map_err(|error| Error::io(format_args!("find {location}"), error))
+        identities.map_err(|error| Error::io(format_args!("find {location}"), error))
+    }
+
+    /// Those of the store that was opened, whatever has become of its name since.
+    pub fn identities(&self) -> Vec<Identity> {
+        match self {
+            Self::Local(file) => file.metadata().iter().map(Identity::of_file).collect(),
+            Self::Remote(remote) => remote.identities.clone(),
+        }
     }
 
     /// Text that [`Location::parse`] turns back into this store, from any working directory and
@@ -134,7 +144,14 @@ pub(crate) fn patiently<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::R
 }
 
 impl Identity {
-    pub fn of(name: impl AsRef<[u8]>) -> Self {
+    fn of_file(found: &fs::Metadata) -> Self {
+        Self::of(match found.file_type().is_block_device() {
+            true => format!("device {}", found.rdev()),
+            false => format!("file {} {}", found.dev(), found.ino()),
+        })
+    }
+
+    pub(crate) fn of(name: impl AsRef<[u8]>) -> Self {
         let digest = Blake2s256::digest(name);
         Self(std::array::from_fn(|at| digest[at]))
     }

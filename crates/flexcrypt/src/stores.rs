@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::store::{Intent, Store};
+use crate::store::{Identity, Intent, Store};
 use crate::{BlockDevice, Error, ErrorKind, Header, Location, Result};
 
 struct Held {
@@ -32,6 +32,10 @@ impl Stores {
 
     pub fn locations(&self) -> Vec<Location> {
         self.held.lock().iter().map(|held| held.location.clone()).collect()
+    }
+
+    pub fn identities(&self) -> Vec<Identity> {
+        self.held.lock().iter().flat_map(|held| held.store.identities()).collect()
     }
 
     /// Records what the volume calls the first store.

@@ -46,6 +46,11 @@ impl Volume {
         self.open_engine()?.write_scratch_as(offset_bytes, data, self.host.ciphers.resolve(cipher)?)
     }
 
+    /// The cipher that `name` stands for: itself, unless it is `auto`. An unknown one is an error.
+    pub fn resolve_cipher<'a>(&self, name: &'a str) -> Result<&'a str> {
+        self.host.ciphers.resolve(name)
+    }
+
     /// Whether this program has `cipher`, and the volume has room for its extra bytes.
     pub fn can_use(&self, cipher: &str) -> bool {
         let crypt =
@@ -76,7 +81,7 @@ impl Volume {
         if engine.status()?.regions.len() > 1 {
             return Err(invalid("the volume has two regions already; drop one first".to_owned()));
         }
-        let (first_address, address) = (address_of(&own)?, address_of(&location)?);
+        let (first_address, address) = (own.address()?, location.address()?);
         let new_path = location.as_path().filter(|_| !location.exists());
         let store = match new_path {
             Some(path) => check_folder(path).and_then(|()| Store::create_file(path))?,
@@ -140,6 +145,11 @@ impl Volume {
         self.host.pace.paused.load(Relaxed)
     }
 
+    /// The cap on background conversion, in bytes per second.
+    pub fn sweep_limit(&self) -> Option<u64> {
+        Some(self.host.pace.limit_bytes_per_second.load(Relaxed)).filter(|&limit| limit > 0)
+    }
+
     /// Caps the speed of background conversion until the volume is closed. With or without a cap it
     /// takes at most an eighth of the time while clients are busy.
     pub fn limit_sweeps(&self, bytes_per_second: Option<u64>) {
@@ -148,12 +158,6 @@ impl Volume {
             .limit_bytes_per_second
             .store(bytes_per_second.map_or(0, |limit| limit.max(1)), Relaxed);
     }
-}
-
-fn address_of(location: &Location) -> Result<String> {
-    Store::address(location)?.into_string().map_err(|_| {
-        invalid(format!("the path of {location} is not UTF-8; rename it to use two stores"))
-    })
 }
 
 fn invalid(problem: String) -> Error {

@@ -15,7 +15,7 @@ use crate::host::SystemHost;
 use crate::worker::{self, Bell, Worker};
 use crate::{
     CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
-    Secret, Status, converter, counter,
+    Secret, Status, StoreIdentity, converter, counter, kdf,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -69,6 +69,20 @@ impl Volume {
     /// on a device of your own, and once closed.
     pub fn locations(&self) -> Vec<Location> {
         self.host.stores.locations()
+    }
+
+    /// The [identities](Location::identities) of those stores.
+    pub fn store_identities(&self) -> Vec<StoreIdentity> {
+        self.host.stores.identities()
+    }
+
+    /// Gives the number of a key slot that `secret` opens. It costs as much as unlocking.
+    pub fn verify_secret(&self, secret: &Secret) -> Result<usize> {
+        let engine = self.open_engine()?;
+        kdf::try_slots(engine.key_slots(), secret, |number, _, key| {
+            let wrong = || Error::new(ErrorKind::WrongSecret, "the slot does not open");
+            engine.opens_slot(number, key).then_some(number).ok_or_else(wrong)
+        })
     }
 
     /// Once the lock is gone another writer may have been there, so even cached answers are stale.
@@ -140,6 +154,19 @@ impl Volume {
     /// is in the report, and is not an error.
     pub fn check(&self, mut progress: impl FnMut(u64, u64)) -> Result<CheckReport> {
         self.open_engine()?.check(&mut progress)
+    }
+
+    /// Like [`check`](Self::check), but ends with the first error that `progress` returns.
+    pub fn try_check(
+        &self,
+        mut progress: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<CheckReport> {
+        self.open_engine()?.try_check(&mut progress)
+    }
+
+    /// Fails unless the volume has this counter, as [`OpenOptions::counter`] would have.
+    pub fn insist_on_counter(&self, spec: &str) -> Result<()> {
+        counter::insist(self.open_engine()?, &counter::address(spec)?)
     }
 
     /// Turns rollback protection on, or moves it to another counter. `spec` and `interval` are as

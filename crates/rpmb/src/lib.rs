@@ -32,5 +32,5 @@ pub use device::{Cid, Device};
 pub use error::{Error, Result};
 pub use key::Key;
 pub use provision::{KeyState, key_state, program_key};
-pub use target::{address, connect, link};
+pub use target::{absolute, address, connect, link};
 pub use transport::Transport;

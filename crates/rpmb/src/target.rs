@@ -76,6 +76,25 @@ pub fn address(target: &str) -> Result<String> {
     Target::parse(target)?.address()
 }
 
+/// The whole spec of `target`, options included, with absolute paths. It touches no device.
+///
+/// # Errors
+/// As [`address`], and if the key's full path cannot be written in a spec.
+pub fn absolute(target: &str) -> Result<String> {
+    let target = Target::parse(target)?;
+    let mut spec = target.address()?;
+    if let Some(key) = target.key {
+        let key = path::absolute(key).map_err(|e| Error::io("find the current folder", e))?;
+        let key = key.to_str().filter(|key| !key.contains(',')).ok_or_else(|| {
+            let problem = "the key's full path must be UTF-8 with no comma; use another";
+            Error::new(ErrorKind::InvalidInput, problem)
+        })?;
+        spec += &format!(",key={key}");
+    }
+    spec.extend(target.block.map(|block| format!(",block={block}")));
+    Ok(spec)
+}
+
 /// Finds the key and a block for a new counter at `target`. It writes nothing to the chip.
 ///
 /// # Errors

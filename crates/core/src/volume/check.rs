@@ -10,6 +10,15 @@ use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::{CheckReport, Result};
 
 type Mend<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
+type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
+
+/// A progress report that never asks for an early end.
+pub(super) fn endless(mut progress: impl FnMut(u64, u64)) -> impl FnMut(u64, u64) -> Result<()> {
+    move |done_bytes, total_bytes| {
+        progress(done_bytes, total_bytes);
+        Ok(())
+    }
+}
 
 impl Volume {
     /// Reads and verifies every written flake, and both copies of all metadata. `progress` is
@@ -18,16 +27,20 @@ impl Volume {
     /// # Errors
     /// If the store as a whole fails, or a cipher is missing. Damage is reported, and is no error.
     pub fn check(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<CheckReport> {
+        self.try_check(&mut endless(progress))
+    }
+
+    /// Like [`check`](Self::check), but `progress` can end it.
+    ///
+    /// # Errors
+    /// As `check`, and the first that `progress` returns.
+    pub fn try_check(&self, progress: Progress<'_>) -> Result<CheckReport> {
         self.verify(progress, &mut |_, _| Ok(()))
     }
 
     /// Checks everything. `mend` is told of each nugget that is damaged or has damage above it, or
     /// with `None` of a bad header or root, and of how many bad copies that is.
-    pub(super) fn verify(
-        &self,
-        progress: &mut dyn FnMut(u64, u64),
-        mend: Mend<'_>,
-    ) -> Result<CheckReport> {
+    pub(super) fn verify(&self, progress: Progress<'_>, mend: Mend<'_>) -> Result<CheckReport> {
         let mut report =
             CheckReport { bad_copies: self.check_header_and_root()?, ..CheckReport::default() };
         if report.bad_copies > 0 {
@@ -52,10 +65,10 @@ impl Volume {
             let byte_of =
                 |index: usize| bytes_of(self.geometry.flakes_of(nugget).start + index as u64);
             bad.runs().for_each(|run| report.add_damage(byte_of(run.start)..byte_of(run.end)));
-            progress(byte_of(run.end), size_bytes);
+            progress(byte_of(run.end), size_bytes)?;
             nuggets.start = nugget.0 + 1;
         }
-        progress(size_bytes, size_bytes);
+        progress(size_bytes, size_bytes)?;
         Ok(report)
     }
 

@@ -28,6 +28,7 @@ impl Volume {
         for id in RegionId::ALL {
             self.replace_dead_branches(id)?;
         }
+        let progress = &mut super::check::endless(progress);
         let mut report = self.verify(progress, &mut |nugget, bad_copies| {
             let _admin = self.admin.lock();
             mended += bad_copies;

@@ -5,7 +5,7 @@ mod file;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt_core::{Counter, CounterLink};
+use flexcrypt_core::{Counter, CounterLink, Volume as Engine};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -16,6 +16,8 @@ struct Scheme {
     form: &'static str,
     /// The one spelling of a target's spec. It has no effects.
     address: fn(&str) -> Result<String>,
+    /// A target's spec with all its options, and no relative path.
+    absolute: fn(&str) -> Result<String>,
     /// Finds room for one more volume on a target.
     link: fn(&str) -> Result<CounterLink>,
     connect: fn(&CounterLink) -> Result<Arc<dyn Counter>>,
@@ -26,6 +28,7 @@ const SCHEMES: &[Scheme] = &[
         prefix: "file:",
         form: "file:PATH",
         address: file::address,
+        absolute: file::address,
         link: file::link,
         connect: file::connect,
     },
@@ -33,6 +36,7 @@ const SCHEMES: &[Scheme] = &[
         prefix: "rpmb:",
         form: "rpmb:DEVICE",
         address: flexcrypt_rpmb::address,
+        absolute: flexcrypt_rpmb::absolute,
         link: flexcrypt_rpmb::link,
         connect: flexcrypt_rpmb::connect,
     },
@@ -40,6 +44,7 @@ const SCHEMES: &[Scheme] = &[
         prefix: "tpm:",
         form: "tpm:TCTI",
         address: flexcrypt_tpm::address,
+        absolute: flexcrypt_tpm::address,
         link: flexcrypt_tpm::link,
         connect: flexcrypt_tpm::connect,
     },
@@ -56,6 +61,20 @@ fn parse(spec: &str) -> Result<(&'static Scheme, &str)> {
 pub(crate) fn address(spec: &str) -> Result<String> {
     let (scheme, target) = parse(spec)?;
     (scheme.address)(target)
+}
+
+/// Rewrites the spec of a counter so that it means the same in any working directory.
+pub fn absolute_counter_spec(spec: &str) -> Result<String> {
+    let (scheme, target) = parse(spec)?;
+    (scheme.absolute)(target)
+}
+
+/// Fails unless the volume has the counter at the address `insisted`.
+pub(crate) fn insist(engine: &Engine, insisted: &str) -> Result<()> {
+    match engine.status()?.counter.map(|counter| counter.address) {
+        Some(found) if found == insisted => Ok(()),
+        found => Err(not_insisted(insisted, found.as_deref())),
+    }
 }
 
 /// A link to the counter that `spec` names. Left out, `interval` is the scheme's own.

@@ -1,0 +1,65 @@
+//! Where a volume's process listens, and how it is found.
+//!
+//! The socket is abstract: it needs no folder, depends on no environment variable, and goes with
+//! its process. Its name holds the user's id and the store's identity. Anyone can take any such
+//! name, so a name proves nothing: both ends ask the kernel who the other is before they send a
+//! byte. A server whose name is taken adds a random suffix, and clients find that in the kernel's
+//! list of sockets.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use flexcrypt::StoreIdentity;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::geteuid;
+
+fn name_of(store: StoreIdentity) -> String {
+    format!("flexcrypt/control/{}/{store}", geteuid().as_raw())
+}
+
+/// The listener does not block.
+pub(crate) fn listen(store: StoreIdentity) -> io::Result<UnixListener> {
+    let bind = |name: &str| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?);
+    let name = name_of(store);
+    let listener = match bind(&name) {
+        // By another user, or by another reader of the same volume.
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            bind(&format!("{name}/{:016x}", getrandom::u64()?))
+        }
+        outcome => outcome,
+    }?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Connections to the processes of this user that listen for `store`.
+pub(crate) fn servers(store: StoreIdentity) -> impl Iterator<Item = UnixStream> {
+    let name = name_of(store);
+    let others = std::iter::once(format!("{name}/")).flat_map(names_with_prefix);
+    [name].into_iter().chain(others).filter_map(|name| connect(&name).ok()).filter(is_same_user)
+}
+
+fn names_with_prefix(prefix: String) -> impl Iterator<Item = String> {
+    let table = File::open("/proc/net/unix").into_iter();
+    let lines = table.flat_map(|table| BufReader::new(table).split(b'\n').map_while(Result::ok));
+    lines.filter_map(move |line| {
+        let name = str::from_utf8(&line).ok()?.rsplit_once(" @")?.1;
+        name.starts_with(&prefix).then(|| name.to_owned())
+    })
+}
+
+/// Never waits: a stranger's listener could keep its queue full for ever.
+fn connect(name: &str) -> io::Result<UnixStream> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    let stream = UnixStream::from(socket);
+    stream.set_nonblocking(false)?;
+    Ok(stream)
+}
+
+pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
+    net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == geteuid())
+}

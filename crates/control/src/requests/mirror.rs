@@ -1,0 +1,110 @@
+//! Adding and dropping regions.
+
+use flexcrypt::{Location, RegionRole, RegionStatus, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{GetStatus, RegionReport, StatusReport, invalid};
+use crate::{Job, Operation, Request};
+
+/// Adds a second copy of the data, and starts filling it. Asking for a mirror that is there already
+/// changes nothing.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddMirror {
+    /// Its cipher.
+    pub cipher: String,
+    /// The [address](Location::address) of a store of its own.
+    pub store: Option<String>,
+    /// Whether to destroy what that store holds.
+    pub force: bool,
+}
+
+impl Request for AddMirror {
+    const NAME: &str = "mirror-add";
+    const WRITES: bool = true;
+    type Reply = StatusReport;
+}
+
+impl Operation for AddMirror {
+    fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
+        let volume = job.volume();
+        let cipher = volume.resolve_cipher(&self.cipher)?;
+        let store = self.store.map(|address| Location::parse(address.as_ref())).transpose()?;
+        let is_asked_for = |region: &RegionStatus| {
+            region.role != RegionRole::Stale
+                && region.crypt == cipher
+                && is_in(region, store.as_ref())
+        };
+        let regions = volume.status()?.regions;
+        // In one store, the region that serves reads is no mirror of itself.
+        let mut candidates =
+            regions.iter().filter(|region| store.is_some() || region.role != RegionRole::Serving);
+        if regions.len() < 2 || !candidates.any(is_asked_for) {
+            match store {
+                Some(store) => volume.add_mirror_in(cipher, store, self.force)?,
+                None => volume.add_mirror(cipher)?,
+            }
+        }
+        GetStatus.run(job)
+    }
+}
+
+/// Without a store, whether the region shares the volume's only one.
+fn is_in(region: &RegionStatus, store: Option<&Location>) -> bool {
+    let (Some(address), Some(store)) = (&region.store, store) else {
+        return region.store.is_none() && store.is_none();
+    };
+    let recorded = Location::parse(address.as_ref()).and_then(|recorded| recorded.identities());
+    let asked = store.identities().unwrap_or_default();
+    recorded.is_ok_and(|recorded| recorded.iter().any(|identity| asked.contains(identity)))
+}
+
+/// Destroys the key of a region, and gives back its space.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DropRegion {
+    /// The one with this number.
+    Number(usize),
+    /// The only one whose active cipher this is.
+    Cipher(String),
+}
+
+/// The outcome of a [`DropRegion`].
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// The region that is gone.
+    pub dropped: RegionReport,
+    /// The other, as it was just before.
+    pub kept: Option<RegionReport>,
+}
+
+impl Request for DropRegion {
+    const NAME: &str = "mirror-drop";
+    const WRITES: bool = true;
+    type Reply = Dropped;
+}
+
+impl Operation for DropRegion {
+    fn run(self, job: &mut Job<'_>) -> Result<Dropped> {
+        let regions = job.volume().status()?.regions;
+        let present: Vec<_> = regions
+            .iter()
+            .map(|region| format!("region {} ({})", region.number, region.crypt))
+            .collect();
+        let (mut named, mut others): (Vec<_>, Vec<_>) =
+            regions.into_iter().map(RegionReport::from).partition(|region| match &self {
+                Self::Number(number) => region.number == *number,
+                Self::Cipher(cipher) => region.cipher == *cipher,
+            });
+        let Some(dropped) = named.pop() else {
+            let present = present.join(" and ");
+            return Err(invalid(format!("there is no such region; the volume has {present}")));
+        };
+        if !named.is_empty() {
+            return Err(invalid("both regions have that cipher; pick one with --region"));
+        }
+        job.volume().drop_region(dropped.number)?;
+        Ok(Dropped { dropped, kept: others.pop() })
+    }
+}

@@ -1,0 +1,46 @@
+//! The requests that every volume answers, with a module for each topic.
+//!
+//! Field names are the protocol. Those of the reports are also what `flexcrypt --json` prints, and
+//! sizes are in bytes throughout.
+
+mod check;
+mod counter;
+mod mirror;
+mod status;
+mod sweep;
+mod switching;
+
+pub use check::{ByteRange, Check, CheckReport};
+pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
+pub use mirror::{AddMirror, DropRegion, Dropped};
+pub use status::{
+    GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
+    StatusReport,
+};
+pub use sweep::{PaceSweeps, SweepReport, WaitForSweep};
+pub use switching::{OnRead, Pin, Switch, Unpin};
+
+use flexcrypt::{Error, ErrorKind};
+
+use crate::Service;
+
+pub(crate) fn register(service: Service) -> Service {
+    service
+        .with::<GetStatus>()
+        .with::<Check>()
+        .with::<Switch>()
+        .with::<Pin>()
+        .with::<Unpin>()
+        .with::<AddMirror>()
+        .with::<DropRegion>()
+        .with::<PaceSweeps>()
+        .with::<WaitForSweep>()
+        .with::<InsistOnCounter>()
+        .with::<AttachCounter>()
+        .with::<DetachCounter>()
+        .with::<AcceptCounter>()
+}
+
+fn invalid(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, problem)
+}

@@ -1,0 +1,270 @@
+//! What a volume says about itself.
+
+use std::collections::BTreeMap;
+
+use flexcrypt::{Header, IoCounts, RegionRole, RegionStatus, Result, SecretKind, SlotInfo};
+use serde::{Deserialize, Serialize};
+
+use super::{CounterReport, OnRead, SweepReport};
+use crate::{Job, Operation, Request};
+
+/// Describes the volume.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetStatus;
+
+/// The answer to [`GetStatus`]. All of it is authenticated.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StatusReport {
+    /// What the header shows too.
+    pub header: HeaderReport,
+    /// What only an open volume can tell.
+    pub state: StateReport,
+}
+
+/// The public facts of a volume.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HeaderReport {
+    /// 32 hex digits, shared by copies.
+    pub id: String,
+    /// The size that clients see.
+    pub size: u64,
+    /// The size of a nugget.
+    pub nugget_size: u32,
+    /// The cipher of keys and metadata.
+    pub metadata_cipher: String,
+    /// The key slots in use.
+    pub key_slots: Vec<SlotReport>,
+}
+
+/// One way to unlock a volume.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SlotReport {
+    /// Its number.
+    pub slot: usize,
+    /// What it was made from.
+    pub kind: String,
+    /// The key derivation function.
+    pub kdf: String,
+    /// The memory that unlocking takes.
+    pub memory: u64,
+    /// Passes over that memory.
+    pub passes: u32,
+    /// Argon2's lanes.
+    pub lanes: u32,
+}
+
+/// The state of an open volume.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StateReport {
+    /// The cipher of new writes.
+    pub cipher: String,
+    /// The written bytes of the region that serves reads.
+    pub bytes_by_cipher: BTreeMap<String, u64>,
+    /// When a read has its nugget converted.
+    pub on_read: OnRead,
+    /// How many further nuggets such a read has converted.
+    pub ahead: u32,
+    /// The copies of the data.
+    pub regions: Vec<RegionReport>,
+    /// The pinned ranges, in order.
+    pub pins: Vec<PinReport>,
+    /// The background work, if any is left.
+    pub sweep: Option<SweepReport>,
+    /// Its limit, in bytes per second.
+    pub sweep_rate: Option<u64>,
+    /// Whether it is paused.
+    pub sweep_paused: bool,
+    /// Nuggets that reads want converted or healed.
+    pub queued_nuggets: u64,
+    /// The trusted counter.
+    pub counter: Option<CounterReport>,
+    /// The bytes that the volume spans of the store that serves reads.
+    pub store_size: u64,
+    /// Whether there is room for ciphers that expand their data.
+    pub expansion: bool,
+    /// The number of the newest durable commit.
+    pub commit: u64,
+    /// The id of the process that serves the volume.
+    pub served_by: Option<u32>,
+    /// Why that process takes no writes, if it takes none.
+    pub read_only: Option<String>,
+    /// Traffic since the volume was opened.
+    pub io: IoReport,
+}
+
+/// One full copy of the data.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RegionReport {
+    /// 0 or 1.
+    pub number: usize,
+    /// What it does now.
+    pub role: Role,
+    /// The cipher of new writes in it.
+    pub cipher: String,
+    /// The address of its store, if the volume spans two.
+    pub store: Option<String>,
+    /// Its written bytes.
+    pub bytes_by_cipher: BTreeMap<String, u64>,
+}
+
+/// What a region does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Role {
+    /// It serves reads.
+    Serving,
+    /// It is a complete copy.
+    Mirror,
+    /// It is becoming one.
+    Filling,
+    /// Its store failed or was left out.
+    Stale,
+}
+
+/// A range that keeps one cipher.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PinReport {
+    /// Where it starts.
+    pub offset: u64,
+    /// How long it is.
+    pub length: u64,
+    /// Its cipher.
+    pub cipher: String,
+}
+
+/// The counts of [`IoCounts`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "IoCounts describes each field")]
+pub struct IoReport {
+    pub reads: u64,
+    pub read_bytes: u64,
+    pub writes: u64,
+    pub written_bytes: u64,
+    pub flushes: u64,
+    pub store_read_bytes: u64,
+    pub store_written_bytes: u64,
+    pub integrity_read_bytes: u64,
+    pub integrity_written_bytes: u64,
+    pub store_syncs: u64,
+    pub checkpoints: u64,
+}
+
+impl Request for GetStatus {
+    const NAME: &str = "status";
+    const WRITES: bool = false;
+    type Reply = StatusReport;
+}
+
+impl Operation for GetStatus {
+    fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
+        let volume = job.volume();
+        let status = volume.status()?;
+        let header = HeaderReport {
+            id: hex(status.volume_id),
+            size: status.size_bytes,
+            nugget_size: status.nugget_bytes,
+            metadata_cipher: status.metadata_crypt,
+            key_slots: volume.key_slots().iter().map(SlotReport::from).collect(),
+        };
+        let pins = status.pins.into_iter().map(|pin| PinReport {
+            offset: pin.offset_bytes,
+            length: pin.length_bytes,
+            cipher: pin.crypt,
+        });
+        let state = StateReport {
+            cipher: status.crypt,
+            bytes_by_cipher: status.bytes_by_crypt,
+            on_read: status.on_read.into(),
+            ahead: status.ahead,
+            regions: status.regions.into_iter().map(RegionReport::from).collect(),
+            pins: pins.collect(),
+            sweep: status.sweep.as_ref().map(SweepReport::from),
+            sweep_rate: volume.sweep_limit(),
+            sweep_paused: volume.sweeps_are_paused(),
+            queued_nuggets: status.queued_nuggets,
+            counter: status.counter.map(CounterReport::from),
+            store_size: status.store_bytes,
+            expansion: status.extra_room_bytes > 0,
+            commit: status.version,
+            served_by: job.is_served().then(std::process::id),
+            read_only: status.read_only.filter(|_| job.is_served()),
+            io: status.io.into(),
+        };
+        Ok(StatusReport { header, state })
+    }
+}
+
+fn hex(id: [u8; 16]) -> String {
+    format!("{:032x}", u128::from_be_bytes(id))
+}
+
+impl From<&Header> for HeaderReport {
+    fn from(header: &Header) -> Self {
+        Self {
+            id: hex(header.volume_id),
+            size: header.size_bytes,
+            nugget_size: header.nugget_bytes,
+            metadata_cipher: header.metadata_crypt.clone(),
+            key_slots: header.slots.iter().map(SlotReport::from).collect(),
+        }
+    }
+}
+
+impl From<&SlotInfo> for SlotReport {
+    fn from(slot: &SlotInfo) -> Self {
+        let kind = match slot.kind {
+            SecretKind::Passphrase => "passphrase",
+            SecretKind::KeyFile => "key-file",
+            SecretKind::Recovery => "recovery-key",
+            _ => "other",
+        };
+        Self {
+            slot: slot.number,
+            kind: kind.to_owned(),
+            kdf: "argon2id".to_owned(),
+            memory: slot.memory_bytes,
+            passes: slot.passes,
+            lanes: slot.lanes,
+        }
+    }
+}
+
+impl From<RegionStatus> for RegionReport {
+    fn from(region: RegionStatus) -> Self {
+        let role = match region.role {
+            RegionRole::Serving => Role::Serving,
+            RegionRole::Mirror => Role::Mirror,
+            RegionRole::Filling => Role::Filling,
+            _ => Role::Stale,
+        };
+        let RegionStatus { number, crypt: cipher, store, bytes_by_crypt: bytes_by_cipher, .. } =
+            region;
+        Self { number, role, cipher, store, bytes_by_cipher }
+    }
+}
+
+impl From<IoCounts> for IoReport {
+    fn from(io: IoCounts) -> Self {
+        Self {
+            reads: io.reads,
+            read_bytes: io.read_bytes,
+            writes: io.writes,
+            written_bytes: io.written_bytes,
+            flushes: io.flushes,
+            store_read_bytes: io.store_read_bytes,
+            store_written_bytes: io.store_written_bytes,
+            integrity_read_bytes: io.integrity_read_bytes,
+            integrity_written_bytes: io.integrity_written_bytes,
+            store_syncs: io.store_syncs,
+            checkpoints: io.checkpoints,
+        }
+    }
+}

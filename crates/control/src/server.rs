@@ -1,0 +1,183 @@
+//! Listening under the names of a volume's stores, with a thread for each client.
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use flexcrypt::{Error, ErrorKind, Result, StoreIdentity, Volume};
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{SendFlags, send};
+
+use crate::wire::{self, Tag};
+use crate::{Service, address, connection};
+
+const MAX_CLIENTS: usize = 64;
+/// How soon the names follow stores that the program itself adds or drops.
+const REFRESH: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// How long a stopping server lets a client take its last answer.
+const GRACE: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// Answers the [`requests`](crate::requests) of this user's other processes until the result is
+/// dropped. It starts a thread, so call it after any `fork`. A volume on a device of your own has no
+/// name to be found by.
+pub fn serve(volume: Arc<Volume>) -> Result<Control> {
+    Service::new(volume).serve()
+}
+
+/// A running control socket. Dropping it cancels the requests under way and waits for them to end,
+/// so drop it before closing the volume.
+#[must_use = "the socket closes when this is dropped"]
+pub struct Control {
+    server: Arc<Server>,
+    thread: Option<JoinHandle<()>>,
+}
+
+pub(crate) struct Server {
+    pub service: Arc<Service>,
+    pub stopping: AtomicBool,
+    listeners: Mutex<Vec<(StoreIdentity, Arc<UnixListener>)>>,
+    /// A byte on it wakes the thread that accepts.
+    bell: UnixStream,
+}
+
+struct Client {
+    stream: Arc<UnixStream>,
+    thread: JoinHandle<()>,
+}
+
+impl Control {
+    pub(crate) fn start(service: Arc<Service>) -> Result<Self> {
+        let start = || {
+            let (server, ear) = Server::new(service)?;
+            server.follow_stores()?;
+            let own = server.clone();
+            let thread = spawn(move || own.accept_until_stopped(&ear))?;
+            Ok(Self { server, thread: Some(thread) })
+        };
+        start().map_err(|error| Error::io("open the control socket", error))
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.server.stopping.store(true, Relaxed);
+        self.server.ring();
+        drop(self.thread.take().map(JoinHandle::join));
+    }
+}
+
+impl Server {
+    /// Also gives the end that hears the bell.
+    pub fn new(service: Arc<Service>) -> io::Result<(Arc<Self>, UnixStream)> {
+        let (bell, ear) = UnixStream::pair()?;
+        ear.set_nonblocking(true)?;
+        let (stopping, listeners) = Default::default();
+        Ok((Arc::new(Self { service, stopping, listeners, bell }), ear))
+    }
+
+    /// Listens for exactly the stores that the volume has now.
+    pub fn follow_stores(&self) -> io::Result<()> {
+        let mut listeners = self.listeners.lock();
+        let stores = self.service.volume.store_identities();
+        if listeners.extract_if(.., |(store, _)| !stores.contains(store)).count() > 0 {
+            self.ring();
+        }
+        for store in stores {
+            if !listeners.iter().any(|(known, _)| *known == store) {
+                listeners.push((store, Arc::new(address::listen(store)?)));
+                self.ring();
+            }
+        }
+        Ok(())
+    }
+
+    fn ring(&self) {
+        // If it is full, it has rung already.
+        let _ = send(&self.bell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
+    fn accept_until_stopped(self: Arc<Self>, mut ear: &UnixStream) {
+        let mut clients = Vec::new();
+        while !self.stopping.load(Relaxed) {
+            self.wait_for_caller(ear);
+            let _ = ear.read(&mut [0; 64]);
+            // First, so that nobody gets in by the name of a store that has left the volume.
+            if let Err(error) = self.follow_stores() {
+                tracing::debug!("cannot open a control socket: {error}");
+            }
+            clients.retain(|client: &Client| !client.thread.is_finished());
+            for listener in self.listening() {
+                match listener.accept().and_then(|(stream, _)| self.admit(stream, clients.len())) {
+                    Ok(client) => clients.extend(client),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    // Such as being out of descriptors, which trying again at once will not mend.
+                    Err(_) => thread::sleep(PAUSE * 10),
+                }
+            }
+        }
+        dismiss(clients);
+        self.listeners.lock().clear();
+    }
+
+    fn listening(&self) -> Vec<Arc<UnixListener>> {
+        self.listeners.lock().iter().map(|(_, listener)| listener.clone()).collect()
+    }
+
+    fn wait_for_caller(&self, ear: &UnixStream) {
+        let listeners = self.listening();
+        let mut sources = vec![PollFd::new(ear, PollFlags::IN)];
+        sources.extend(listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
+        let _ = poll(&mut sources, Some(&REFRESH));
+    }
+
+    fn admit(self: &Arc<Self>, stream: UnixStream, present: usize) -> io::Result<Option<Client>> {
+        if !address::is_same_user(&stream) {
+            return Ok(None);
+        }
+        if present >= MAX_CLIENTS {
+            let problem = format!("{MAX_CLIENTS} commands are using the volume; end one of them");
+            let error = Error::new(ErrorKind::InUse, problem);
+            return wire::write(&stream, Tag::Failure, &wire::encode_error(&error)).map(|()| None);
+        }
+        let (server, stream) = (self.clone(), Arc::new(stream));
+        let own = HangUp(stream.clone());
+        let thread = spawn(move || drop(connection::converse(&server, own.stream())))?;
+        Ok(Some(Client { stream, thread }))
+    }
+}
+
+/// Tells the client at once that its thread has ended, even by a panic.
+struct HangUp(Arc<UnixStream>);
+
+impl HangUp {
+    fn stream(&self) -> &UnixStream {
+        &self.0
+    }
+}
+
+impl Drop for HangUp {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+fn dismiss(clients: Vec<Client>) {
+    let deadline = Instant::now() + GRACE;
+    clients.iter().for_each(|client| drop(client.stream.shutdown(Shutdown::Read)));
+    for Client { stream, thread } in clients {
+        while !thread.is_finished() && Instant::now() < deadline {
+            thread::sleep(PAUSE);
+        }
+        let _ = (stream.shutdown(Shutdown::Both), thread.join());
+    }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name("flexcrypt-ctl".to_owned()).spawn(work)
+}
