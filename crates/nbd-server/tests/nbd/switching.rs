@@ -15,9 +15,11 @@ use flexcrypt_nbd::{Limits, Server, Socket, exports};
 use crate::program::{Folder, Process, expect};
 use crate::wait_until;
 
-const HALF_BYTES: u64 = 4 << 20;
+/// Small, for the sake of Freestyle. Small nuggets keep a sweep several steps long.
+const HALF_BYTES: u64 = 1 << 20;
+const NUGGET_BYTES: u64 = 256 << 10;
 const OLD: &str = "--name=old --bs=64k";
-const BUSY: &str = "--name=busy --offset=4m --rw=randwrite --bsrange=512-128k --fsync=32 \
+const BUSY: &str = "--name=busy --offset=1m --rw=randwrite --bsrange=512-64k --fsync=256 \
                     --verify_backlog=16 --time_based --runtime=1h --trigger-file=stop";
 
 fn fio(folder: &Folder, socket: &str, job: &str) -> Command {
@@ -41,7 +43,7 @@ impl Load {
     fn start(cipher: &str) -> Self {
         let folder = Folder::new();
         let options = CreateOptions::new().size_bytes(2 * HALF_BYTES).cipher(cipher);
-        let volume = Arc::new(folder.create(options));
+        let volume = Arc::new(folder.create(options.nugget_bytes(NUGGET_BYTES)));
         let server = Server::new(exports::all(&volume, None), Limits::default());
         let (listener, host) = (UnixListener::bind(folder.path("live")).unwrap(), server.clone());
         thread::spawn(move || {
