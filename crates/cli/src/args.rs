@@ -1,9 +1,12 @@
-//! The arguments of every command that opens a volume.
+//! The arguments of every command that opens a volume, or reaches the program that has it open.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
-use flexcrypt::{Location, OpenOptions, Result, Volume};
-use flexcrypt_frontend::{SecretArgs, parse_size};
+use flexcrypt::{ErrorKind, Location, OpenOptions, Result, Secret, Volume, absolute_counter_spec};
+use flexcrypt_control::requests::InsistOnCounter;
+use flexcrypt_control::{Request, Session};
+use flexcrypt_frontend::{SecretArgs, StoreArgs, parse_size};
 
 #[derive(clap::Args)]
 pub struct VolumeArgs {
@@ -17,6 +20,9 @@ pub struct VolumeArgs {
     #[arg(long, value_name = "SPEC")]
     pub counter: Option<String>,
 
+    #[command(flatten)]
+    stores: StoreArgs,
+
     /// Memory for cached metadata [default: 88M]
     #[arg(long, value_name = "N", value_parser = parse_size)]
     cache_size: Option<u64>,
@@ -28,23 +34,78 @@ impl VolumeArgs {
     }
 
     pub fn open_read_only(&self) -> Result<Volume> {
-        self.open_as(OpenOptions::new().read_only(true))
+        self.open(OpenOptions::new().read_only(true), self.counter.as_deref(), &mut None)
     }
 
     pub fn open_writable(&self) -> Result<Volume> {
-        self.open_as(OpenOptions::new())
+        self.open(OpenOptions::new(), self.counter.as_deref(), &mut None)
     }
 
-    pub fn open_as(&self, options: OpenOptions) -> Result<Volume> {
-        self.open_with_any_counter(self.counter.iter().fold(options, OpenOptions::counter))
+    /// A session that is fit for `R`: with the program that has the volume open, or else our own.
+    pub fn session<R: Request>(&self) -> Result<Session> {
+        self.session_as::<R>(OpenOptions::new(), self.counter.as_deref())
     }
 
-    pub fn open_with_any_counter(&self, mut options: OpenOptions) -> Result<Volume> {
-        let location = self.location()?;
-        if let Some(bytes) = self.cache_size {
-            options = options.cache_bytes(bytes);
+    /// `options` apply if the volume is closed. Either way it must have `counter`, if that is given.
+    pub fn session_as<R: Request>(
+        &self,
+        options: OpenOptions,
+        counter: Option<&str>,
+    ) -> Result<Session> {
+        if let Some(session) = self.find::<R>(counter, None)? {
+            return Ok(session);
         }
-        let volume = options.open_with(&location, || self.secret.read(&location))?;
+        let mut secret = None;
+        match self.open(options.read_only(!R::WRITES), counter, &mut secret) {
+            Ok(volume) => Ok(Session::local(volume, secret.filter(|_| R::NEEDS_SECRET))),
+            // A server that was just starting may be ready now.
+            Err(error) if error.kind() == ErrorKind::InUse => {
+                self.find::<R>(counter, secret)?.ok_or(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A session that is fit for `R`, if a program of this user has the volume open.
+    pub fn served<R: Request>(&self) -> Result<Option<Session>> {
+        self.find::<R>(self.counter.as_deref(), None)
+    }
+
+    /// `secret` is there if it was read already: standard input would not give it twice.
+    fn find<R: Request>(
+        &self,
+        counter: Option<&str>,
+        secret: Option<Arc<Secret>>,
+    ) -> Result<Option<Session>> {
+        let location = self.location()?;
+        let Some(mut session) = Session::find(&location)? else { return Ok(None) };
+        // Even a secret that is not needed is checked, so that a wrong one never seems to work.
+        if let Some(secret) = secret {
+            session.prove(secret)?;
+        } else if R::NEEDS_SECRET || self.secret.file().is_some() {
+            session.prove(Arc::new(self.secret.read(&location)?))?;
+        }
+        if let Some(spec) = counter {
+            session.call(InsistOnCounter(absolute_counter_spec(spec)?))?;
+        }
+        if self.stores.is_given() {
+            tracing::warn!("{location} is open already, so --alone and --other-store do nothing");
+        }
+        Ok(Some(session))
+    }
+
+    /// Leaves the secret in `secret`, if it got as far as reading it.
+    fn open(
+        &self,
+        options: OpenOptions,
+        counter: Option<&str>,
+        secret: &mut Option<Arc<Secret>>,
+    ) -> Result<Volume> {
+        let location = self.location()?;
+        let options = counter.into_iter().fold(self.stores.apply(options)?, OpenOptions::counter);
+        let options = self.cache_size.into_iter().fold(options, OpenOptions::cache_bytes);
+        let ask = || Ok(secret.insert(Arc::new(self.secret.read(&location)?)).clone());
+        let volume = options.open_with(&location, ask)?;
         for warning in volume.warnings() {
             tracing::warn!("{location}: {warning}");
         }

@@ -1,11 +1,13 @@
 //! `flexcrypt check`. It changes nothing, and succeeds only if nothing is damaged.
 
-use flexcrypt::{CheckReport, Error, ErrorKind, Result};
+use flexcrypt::{Error, ErrorKind, Location, Result};
+use flexcrypt_control::requests::{Check, CheckReport};
 use flexcrypt_frontend::format_size;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::args::VolumeArgs;
 use crate::output;
+use crate::progress::Meter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,18 +20,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let volume = args.volume.open_read_only()?;
-    let bar = output::progress("Checking", Some(volume.size_bytes()));
-    let report = volume.check(|done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    })?;
-    drop(bar);
+    let report = args.volume.session::<Check>()?.call_with(Check, &mut Meter::default())?;
     match args.json {
-        true => output::print_json(&as_json(&report))?,
+        true => output::print_json(&json!(report))?,
         false => output::print(&as_text(&report))?,
     }
-    if report.is_clean() {
+    if report.clean {
         return Ok(());
     }
     let advice = match report.damaged_bytes {
@@ -41,35 +37,25 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Damage beyond the most ranges that a report holds.
 fn unlisted_bytes(report: &CheckReport) -> u64 {
-    report.damaged_bytes - report.damaged.iter().map(|range| range.end - range.start).sum::<u64>()
-}
-
-fn as_json(report: &CheckReport) -> Value {
-    let ranges = report.damaged.iter();
-    let ranges =
-        ranges.map(|range| json!({"offset": range.start, "length": range.end - range.start}));
-    json!({
-        "clean": report.is_clean(),
-        "verified_bytes": report.verified_bytes,
-        "damaged_bytes": report.damaged_bytes,
-        "damaged": ranges.collect::<Vec<_>>(),
-        "bad_copies": report.bad_copies,
-    })
+    report.damaged_bytes.saturating_sub(report.damaged.iter().map(|range| range.length).sum())
 }
 
 fn as_text(report: &CheckReport) -> String {
     let mut text = String::new();
     for range in &report.damaged {
-        text += &format!("Damaged: offset {}, length {}\n", range.start, range.end - range.start);
+        text += &format!("Damaged: offset {}, length {}\n", range.offset, range.length);
     }
     if unlisted_bytes(report) > 0 {
         text += &format!("Damaged: {} more, not listed\n", format_size(unlisted_bytes(report)));
     }
+    for file in &report.damaged_files {
+        text += &format!("Damaged file: {}\n", Location::from(file));
+    }
     if report.bad_copies > 0 {
-        text += &format!("Bad copies of metadata that is stored twice: {}\n", report.bad_copies);
+        text += &format!("Bad copies of what is stored twice: {}\n", report.bad_copies);
     }
     let verified = format_size(report.verified_bytes);
-    text + &match report.is_clean() {
+    text + &match report.clean {
         true => format!("No damage: {verified} of data verified"),
         false => format!("{verified} of data verified, {} lost", format_size(report.damaged_bytes)),
     }

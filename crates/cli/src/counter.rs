@@ -1,10 +1,11 @@
 //! `flexcrypt counter`: giving a volume a trusted counter, taking it away, and accepting a restore.
 
-use std::time::Duration;
-
-use flexcrypt::{CounterPolicy, CounterStatus, Error, ErrorKind, OpenOptions, Result, Volume};
+use flexcrypt::{CounterPolicy, OpenOptions, Result, absolute_counter_spec};
+use flexcrypt_control::Request;
+use flexcrypt_control::requests::{AcceptCounter, AttachCounter, CounterReport, DetachCounter};
 
 use crate::args::VolumeArgs;
+use crate::image::usage;
 use crate::output;
 
 #[derive(clap::Subcommand)]
@@ -39,49 +40,44 @@ pub enum Command {
 }
 
 pub fn run(command: &Command) -> Result<()> {
-    let unless_forced = |force: bool| {
-        let policy = if force { CounterPolicy::SetAside } else { CounterPolicy::Verify };
-        OpenOptions::new().counter_policy(policy)
-    };
+    let unless = |force: bool| if force { CounterPolicy::SetAside } else { CounterPolicy::Verify };
     match command {
-        Command::Attach { volume: args, counter_interval, force } => {
-            let spec = args.counter.as_deref().ok_or_else(|| {
-                Error::new(ErrorKind::InvalidInput, "name the counter, such as --counter file:PATH")
-            })?;
-            let volume = args.open_with_any_counter(unless_forced(*force))?;
-            let interval = counter_interval.map(|seconds| Duration::from_secs(seconds.into()));
-            volume.attach_counter(spec, interval, *force)?;
-            finish(&volume)
+        Command::Attach { volume, counter_interval, force } => {
+            let spec = volume.counter.as_deref();
+            let spec =
+                spec.ok_or_else(|| usage("name the counter, such as --counter file:PATH"))?;
+            let spec = absolute_counter_spec(spec)?;
+            let request = AttachCounter { spec, interval: *counter_interval, force: *force };
+            change(volume, unless(*force), None, request)
         }
-        Command::Detach { volume: args, force } => {
-            let volume = args.open_as(unless_forced(*force))?;
-            volume.detach_counter()?;
-            finish(&volume)
+        Command::Detach { volume, force } => {
+            change(volume, unless(*force), volume.counter.as_deref(), DetachCounter)
         }
-        Command::Accept { volume: args } => {
-            let volume = args.open_as(OpenOptions::new().counter_policy(CounterPolicy::Accept))?;
-            if volume.status()?.counter.is_none() {
-                let problem = "the volume has no counter, so there is nothing to accept; \
-                               `flexcrypt counter attach` gives it one";
-                return Err(Error::new(ErrorKind::InvalidInput, problem));
-            }
-            finish(&volume)
+        Command::Accept { volume } => {
+            change(volume, CounterPolicy::Accept, volume.counter.as_deref(), AcceptCounter)
         }
     }
 }
 
-fn finish(volume: &Volume) -> Result<()> {
-    let counter = volume.status()?.counter;
-    volume.close()?;
+fn change<R: Request<Reply = Option<CounterReport>>>(
+    volume: &VolumeArgs,
+    policy: CounterPolicy,
+    insisted: Option<&str>,
+    request: R,
+) -> Result<()> {
+    let mut session =
+        volume.session_as::<R>(OpenOptions::new().counter_policy(policy), insisted)?;
+    let counter = session.call(request)?;
+    session.close()?;
     output::print(&format!("Rollback protection: {}", describe(counter.as_ref())))
 }
 
 /// Whether rollback protection is on, and its window.
-pub fn describe(counter: Option<&CounterStatus>) -> String {
-    let Some(CounterStatus { address, interval_seconds, .. }) = counter else {
+pub fn describe(counter: Option<&CounterReport>) -> String {
+    let Some(CounterReport { address, interval, .. }) = counter else {
         return "off; an older copy of this volume would open unnoticed".to_owned();
     };
-    let window = match interval_seconds {
+    let window = match interval {
         0 => "every flush is protected".to_owned(),
         seconds => format!("the last {seconds} s before a crash are not protected"),
     };

@@ -12,10 +12,15 @@ mod create;
 mod export;
 mod image;
 mod import;
+mod mirror;
 mod output;
+mod pin;
+mod progress;
 mod rpmb;
 mod sink;
 mod status;
+mod sweep;
+mod switch;
 
 use std::process::ExitCode;
 
@@ -49,6 +54,17 @@ enum Command {
     Export(export::Args),
     /// Compare the ciphers, or pick the fastest one that is strong enough
     Ciphers(ciphers::Args),
+    /// Change the cipher of new writes, and convert old data as it is read or in the background
+    Switch(switch::Args),
+    /// Keep a byte range under one cipher
+    Pin(pin::PinArgs),
+    /// Lift the pins in a byte range
+    Unpin(pin::UnpinArgs),
+    /// Add or drop a second copy of the data, under its own key and cipher
+    #[command(subcommand)]
+    Mirror(mirror::Command),
+    /// Finish, limit or pause the background work that those commands start
+    Sweep(sweep::Args),
     /// Manage the trusted counter that detects rollback
     #[command(subcommand)]
     Counter(counter::Command),
@@ -66,6 +82,11 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Ciphers(args) => ciphers::run(&args),
+        Command::Switch(args) => switch::run(&args),
+        Command::Pin(args) => pin::pin(&args),
+        Command::Unpin(args) => pin::unpin(&args),
+        Command::Mirror(command) => mirror::run(&command),
+        Command::Sweep(args) => sweep::run(&args),
         Command::Counter(command) => counter::run(&command),
         Command::Rpmb(command) => rpmb::run(&command),
     };

@@ -2,19 +2,22 @@
 //!
 //! The JSON has the same fields with and without a secret. What only unlocking can tell is null.
 
-use flexcrypt::{Header, Result, SecretKind, SlotInfo, Status};
+use std::collections::BTreeMap;
+
+use flexcrypt::{Header, Result};
+use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnRead, StateReport};
 use flexcrypt_frontend::format_size;
 use serde_json::{Value, json};
 
 use crate::args::VolumeArgs;
-use crate::{counter, output};
+use crate::{counter, mirror, output, sweep};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     volume: VolumeArgs,
 
-    /// Ask for the passphrase, to show more than the header
+    /// Ask for the passphrase of a closed volume, to show more than the header
     #[arg(long)]
     unlock: bool,
 
@@ -24,96 +27,114 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let unlock =
-        args.unlock || args.volume.counter.is_some() || args.volume.secret.file().is_some();
-    let volume = unlock.then(|| args.volume.open_read_only()).transpose()?;
-    let status = volume.as_ref().map(|volume| volume.status()).transpose()?;
-    let mut header = Header::read(args.volume.location()?)?;
-    if let Some(status) = &status {
-        // What was authenticated wins over what was merely read.
-        header.volume_id = status.volume_id;
-        header.size_bytes = status.size_bytes;
-        header.nugget_bytes = status.nugget_bytes;
-        header.metadata_crypt.clone_from(&status.metadata_crypt);
-    }
+    let volume = &args.volume;
+    let session = match args.unlock || volume.counter.is_some() || volume.secret.file().is_some() {
+        true => Some(volume.session::<GetStatus>()?),
+        false => volume.served::<GetStatus>()?,
+    };
+    let (header, state) = match session.map(|mut session| session.call(GetStatus)).transpose()? {
+        Some(status) => (status.header, Some(status.state)),
+        None => (HeaderReport::from(&Header::read(volume.location()?)?), None),
+    };
     match args.json {
-        true => output::print_json(&as_json(&header, status.as_ref())),
-        false => output::print(&as_text(&header, status.as_ref())),
+        true => output::print_json(&as_json(&header, state.as_ref())),
+        false => output::print(&as_text(&header, state.as_ref())),
     }
 }
 
-fn as_json(header: &Header, status: Option<&Status>) -> Value {
-    let slots = header.slots.iter().map(|slot| {
-        json!({
-            "slot": slot.number,
-            "kind": kind(slot),
-            "kdf": "argon2id",
-            "memory": slot.memory_bytes,
-            "passes": slot.passes,
-            "lanes": slot.lanes,
-        })
-    });
-    json!({
-        "id": id(header),
-        "size": header.size_bytes,
-        "nugget_size": header.nugget_bytes,
-        "metadata_cipher": header.metadata_crypt,
-        "key_slots": slots.collect::<Vec<_>>(),
-        "counter": status.and_then(|status| status.counter.as_ref()).map(|counter| {
-            json!({
-                "address": counter.address,
-                "interval": counter.interval_seconds,
-                "commit": counter.version,
-            })
-        }),
-        "unlocked": status.is_some(),
-        "cipher": status.map(|status| &status.crypt),
-        "bytes_by_cipher": status.map(|status| &status.bytes_by_crypt),
-        "store_size": status.map(|status| status.store_bytes),
-        "expansion": status.map(|status| status.extra_room_bytes > 0),
-        "commit": status.map(|status| status.version),
-    })
+fn as_json(header: &HeaderReport, state: Option<&StateReport>) -> Value {
+    let fields = |value: Value| value.as_object().cloned().unwrap_or_default();
+    let mut all = fields(json!(state.unwrap_or(&StateReport::default())));
+    if state.is_none() {
+        all.values_mut().for_each(|value| *value = Value::Null);
+    }
+    all.extend(fields(json!(header)));
+    all.insert("unlocked".to_owned(), state.is_some().into());
+    all.into()
 }
 
-fn as_text(header: &Header, status: Option<&Status>) -> String {
-    let mut lines = Vec::new();
-    let mut row =
-        |name: &str, value: &str| lines.push(format!("{:<21}{value}", format!("{name}:")));
-    row("Id", &id(header));
-    row("Size", &format!("{} ({} bytes)", format_size(header.size_bytes), header.size_bytes));
-    if let Some(status) = status {
-        row("Cipher", &status.crypt);
-        row("Written", &format_size(status.bytes_by_crypt.values().sum()));
-        for (name, bytes) in &status.bytes_by_crypt {
-            row(&format!("  {name}"), &format_size(*bytes));
+fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
+    let mut table = Table::default();
+    table.row("Id", &header.id);
+    table.row("Size", &format!("{} ({} bytes)", format_size(header.size), header.size));
+    if let Some(state) = state {
+        table.ciphers(state);
+        table.row("Background work", &sweep::describe(state));
+        if state.queued_nuggets > 0 {
+            table.row("  asked by reads", &format!("{} nuggets", state.queued_nuggets));
         }
-        row("Store size", &format_size(status.store_bytes));
-        row("Expansion room", if status.extra_room_bytes > 0 { "yes" } else { "no" });
-        row("Commit", &status.version.to_string());
-        row("Rollback protection", &counter::describe(status.counter.as_ref()));
+        table.row("Store size", &format_size(state.store_size));
+        table.row("Expansion room", if state.expansion { "yes" } else { "no" });
+        table.row("Commit", &state.commit.to_string());
+        table.row("Rollback protection", &counter::describe(state.counter.as_ref()));
+        if let Some(process) = state.served_by {
+            table.row("Served by", &format!("process {process}"));
+            state.read_only.iter().for_each(|reason| table.row("  read-only", reason));
+            table.traffic(&state.io);
+        }
     }
-    row("Metadata cipher", &header.metadata_crypt.escape_debug().to_string());
-    row("Nugget size", &format_size(header.nugget_bytes.into()));
-    for slot in &header.slots {
-        let (kind, memory, passes) = (kind(slot), format_size(slot.memory_bytes), slot.passes);
+    table.row("Metadata cipher", &header.metadata_cipher.escape_debug().to_string());
+    table.row("Nugget size", &format_size(header.nugget_size.into()));
+    for slot in &header.key_slots {
+        let (kind, memory, passes) = (&slot.kind, format_size(slot.memory), slot.passes);
         let value = format!("{kind} (Argon2id, memory {memory}, passes {passes})");
-        row(&format!("Key slot {}", slot.number), &value);
+        table.row(&format!("Key slot {}", slot.slot), &value);
     }
-    if status.is_none() {
-        lines.push("\nThis is the header alone, unverified. Add --unlock to see the rest.".into());
+    if state.is_none() {
+        table
+            .0
+            .push("\nThis is the header alone, unverified. Add --unlock to see the rest.".into());
     }
-    lines.join("\n")
+    table.0.join("\n")
 }
 
-fn id(header: &Header) -> String {
-    format!("{:032x}", u128::from_be_bytes(header.volume_id))
-}
+#[derive(Default)]
+struct Table(Vec<String>);
 
-fn kind(slot: &SlotInfo) -> &'static str {
-    match slot.kind {
-        SecretKind::Passphrase => "passphrase",
-        SecretKind::KeyFile => "key-file",
-        SecretKind::Recovery => "recovery-key",
-        _ => "other",
+impl Table {
+    fn row(&mut self, name: &str, value: &str) {
+        self.0.push(format!("{:<21} {value}", format!("{name}:")));
+    }
+
+    fn ciphers(&mut self, state: &StateReport) {
+        self.row("Cipher", &state.cipher);
+        self.row("Written", &format_size(state.bytes_by_cipher.values().sum()));
+        self.usage(&state.bytes_by_cipher);
+        let when = match state.on_read {
+            OnRead::First => "on the first read",
+            OnRead::Second => "on the second read",
+            _ => "never on a read",
+        };
+        match state.ahead {
+            0 => self.row("Old data converts", when),
+            ahead => self.row("Old data converts", &format!("{when}, {ahead} nuggets ahead")),
+        }
+        for region in &state.regions {
+            self.row(&format!("Region {}", region.number), &mirror::describe(region));
+            if state.regions.len() > 1 {
+                self.usage(&region.bytes_by_cipher);
+            }
+        }
+        for pin in &state.pins {
+            self.row(
+                "Pin",
+                &format!("offset {}, length {}, {}", pin.offset, pin.length, pin.cipher),
+            );
+        }
+    }
+
+    fn usage(&mut self, bytes_by_cipher: &BTreeMap<String, u64>) {
+        for (name, bytes) in bytes_by_cipher {
+            self.row(&format!("  {name}"), &format_size(*bytes));
+        }
+    }
+
+    fn traffic(&mut self, io: &IoReport) {
+        let requests = |count: u64, bytes| format!("{count} ({})", format_size(bytes));
+        self.row("  reads", &requests(io.reads, io.read_bytes));
+        self.row("  writes", &requests(io.writes, io.written_bytes));
+        self.row("  flushes", &io.flushes.to_string());
+        let [read, written] = [io.store_read_bytes, io.store_written_bytes].map(format_size);
+        self.row("  store", &format!("{read} read, {written} written, {} syncs", io.store_syncs));
     }
 }

@@ -8,6 +8,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
@@ -60,6 +61,15 @@ fn connect(name: &str) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
+/// rustix cannot give the credentials of a peer in another PID namespace, whose process id is 0.
+#[allow(unsafe_code)]
 pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
-    net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == geteuid())
+    let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes to `peer`, and any bytes are a valid `ucred`.
+    let outcome = unsafe {
+        let (socket, peer) = (stream.as_raw_fd(), (&raw mut peer).cast());
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &raw mut length)
+    };
+    outcome == 0 && peer.uid == geteuid().as_raw()
 }

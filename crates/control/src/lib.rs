@@ -24,8 +24,6 @@
 //! A new request is a type in `requests` that implements [`Request`] and [`Operation`], and a line
 //! in `requests::register`. One that only some programs can answer goes to [`Service::handle`].
 
-#![forbid(unsafe_code)]
-
 mod address;
 mod connection;
 #[cfg(feature = "fuzzing")]

@@ -10,10 +10,12 @@ mod process;
 mod prompt;
 mod secret_args;
 mod size;
+mod store_args;
 
 pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;
 pub use process::{exit_code, init, report};
 pub use secret_args::{SecretArgs, is_stdin};
-pub use size::{format_size, parse_size};
+pub use size::{format_size, parse_rate, parse_size};
+pub use store_args::StoreArgs;

@@ -30,6 +30,18 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     u64::try_from(scaled / divisor).map_err(|_| too_large())
 }
 
+/// Reads a limit on background work, in bytes per second: `20M`, `20M/s`, or `unlimited`, which
+/// gives 0.
+pub fn parse_rate(text: &str) -> Result<u64, String> {
+    // Below this a sweep would rest longer between two nuggets than it ever does.
+    const LEAST: u64 = 128 << 10;
+    if text == "unlimited" {
+        return Ok(0);
+    }
+    let rate = parse_size(text.strip_suffix("/s").unwrap_or(text))?;
+    (rate >= LEAST).then_some(rate).ok_or_else(|| "give at least 128K, or unlimited".to_owned())
+}
+
 /// Shows a size in its largest unit, with decimals only if it is not whole.
 pub fn format_size(bytes: u64) -> String {
     let power = (bytes.checked_ilog2().unwrap_or(0) as usize / 10).min(UNITS.len());

@@ -8,9 +8,9 @@ use crate::rig::Rig;
 #[test]
 fn help_matches_its_snapshots() {
     let rig = Rig::new();
-    for command in
-        ["", "ciphers", "create", "status", "check", "import", "export", "counter", "rpmb"]
-    {
+    let commands =
+        "ciphers create status check import export switch pin unpin mirror sweep counter rpmb";
+    for command in commands.split(' ').chain([""]) {
         let help = String::from_utf8(rig.ok(&format!("{command} --help"))).unwrap();
         let name = if command.is_empty() { "flexcrypt" } else { command };
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/cli/help/{name}.txt"));

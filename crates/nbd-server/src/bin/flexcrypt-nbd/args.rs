@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use flexcrypt_frontend::{CounterArgs, KdfArgs, SecretArgs, parse_size};
+use flexcrypt_frontend::{CounterArgs, KdfArgs, SecretArgs, StoreArgs, parse_rate, parse_size};
 
 use crate::kernel::{Device, helper};
 
@@ -79,6 +79,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["read_only", "detach"])]
     pub policy: Option<PathBuf>,
 
+    /// Limit background conversion to N bytes a second, such as 20M
+    #[arg(long, value_name = "N", value_parser = parse_rate, conflicts_with = "read_only")]
+    pub sweep_rate: Option<u64>,
+
     /// Memory for the volume's metadata cache, such as 64M
     #[arg(long, value_name = "N", value_parser = parse_size)]
     pub cache_size: Option<u64>,
@@ -88,6 +92,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub counter: CounterArgs,
+
+    #[command(flatten)]
+    pub stores: StoreArgs,
 
     /// Create the volume with this size, such as 10G, if it is missing
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Creating")]

@@ -127,6 +127,7 @@ async fn serve(
     let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
     let listener = address.map(Listener::bind).transpose()?;
     let volume = Arc::new(unlock.open(args)?);
+    let control = flexcrypt_control::serve(volume.clone())?;
     let server = Server::new(exports::all(&volume, policy.as_ref()), Limits::default());
     let governor = policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
     let sector_bytes = args.sector_size.unwrap_or(DEFAULT_SECTOR_BYTES);
@@ -186,7 +187,7 @@ async fn serve(
         None => Ok(()),
     };
     server.stop();
-    drop(governor);
+    drop((governor, control));
     let closed = closed_early.unwrap_or_else(|| volume.close());
     drop((volume, server));
     drop(listener);

@@ -33,6 +33,7 @@ impl Unlock {
             Some(size_bytes) => self.create(args, size_bytes)?,
             None => self.open_existing(args)?,
         };
+        volume.limit_sweeps(args.sweep_rate.filter(|&rate| rate > 0));
         for warning in volume.warnings() {
             tracing::warn!("{warning}");
         }
@@ -56,7 +57,7 @@ impl Unlock {
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
-        let volume = options.open(self.location, &self.secret)?;
+        let volume = args.stores.apply(options)?.open(self.location, &self.secret)?;
         if args.counter.interval().is_some() && args.create.is_none() {
             tracing::warn!("--counter-interval applies only to a volume that --create makes");
         }

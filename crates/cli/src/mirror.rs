@@ -1,0 +1,112 @@
+//! `flexcrypt mirror`: Mirrored switching.
+
+use std::ffi::OsString;
+
+use flexcrypt::{Location, Result};
+use flexcrypt_control::requests::{AddMirror, DropRegion, Dropped, RegionReport, Role};
+use flexcrypt_frontend::format_size;
+
+use crate::args::VolumeArgs;
+use crate::image::{self, usage};
+use crate::output;
+use crate::sweep::WorkArgs;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Keep a second copy of the data, under its own key and cipher
+    Add(AddArgs),
+    /// Destroy the key of one of the two copies, and give back its space
+    Drop(DropArgs),
+}
+
+#[derive(clap::Args)]
+pub struct AddArgs {
+    /// The cipher of the new copy
+    #[arg(long, value_name = "NAME")]
+    cipher: String,
+
+    /// Put it in this file, block device or NBD URI [default: the volume's own store]
+    #[arg(long, value_name = "VOLUME2")]
+    store: Option<OsString>,
+
+    /// Destroy what that store holds
+    #[arg(long, requires = "store")]
+    force: bool,
+
+    #[command(flatten)]
+    work: WorkArgs,
+
+    #[command(flatten)]
+    volume: VolumeArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DropArgs {
+    /// The copy that has this cipher
+    #[arg(long, value_name = "NAME", required_unless_present = "region")]
+    cipher: Option<String>,
+
+    /// The copy that has this number in `flexcrypt status`
+    #[arg(long, value_name = "N", conflicts_with = "cipher")]
+    region: Option<usize>,
+
+    #[command(flatten)]
+    volume: VolumeArgs,
+}
+
+pub fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Add(args) => add(args),
+        Command::Drop(args) => drop_region(args),
+    }
+}
+
+fn add(args: &AddArgs) -> Result<()> {
+    let store = args.store.as_deref().map(Location::parse).transpose()?;
+    let found = store.as_ref().and_then(|store| store.as_path()?.metadata().ok());
+    if found.is_some_and(|found| image::is_same(&found, args.volume.secret.file())) {
+        return Err(usage("--store names the file that holds the secret; name another"));
+    }
+    let store = store.as_ref().map(Location::address).transpose()?;
+    let request = AddMirror { cipher: args.cipher.clone(), store, force: args.force };
+    args.work.start(&args.volume, request, |state| {
+        let line =
+            |region: &RegionReport| format!("Region {}: {}", region.number, describe(region));
+        state.regions.iter().map(line).collect::<Vec<_>>().join("\n")
+    })
+}
+
+fn drop_region(args: &DropArgs) -> Result<()> {
+    let by_cipher = || DropRegion::Cipher(args.cipher.clone().unwrap_or_default());
+    let mut session = args.volume.session::<DropRegion>()?;
+    let Dropped { dropped, kept, .. } =
+        session.call(args.region.map_or_else(by_cipher, DropRegion::Number))?;
+    session.close()?;
+
+    let mut text = format!("Dropped region {} ({})", dropped.number, dropped.cipher);
+    if let (Role::Stale, Some(store)) = (dropped.role, &dropped.store) {
+        let store = Location::from(store);
+        tracing::warn!("if {store} was out of reach, the volume's secret still opens its old data");
+    }
+    if let Some(kept) = kept {
+        text += &format!("\nRegion {} ({}) is the only copy", kept.number, kept.cipher);
+        text.extend(kept.store.map(|store| format!(", in {}", Location::from(store))));
+        let left = kept.bytes_by_cipher.get(&dropped.cipher).copied().unwrap_or(0);
+        if left > 0 && kept.cipher != dropped.cipher {
+            tracing::warn!("{} of the other region is under {}", format_size(left), dropped.cipher);
+        }
+    }
+    output::print(&text)
+}
+
+/// A region's role, cipher and place.
+pub fn describe(region: &RegionReport) -> String {
+    let role = match region.role {
+        Role::Serving => "serving",
+        Role::Mirror => "mirror",
+        Role::Filling => "filling",
+        _ => "stale",
+    };
+    let place = region.store.as_ref().map(|store| format!(", in {}", Location::from(store)));
+    format!("{role}, {}{}", region.cipher, place.unwrap_or_default())
+}

@@ -1,0 +1,75 @@
+//! `flexcrypt pin` and `flexcrypt unpin`: Selective switching.
+
+use flexcrypt::Result;
+use flexcrypt_control::requests::{ByteRange, Pin, Unpin};
+use flexcrypt_frontend::{format_size, parse_size};
+
+use crate::args::VolumeArgs;
+use crate::output;
+use crate::sweep::WorkArgs;
+
+#[derive(clap::Args)]
+struct RangeArgs {
+    /// Where the range starts, a multiple of 4K
+    #[arg(long, value_name = "N", value_parser = parse_size)]
+    offset: u64,
+
+    /// How long it is, a multiple of 4K
+    #[arg(long, value_name = "N", value_parser = parse_size)]
+    length: u64,
+}
+
+#[derive(clap::Args)]
+pub struct PinArgs {
+    #[command(flatten)]
+    range: RangeArgs,
+
+    /// The cipher that the range keeps
+    #[arg(long, value_name = "NAME")]
+    cipher: String,
+
+    #[command(flatten)]
+    work: WorkArgs,
+
+    #[command(flatten)]
+    volume: VolumeArgs,
+}
+
+#[derive(clap::Args)]
+pub struct UnpinArgs {
+    #[command(flatten)]
+    range: RangeArgs,
+
+    #[command(flatten)]
+    volume: VolumeArgs,
+}
+
+impl RangeArgs {
+    fn range(&self) -> ByteRange {
+        ByteRange { offset: self.offset, length: self.length }
+    }
+
+    fn describe(&self) -> String {
+        format!("{} at offset {}", format_size(self.length), self.offset)
+    }
+}
+
+pub fn pin(args: &PinArgs) -> Result<()> {
+    let request = Pin { range: args.range.range(), cipher: args.cipher.clone() };
+    args.work.start(&args.volume, request, |state| {
+        // The table has the name that `auto` stood for.
+        let pin = state.pins.iter().rfind(|pin| pin.offset <= args.range.offset);
+        format!(
+            "Pinned {} to {}",
+            args.range.describe(),
+            pin.map_or(&args.cipher, |pin| &pin.cipher)
+        )
+    })
+}
+
+pub fn unpin(args: &UnpinArgs) -> Result<()> {
+    let mut session = args.volume.session::<Unpin>()?;
+    session.call(Unpin(args.range.range()))?;
+    session.close()?;
+    output::print(&format!("Unpinned {}", args.range.describe()))
+}
