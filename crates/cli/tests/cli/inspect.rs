@@ -1,8 +1,5 @@
 //! `status` and `check`, on sound and on damaged volumes.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use serde_json::{Value, json};
 
 use crate::rig::{MIB, PW, Rig, pattern};
@@ -30,14 +27,7 @@ fn a_flipped_bit_is_listed_and_an_import_heals_it() {
     rig.import("v", &image);
     assert_eq!(rig.json(&format!("check v {PW}"))["verified_bytes"], 8 * MIB);
 
-    // Metadata comes in short runs, so the middle of a long run of new blocks is data.
-    let full = rig.read("v");
-    let changed: Vec<bool> =
-        full.chunks(4096).zip(empty.chunks(4096)).map(|(a, b)| a != b).collect();
-    let at = (changed.windows(128).rposition(|run| !run.contains(&false)).unwrap() + 64) * 4096;
-    let store = File::options().write(true).open(rig.path("v")).unwrap();
-    store.write_all_at(&[full[at] ^ 1], at as u64).unwrap();
-
+    rig.damage_data("v", &empty);
     let output = rig.fails(&format!("check v --json {PW}"), 4, "is damaged");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((&report["clean"], &report["damaged_bytes"]), (&json!(false), &json!(4096)));

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
+use crate::server::Served;
 
 const URI: &str = "nbd+unix:///?socket=sock";
 const PLAIN: &str = "file disk";
@@ -127,4 +128,29 @@ fn a_counter_catches_a_server_that_goes_back_in_time() {
     rig.import(URI, b"newer");
     rig.write("disk", before);
     rig.fails(&format!("check {URI} {PW}"), 5, "counter accept");
+}
+
+#[test]
+fn a_served_remote_volume_is_found_by_every_name() {
+    let (rig, _store) = served(PLAIN);
+    symlink("sock", rig.path("soft")).unwrap();
+    fs::hard_link(rig.path("sock"), rig.path("hard")).unwrap();
+    let server = Served::start(&rig, URI);
+    for socket in ["./%73ock", "soft", "hard"] {
+        let status = rig.json(&format!("status nbd+unix:///?socket={socket}"));
+        assert_eq!(status["served_by"], server.child.id());
+    }
+}
+
+#[test]
+fn a_remote_mirror_carries_on_when_the_local_store_is_lost() {
+    let (rig, image) = Rig::with_data();
+    File::create(rig.path("disk")).unwrap().set_len(64 << 20).unwrap();
+    let _store = Server::start(&rig, PLAIN);
+    let server = Served::start(&rig, "v");
+    rig.ok(&format!("mirror add v --cipher aes256-gcm --store {URI} --wait"));
+    assert_eq!(rig.json(&format!("status {URI}"))["served_by"], server.child.id());
+    drop(server);
+    fs::remove_file(rig.path("v")).unwrap();
+    assert!(rig.export(&format!("{URI} --alone")) == image);
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
@@ -28,6 +28,25 @@ impl Rig {
         let rig = Self::new();
         rig.ok(&format!("create v --size 8M {PW} {CHEAP}"));
         rig
+    }
+
+    /// With a volume `v` that is full of data under ChaCha20, and that data.
+    pub fn with_data() -> (Self, Vec<u8>) {
+        let (rig, image) = (Self::new(), pattern(1, 8 * MIB));
+        rig.ok(&format!("create v --size 8M --cipher chacha20 {PW} {CHEAP}"));
+        rig.import("v", &image);
+        (rig, image)
+    }
+
+    /// Flips a bit of data in a full store. `empty` is what such a store holds when it is new.
+    pub fn damage_data(&self, name: &str, empty: &[u8]) {
+        // Metadata comes in short runs, so the middle of a long run of new blocks is data.
+        let full = self.read(name);
+        let changed: Vec<bool> =
+            full.chunks(4096).zip(empty.chunks(4096)).map(|(a, b)| a != b).collect();
+        let at = (changed.windows(128).rposition(|run| !run.contains(&false)).unwrap() + 64) * 4096;
+        let store = fs::File::options().write(true).open(self.path(name)).unwrap();
+        store.write_all_at(&[full[at] ^ 1], at as u64).unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -69,6 +88,11 @@ impl Rig {
     #[track_caller]
     pub fn ok(&self, line: &str) -> Vec<u8> {
         self.fails(line, 0, "").stdout
+    }
+
+    #[track_caller]
+    pub fn text(&self, line: &str) -> String {
+        String::from_utf8(self.ok(line)).unwrap()
     }
 
     #[track_caller]

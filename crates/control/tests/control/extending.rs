@@ -1,0 +1,153 @@
+//! A program's own requests: secrets, byte streams, progress and cancelling.
+
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fs, thread};
+
+use flexcrypt::{Error, ErrorKind, Result, Secret};
+use flexcrypt_control::requests::{Check, DetachCounter};
+use flexcrypt_control::{Control, Observer, Progress, Request, Service, Task, serve};
+use serde::{Deserialize, Serialize};
+
+use crate::rig::{PATIENCE, Rig, secret};
+
+/// Streams the volume, and answers with the lengths of the lent secrets.
+#[derive(Serialize, Deserialize)]
+struct Dump;
+
+impl Request for Dump {
+    const NAME: &str = "dump";
+    const WRITES: bool = false;
+    const NEEDS_SECRET: bool = true;
+    type Reply = Vec<usize>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Endless;
+
+impl Request for Endless {
+    const NAME: &str = "endless";
+    const WRITES: bool = false;
+    type Reply = ();
+}
+
+struct Collect(Vec<u8>);
+
+impl Observer for Collect {
+    fn data(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.extend(bytes);
+        Ok(())
+    }
+}
+
+struct OnProgress<F>(F);
+
+impl<F: FnMut(Progress) -> Result<()>> Observer for OnProgress<F> {
+    fn progress(&mut self, progress: Progress) -> Result<()> {
+        self.0(progress)
+    }
+}
+
+#[test]
+fn a_stream_is_sent_only_to_a_client_that_proved_the_secret() {
+    let rig = Rig::new();
+    let image: Vec<u8> = (0..4 << 20).map(|at: u32| (at % 251) as u8).collect();
+    rig.volume.write_at(0, &image).unwrap();
+    let service = Service::new(rig.volume.clone()).handle(|Dump, job| {
+        let mut all = vec![0; 4 << 20];
+        job.volume().read_at(0, &mut all)?;
+        job.send(&all)?;
+        Ok(job.lent_secrets().map(|secret| secret.expose_bytes().len()).collect())
+    });
+    let _control = service.serve().unwrap();
+
+    let (mut session, mut received) = (rig.session(), Collect(Vec::new()));
+    let longest = Arc::new(Secret::key(&vec![7; Secret::MAX_BYTES]).unwrap());
+    assert_eq!(session.prove(longest.clone()).unwrap_err().kind(), ErrorKind::WrongSecret);
+    session.lend(longest).unwrap();
+    assert_eq!(session.call_with(Dump, &mut received).unwrap_err().kind(), ErrorKind::WrongSecret);
+    assert!(received.0.is_empty());
+
+    session.prove(secret()).unwrap();
+    assert_eq!(session.call_with(Dump, &mut received).unwrap(), [Secret::MAX_BYTES]);
+    assert!(received.0 == image);
+    assert_eq!(rig.session().call(DetachCounter).unwrap_err().kind(), ErrorKind::WrongSecret);
+}
+
+/// Also gives news of each `Endless` that has ended.
+fn serve_endless(rig: &Rig) -> (Control, mpsc::Receiver<()>) {
+    let (ended, news) = mpsc::channel();
+    let service = Service::new(rig.volume.clone()).handle(move |Endless, job| {
+        loop {
+            job.progress(Task::Other, 1, 2).inspect_err(|_| ended.send(()).unwrap())?;
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    (service.serve().unwrap(), news)
+}
+
+#[test]
+fn a_request_ends_when_its_client_leaves() {
+    let rig = Rig::new();
+    let (_control, news) = serve_endless(&rig);
+    let mut leave = OnProgress(|progress: Progress| {
+        assert_eq!((progress.done_bytes, progress.total_bytes), (1, 2));
+        Err(Error::new(ErrorKind::Io, "enough"))
+    });
+    let mut session = rig.session();
+    assert_eq!(session.call_with(Endless, &mut leave).unwrap_err().to_string(), "enough");
+    news.recv_timeout(PATIENCE).unwrap();
+    assert!(session.call(Check).is_err() && rig.session().call(Check).unwrap().clean);
+}
+
+#[test]
+fn a_server_stops_in_spite_of_busy_and_idle_clients() {
+    let rig = Rig::new();
+    let (control, news) = serve_endless(&rig);
+    let (mut control, _idle) = (Some(control), rig.session());
+    let mut stop = OnProgress(|_| {
+        drop(control.take());
+        Ok(())
+    });
+    let error = rig.session().call_with(Endless, &mut stop).unwrap_err();
+    assert!(error.to_string().contains("is stopping"), "{error}");
+    news.try_recv().unwrap();
+    assert_eq!(Arc::strong_count(&rig.volume), 1);
+}
+
+#[test]
+fn a_check_can_be_cancelled() {
+    let rig = Rig::new();
+    rig.volume.write_at(0, &vec![1; 4 << 20]).unwrap();
+    let outcome = rig.volume.try_check(|done, _| Err(Error::new(ErrorKind::Io, done.to_string())));
+    assert_eq!(outcome.unwrap_err().to_string(), (512 << 10).to_string());
+}
+
+#[test]
+fn an_unknown_request_is_named() {
+    let rig = Rig::new();
+    let _control = serve(rig.volume.clone()).unwrap();
+    assert!(rig.session().call(Endless).unwrap_err().to_string().contains("\"endless\""));
+}
+
+#[test]
+fn a_check_names_the_damaged_files() {
+    let rig = Rig::new();
+    let path = rig.at("v").as_path().unwrap().to_owned();
+    let before = fs::read(&path).unwrap();
+    rig.volume.write_at(8192, &[1; 4096]).unwrap();
+    let after = fs::read(&path).unwrap();
+    // Until a commit, nothing else is written.
+    let at = before.iter().zip(&after).rposition(|(a, b)| a != b).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .write_all_at(&[!after[at]], at as u64)
+        .unwrap();
+
+    let service = Service::new(rig.volume.clone());
+    let _control = service.name_files(|ranges| vec![format!("{ranges:?}")]).serve().unwrap();
+    assert_eq!(rig.session().call(Check).unwrap().damaged_files, ["[8192..12288]"]);
+}

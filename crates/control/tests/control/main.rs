@@ -1,0 +1,7 @@
+//! The control socket, as an embedder uses it and as strangers and broken clients meet it.
+
+mod extending;
+mod finding;
+mod rig;
+mod rude_clients;
+mod strangers;
