@@ -36,3 +36,10 @@ fn a_credential_of_another_length_is_refused() {
         assert_eq!(error.unwrap().kind(), ErrorKind::NewerFormat);
     }
 }
+
+#[test]
+fn an_absolute_spec_keeps_its_options() {
+    let here = std::env::current_dir().unwrap();
+    let expected = format!("rpmb:{0}/chip,key={0}/key,block=3", here.display());
+    assert_eq!(flexcrypt_rpmb::absolute("chip,block=3,key=key").unwrap(), expected);
+}
