@@ -141,6 +141,11 @@ impl TreeWriter {
 
     fn close_lowest(&mut self, region: Region<'_>) {
         let Some(OpenBranch { id, old, bytes }) = self.path.pop() else { return };
+        // Only a cut leaves such a branch. Kept, it would stay under a key that a sweep retires,
+        // since sweeps find branches by way of their nuggets.
+        if bytes.iter().all(|&byte| byte == 0) {
+            return self.set_entry(id, &Entry::default());
+        }
         let written = (0..FAN_OUT as usize)
             .filter(|&position| !Entry::in_branch(&bytes, position).written.is_empty())
             .fold(FlakeSet::EMPTY, |set, position| set | FlakeSet::one(position));

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Volume, copies};
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::format::layout::{Geometry, HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
 use crate::format::root::{MAX_ADDRESS_BYTES, RegionRoot, RegionState, StoreExtent};
 use crate::keys::RegionKey;
 use crate::store::Store;
@@ -87,17 +87,24 @@ impl Volume {
         let region = RegionRoot { state: RegionState::Filling, ..region };
 
         store.grow_to(region.end_block())?;
-        region.extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
-        if number != without.primary_region().store {
-            // A root or a commit from an earlier life of this store must not be taken for news.
+        let is_apart = number != without.primary_region().store;
+        if is_apart {
+            // First, so that the store stops claiming to hold data before it loses any, and still
+            // leads to the other. Nothing from an earlier life of it may be taken for news.
             store.reserve(0, self.geometry.fixed_blocks())?;
-            wipe(store, ROOT_BLOCKS[0], ROOT_MAX_BLOCKS as u64)?;
-            wipe(store, ROOT_BLOCKS[1], self.geometry.fixed_blocks() - ROOT_BLOCKS[1])?;
-            store.sync()?;
+            let view = self.view();
+            // A store gets no keys before the volume knows of it, or nothing could destroy them.
+            let root = match view.root.uses(number) {
+                true => copies::seal_root(&*self.host, &view)?,
+                false => vec![0; ROOT_MAX_BLOCKS * BLOCK_BYTES],
+            };
+            copies::write_in_turn(store, ROOT_BLOCKS, &root)?;
             copies::write_in_turn(store, HEADER_BLOCKS, &self.header.lock().block_for(number))?;
+            wipe_log(store, &self.geometry)?;
         }
+        region.extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
         crate::region::Region { id, root: &region, view: draft, store }.reserve_journal()?;
-        store.sync()?;
+        if is_apart { store.sync() } else { self.sync(&self.view()) }?;
 
         // The log may still speak of an earlier region with this number, and a new store has none
         // of it, so it must be empty.
@@ -131,7 +138,8 @@ impl Volume {
                 "there is no region {number}; see `flexcrypt status`"
             )));
         };
-        self.replace_root(|view| {
+        self.state.lock().leaving = Some(id);
+        let dropped = self.replace_root(|view| {
             let problem = match view.region(id.other()).map(|other| other.root.state) {
                 Some(RegionState::Complete) => None,
                 Some(_) => Some("the mirror is still filling; wait for it, or drop the mirror"),
@@ -149,7 +157,14 @@ impl Volume {
             view.root.primary = id.other();
             view.root.addresses = Default::default();
             Ok(())
-        })?;
+        });
+        let mut state = self.state.lock();
+        // After a failed write of the root the next open may well find the region gone.
+        if state.stop.is_none() {
+            state.leaving = None;
+        }
+        drop(state);
+        dropped?;
         // Writes that began before may still be on their way to the region's blocks.
         drop(self.ranges.lock_all());
 
@@ -202,7 +217,9 @@ impl Volume {
         // Under the lock, so that two failing stores cannot excuse each other.
         let state = self.state.lock();
         let covered = (state.view.regions()).any(|region| {
-            region.root.store != number && region.root.state == RegionState::Complete
+            region.root.store != number
+                && region.root.state == RegionState::Complete
+                && state.leaving != Some(region.id)
         });
         if !covered {
             return Err(error);
@@ -222,6 +239,12 @@ fn retire(store: &Store) -> Result<()> {
     let start = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
     store.discard(start, (store.size_bytes()? / bytes_of(1)).saturating_sub(start));
     Ok(())
+}
+
+/// Leaves no commit in a store.
+pub(super) fn wipe_log(store: &Store, geometry: &Geometry) -> Result<()> {
+    let start = geometry.log_start(0);
+    wipe(store, start, geometry.fixed_blocks() - start)
 }
 
 pub(super) fn wipe(store: &Store, block: u64, blocks: u64) -> Result<()> {

@@ -113,6 +113,8 @@ struct State {
     /// `published` as the last tick saw it, and for how many ticks it has stood still.
     idle: (u64, u32),
     stop: Option<Stop>,
+    /// A region that is being dropped, and so can no longer stand in for the other.
+    leaving: Option<RegionId>,
     watches: Vec<Arc<Mutex<Changed>>>,
 }
 
@@ -201,6 +203,7 @@ impl Volume {
             promised_log_blocks: 0,
             freezing: false,
             idle: (0, 0),
+            leaving: None,
             watches: Vec::new(),
             stop: access.read_only.then_some(Stop::OpenedReadOnly),
         };

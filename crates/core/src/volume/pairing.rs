@@ -93,16 +93,21 @@ impl Unlocked {
         let roots = copies::read_roots(&store, &self.header, &*self.metadata_crypt)?;
         let theirs = roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version);
         if newest.claims.stamp.version > self.header.header.stamp.version {
+            // A change of keys that never got as far as the roots was never answered. If it shuts
+            // out the secret that was given, it is abandoned.
+            let is_unanswered =
+                theirs.as_ref().is_some_and(|copy| copy.root.header == self.header.header.stamp);
             match newest.verify(&self.header.key) {
-                Some(header) if header.slot(&self.slot).is_none() => {
+                Some(header) if header.slot(&self.slot).is_some() => {
+                    self.header.adopt(header, &*self.metadata_crypt);
+                }
+                _ if is_unanswered => {}
+                Some(_) => {
                     return Err(Error::new(
                         ErrorKind::WrongSecret,
                         "it has a newer header, without this key slot",
                     ));
                 }
-                Some(header) => self.header.adopt(header, &*self.metadata_crypt),
-                // A change of keys that never got as far as the roots is abandoned.
-                None if theirs.is_some() => {}
                 None => {
                     return Err(Error::damaged("it has newer keys; open the volume through it"));
                 }

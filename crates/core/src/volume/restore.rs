@@ -163,8 +163,7 @@ impl UnlockedBackup {
         view.primary().reserve_journal()?;
         destroy_keys(&store)?;
         // The store may have held this same volume, whose later commits would open under our key.
-        let log = geometry.log_start(0);
-        super::mirror::wipe(&store, log, geometry.fixed_blocks() - log)?;
+        super::mirror::wipe_log(&store, &geometry)?;
         copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
 
         let replayed = Replayed::nothing(&view.root);

@@ -255,6 +255,10 @@ impl Volume {
         let mut usage = region.root.usage.clone();
         let mut replaced: BTreeMap<Nugget, FlakeSet> = BTreeMap::new();
         let mut trims = RangeSet::default();
+        let root = &region.view.root;
+        if root.span_bytes > root.size_bytes {
+            trims.insert(root.size_bytes / bytes_of(1)..root.span_bytes / bytes_of(1));
+        }
         let trimmed = |trims: &RangeSet, nugget| self.geometry.flakes_in(nugget, trims);
         for generation in self.state.lock().generations() {
             for (&nugget, delta) in &generation.region(region.id).deltas {
@@ -269,7 +273,7 @@ impl Volume {
             generation.trims.within(0..u64::MAX).for_each(|flakes| trims.insert(flakes));
         }
 
-        let (mut next, count) = (0, self.geometry.nugget_count(region.view.root.span_bytes));
+        let (mut next, count) = (0, self.geometry.nugget_count(root.span_bytes));
         loop {
             let changed = replaced.range(Nugget(next)..).next().map(|(&nugget, _)| nugget);
             let end = changed.map_or(count, |nugget| nugget.0);
