@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
-use flexcrypt_core::{Format, Locked};
+use flexcrypt_core::Format;
 
 use crate::rig::{Call, Fault, Log, Model, Rig, Rng, layout, observe, read, tiny_format};
 use crate::sim::{self, Sabotage, Tally};
@@ -131,7 +131,7 @@ fn a_power_cut_during_create_leaves_an_empty_volume_or_no_header() {
     let mut opened = 0;
     for cut in rig.device.take_log().cuts {
         let rig = rig.after(cut);
-        if Locked::read(rig.device.clone(), rig.host.clone()).is_ok() {
+        if rig.locked().is_ok() {
             assert!(rig.open().unwrap().check(&mut |_, _| ()).unwrap().is_clean());
             opened += 1;
         }

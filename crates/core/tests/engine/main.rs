@@ -9,6 +9,8 @@ mod sim;
 mod attacks;
 mod crashes;
 mod freshness;
+mod mirrors;
 mod space;
+mod switching;
 mod tamper;
 mod threads;

@@ -3,12 +3,14 @@
 //! The threads' choices are seeded, but their order is up to the system.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
-use flexcrypt_core::{JournalSize, Volume};
+use flexcrypt_core::{JournalSize, Switch, Volume};
 
-use crate::rig::{BLOCK, BLOCK_BYTES, Model, Rig, Rng, observe, read, tiny_format};
+use crate::rig::{
+    BLOCK, BLOCK_BYTES, Model, Rig, Rng, STORES, finish_sweep, observe, read, tiny_format,
+};
 
 const WRITERS: u64 = 4;
 
@@ -133,5 +135,45 @@ fn reads_and_checks_that_race_with_overwrites_see_whole_flakes_and_no_damage() {
                 }
             }
         });
+    }
+}
+
+#[test]
+fn writers_lose_nothing_while_ciphers_and_mirrors_change() {
+    for seed in 40..46 {
+        let rig = rig(seed);
+        let (volume, writing) = (rig.create().unwrap(), AtomicU64::new(WRITERS - 1));
+        race(&volume, |id| {
+            let mut rng = Rng::new(seed * WRITERS + id);
+            while id == 0 && writing.load(Ordering::Relaxed) > 0 {
+                let switch = Switch::to(rng.pick(&["chacha8", "salsa20", "aes256-gcm"]));
+                volume.switch(&switch).unwrap();
+                volume.pin(rng.below(20) * BLOCK_BYTES, 3 * BLOCK_BYTES, "chacha20").unwrap();
+                volume.add_mirror("chacha12", rng.one_in(2).then(|| rig.second_store())).unwrap();
+                finish_sweep(&volume).unwrap();
+                let regions = volume.status().unwrap().regions;
+                let kept = rng.pick(&regions);
+                if let Some(address) = kept.store {
+                    rig.device.change_way(|way| way.store = usize::from(address == STORES[1]));
+                }
+                volume.drop_region(1 - kept.number).unwrap();
+            }
+            let (stripes, mut model) = (stripes(id), Model::default());
+            let rounds = (0..400).filter(|_| id > 0);
+            let outcome = rounds.into_iter().try_for_each(|_| {
+                let stripe = rng.pick(&stripes);
+                let start = rng.within(stripe.clone());
+                let length = rng.within(start..stripe.end) + 1 - start;
+                let data = rng.bytes(length);
+                volume.write(start, &data).map_err(|error| error.to_string())?;
+                model.write(start, &data);
+                model.flush();
+                model.allows(&observe(&volume, &stripes)?)
+            });
+            writing.fetch_sub(u64::from(id > 0), Ordering::Relaxed);
+            outcome.unwrap();
+        });
+        assert!(volume.check(&mut |_, _| ()).unwrap().is_clean());
+        rig.host.check_nonces().unwrap();
     }
 }

@@ -1,6 +1,6 @@
-//! A store that does the worst that `BlockDevice` allows.
+//! Stores that do the worst that `BlockDevice` allows.
 //!
-//! Writes and discards wait in a volatile cache until a sync that began after them. A power cut
+//! Writes, discards and sizes wait in a cache until a later sync of their store. A power cut
 //! lands any subset of them, torn at 512 bytes. A failed write may land in part. A failed sync
 //! loses a subset for good, yet goes on showing it until the process ends, as Linux does.
 
@@ -12,90 +12,8 @@ use std::sync::Arc;
 use flexcrypt_core::BlockDevice;
 use parking_lot::Mutex;
 
-use super::{BLOCK, BLOCK_BYTES, Block, Chips, Rng, SimCounters};
-
-const SECTOR: usize = 512;
-
-/// The bytes of a store at rest.
-#[derive(Clone)]
-pub struct Image {
-    size_bytes: u64,
-    blocks: BTreeMap<u64, Block>,
-    /// What the blocks that were never written hold.
-    blank: Block,
-    /// The blocks that take space on the host, and so can be written when it is full.
-    allocated: Arc<BTreeSet<u64>>,
-}
-
-impl Image {
-    /// An unused store: zeros, or, if `dirty`, somebody's old bytes.
-    pub fn blank(size_bytes: u64, dirty: bool) -> Self {
-        let blank = Arc::new([if dirty { 0xdb } else { 0 }; BLOCK]);
-        Self { size_bytes, blocks: BTreeMap::new(), blank, allocated: Arc::default() }
-    }
-
-    pub fn block(&self, index: u64) -> &Block {
-        self.blocks.get(&index).unwrap_or(&self.blank)
-    }
-
-    pub fn set_block(&mut self, index: u64, block: Block) {
-        self.blocks.insert(index, block);
-    }
-
-    pub fn block_count(&self) -> u64 {
-        self.size_bytes / BLOCK_BYTES
-    }
-
-    /// The blocks that were ever written.
-    pub fn used_blocks(&self) -> Vec<u64> {
-        self.blocks.keys().copied().collect()
-    }
-
-    pub fn allocated_bytes(&self) -> u64 {
-        self.allocated.len() as u64 * BLOCK_BYTES
-    }
-
-    fn allocate(&mut self, index: u64) {
-        if !self.allocated.contains(&index) {
-            Arc::make_mut(&mut self.allocated).insert(index);
-        }
-    }
-
-    /// Lands some of `cached`. Losing just one block or one call finds the orderings that a
-    /// coin per block would hardly ever produce.
-    fn land_some(&mut self, cached: &[Cached], rng: &mut Rng) {
-        let Some(last) = cached.last() else { return };
-        let victim = rng.below(cached.len() as u64) as usize;
-        let (style, tears) = (rng.below(9), rng.one_in(2));
-        for (position, write) in cached.iter().enumerate() {
-            let lands = match style {
-                0 => false,
-                1 => true,
-                2 => position != victim,
-                3 => write.call != cached[victim].call,
-                4 => write.call == last.call,
-                5 => position >= victim,
-                6 => !rng.one_in(8),
-                _ => rng.one_in(2),
-            };
-            if lands {
-                self.set_block(write.index, write.block.clone());
-            } else if tears {
-                self.set_block(write.index, torn(self.block(write.index), &write.block, rng));
-            }
-        }
-    }
-}
-
-fn torn(old: &Block, new: &Block, rng: &mut Rng) -> Block {
-    let mut block = **old;
-    for (sector, new) in block.chunks_mut(SECTOR).zip(new.chunks(SECTOR)) {
-        if rng.one_in(2) {
-            sector.copy_from_slice(new);
-        }
-    }
-    Arc::new(block)
-}
+use super::image::{Cached, SECOND_STORE, torn};
+use super::{BLOCK, BLOCK_BYTES, Block, Chips, Image, Rng, SimCounters, Way};
 
 /// What a power cut leaves of a machine.
 pub struct Cut {
@@ -135,6 +53,8 @@ pub type SyncFilter = Box<dyn Fn(&Log) -> bool + Send>;
 #[derive(Default)]
 pub struct Behaviour {
     pub fault: Option<Fault>,
+    /// A store that `fault` leaves alone.
+    pub spared: Option<usize>,
     /// The host has no space for blocks that are not allocated yet.
     pub full: bool,
     /// Bad sectors: reads fail until the block is written.
@@ -158,15 +78,10 @@ pub struct Log {
     pub cuts: Vec<Cut>,
 }
 
-struct Cached {
-    call: u64,
-    index: u64,
-    block: Block,
-}
-
 struct State {
     durable: Image,
     cached: Vec<Cached>,
+    size_bytes: [u64; 2],
     /// What reads see instead of `durable`.
     visible: BTreeMap<u64, Block>,
     /// Those of the same machine, which an imagined power cut catches at the same moment.
@@ -178,10 +93,11 @@ struct State {
 }
 
 impl State {
-    fn begin(&mut self, call: Call) -> io::Result<()> {
+    fn begin(&mut self, store: usize, call: Call) -> io::Result<()> {
         self.calls += 1;
         self.log.changes += u64::from(call != Call::Read);
         match &mut self.behaviour.fault {
+            _ if self.behaviour.spared == Some(store) => {}
             Some(fault) if fault.call.is_some_and(|only| only != call) => {}
             Some(fault) if fault.after > 0 => fault.after -= 1,
             Some(fault) if fault.count > 0 => {
@@ -198,14 +114,15 @@ impl State {
         io::Error::new(kind, "simulated fault")
     }
 
-    fn blocks(&self, offset_bytes: u64, length_bytes: u64) -> Range<u64> {
+    fn blocks(&self, store: usize, offset_bytes: u64, length_bytes: u64) -> Range<u64> {
         let end = offset_bytes + length_bytes;
         assert!(
             (offset_bytes | end).is_multiple_of(BLOCK_BYTES),
             "{offset_bytes}..{end} unaligned"
         );
-        assert!(end <= self.durable.size_bytes, "{offset_bytes}..{end} is outside the store");
-        offset_bytes / BLOCK_BYTES..end / BLOCK_BYTES
+        assert!(end <= self.size_bytes[store], "{offset_bytes}..{end} is outside the store");
+        let first = store as u64 * SECOND_STORE;
+        first + offset_bytes / BLOCK_BYTES..first + end / BLOCK_BYTES
     }
 
     fn block(&self, index: u64) -> &Block {
@@ -228,15 +145,29 @@ impl State {
     fn cut(&mut self) -> Image {
         let mut image = self.durable.clone();
         image.land_some(&self.cached, &mut self.rng);
+        if image.size_bytes != self.size_bytes && self.rng.one_in(2) {
+            image.size_bytes = self.size_bytes;
+        }
         image
+    }
+
+    fn free(&mut self, blocks: Range<u64>) {
+        let left = Arc::new([self.rng.pick(&[0, 0x5c]); BLOCK]);
+        let freed: Vec<u64> = self.durable.allocated.range(blocks).copied().collect();
+        for index in freed {
+            Arc::make_mut(&mut self.durable.allocated).remove(&index);
+            self.cache(index, left.clone());
+        }
     }
 }
 
+/// Both stores of a machine, which lose power together.
 pub struct SimDevice(Mutex<State>);
 
 impl SimDevice {
     pub fn new(image: Image, counters: SimCounters, rng: Rng) -> Arc<Self> {
         Arc::new(Self(Mutex::new(State {
+            size_bytes: image.size_bytes,
             durable: image,
             cached: Vec::new(),
             visible: BTreeMap::new(),
@@ -246,6 +177,18 @@ impl SimDevice {
             log: Log::default(),
             rng,
         })))
+    }
+
+    pub fn store(self: &Arc<Self>, number: usize) -> Arc<dyn BlockDevice> {
+        Arc::new(SimStore { machine: self.clone(), number })
+    }
+
+    pub fn way(&self) -> Way {
+        self.0.lock().durable.way
+    }
+
+    pub fn change_way(&self, change: impl FnOnce(&mut Way)) {
+        change(&mut self.0.lock().durable.way);
     }
 
     pub fn behave<T>(&self, change: impl FnOnce(&mut Behaviour) -> T) -> T {
@@ -269,6 +212,7 @@ impl SimDevice {
     pub fn copy(&self) -> Image {
         let state = self.0.lock();
         let mut image = state.durable.clone();
+        image.size_bytes = state.size_bytes;
         state.cached.iter().for_each(|write| image.set_block(write.index, write.block.clone()));
         image
     }
@@ -276,6 +220,7 @@ impl SimDevice {
     /// Changes the store behind the back of whoever has it open.
     pub fn replace(&self, image: Image) {
         let mut state = self.0.lock();
+        state.size_bytes = image.size_bytes;
         (state.durable, state.cached, state.visible) = (image, Vec::new(), BTreeMap::new());
     }
 
@@ -293,15 +238,23 @@ impl SimDevice {
     }
 }
 
-impl BlockDevice for SimDevice {
+struct SimStore {
+    machine: Arc<SimDevice>,
+    number: usize,
+}
+
+impl BlockDevice for SimStore {
     fn size_bytes(&self) -> io::Result<u64> {
-        Ok(self.0.lock().durable.size_bytes)
+        Ok(self.machine.0.lock().size_bytes[self.number])
     }
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let mut state = self.lock_after_yield();
-        let blocks = state.blocks(offset_bytes, buffer.len() as u64);
-        state.begin(Call::Read).inspect_err(|_| buffer.fill(0xee))?;
+        let mut state = self.machine.lock_after_yield();
+        if offset_bytes + buffer.len() as u64 > state.size_bytes[self.number] {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let blocks = state.blocks(self.number, offset_bytes, buffer.len() as u64);
+        state.begin(self.number, Call::Read).inspect_err(|_| buffer.fill(0xee))?;
         for (index, bytes) in blocks.zip(buffer.as_chunks_mut().0) {
             if state.behaviour.unreadable.contains(&index) {
                 return Err(state.fail(Call::Read, io::ErrorKind::Other));
@@ -312,9 +265,9 @@ impl BlockDevice for SimDevice {
     }
 
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        let state = &mut *self.lock_after_yield();
-        let blocks = state.blocks(offset_bytes, data.len() as u64);
-        let outcome = state.begin(Call::Write);
+        let state = &mut *self.machine.lock_after_yield();
+        let blocks = state.blocks(self.number, offset_bytes, data.len() as u64);
+        let outcome = state.begin(self.number, Call::Write);
         for (index, bytes) in blocks.zip(data.as_chunks().0) {
             let mut block = Arc::new(*bytes);
             if outcome.is_err() {
@@ -333,45 +286,52 @@ impl BlockDevice for SimDevice {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let began = self.0.lock().calls;
-        let state = &mut *self.lock_after_yield();
+        let began = self.machine.0.lock().calls;
+        let state = &mut *self.machine.lock_after_yield();
         for _ in 0..state.behaviour.cuts_per_sync {
             let cut = Cut { image: state.cut(), chips: state.counters.chips() };
             state.log.cuts.push(cut);
         }
         let ignored = state.behaviour.ignored_syncs.as_ref().is_some_and(|pick| pick(&state.log));
         state.log.syncs += 1;
-        if let Err(error) = state.begin(Call::Sync) {
-            state.durable.land_some(&std::mem::take(&mut state.cached), &mut state.rng);
+        let is_own = |write: &Cached| write.index / SECOND_STORE == self.number as u64;
+        if let Err(error) = state.begin(self.number, Call::Sync) {
+            let own: Vec<_> = state.cached.extract_if(.., |write| is_own(write)).collect();
+            state.durable.land_some(&own, &mut state.rng);
             return Err(error);
         }
         if ignored {
             return Ok(());
         }
-        let covered = state.cached.partition_point(|write| write.call <= began);
-        for write in state.cached.drain(..covered) {
+        for write in state.cached.extract_if(.., |write| is_own(write) && write.call <= began) {
             state.durable.set_block(write.index, write.block);
         }
+        state.durable.size_bytes[self.number] = state.size_bytes[self.number];
+        Ok(())
+    }
+
+    fn set_size(&self, size_bytes: u64) -> io::Result<()> {
+        let state = &mut *self.machine.lock_after_yield();
+        state.begin(self.number, Call::Space)?;
+        if let Some(cut_bytes) = state.size_bytes[self.number].checked_sub(size_bytes) {
+            state.free(state.blocks(self.number, size_bytes, cut_bytes));
+        }
+        state.size_bytes[self.number] = size_bytes;
         Ok(())
     }
 
     fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
-        let state = &mut *self.lock_after_yield();
-        let blocks = state.blocks(offset_bytes, length_bytes);
-        state.begin(Call::Space)?;
-        let left = Arc::new([state.rng.pick(&[0, 0x5c]); BLOCK]);
-        let freed: Vec<u64> = state.durable.allocated.range(blocks).copied().collect();
-        for index in freed {
-            Arc::make_mut(&mut state.durable.allocated).remove(&index);
-            state.cache(index, left.clone());
-        }
+        let state = &mut *self.machine.lock_after_yield();
+        let blocks = state.blocks(self.number, offset_bytes, length_bytes);
+        state.begin(self.number, Call::Space)?;
+        state.free(blocks);
         Ok(())
     }
 
     fn reserve(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
-        let state = &mut *self.lock_after_yield();
-        let mut blocks = state.blocks(offset_bytes, length_bytes);
-        state.begin(Call::Space)?;
+        let state = &mut *self.machine.lock_after_yield();
+        let mut blocks = state.blocks(self.number, offset_bytes, length_bytes);
+        state.begin(self.number, Call::Space)?;
         blocks.try_for_each(|index| state.allocate(Call::Space, index))
     }
 }

@@ -6,11 +6,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use flexcrypt_core::{
-    Counter, CounterLink, Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES, Result,
+    BlockDevice, Counter, CounterLink, Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES, Result,
 };
 use parking_lot::Mutex;
 
-use super::{Rng, SimCounters, Verdict};
+use super::{Rng, STORES, SimCounters, SimDevice, Verdict};
 
 /// A crypt that stores 24 extra bytes per flake and cannot open a flake without them.
 pub const EXTRA_CRYPT: &str = "test-extra";
@@ -19,9 +19,20 @@ pub const EXTRA_CRYPT: &str = "test-extra";
 struct Monitor {
     sealed: HashSet<([u8; KEY_BYTES], [u8; NONCE_BYTES])>,
     repeats: u64,
+    transcript: Option<Vec<Sealed>>,
 }
 
+/// One message, as a crypt saw it.
+pub struct Sealed {
+    pub crypt: String,
+    pub key: [u8; KEY_BYTES],
+    pub plaintext: Vec<u8>,
+    pub ciphertext: Vec<u8>,
+}
+
+#[derive(Clone)]
 pub struct SimHost {
+    device: Option<Arc<SimDevice>>,
     pub counters: SimCounters,
     rng: Arc<Mutex<Rng>>,
     monitor: Arc<Mutex<Monitor>>,
@@ -29,17 +40,28 @@ pub struct SimHost {
 
 impl SimHost {
     pub fn new(counters: SimCounters, rng: Rng) -> Arc<Self> {
-        Arc::new(Self { counters, rng: Arc::new(Mutex::new(rng)), monitor: Arc::default() })
+        let rng = Arc::new(Mutex::new(rng));
+        Arc::new(Self { device: None, counters, rng, monitor: Arc::default() })
     }
 
     /// A host with the same generator and monitor.
     pub fn with_counters(&self, counters: SimCounters) -> Arc<Self> {
-        Arc::new(Self { counters, rng: self.rng.clone(), monitor: self.monitor.clone() })
+        Arc::new(Self { counters, ..self.clone() })
+    }
+
+    /// The same host, which finds a volume's other store on `device`.
+    pub fn on(&self, device: &Arc<SimDevice>) -> Arc<Self> {
+        Arc::new(Self { device: Some(device.clone()), ..self.clone() })
     }
 
     /// Restarts the generator, which breaks the contract of `Host` if `rng` was used before.
     pub fn reseed(&self, rng: Rng) {
         *self.rng.lock() = rng;
+    }
+
+    /// Gives what was sealed since the last call. Nothing is kept before the first.
+    pub fn take_transcript(&self) -> Vec<Sealed> {
+        self.monitor.lock().transcript.replace(Vec::new()).unwrap_or_default()
     }
 
     pub fn check_nonces(&self) -> Verdict {
@@ -58,6 +80,11 @@ impl Host for SimHost {
 
     fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
         Ok(self.counters.connect(link))
+    }
+
+    fn store(&self, address: &str, _: &str, _: bool) -> Result<Arc<dyn BlockDevice>> {
+        let number = STORES.iter().position(|known| *known == address).unwrap();
+        Ok(self.device.as_ref().unwrap().store(number))
     }
 
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
@@ -90,7 +117,18 @@ impl Crypt for Monitored {
             let mut monitor = self.monitor.lock();
             monitor.repeats += u64::from(!monitor.sealed.insert((*key, message.nonce)));
         }
+        if self.monitor.lock().transcript.is_none() {
+            return self.inner.seal(key, batch);
+        }
+        let plaintexts: Vec<_> = batch.iter().map(|message| message.data.to_vec()).collect();
         self.inner.seal(key, batch);
+        let sealed = batch.iter().zip(plaintexts).map(|(message, plaintext)| Sealed {
+            crypt: self.name().to_owned(),
+            key: *key,
+            plaintext,
+            ciphertext: message.data.to_vec(),
+        });
+        self.monitor.lock().transcript.get_or_insert_default().extend(sealed);
     }
 
     fn open(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) -> Result<(), Forged> {

@@ -3,6 +3,7 @@
 mod counter;
 mod device;
 mod host;
+mod image;
 mod model;
 mod rng;
 
@@ -10,13 +11,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flexcrypt_core::{
-    Access, Format, JournalSize, KeySlot, Locked, Result, SecretKind, SlotKey, Volume,
+    Access, ErrorKind, Format, JournalSize, KeySlot, Locked, Result, SecondStore, SecretKind,
+    SlotKey, Unlocked, Volume,
 };
 use zeroize::Zeroizing;
 
 pub use counter::{Chips, Mishap, SimCounters, link};
-pub use device::{Call, Cut, Fault, Image, Log, SimDevice};
-pub use host::{EXTRA_CRYPT, SimHost};
+pub use device::{Call, Cut, Fault, Log, SimDevice};
+pub use host::{EXTRA_CRYPT, Sealed, SimHost};
+pub use image::{Image, SECOND_STORE, Way};
 pub use model::{Contents, Model};
 pub use rng::Rng;
 
@@ -24,6 +27,9 @@ pub use rng::Rng;
 pub const BLOCK: usize = 4096;
 /// [`BLOCK`], for offsets.
 pub const BLOCK_BYTES: u64 = BLOCK as u64;
+
+/// The addresses of a machine's stores.
+pub const STORES: [&str; 2] = ["sim:0", "sim:1"];
 
 /// A flake or a block. Shared, so that copying a whole store is cheap.
 pub type Block = Arc<[u8; BLOCK]>;
@@ -86,9 +92,17 @@ impl Rig {
     }
 
     pub fn create(&self) -> Result<Volume> {
-        let (slot, key) = secret();
-        let (device, host) = (self.device.clone(), self.host.clone());
+        let (slot, key) = secret(0);
+        let (device, host) = (self.device.store(0), self.host.on(&self.device));
         Volume::create(device, host, &self.format, &slot, &key, &self.access)
+    }
+
+    /// Creates the volume and fills its start with random bytes, which are returned too.
+    pub fn create_filled(&self, bytes: u64) -> (Volume, Vec<u8>) {
+        let (volume, data) = (self.create().unwrap(), self.device.fork_rng().bytes(bytes));
+        volume.write(0, &data).unwrap();
+        volume.checkpoint().unwrap();
+        (volume, data)
     }
 
     pub fn open(&self) -> Result<Volume> {
@@ -100,17 +114,60 @@ impl Rig {
     }
 
     fn open_as(&self, read_only: bool) -> Result<Volume> {
-        let (slot, key) = secret();
         let mut access = self.access.clone();
         access.read_only = read_only;
-        Locked::read(self.device.clone(), self.host.clone())?.unlock(&slot, &key)?.open(&access)
+        let [first, second] = self.device.way().secrets;
+        match self.unlock(first).and_then(|unlocked| unlocked.open(&access)) {
+            Err(error) if error.kind() == ErrorKind::WrongSecret && first != second => {
+                self.unlock(second)?.open(&access)
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn locked(&self) -> Result<Locked> {
+        Locked::read(self.device.store(self.device.way().store), self.host.on(&self.device))
+    }
+
+    pub fn unlock(&self, number: u8) -> Result<Unlocked> {
+        let (slot, key) = secret(number);
+        self.locked()?.unlock(&slot, &key)
+    }
+
+    /// A copy of this machine, on which the volume is opened through one store, without the other.
+    pub fn alone(&self, store: usize) -> Self {
+        let mut rig = self.with_image(self.device.copy());
+        rig.device.change_way(|way| way.store = store);
+        rig.access.alone = true;
+        rig
+    }
+
+    /// The store that the volume is not opened through, for a mirror.
+    pub fn second_store(&self) -> SecondStore {
+        let own = self.device.way().store;
+        let (address, first_address) = (STORES[1 - own].into(), STORES[own].into());
+        SecondStore { device: self.device.store(1 - own), address, first_address }
     }
 }
 
-fn secret() -> (KeySlot, SlotKey) {
+/// One of the owner's secrets. Volumes are created with number 0.
+pub fn secret(number: u8) -> (KeySlot, SlotKey) {
     let kind = SecretKind::Passphrase;
-    let slot = KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: [1; 32] };
-    (slot, SlotKey::new(Zeroizing::new([2; 32])))
+    let slot = KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: [number; 32] };
+    (slot, SlotKey::new(Zeroizing::new([!number; 32])))
+}
+
+/// Written flakes by crypt, in the region that serves reads.
+pub fn flakes_by_crypt(volume: &Volume) -> String {
+    let usage = volume.status().unwrap().bytes_by_crypt;
+    let parts = usage.iter().map(|(crypt, bytes)| format!("{crypt} {}", bytes / BLOCK_BYTES));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// Runs background work to its end.
+pub fn finish_sweep(volume: &Volume) -> Result<()> {
+    while volume.convert_step()? {}
+    Ok(())
 }
 
 pub fn read(volume: &Volume, range: Range<u64>) -> Result<Vec<u8>> {
@@ -120,10 +177,11 @@ pub fn read(volume: &Volume, range: Range<u64>) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads `windows`, which are aligned to flakes.
+/// Reads `windows`, which are aligned to flakes, as far as the volume reaches.
 pub fn observe(volume: &Volume, windows: &[Range<u64>]) -> Verdict<Contents> {
     let mut contents = Contents::default();
-    for window in windows {
+    for window in windows.iter().filter(|window| window.start < volume.size_bytes()) {
+        let window = window.start..window.end.min(volume.size_bytes());
         let bytes = read(volume, window.clone()).map_err(|e| format!("read {window:?}: {e}"))?;
         for (flake, bytes) in (window.start / BLOCK_BYTES..).zip(bytes.as_chunks().0) {
             contents.set(flake, Some(Arc::new(*bytes)));

@@ -98,7 +98,8 @@ pub fn open_second_copy(sim: &mut Sim<'_>) -> Verdict {
     sim.rig.device.behave(|behaviour| behaviour.full = false);
     let second = sim.rig.with_image(sim.rig.device.copy());
     sim.calmly(|| second.open()).map_err(|error| format!("the second copy: {error}"))?;
-    let (first, offset) = (sim.volume(), sim.scenario.windows[0].start);
+    let (first, offset) =
+        (sim.volume(), sim.scenario.windows[0].start.min(sim.volume().size_bytes() - 100));
     let outcome = sim.calmly(|| {
         first.write(offset, &[0x66; 100])?;
         first.flush()?;
@@ -132,6 +133,7 @@ pub fn roll_back_unnoticed(sim: &mut Sim<'_>) -> Verdict {
     sim.keep_copy();
     sim.stop();
     (sim.rig, sim.model) = (rig, window);
+    sim.forget_settings();
     sim.recover()
 }
 
@@ -208,6 +210,13 @@ impl Sim<'_> {
                 self.count("rollbacks refused", (error.kind() == ErrorKind::RolledBack).into());
                 return Ok(false);
             }
+            // Parts of another time may lack the secret, or belong to no volume.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WrongSecret | ErrorKind::NotAVolume)
+                    && (self.scenario.lives || self.scenario.second_store) =>
+            {
+                return Ok(false);
+            }
             Err(error) => return Err(format!("an old copy failed to open: {error}")),
         };
         // A copy that names no counter, or another, is refused by whoever insists on this one.
@@ -225,9 +234,11 @@ impl Sim<'_> {
 
     /// The contents, and the flakes that are damaged.
     fn salvage(&self, volume: &Volume) -> Verdict<(Contents, BTreeSet<u64>)> {
-        let (mut found, mut unreadable) = (Contents::default(), BTreeSet::new());
+        let (mut found, mut unreadable) = (Contents::default(), self.past_the_end(volume));
         let windows = self.scenario.windows.iter();
-        for offset in windows.flat_map(|window| window.clone().step_by(BLOCK)) {
+        for offset in windows
+            .flat_map(|window| (window.start..window.end.min(volume.size_bytes())).step_by(BLOCK))
+        {
             let flake = offset / BLOCK_BYTES;
             match rig::read(volume, offset..offset + BLOCK_BYTES) {
                 Ok(bytes) => found.set(flake, bytes.first_chunk().copied().map(Arc::new)),

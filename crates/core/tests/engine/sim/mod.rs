@@ -6,16 +6,18 @@
 //! tell the model.
 
 mod guard;
+mod judge;
+mod life;
 mod ops;
 mod scenario;
+mod settings;
+mod switching;
 
 use std::collections::BTreeMap;
 
-use flexcrypt_core::{BlockDevice, CounterPolicy, CounterStatus, ErrorKind, Volume};
+use flexcrypt_core::{CounterPolicy, CounterStatus, ErrorKind, Volume};
 
-use crate::rig::{
-    self, BLOCK_BYTES, Call, Contents, Cut, Fault, Image, Log, Mishap, Model, Rig, Rng, Verdict,
-};
+use crate::rig::{Call, Cut, Fault, Image, Log, Mishap, Model, Rig, Rng, Verdict};
 use scenario::Scenario;
 
 const OPERATIONS_PER_RUN: u32 = 120;
@@ -48,7 +50,7 @@ pub fn run(seed: u64, sabotage: Sabotage, trace: bool, tally: &mut Tally) -> Ver
     }
     let mut rig = Rig::new(scenario.format.clone(), rng.word());
     rig.access.cache_bytes = scenario.cache_bytes;
-    let operations = ops::draw_mix(&mut rng, scenario.mishap_odds.is_some());
+    let operations = ops::draw_mix(&mut rng, &scenario);
     let mut sim = Sim {
         rig,
         volume: None,
@@ -59,6 +61,8 @@ pub fn run(seed: u64, sabotage: Sabotage, trace: bool, tally: &mut Tally) -> Ver
         kept: Vec::new(),
         cuts: Vec::new(),
         cursor: 0,
+        settings: settings::Legal::default(),
+        has_seen_faults: false,
         scenario,
         sabotage,
         trace,
@@ -93,6 +97,9 @@ struct Sim<'a> {
     cuts: Vec<Cut>,
     /// Where the last write ended.
     cursor: u64,
+    settings: settings::Legal,
+    /// A store has failed since the last open, so one of a pair may have missed writes.
+    has_seen_faults: bool,
     sabotage: Sabotage,
     trace: bool,
     tally: &'a mut Tally,
@@ -102,6 +109,11 @@ struct Sim<'a> {
 impl Sim<'_> {
     fn volume(&self) -> &Volume {
         self.volume.as_ref().expect("the volume is open")
+    }
+
+    fn range(&mut self) -> std::ops::Range<u64> {
+        let size_bytes = self.volume().size_bytes();
+        self.scenario.range(&mut self.rng, self.cursor, size_bytes)
     }
 
     fn note(&self, text: std::fmt::Arguments<'_>) {
@@ -140,7 +152,7 @@ impl Sim<'_> {
         let outcome = call(self);
         if syncs_late {
             device.behave(|behaviour| behaviour.ignored_syncs = None);
-            self.calmly(|| device.sync()).map_err(|error| error.to_string())?;
+            self.calmly(|| device.store(0).sync()).map_err(|error| error.to_string())?;
         }
         let (log, mishaps) = (device.take_log(), self.mishaps().split_off(earlier_mishaps));
         self.note(format_args!(
@@ -167,7 +179,10 @@ impl Sim<'_> {
             self.count(event, 1);
         }
         let sync_failed = log.failed.contains(&Call::Sync);
-        if sync_failed && self.volume.is_some() && !self.is_read_only() {
+        self.has_seen_faults |= !log.failed.is_empty();
+        // A store that fails is left behind if there is another.
+        let may_go_on = self.scenario.second_store;
+        if sync_failed && self.volume.is_some() && !self.is_read_only() && !may_go_on {
             return Err(format!("{name}: the volume still takes writes after a failed sync"));
         }
         let may_stop = was_read_only || sync_failed || log.failed.contains(&Call::Write);
@@ -225,6 +240,7 @@ impl Sim<'_> {
             self.imagine_cut();
         }
         self.judge_cuts()?;
+        self.choose_way()?;
         let outage = self.rig.device.behave(|behaviour| {
             behaviour.fault.is_some_and(|fault| fault.after == 0 && fault.call.is_none())
         });
@@ -237,83 +253,11 @@ impl Sim<'_> {
         self.rig.host.check_nonces()
     }
 
-    /// Recovers each imagined cut on a machine of its own. Some go on to write, as a clone would.
-    fn judge_cuts(&mut self) -> Verdict {
-        for cut in std::mem::take(&mut self.cuts) {
-            self.count("cuts", 1);
-            let mut clone = self.rig.after(cut);
-            if clone.access.counter == CounterPolicy::SetAside {
-                clone.access.counter = CounterPolicy::Verify;
-            }
-            let verdict = match self.rng.one_in(4) {
-                true => self.write_to_clone(&clone),
-                false => self.inspect(&clone),
-            };
-            verdict.map_err(|broken| format!("after an imagined power cut: {broken}"))?;
-        }
-        Ok(())
-    }
-
-    fn write_to_clone(&mut self, clone: &Rig) -> Verdict {
-        self.count("clones", 1);
-        clone.device.behave(|behaviour| behaviour.full = self.rng.one_in(4));
-        let volume = clone.open().map_err(|error| format!("open: {error}"))?;
-        clone.device.behave(|behaviour| behaviour.full = false);
-        self.model.allows(&self.observe(&volume)?)?;
-        let range = self.scenario.range(&mut self.rng, self.cursor);
-        let data = self.rng.bytes(range.end - range.start);
-        let written = volume.write(range.start, &data).and_then(|()| volume.close());
-        written.map_err(|error| format!("write and close: {error}"))
-    }
-
-    /// Opens a store read-only, which must show legal contents and change nothing.
-    fn inspect(&mut self, rig: &Rig) -> Verdict {
-        rig.device.take_log();
-        let volume = rig.open_read_only().map_err(|error| format!("read-only open: {error}"))?;
-        self.count("replayed commits", volume.recovery().replayed_commits);
-        self.count("dropped commits", volume.recovery().dropped_commit.into());
-        self.model.allows(&self.observe(&volume)?)?;
-        volume.close().map_err(|error| format!("read-only close: {error}"))?;
-        match rig.device.take_log().changes {
-            0 => Ok(()),
-            calls => Err(format!("a read-only volume made {calls} calls other than reads")),
-        }
-    }
-
-    /// Reads the windows, and holds the volume's accounts of its space against them.
-    fn observe(&self, volume: &Volume) -> Verdict<Contents> {
-        let windows = &self.scenario.windows;
-        let contents = rig::observe(volume, windows)?;
-        let (mut offset, mut written_bytes) = (0, 0);
-        while offset < volume.size_bytes() {
-            let extents = volume.extents(offset, volume.size_bytes() - offset, 7);
-            let extents = extents.map_err(|error| format!("extents: {error}"))?;
-            assert!((1..=7).contains(&extents.len()));
-            for extent in extents {
-                let range = offset..offset + extent.length_bytes;
-                let mut flakes = range.clone().step_by(BLOCK_BYTES as usize);
-                let plausible = match extent.written {
-                    true => flakes.all(|at| windows.iter().any(|window| window.contains(&at))),
-                    false => contents.nonzero(&range).next().is_none(),
-                };
-                if range.is_empty() || !plausible {
-                    return Err(format!("wrong extent at {offset}: {extent:?}"));
-                }
-                written_bytes += if extent.written { extent.length_bytes } else { 0 };
-                offset = range.end;
-            }
-        }
-        let status = volume.status().map_err(|error| format!("status: {error}"))?;
-        match status.bytes_by_crypt.values().sum::<u64>() {
-            counted if counted == written_bytes => Ok(contents),
-            counted => Err(format!("status counts {counted} bytes, extents {written_bytes}")),
-        }
-    }
-
     fn create(&mut self) -> Verdict {
         self.volume = self.attempt("create", |sim| sim.rig.create())?;
         // Nothing is promised of a volume whose creation was cut short.
         self.cuts.clear();
+        self.learn_settings()?;
         self.flushed()?;
         if let Some(odds) = self.scenario.mishap_odds {
             guard::attach(self)?;
@@ -332,6 +276,9 @@ impl Sim<'_> {
         self.attempt("close", |sim| sim.volume().close())?;
         self.flushed()?;
         self.judge_cuts()?;
+        if self.scenario.second_store && self.has_seen_faults {
+            return Ok(());
+        }
         let closed = self.rig.with_image(self.rig.device.cut()).open_read_only();
         match closed.map_err(|error| error.to_string())?.recovery() {
             found if found.replayed_commits == 0 && found.warnings.is_empty() => Ok(()),
@@ -374,7 +321,8 @@ impl Sim<'_> {
             let earlier_mishaps = self.mishaps().len();
             self.volume = self.attempt("open", |sim| sim.rig.open())?;
             self.count("cuts during recovery", self.cuts.len() as u64);
-            self.judge_cuts()?;
+            self.in_flux(Self::judge_cuts)?;
+            self.has_seen_faults &= fault.is_some() || self.volume.is_none();
             if self.volume.is_none() || self.is_read_only() {
                 if fault.is_none() && self.mishaps().len() == earlier_mishaps {
                     return Err("a full store does not open".into());
@@ -387,9 +335,8 @@ impl Sim<'_> {
                 }
             }
         }
-        let found = self.calmly(|| self.observe(self.volume()))?;
-        self.model.allows(&found)?;
-        self.model = Model::holding(found);
+        self.model = Model::holding(self.calmly(|| self.admit(self.volume()))?);
+        self.learn_settings()?;
         self.rig.access.counter = CounterPolicy::Verify;
         self.claims += 1;
         self.learn_guard()?;

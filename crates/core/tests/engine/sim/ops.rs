@@ -2,7 +2,7 @@
 
 use flexcrypt_core::{CounterPolicy, Volume};
 
-use super::{Sabotage, Sim, guard};
+use super::{Sabotage, Scenario, Sim, guard, life, switching};
 use crate::rig::{self, BLOCK, BLOCK_BYTES, Call, Fault, Rng, Verdict};
 
 pub type Operation = fn(&mut Sim<'_>) -> Verdict;
@@ -39,11 +39,16 @@ const COUNTER_OPERATIONS: &[(&str, u64, Operation)] = &[
 
 /// A list to pick from. Each run leaves out some operations and favours others, because a bug
 /// that needs a long stretch without flushes or crashes never shows in an even mix.
-pub fn draw_mix(rng: &mut Rng, with_counters: bool) -> Vec<(&'static str, Operation)> {
+pub fn draw_mix(rng: &mut Rng, scenario: &Scenario) -> Vec<(&'static str, Operation)> {
+    let tables = [
+        (OPERATIONS, true),
+        (COUNTER_OPERATIONS, scenario.mishap_odds.is_some()),
+        (switching::OPERATIONS, scenario.switches),
+        (switching::SWEEP_OPERATIONS, scenario.switches || scenario.lives),
+        (life::OPERATIONS, scenario.lives),
+    ];
     let mut mix = Vec::new();
-    for &(name, weight, operation) in
-        OPERATIONS.iter().chain(COUNTER_OPERATIONS.iter().filter(|_| with_counters))
-    {
+    for &(name, weight, operation) in tables.iter().filter(|it| it.1).flat_map(|it| it.0) {
         let factor = if name == "write" { 1 } else { rng.pick(&[0, 1, 1, 3]) };
         mix.extend((0..weight * factor).map(|_| (name, operation)));
     }
@@ -51,14 +56,17 @@ pub fn draw_mix(rng: &mut Rng, with_counters: bool) -> Vec<(&'static str, Operat
 }
 
 fn write(sim: &mut Sim<'_>) -> Verdict {
-    let range = sim.scenario.range(&mut sim.rng, sim.cursor);
+    let range = sim.range();
     let data = sim.rng.bytes(range.end - range.start);
     let scratch = sim.rng.one_in(2);
     sim.note(format_args!("    {range:?}"));
     sim.cursor = range.end;
-    let outcome = sim.attempt("write", |sim| match scratch {
-        true => sim.volume().write_scratch(range.start, &mut data.clone()),
-        false => sim.volume().write(range.start, &data),
+    let named =
+        (sim.scenario.switches && sim.rng.one_in(12)).then(|| sim.scenario.crypt(&mut sim.rng));
+    let outcome = sim.attempt("write", |sim| match named {
+        Some(crypt) => sim.volume().write_scratch_as(range.start, &mut data.clone(), crypt),
+        None if scratch => sim.volume().write_scratch(range.start, &mut data.clone()),
+        None => sim.volume().write(range.start, &data),
     })?;
     if data.len() as u64 <= sim.scenario.atomic_bytes() {
         if outcome.is_some() {
@@ -82,9 +90,9 @@ fn write(sim: &mut Sim<'_>) -> Verdict {
 }
 
 fn zero(sim: &mut Sim<'_>) -> Verdict {
-    let mut range = sim.scenario.range(&mut sim.rng, sim.cursor);
+    let mut range = sim.range();
     if sim.rng.one_in(4) {
-        let other = sim.scenario.range(&mut sim.rng, sim.cursor);
+        let other = sim.range();
         range = range.start.min(other.start)..range.end.max(other.end);
     }
     sim.note(format_args!("    {range:?}"));
@@ -96,7 +104,7 @@ fn zero(sim: &mut Sim<'_>) -> Verdict {
 }
 
 fn read(sim: &mut Sim<'_>) -> Verdict {
-    let range = sim.scenario.range(&mut sim.rng, sim.cursor);
+    let range = sim.range();
     match sim.attempt("read", |sim| rig::read(sim.volume(), range.clone()))? {
         Some(found) if found != sim.model.current().bytes(range.clone()) => {
             Err(format!("wrong bytes in {range:?}"))
@@ -112,7 +120,7 @@ pub fn read_everything(sim: &mut Sim<'_>) -> Verdict {
 
 fn check(sim: &mut Sim<'_>) -> Verdict {
     // After a failed write of a root, one copy of it may well be bad.
-    let stopped = sim.is_read_only();
+    let stopped = sim.is_read_only() || sim.scenario.second_store;
     match sim.attempt("check", |sim| sim.volume().check(&mut |_, _| ()))? {
         Some(report) if report.damaged_bytes > 0 || !(stopped || report.is_clean()) => {
             Err(format!("check found damage: {report:?}"))
@@ -176,7 +184,8 @@ fn arm_fault(sim: &mut Sim<'_>) -> Verdict {
     let outage = Fault::outage(sim.rng.below(40));
     let fault = if sim.rng.one_in(3) { outage } else { draw_fault(&mut sim.rng) };
     sim.note(format_args!("    {fault:?}"));
-    sim.rig.device.behave(|behaviour| behaviour.fault = Some(fault));
+    let spared = sim.rng.pick(&[None, Some(0), Some(1)]).filter(|_| sim.scenario.second_store);
+    sim.rig.device.behave(|behaviour| (behaviour.fault, behaviour.spared) = (Some(fault), spared));
     Ok(())
 }
 
@@ -200,5 +209,6 @@ fn back_up_or_restore(sim: &mut Sim<'_>) -> Verdict {
     }
     sim.replace_store(image);
     sim.model = model;
+    sim.forget_settings();
     sim.recover()
 }

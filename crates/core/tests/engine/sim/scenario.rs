@@ -12,6 +12,12 @@ pub struct Scenario {
     pub cache_bytes: u64,
     /// If the run uses counters: one call to them in this many goes wrong, or none with zero.
     pub mishap_odds: Option<u64>,
+    /// Whether the run switches ciphers, pins and mirrors.
+    pub switches: bool,
+    /// Whether a mirror may go to a store of its own.
+    pub second_store: bool,
+    /// Whether the run changes keys and sizes.
+    pub lives: bool,
     /// Sorted, disjoint and aligned to flakes. Nothing else is ever written, so that a huge volume
     /// is as quick to verify as a small one.
     pub windows: Vec<Range<u64>>,
@@ -55,7 +61,9 @@ impl Scenario {
         let windows = windows.collect();
         let cache_bytes = rng.pick(&[0, 32 << 10, 256 << 10, 4 << 20]);
         let mishap_odds = rng.one_in(2).then(|| rng.pick(&[0, 3, 3, 10]));
-        Self { format, cache_bytes, mishap_odds, windows }
+        let (switches, lives) = (rng.one_in(2), rng.one_in(3));
+        let second_store = switches && rng.one_in(2);
+        Self { format, cache_bytes, mishap_odds, switches, second_store, lives, windows }
     }
 
     /// The longest write that is all or nothing.
@@ -66,7 +74,7 @@ impl Scenario {
 
     /// A range within one window, shaped to reach each of the write routes. `cursor` is where the
     /// last write ended.
-    pub fn range(&self, rng: &mut Rng, cursor: u64) -> Range<u64> {
+    pub fn range(&self, rng: &mut Rng, cursor: u64, size_bytes: u64) -> Range<u64> {
         let nugget = u64::from(self.format.nugget_bytes);
         let (window, start) = match self.windows.iter().find(|window| window.contains(&cursor)) {
             Some(window) if rng.one_in(3) => (window.clone(), cursor),
@@ -87,6 +95,12 @@ impl Scenario {
             6 | 7 => rng.within(1..5) * BLOCK_BYTES,
             _ => BLOCK_BYTES,
         };
-        start..(start + length).min(window.end)
+        start.min(size_bytes)..(start + length).min(window.end).min(size_bytes)
+    }
+
+    /// A crypt that fits the volume.
+    pub fn crypt(&self, rng: &mut Rng) -> &'static str {
+        let crypts = ["aes256-gcm", "chacha20", "aes128-ctr", EXTRA_CRYPT];
+        rng.pick(&crypts[..if self.format.extra_room_bytes > 0 { 4 } else { 3 }])
     }
 }

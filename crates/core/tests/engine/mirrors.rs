@@ -1,0 +1,203 @@
+//! Mirrors heal, outlive a store, and leave no key behind when they are dropped.
+
+use std::sync::Arc;
+
+use blake2::Blake2bMac;
+use blake2::digest::consts::U32;
+use blake2::digest::{FixedOutput, Update};
+use flexcrypt_core::{ErrorKind, RegionRole, Volume};
+
+use crate::rig::{
+    BLOCK, Call, Fault, Image, Rig, SECOND_STORE, Sealed, finish_sweep, layout, read, secret,
+    tiny_format,
+};
+
+const SIZE: u64 = 128 << 10;
+
+fn mirrored(apart: bool) -> (Rig, Volume, Vec<u8>) {
+    let rig = Rig::new(tiny_format(SIZE), 1);
+    rig.host.take_transcript();
+    let mut weak = rig.clone();
+    weak.format.crypt = "chacha8".into();
+    let (volume, data) = weak.create_filled(SIZE);
+    volume.add_mirror("chacha20", apart.then(|| rig.second_store())).unwrap();
+    finish_sweep(&volume).unwrap();
+    (rig, volume, data)
+}
+
+fn roles(volume: &Volume) -> Vec<RegionRole> {
+    volume.status().unwrap().regions.iter().map(|region| region.role).collect()
+}
+
+fn fail_store(rig: &Rig, store: usize, fault: Option<Fault>) {
+    rig.device.behave(|behaviour| (behaviour.fault, behaviour.spared) = (fault, Some(1 - store)));
+}
+
+#[test]
+fn no_single_bad_block_costs_a_mirrored_volume_anything() {
+    for apart in [false, true] {
+        let (rig, volume, data) = mirrored(apart);
+        volume.close().unwrap();
+        let (whole, mut noticed) = (rig.device.cut(), 0);
+        for index in whole.used_blocks() {
+            let mut image = whole.clone();
+            image.set_block(index, Arc::new([0x33; BLOCK]));
+            let volume = rig.with_image(image).open().unwrap();
+            noticed += u64::from(!volume.check(&mut |_, _| ()).unwrap().is_clean());
+            assert!(read(&volume, 0..SIZE).unwrap() == data, "block {index}");
+            assert!(volume.repair(&mut |_, _| ()).unwrap().is_clean(), "block {index}");
+            assert!(volume.check(&mut |_, _| ()).unwrap().is_clean(), "block {index}");
+        }
+        assert!(noticed > 2 * SIZE / BLOCK as u64);
+    }
+}
+
+#[test]
+fn a_read_mends_the_flake_that_failed() {
+    let (rig, volume, data) = mirrored(false);
+    let sealed = rig.host.take_transcript();
+    let first = sealed.iter().find(|sealed| sealed.crypt == "chacha8").unwrap();
+    let mut image = rig.device.cut();
+    let index = image.used_blocks().into_iter().find(|&at| image.block(at)[..] == first.ciphertext);
+    image.set_block(index.unwrap(), Arc::new([0; BLOCK]));
+    rig.device.replace(image);
+    assert!(read(&volume, 0..SIZE).unwrap() == data);
+    finish_sweep(&volume).unwrap();
+    volume.drop_region(1).unwrap();
+    assert!(read(&volume, 0..SIZE).unwrap() == data);
+}
+
+#[test]
+fn a_store_that_dies_in_use_is_left_behind_and_refilled_later() {
+    for store in [0, 1] {
+        let (rig, volume, mut data) = mirrored(true);
+        fail_store(&rig, store, Some(Fault::outage(0)));
+        assert!(read(&volume, 0..SIZE).unwrap() == data);
+        data[..9000].fill(5);
+        volume.write(0, &data[..9000]).unwrap();
+        volume.close().unwrap();
+        assert_eq!(roles(&volume)[store], RegionRole::Stale);
+
+        fail_store(&rig, store, None);
+        let volume = rig.open().unwrap();
+        assert_eq!(roles(&volume)[store], RegionRole::Filling);
+        finish_sweep(&volume).unwrap();
+        assert!(read(&rig.alone(store).open().unwrap(), 0..SIZE).unwrap() == data);
+    }
+}
+
+#[test]
+fn going_on_without_a_store_is_explicit() {
+    let (rig, volume, data) = mirrored(true);
+    volume.close().unwrap();
+    let mut image = rig.device.cut();
+    (image.size_bytes[0], image.way.store) = (0, 1);
+    let rig = rig.with_image(image);
+    assert!(rig.open().err().unwrap().to_string().contains("--alone"));
+    let volume = rig.alone(1).open().unwrap();
+    volume.drop_region(0).unwrap();
+    assert!(read(&volume, 0..SIZE).unwrap() == data);
+}
+
+#[test]
+fn stores_that_each_went_on_alone_are_never_merged() {
+    let (rig, volume, _) = mirrored(true);
+    volume.close().unwrap();
+    let mut image = rig.device.cut();
+    for store in [0, 1] {
+        let alone = rig.with_image(image).alone(store);
+        let volume = alone.open().unwrap();
+        volume.write(0, &[store as u8; 10]).unwrap();
+        volume.close().unwrap();
+        image = alone.device.cut();
+    }
+    let error = rig.with_image(image).open().err().unwrap();
+    assert!(error.to_string().contains("each used without the other"), "{error}");
+}
+
+#[test]
+fn a_drop_never_destroys_the_last_working_store() {
+    for call in [Call::Write, Call::Sync] {
+        for after in 0..8 {
+            let (rig, volume, data) = mirrored(true);
+            volume.write(0, &data[..BLOCK]).unwrap();
+            fail_store(&rig, 0, Some(Fault { call: Some(call), after, count: u64::MAX }));
+            let outcome = volume.drop_region(1);
+            let has_failed = !rig.device.take_log().failed.is_empty();
+            assert_eq!(outcome.is_err(), has_failed, "{call:?} {after}");
+            let image = rig.device.cut();
+            let is_intact = **image.block(SECOND_STORE + layout::HEADERS[0]) != [0; BLOCK];
+            assert_eq!(is_intact, has_failed);
+            assert!(read(&rig.with_image(image).open().unwrap(), 0..SIZE).unwrap() == data);
+        }
+    }
+}
+
+#[test]
+fn a_drop_takes_the_same_writes_at_any_size() {
+    let cost = |size_bytes| {
+        let rig = Rig::new(tiny_format(size_bytes), 0);
+        let (volume, _) = rig.create_filled(size_bytes.min(4 << 20));
+        volume.add_mirror("chacha20", None).unwrap();
+        finish_sweep(&volume).unwrap();
+        rig.device.take_log();
+        volume.drop_region(0).unwrap();
+        let log = rig.device.take_log();
+        (log.written.len(), log.syncs)
+    };
+    assert_eq!(cost(1 << 40), cost(SIZE));
+}
+
+/// The key from which the first nugget's key under `crypt` derives, found in a root's plaintext.
+fn region_key(sealed: &[Sealed], crypt: &str) -> Vec<u8> {
+    let nugget_key = sealed.iter().find(|sealed| sealed.crypt == crypt).unwrap().key;
+    let is_parent = |key: &&[u8]| {
+        let mac =
+            Blake2bMac::<U32>::new_with_salt_and_personal(Some(key), &[], b"flexcrypt nugget");
+        mac.unwrap().chain([0; 5]).chain(crypt).finalize_fixed()[..] == nugget_key
+    };
+    let mut candidates = sealed.iter().flat_map(|sealed| sealed.plaintext.windows(32).take(1000));
+    candidates.find(is_parent).expect("a root holds the key").to_vec()
+}
+
+/// Whether the stores hold `key`, in the clear or sealed under any key at all.
+fn holds(image: &Image, sealed: &[Sealed], key: &[u8]) -> bool {
+    let find = |bytes: &[u8], wanted: &[u8]| bytes.windows(32).position(|bytes| bytes == wanted);
+    let forms =
+        sealed.iter().filter_map(|it| Some(&it.ciphertext[find(&it.plaintext, key)?..][..32]));
+    let forms: Vec<_> = forms.chain([key]).collect();
+    let mut blocks = image.used_blocks().into_iter().map(|index| image.block(index));
+    blocks.any(|block| forms.iter().any(|form| find(&block[..], form).is_some()))
+}
+
+#[test]
+fn nothing_left_after_a_drop_holds_the_old_key() {
+    for apart in [false, true] {
+        let (rig, volume, data) = mirrored(apart);
+        // A store may ignore discards, so the ciphertext stays.
+        let fault = Fault { call: Some(Call::Space), after: 0, count: u64::MAX };
+        rig.device.behave(|behaviour| behaviour.fault = Some(fault));
+        let before = rig.device.cut();
+        volume.drop_region(0).unwrap();
+        let (sealed, mut after) = (rig.host.take_transcript(), rig.device.cut());
+        let key = region_key(&sealed, "chacha8");
+        assert!(holds(&before, &sealed, &key));
+        assert!(!holds(&after, &sealed, &key));
+        after.way.store = usize::from(apart);
+        assert!(read(&rig.with_image(after).open().unwrap(), 0..SIZE).unwrap() == data);
+    }
+}
+
+#[test]
+fn a_cut_between_the_headers_of_two_stores_leaves_either_way_in() {
+    let (rig, volume, data) = mirrored(true);
+    rig.device.behave(|behaviour| behaviour.cuts_per_sync = 4);
+    rig.device.take_log();
+    let (slot, key) = secret(1);
+    volume.set_key_slot(0, Some((&slot, &key))).unwrap();
+    for (store, mut cut) in [0, 1].into_iter().cycle().zip(rig.device.take_log().cuts) {
+        (cut.image.way.store, cut.image.way.secrets) = (store, [0, 1]);
+        assert!(read(&rig.after(cut).open().unwrap(), 0..SIZE).unwrap() == data);
+    }
+    assert_eq!(rig.alone(1).open().err().unwrap().kind(), ErrorKind::WrongSecret);
+}
