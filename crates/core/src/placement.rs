@@ -72,6 +72,8 @@ pub(crate) fn route(
         let mut moves = !overwritten.is_empty()
             && delta.is_none_or(|delta| delta.moved_to.is_none())
             && (overwritten.len() * 4 >= geometry.nugget_flakes() * 3
+                // A sweep rewrites a nugget at once, which a tiny journal could never take.
+                || overwritten.len() > limits.data_blocks as usize
                 || continues_stream(geometry, active, frozen, request));
         if moves && *slots >= limits.spare_slots as usize {
             // The next generation has slots again, unless this one transaction needs them all.

@@ -139,6 +139,16 @@ fn a_sweep_passes_damage_and_never_turns_it_into_zeros() {
 }
 
 #[test]
+fn a_sweep_converts_more_of_a_nugget_than_the_journal_holds() {
+    let mut format = tiny_format(1 << 20);
+    format.nugget_bytes = 64 << 10;
+    let (volume, _) = Rig::new(format, 0).create_filled(10 * BLOCK_BYTES);
+    switch(&volume, "chacha8", |switch| switch.converge = true);
+    finish_sweep(&volume).unwrap();
+    assert_eq!(flakes_by_crypt(&volume), "chacha8 10");
+}
+
+#[test]
 fn bad_requests_change_nothing() {
     let rig = Rig::new(tiny_format(600 * BLOCK_BYTES), 0);
     let volume = rig.create().unwrap();
