@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::chores::Chore;
 use super::copies::{self, RootCopy};
 use super::freshness::Anchor;
 use super::refresh::Goal;
@@ -14,7 +13,7 @@ use crate::format::root::{RegionRoot, RegionState};
 use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::store::Store;
-use crate::units::{BLOCK_BYTES, Nugget, StoreId, bytes_of};
+use crate::units::{BLOCK_BYTES, Nugget, RegionId, StoreId, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
     Access, BlockDevice, CounterPolicy, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result,
@@ -298,7 +297,7 @@ impl Volume {
     }
 
     /// Finishes what recovery could do only in memory.
-    fn resume(&self, torn: &[Nugget]) -> Result<()> {
+    fn resume(&self, torn: &[(RegionId, Nugget)]) -> Result<()> {
         let view = self.view();
         let is_unmarked = |region: &RegionRoot| {
             Some(region.store) == view.store_down() && region.state != RegionState::Stale
@@ -307,15 +306,31 @@ impl Volume {
             self.replace_root(|_| Ok(()))?;
         }
         // Now, since the next commit hides that these were never verified.
-        for &nugget in torn {
+        for (done, &(_, nugget)) in torn.iter().enumerate() {
             match self.refresh(nugget, Goal { heal: true, ..Goal::default() }) {
                 Err(error) if error.kind() == ErrorKind::NoSpace => {
-                    self.ask_for([Chore::Heal(nugget.0)])
+                    return self.demote(&torn[done..]);
                 }
                 outcome => outcome?,
             }
         }
         Ok(())
+    }
+
+    /// With no room to heal a region, it goes back to filling, so that nobody drops the other.
+    fn demote(&self, torn: &[(RegionId, Nugget)]) -> Result<()> {
+        self.replace_root(|view| {
+            let count = self.geometry.nugget_count(view.root.size_bytes);
+            for &(id, Nugget(at)) in torn.iter().filter(|(_, nugget)| nugget.0 < count) {
+                let other = view.region(id.other());
+                if other.is_some_and(|other| other.root.state == RegionState::Complete) {
+                    view.root.region_mut(id).state = RegionState::Filling;
+                    view.root.primary = id.other();
+                    view.root.start_sweep(at..at + 1, false);
+                }
+            }
+            Ok(())
+        })
     }
 }
 

@@ -78,7 +78,8 @@ impl Volume {
         let mut plans = Vec::new();
         for side in sides.iter().filter(|side| side.placed.is_some()) {
             let mut bad = FlakeSet::EMPTY;
-            if goal.heal {
+            // What a filling region has already may be what a crash tore.
+            if goal.heal || side.region.root.state == RegionState::Filling {
                 plain.resize(run.len() * FLAKE_BYTES, 0);
                 bad = self.read_run(side.region.id, nugget, run.clone(), &mut plain)?;
             }

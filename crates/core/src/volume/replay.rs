@@ -12,7 +12,7 @@ use crate::format::root::{RegionState, Root};
 use crate::keys::{self, Purpose};
 use crate::overlay::Generation;
 use crate::region::Region;
-use crate::units::{BLOCK_BYTES, FLAKE_BYTES, Nugget, StoreId};
+use crate::units::{BLOCK_BYTES, FLAKE_BYTES, Nugget, RegionId, StoreId};
 use crate::view::View;
 use crate::{Error, Recovery, Result};
 
@@ -26,8 +26,8 @@ pub(super) struct Replayed {
     pub log: Log,
     /// The commits that this state provably descends from, ending with its last.
     pub lineage: Vec<Head>,
-    /// Nuggets whose flakes of the last commit reached one region and not the other.
-    pub torn: Vec<Nugget>,
+    /// Nuggets whose flakes of the last commit are bad in one region of two.
+    pub torn: Vec<(RegionId, Nugget)>,
     /// Writes that make the logs agree with what was replayed.
     mends: Vec<Mend>,
 }
@@ -240,7 +240,9 @@ pub(super) fn replay(
         };
         if counted == Some(last.head) || torn.iter().any(is_whole) {
             if torn.len() > 1 {
-                replayed.torn = torn.into_iter().flat_map(|(_, nuggets)| nuggets).collect();
+                for (region, nuggets) in torn {
+                    replayed.torn.extend(nuggets.into_iter().map(|nugget| (region.id, nugget)));
+                }
             }
         } else {
             // The next commit may go to the other half of the log and leave this one standing,

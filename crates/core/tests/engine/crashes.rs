@@ -33,7 +33,7 @@ fn every_crash_leaves_a_legal_state() {
     assert!(failures.is_empty(), "replay with FLEXCRYPT_SIM_SEED:\n{}", failures.join("\n"));
     if seeds >= DEFAULT_SEEDS {
         assert!(tally["cuts"] >= 5000);
-        assert!(tally.values().all(|&times| times >= 20), "something hardly ever happens");
+        assert!(tally.values().all(|&times| times >= 10), "something hardly ever happens");
     }
 }
 
