@@ -1,8 +1,9 @@
 //! The engine's tests, in one binary because linking is costly. See docs/testing.md.
 //!
-//! `rig` holds the simulated surroundings and the model, and `sim` drives them from a seed. Every
-//! other module holds tests.
+//! `rig` holds the simulated surroundings and the model, `sim` drives them from a seed, and `damage`
+//! harms volumes. Every other module holds tests.
 
+mod damage;
 mod rig;
 mod sim;
 
@@ -10,6 +11,7 @@ mod attacks;
 mod crashes;
 mod freshness;
 mod mirrors;
+mod repair;
 mod space;
 mod switching;
 mod tamper;
