@@ -1,7 +1,10 @@
-//! `flexcrypt check`. It changes nothing, and succeeds only if nothing is damaged.
+//! `flexcrypt check`. It succeeds only if nothing is left damaged.
+//!
+//! Without `--repair` it changes nothing. Without `--force` it gives up nothing that another copy of
+//! the store, or a mended journal, could bring back.
 
-use flexcrypt::{Error, ErrorKind, Location, Result};
-use flexcrypt_control::requests::{Check, CheckReport};
+use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
+use flexcrypt_control::requests::{ByteRange, Check, CheckReport, Repair};
 use flexcrypt_frontend::format_size;
 use serde_json::json;
 
@@ -14,13 +17,28 @@ pub struct Args {
     #[command(flatten)]
     volume: VolumeArgs,
 
+    /// Mend from second copies and the mirror, and record the rest of the damage as lost
+    #[arg(long)]
+    repair: bool,
+
+    /// Also give up, for good, the writes after a break in the journal and a store's missing end
+    #[arg(long, requires = "repair")]
+    force: bool,
+
+    /// Move the trusted counter back to the state that is left
+    #[arg(long, requires = "force")]
+    accept_rollback: bool,
+
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let report = args.volume.session::<Check>()?.call_with(Check, &mut Meter::default())?;
+    let report = match args.repair {
+        true => repair(args)?,
+        false => args.volume.session::<Check>()?.call_with(Check, &mut Meter::default())?,
+    };
     match args.json {
         true => output::print_json(&json!(report))?,
         false => output::print(&as_text(&report))?,
@@ -28,31 +46,58 @@ pub fn run(args: &Args) -> Result<()> {
     if report.clean {
         return Ok(());
     }
-    let advice = match report.damaged_bytes {
-        0 => "no data is lost yet, but the store may be failing, so export it soon",
+    let advice = match (report.damaged_bytes, args.repair) {
+        (0, false) => "no data is lost yet, so mend it with `flexcrypt check --repair`",
+        (0, true) => "one of its two stores is out of use, as `flexcrypt status` shows",
         _ => "the listed ranges cannot be read until they are overwritten, as from a backup",
     };
     Err(Error::new(ErrorKind::Damaged, format!("{} is damaged; {advice}", args.volume.location()?)))
 }
 
-/// Damage beyond the most ranges that a report holds.
-fn unlisted_bytes(report: &CheckReport) -> u64 {
-    report.damaged_bytes.saturating_sub(report.damaged.iter().map(|range| range.length).sum())
+fn repair(args: &Args) -> Result<CheckReport> {
+    let policy = if args.accept_rollback { CounterPolicy::Accept } else { CounterPolicy::Verify };
+    let options = OpenOptions::new().salvage(args.force).counter_policy(policy);
+    let session = args.volume.session_as::<Repair>(options, args.volume.counter.as_deref());
+    let mut session = session.map_err(|error| advise_on_rollback(error, args.force))?;
+    let report = session.call_with(Repair, &mut Meter::default())?;
+    session.close().map(|()| report)
+}
+
+/// Giving up commits makes a volume older than its counter, and `counter accept` cannot open it.
+pub fn advise_on_rollback(error: Error, is_salvage: bool) -> Error {
+    if !is_salvage || error.kind() != ErrorKind::RolledBack {
+        return error;
+    }
+    let advice =
+        "A break in the journal looks the same; to take what is left, add --accept-rollback";
+    Error::new(error.kind(), format!("{error}. {advice}"))
+}
+
+/// A line for each range, and one for the rest of `total_bytes`.
+pub fn list_ranges(label: &str, ranges: &[ByteRange], total_bytes: u64) -> String {
+    let mut text = String::new();
+    for range in ranges {
+        text += &format!("{label}: offset {}, length {}\n", range.offset, range.length);
+    }
+    match total_bytes.saturating_sub(ranges.iter().map(|range| range.length).sum()) {
+        0 => text,
+        rest => text + &format!("{label}: {} more, not listed\n", format_size(rest)),
+    }
 }
 
 fn as_text(report: &CheckReport) -> String {
-    let mut text = String::new();
-    for range in &report.damaged {
-        text += &format!("Damaged: offset {}, length {}\n", range.offset, range.length);
-    }
-    if unlisted_bytes(report) > 0 {
-        text += &format!("Damaged: {} more, not listed\n", format_size(unlisted_bytes(report)));
-    }
+    let mut text = list_ranges("Damaged", &report.damaged, report.damaged_bytes);
     for file in &report.damaged_files {
         text += &format!("Damaged file: {}\n", Location::from(file));
     }
-    if report.bad_copies > 0 {
-        text += &format!("Bad copies of what is stored twice: {}\n", report.bad_copies);
+    for (label, count) in [
+        ("Bad copies of what is stored twice", report.bad_copies),
+        ("Bad copies mended", report.mended_copies),
+        ("Commits given up", report.lost_commits),
+    ] {
+        if count > 0 {
+            text += &format!("{label}: {count}\n");
+        }
     }
     let verified = format_size(report.verified_bytes);
     text + &match report.clean {

@@ -1,13 +1,19 @@
-//! `flexcrypt export`. It changes no byte of the volume, and stops at the first it cannot verify.
+//! `flexcrypt export`. It changes no data, and gives no byte that it has not verified.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use flexcrypt::{Header, Result, Volume};
+use flexcrypt::{CounterPolicy, Error, ErrorKind, Header, ImageSink, OpenOptions, Result};
+use flexcrypt_control::Session;
+use flexcrypt_control::requests::{Export, ExportReport};
+use flexcrypt_frontend::format_size;
+use indicatif::ProgressBar;
 
 use crate::args::VolumeArgs;
-use crate::image::{self, CHUNK_BYTES};
+use crate::check::{advise_on_rollback, list_ranges};
 use crate::output;
 use crate::sink::Sink;
+use crate::spool::Spool;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,51 +22,102 @@ pub struct Args {
 
     /// The raw image to write or replace (- is standard output)
     file: PathBuf,
+
+    /// Go on past damage, put zeros in its place and list it; exits with 4 if there was any
+    #[arg(long)]
+    salvage: bool,
+
+    /// Salvage even a state that is older than the trusted counter
+    #[arg(long, requires = "salvage")]
+    accept_rollback: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let location = args.volume.location()?;
-    let header = Header::read(&location)?;
+    // A server of the store may take only one client, which a served volume is already.
+    let is_closed = Session::find(&location)?.is_none();
+    let header = is_closed.then(|| Header::read(&location)).transpose()?;
     let mut sink = Sink::open(&args.file, &location, args.volume.secret.file())?;
-    // Once to spare the user the prompt, and again because only then is the size authentic.
-    sink.must_hold(header.size_bytes)?;
-    let volume = args.volume.open_read_only()?;
-    sink.must_hold(volume.size_bytes())?;
-    copy(&volume, &mut sink)?;
-    sink.finish()
+    // Now to spare the user the prompt, and again once the size is authentic.
+    header.map_or(Ok(()), |header| sink.must_hold(header.size_bytes))?;
+
+    let policy = if args.accept_rollback { CounterPolicy::SetAside } else { CounterPolicy::Verify };
+    let options = OpenOptions::new().salvage(args.salvage).counter_policy(policy);
+    let session = args.volume.session_as::<Export>(options, args.volume.counter.as_deref());
+    let mut session = session.map_err(|error| advise_on_rollback(error, args.salvage))?;
+    let mut route = Route { sink, spool: None, is_settled: false, bar: ProgressBar::hidden() };
+    let report = Export { salvage: args.salvage }.to(&mut session, &mut route)?;
+    drop(session);
+    route.finish()?;
+    confess(&report)
 }
 
-fn copy(volume: &Volume, sink: &mut Sink) -> Result<()> {
-    let size_bytes = volume.size_bytes();
-    let bar = output::progress("Exporting", Some(size_bytes));
-    let mut buffer = vec![0; CHUNK_BYTES];
-    let mut offset = 0;
-    while offset < size_bytes {
-        for extent in volume.extents(offset, size_bytes - offset, 1024)? {
-            let end = offset + extent.length_bytes;
-            if !extent.written && sink.is_sparse() {
-                sink.skip(extent.length_bytes)?;
-                offset = end;
-            }
-            while offset < end {
-                let chunk = &mut buffer[..(end - offset).min(CHUNK_BYTES as u64) as usize];
-                volume.read_at(offset, chunk)?;
-                write(sink, chunk)?;
-                offset += chunk.len() as u64;
-                bar.set_position(offset);
-            }
+/// Says what the image lacks. Standard output may be the image, so the list is not there.
+fn confess(report: &ExportReport) -> Result<()> {
+    let list = list_ranges("Skipped", &report.skipped, report.skipped_bytes);
+    let _ = io::stderr().write_all(list.as_bytes());
+    let mut lacks = Vec::new();
+    if report.skipped_bytes > 0 {
+        let skipped = format_size(report.skipped_bytes);
+        lacks.push(format!("has zeros in place of {skipped} of damaged data"));
+    }
+    if report.lost_commits > 0 {
+        lacks.push(format!("lacks the writes of the last {} commits", report.lost_commits));
+    }
+    if lacks.is_empty() {
+        return Ok(());
+    }
+    let problem = format!("the image is written, but it {}", lacks.join(" and "));
+    Err(Error::new(ErrorKind::Damaged, problem))
+}
+
+/// The way to the sink: straight, or through a spool.
+struct Route {
+    sink: Sink,
+    spool: Option<Spool>,
+    /// The image now comes from the spool.
+    is_settled: bool,
+    bar: ProgressBar,
+}
+
+impl Route {
+    fn finish(mut self) -> Result<()> {
+        if let Some(spool) = self.spool.take() {
+            self.is_settled = true;
+            spool.drain(&mut self)?;
         }
-        bar.set_position(offset);
+        self.sink.finish()
     }
-    Ok(())
+
+    fn reached(&self, offset_bytes: u64) {
+        self.bar.set_position(self.bar.position().max(offset_bytes));
+    }
 }
 
-fn write(sink: &mut Sink, chunk: &[u8]) -> Result<()> {
-    if !sink.is_sparse() {
-        return sink.write(chunk);
+impl ImageSink for Route {
+    fn begin(&mut self, size_bytes: u64, may_go_back: bool) -> Result<()> {
+        self.sink.must_hold(size_bytes)?;
+        if may_go_back && !self.is_settled && !self.sink.can_go_back() {
+            self.spool = Some(Spool::create(size_bytes)?);
+        }
+        let verb = if self.spool.is_some() { "Spooling" } else { "Exporting" };
+        self.bar = output::progress(verb, Some(size_bytes));
+        Ok(())
     }
-    image::runs(chunk).into_iter().try_for_each(|(run, is_zero)| match is_zero {
-        true => sink.skip(run.len() as u64),
-        false => sink.write(&chunk[run]),
-    })
+
+    fn write(&mut self, offset_bytes: u64, data: &[u8]) -> Result<()> {
+        self.reached(offset_bytes + data.len() as u64);
+        match &self.spool {
+            Some(spool) => spool.write(offset_bytes, data),
+            None => self.sink.write(offset_bytes, data),
+        }
+    }
+
+    fn zero(&mut self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.reached(offset_bytes + length_bytes);
+        match &self.spool {
+            Some(spool) => spool.zero(offset_bytes, length_bytes),
+            None => self.sink.zero(offset_bytes, length_bytes),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! What `import` and `export` share: naming raw images, telling files apart, and finding zeros.
+//! What `import` and `export` share: naming raw images, telling files apart, and handling zeros.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use flexcrypt::{Error, ErrorKind, Location};
+use flexcrypt::{Error, ErrorKind, Location, Result, Volume};
 
 /// How much moves at a time.
 pub const CHUNK_BYTES: usize = 1 << 20;
@@ -45,6 +45,27 @@ pub fn runs(chunk: &[u8]) -> Vec<(Range<usize>, bool)> {
         }
     }
     runs
+}
+
+/// Makes a range read as zeros, without touching the parts that were never written.
+pub fn clear(volume: &Volume, mut range: Range<u64>) -> Result<()> {
+    while !range.is_empty() {
+        let extents = match volume.extents(range.start, range.end - range.start, 1024) {
+            // Zeroing is what heals it.
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                return volume.zero(range.start, range.end - range.start);
+            }
+            result => result?,
+        };
+        for extent in extents {
+            let length = extent.length_bytes.min(range.end - range.start);
+            if extent.written {
+                volume.zero(range.start, length)?;
+            }
+            range.start += length;
+        }
+    }
+    Ok(())
 }
 
 pub fn usage(problem: impl Into<String>) -> Error {

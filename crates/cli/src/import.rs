@@ -9,12 +9,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use flexcrypt::{Error, ErrorKind, Header, Location, Result, Volume};
+use flexcrypt::{Error, ErrorKind, Header, Location, RemoteImage, Result, Volume};
 use flexcrypt_frontend::{format_size, is_stdin};
 use rustix::io::Errno;
 
 use crate::args::VolumeArgs;
-use crate::image::{self, CHUNK_BYTES, usage};
+use crate::image::{self, CHUNK_BYTES, clear, usage};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     volume: VolumeArgs,
 
-    /// The raw image to read (- is standard input)
+    /// The raw image to read: a file, a block device, an NBD URI, or - for standard input
     file: PathBuf,
 }
 
@@ -46,12 +46,10 @@ fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
     let mut offset = 0;
     loop {
-        let hole_bytes = source.skip_hole().map_err(|error| source.failed(error))?;
+        let hole_bytes = source.read_next(&mut chunk)?;
         clear(volume, offset..offset + hole_bytes)?;
         offset += hole_bytes;
-        chunk.clear();
-        let read = (&source.file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk);
-        if read.map_err(|error| source.failed(error))? == 0 {
+        if chunk.is_empty() {
             return Ok(offset);
         }
         let fitting = (volume.size_bytes() - offset).min(chunk.len() as u64) as usize;
@@ -75,37 +73,69 @@ fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
     }
 }
 
-/// Makes a range read as zeros, without touching the parts that were never written.
-fn clear(volume: &Volume, mut range: Range<u64>) -> Result<()> {
-    while !range.is_empty() {
-        let extents = match volume.extents(range.start, range.end - range.start, 1024) {
-            // Zeroing is what heals it.
-            Err(error) if error.kind() == ErrorKind::Damaged => {
-                return volume.zero(range.start, range.end - range.start);
-            }
-            result => result?,
-        };
-        for extent in extents {
-            let length = extent.length_bytes.min(range.end - range.start);
-            if extent.written {
-                volume.zero(range.start, length)?;
-            }
-            range.start += length;
-        }
-    }
-    Ok(())
+struct Source {
+    name: String,
+    reader: Reader,
 }
 
-struct Source {
-    file: File,
-    name: String,
-    /// The offsets of the image in the file, unless it is a stream.
-    span: Option<Range<u64>>,
+enum Reader {
+    File(FileImage),
+    Remote(RemoteImage),
 }
 
 impl Source {
     fn open(path: &Path, volume: &Location) -> Result<Self> {
-        let name = image::name(path, "standard input");
+        let location = if path == "-" { path.into() } else { Location::parse(path.as_os_str())? };
+        if location.as_path().is_some() {
+            let name = image::name(path, "standard input");
+            return Ok(Self { reader: Reader::File(FileImage::open(path, &name, volume)?), name });
+        }
+        let own = volume.identities().unwrap_or_default();
+        if location.identities().unwrap_or_default().iter().any(|store| own.contains(store)) {
+            return Err(usage(format!("{location} is the volume itself; name a raw image")));
+        }
+        let reader = Reader::Remote(RemoteImage::open(&location)?);
+        Ok(Self { name: location.to_string(), reader })
+    }
+
+    fn size_bytes(&self) -> Option<u64> {
+        match &self.reader {
+            Reader::File(image) => image.span.as_ref().map(|span| span.end - span.start),
+            Reader::Remote(image) => Some(image.size_bytes()),
+        }
+    }
+
+    fn must_fit(&self, volume_bytes: u64) -> Result<()> {
+        let Some(size) = self.size_bytes().filter(|size| *size > volume_bytes) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "{} is larger than the volume ({size} bytes against {volume_bytes}), so nothing was \
+             written; create a larger volume",
+            self.name
+        );
+        Err(Error::new(ErrorKind::OutOfRange, problem))
+    }
+
+    /// Gives the length of the hole that comes next, and puts what follows it in `chunk`.
+    fn read_next(&mut self, chunk: &mut Vec<u8>) -> Result<u64> {
+        match &mut self.reader {
+            Reader::File(image) => image
+                .read_next(chunk)
+                .map_err(|error| Error::io(format_args!("read {}", self.name), error)),
+            Reader::Remote(image) => image.read_next(chunk),
+        }
+    }
+}
+
+struct FileImage {
+    file: File,
+    /// The offsets of the image in the file, unless it is a stream.
+    span: Option<Range<u64>>,
+}
+
+impl FileImage {
+    fn open(path: &Path, name: &str, volume: &Location) -> Result<Self> {
         let failed = |error| Error::io(format_args!("read {name}"), error);
         let file = if path == "-" { image::unbuffered(io::stdin()) } else { File::open(path) };
         let mut file = file.map_err(failed)?;
@@ -123,23 +153,13 @@ impl Source {
             span = Some(start..file.seek(SeekFrom::End(0)).map_err(failed)?.max(start));
             file.seek(SeekFrom::Start(start)).map_err(failed)?;
         }
-        Ok(Self { file, name, span })
+        Ok(Self { file, span })
     }
 
-    fn size_bytes(&self) -> Option<u64> {
-        self.span.as_ref().map(|span| span.end - span.start)
-    }
-
-    fn must_fit(&self, volume_bytes: u64) -> Result<()> {
-        let Some(size) = self.size_bytes().filter(|size| *size > volume_bytes) else {
-            return Ok(());
-        };
-        let problem = format!(
-            "{} is larger than the volume ({size} bytes against {volume_bytes}), so nothing was \
-             written; create a larger volume",
-            self.name
-        );
-        Err(Error::new(ErrorKind::OutOfRange, problem))
+    fn read_next(&mut self, chunk: &mut Vec<u8>) -> io::Result<u64> {
+        let hole_bytes = self.skip_hole()?;
+        chunk.clear();
+        (&self.file).take(CHUNK_BYTES as u64).read_to_end(chunk).map(|_| hole_bytes)
     }
 
     /// Moves past the hole that comes next, if any, and gives its length.
@@ -151,9 +171,5 @@ impl Source {
             found => found.unwrap_or(here),
         };
         Ok(self.file.seek(SeekFrom::Start(data.min(span.end).max(here)))? - here)
-    }
-
-    fn failed(&self, error: io::Error) -> Error {
-        Error::io(format_args!("read {}", self.name), error)
     }
 }

@@ -18,6 +18,7 @@ mod pin;
 mod progress;
 mod rpmb;
 mod sink;
+mod spool;
 mod status;
 mod sweep;
 mod switch;
@@ -46,7 +47,7 @@ enum Command {
     Create(create::Args),
     /// Describe a volume; without a secret, only what its header shows
     Status(status::Args),
-    /// Verify everything, and list the byte ranges that are damaged
+    /// Verify everything, list the byte ranges that are damaged, and repair on request
     Check(check::Args),
     /// Copy a raw disk image into a volume, over what is there
     Import(import::Args),

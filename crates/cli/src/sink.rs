@@ -7,15 +7,15 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 use flexcrypt::{Error, ErrorKind, Header, Location, Result};
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use tempfile::TempPath;
 
-use crate::image::{self, usage};
+use crate::image::{self, CHUNK_BYTES, usage};
 
 const DRAFT_PREFIX: &str = ".flexcrypt-export-";
 
@@ -24,6 +24,10 @@ pub struct Sink {
     name: String,
     /// Absent for a stream or a device, which is written in place.
     draft: Option<Draft>,
+    /// Where the image starts, if it goes to a block device.
+    device_start: Option<u64>,
+    /// How far the image has come.
+    length_bytes: u64,
 }
 
 struct Draft {
@@ -65,7 +69,10 @@ impl Sink {
         if file.is_terminal() {
             return Err(usage(format!("{name} is a terminal; name a file, or pipe the image on")));
         }
-        Ok(Self { file, name, draft })
+        let is_device = file.metadata().map_err(failed)?.file_type().is_block_device();
+        let device_start = is_device.then(|| (&file).stream_position());
+        let device_start = device_start.transpose().map_err(failed)?;
+        Ok(Self { file, name, draft, device_start, length_bytes: 0 })
     }
 
     /// Refuses a device that is too small.
@@ -87,24 +94,60 @@ impl Sink {
         Ok(())
     }
 
-    /// Whether what [`skip`](Self::skip) passes over reads as zeros.
-    pub fn is_sparse(&self) -> bool {
-        self.draft.is_some()
+    /// Whether a part of the image can be given again.
+    pub fn can_go_back(&self) -> bool {
+        self.draft.is_some() || self.device_start.is_some()
     }
 
-    pub fn skip(&mut self, length_bytes: u64) -> Result<()> {
-        self.attempt(|file| file.seek_relative(length_bytes.try_into().map_err(io::Error::other)?))
+    pub fn write(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        if self.draft.is_none() {
+            return self.put(offset, data);
+        }
+        image::runs(data).into_iter().try_for_each(|(run, is_zero)| match is_zero {
+            true => self.zero(offset + run.start as u64, run.len() as u64),
+            false => self.put(offset + run.start as u64, &data[run]),
+        })
     }
 
-    pub fn write(&mut self, data: &[u8]) -> Result<()> {
-        self.attempt(|file| file.write_all(data))
+    pub fn zero(&mut self, offset: u64, length_bytes: u64) -> Result<()> {
+        let end = offset + length_bytes;
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if self.draft.is_some()
+            && (offset >= self.length_bytes
+                || rustix::fs::fallocate(&self.file, punch, offset, length_bytes).is_ok())
+        {
+            self.length_bytes = self.length_bytes.max(end);
+            return Ok(());
+        }
+        let zeros = vec![0; length_bytes.min(CHUNK_BYTES as u64) as usize];
+        (offset..end)
+            .step_by(CHUNK_BYTES)
+            .try_for_each(|at| self.put(at, &zeros[..(end - at).min(CHUNK_BYTES as u64) as usize]))
+    }
+
+    fn put(&mut self, offset: u64, data: &[u8]) -> Result<()> {
+        let (start, is_next) = (self.device_start.unwrap_or(0), offset == self.length_bytes);
+        self.length_bytes = self.length_bytes.max(offset + data.len() as u64);
+        let can_go_back = self.can_go_back();
+        self.attempt(|file| match (can_go_back, is_next) {
+            (true, _) => file.write_all_at(data, start + offset),
+            (false, true) => file.write_all(data),
+            (false, false) => {
+                Err(io::Error::other("the volume changed, and a pipe cannot go back"))
+            }
+        })
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let draft = self.draft.take();
+        let (draft, length_bytes) = (self.draft.take(), self.length_bytes);
+        let device_end = self.device_start.map(|start| start + length_bytes);
         self.attempt(|file| match draft {
-            Some(draft) => draft.publish(file),
-            None => sync(file),
+            Some(draft) => draft.publish(file, length_bytes),
+            None => {
+                // Whoever shares the descriptor goes on after the image.
+                device_end.map(|end| file.seek(SeekFrom::Start(end))).transpose()?;
+                sync(file)
+            }
         })
     }
 
@@ -136,8 +179,7 @@ impl Draft {
         Ok((file, Self { target, temporary: Some(temporary) }))
     }
 
-    fn publish(self, file: &mut File) -> io::Result<()> {
-        let length_bytes = file.stream_position()?;
+    fn publish(self, file: &mut File, length_bytes: u64) -> io::Result<()> {
         file.set_len(length_bytes)?;
         file.sync_all()?;
         let folder = folder_of(&self.target);

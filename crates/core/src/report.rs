@@ -159,6 +159,8 @@ pub struct Recovery {
     pub replayed_commits: u64,
     /// Whether the last commit was dropped because a flake of it never reached the store.
     pub dropped_commit: bool,
+    /// Commits beyond a break in the journal, which [salvage](crate::Access::salvage) left out.
+    pub lost_commits: u64,
     /// Sentences that the user should see.
     pub warnings: Vec<String>,
 }

@@ -27,6 +27,7 @@ mod converter;
 mod counter;
 mod create;
 mod cursor;
+mod export;
 mod file;
 mod header;
 mod host;
@@ -36,6 +37,8 @@ mod location;
 mod memory;
 mod open;
 mod remote;
+mod remote_image;
+mod repair;
 mod secret;
 mod store;
 mod stores;
@@ -46,6 +49,7 @@ mod worker;
 pub use counter::absolute_counter_spec;
 pub use create::CreateOptions;
 pub use cursor::Cursor;
+pub use export::{ImageSink, Skipped};
 pub use flexcrypt_core::{
     BlockDevice, CheckReport, CounterPolicy, CounterStatus, Crypt, Error, ErrorKind, Extent,
     Forged, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result, SecretKind, Status,
@@ -55,6 +59,7 @@ pub use header::{Header, SlotInfo};
 pub use latency::StoreLatency;
 pub use location::Location;
 pub use open::OpenOptions;
+pub use remote_image::RemoteImage;
 pub use secret::Secret;
 pub use store::Identity as StoreIdentity;
 pub use volume::Volume;

@@ -66,6 +66,14 @@ impl OpenOptions {
         self
     }
 
+    /// Whether to open a volume whose journal is damaged, as of the last commit before the damage,
+    /// and to lengthen a truncated store. Unless it is opened [read-only](Self::read_only), the
+    /// later commits are gone for good.
+    pub fn salvage(mut self, salvage: bool) -> Self {
+        self.access.salvage = salvage;
+        self
+    }
+
     /// Where the other store of a volume that spans two is, if it has moved.
     pub fn other_store(self, location: impl Into<Location>) -> Self {
         Self { other_store: Some(location.into()), ..self }

@@ -15,10 +15,10 @@ use flexcrypt_core::BlockDevice;
 use flexcrypt_nbd_wire::handshake::export_flag;
 use flexcrypt_nbd_wire::transmission::{Request, command, errno};
 
-use crate::Route;
 use crate::link::{Link, Ticket};
 use crate::negotiate::{Export, negotiate};
 use crate::transport::Transport;
+use crate::{Route, chunks};
 
 /// For connecting, and again for the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,6 +28,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 const WINDOW_REQUESTS: usize = 128;
 const WINDOW_BYTES: usize = 8 << 20;
 const TRIM_BYTES: u64 = 1 << 30;
+const MAP_BYTES: u64 = 1 << 30;
 
 /// What a client means to do with an export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,8 @@ pub enum Mode {
     ReadOnly,
     /// Needs an export that takes writes and flushes.
     ReadWrite,
+    /// Like `ReadOnly`, and lets [`Client::zero_map`] ask the server where the zeros are.
+    Image,
 }
 
 /// An open export. Requests of all threads share one connection, and do not wait for each other.
@@ -75,8 +78,9 @@ impl Client {
     fn start(link: Link, name: &str, mode: Mode) -> io::Result<Self> {
         let mut session = Session { link: Arc::new(link), threads: Vec::new() };
         session.spawn("nbd-watchdog", Link::watch_deadlines)?;
-        let export = session.link.establish(negotiate(&session.link.transport, name))?;
-        session.spawn("nbd-receiver", Link::receive_replies)?;
+        let export = session.link.establish(negotiate(&session.link.transport, name, mode))?;
+        let receive = if export.has_chunks { Link::receive_chunks } else { Link::receive_replies };
+        session.spawn("nbd-receiver", receive)?;
         let client = Self { session, export, mode };
         if mode == Mode::ReadWrite {
             if client.export.has(export_flag::READ_ONLY) {
@@ -98,10 +102,28 @@ impl Client {
         self.session.link.close();
     }
 
+    /// The runs from about `offset_bytes` on: where each ends, and whether it is known to read as
+    /// zeros. They reach past that offset, which must lie inside the export.
+    pub fn zero_map(&self, offset_bytes: u64) -> io::Result<Vec<(u64, bool)>> {
+        let start = offset_bytes - offset_bytes % u64::from(self.export.alignment_bytes);
+        let end = self.export.size_bytes.min(start.saturating_add(MAP_BYTES)).max(start);
+        if self.export.has_status {
+            let link = &self.session.link;
+            let request = Step::new(command::BLOCK_STATUS, start, (end - start) as usize).request;
+            // If the server cannot tell, reading does.
+            let status = link.wait(link.submit(request, &[])?)?.unwrap_or_default();
+            let map = chunks::zero_map(&status, start..end);
+            if map.last().is_some_and(|(reach, _)| *reach > offset_bytes) {
+                return Ok(map);
+            }
+        }
+        Ok(vec![(end, false)])
+    }
+
     fn check_writable(&self) -> io::Result<()> {
         match self.mode {
             Mode::ReadWrite => Ok(()),
-            Mode::ReadOnly => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
+            Mode::ReadOnly | Mode::Image => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
         }
     }
 

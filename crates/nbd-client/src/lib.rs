@@ -10,12 +10,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The server is not trusted: nothing that it sends sizes a buffer beyond a few kilobytes, and
+//! The server is not trusted: nothing that it sends sizes a buffer beyond 64 KiB, and
 //! every wait has a deadline. There is one connection and never a second, since a server that went
 //! away may have dropped writes that it had answered. Once it is lost, every call fails at once.
 
 #![forbid(unsafe_code)]
 
+mod chunks;
 mod client;
 mod link;
 mod negotiate;

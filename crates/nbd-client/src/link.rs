@@ -12,9 +12,10 @@ use std::io::{self, BufReader, Read};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use flexcrypt_nbd_wire::transmission::{Request, SimpleReply, command, errno};
+use flexcrypt_nbd_wire::transmission::{ChunkHeader, Request, SimpleReply, command, errno};
 use parking_lot::{Condvar, Mutex};
 
+use crate::chunks::Assembly;
 use crate::negotiate::nonsense;
 use crate::transport::{Transport, receive};
 
@@ -51,7 +52,7 @@ struct State {
 
 struct Pending {
     deadline: Instant,
-    data_bytes: usize,
+    request: Request,
     reply_to: SyncSender<Reply>,
 }
 
@@ -95,14 +96,13 @@ impl Link {
     /// Sends `request` under a fresh cookie, and does not wait for its reply.
     pub fn submit(&self, request: Request, payload: &[u8]) -> io::Result<Ticket> {
         let (reply_to, ticket) = mpsc::sync_channel(1);
-        let data_bytes = if request.command == command::READ { request.length_bytes } else { 0 };
         let mut cookie = self.next_cookie.lock();
         *cookie += 1;
         {
             let mut state = self.state.lock();
             state.check()?;
             let deadline = Instant::now() + self.timeout;
-            let pending = Pending { deadline, data_bytes: data_bytes as usize, reply_to };
+            let pending = Pending { deadline, request, reply_to };
             state.pending.insert(*cookie, pending);
             state.send_deadline = Some(deadline);
         }
@@ -122,33 +122,74 @@ impl Link {
 
     /// The receiver thread. Returns once the connection has failed.
     pub fn receive_replies(&self) {
+        self.receive_each(|inbox| self.receive_reply(&receive(&mut *inbox)?, inbox));
+    }
+
+    /// The same, once structured replies are agreed.
+    pub fn receive_chunks(&self) {
+        let mut unfinished = BTreeMap::<u64, Assembly>::new();
+        self.receive_each(|inbox| {
+            let start = receive(&mut *inbox)?;
+            if let Ok(simple) = SimpleReply::parse(&start) {
+                if unfinished.contains_key(&simple.cookie) {
+                    return Err(nonsense("a reply is both simple and structured"));
+                }
+                return self.receive_reply(&start, inbox);
+            }
+            let header = receive(start.chain(&mut *inbox))?;
+            let header = ChunkHeader::parse(&header).map_err(nonsense)?;
+            let request = self.request_of(header.cookie)?;
+            let mut assembly = unfinished.remove(&header.cookie).unwrap_or_default();
+            assembly.add(&request, &header, inbox)?;
+            match header.done {
+                true => self.deliver(header.cookie, assembly.finish(&request)?),
+                false => _ = unfinished.insert(header.cookie, assembly),
+            }
+            Ok(())
+        });
+    }
+
+    fn receive_each(&self, mut take: impl FnMut(&mut dyn Read) -> io::Result<()>) {
         let mut inbox = BufReader::with_capacity(INBOX_BYTES, &self.transport);
         loop {
-            if let Err(error) = self.receive_reply(&mut inbox) {
+            if let Err(error) = take(&mut inbox) {
                 return self.lose(error);
             }
         }
     }
 
-    fn receive_reply(&self, inbox: &mut impl Read) -> io::Result<()> {
-        let header = SimpleReply::parse(&receive(&mut *inbox)?).map_err(nonsense)?;
-        let data_bytes = self.state.lock().pending.get(&header.cookie).map(|sent| sent.data_bytes);
-        let data_bytes = data_bytes.ok_or_else(|| nonsense("a reply matches no request"))?;
+    fn receive_reply(
+        &self,
+        header: &[u8; SimpleReply::BYTES],
+        inbox: &mut dyn Read,
+    ) -> io::Result<()> {
+        let header = SimpleReply::parse(header).map_err(nonsense)?;
+        let request = self.request_of(header.cookie)?;
+        let data_bytes = if request.command == command::READ { request.length_bytes } else { 0 };
         let reply = match header.error {
             0 => {
-                let mut data = vec![0; data_bytes];
+                let mut data = vec![0; data_bytes as usize];
                 inbox.read_exact(&mut data)?;
                 Ok(data)
             }
             errno::ESHUTDOWN => return Err(io::Error::other("the server is stopping")),
             number => Err(number),
         };
-        let pending = self.state.lock().pending.remove(&header.cookie);
+        self.deliver(header.cookie, reply);
+        Ok(())
+    }
+
+    fn request_of(&self, cookie: u64) -> io::Result<Request> {
+        let request = self.state.lock().pending.get(&cookie).map(|sent| sent.request);
+        request.ok_or_else(|| nonsense("a reply matches no request"))
+    }
+
+    fn deliver(&self, cookie: u64, reply: Reply) {
+        let pending = self.state.lock().pending.remove(&cookie);
         if let Some(pending) = pending {
             // There is room for this one reply, and nothing to do if its caller has left.
             let _ = pending.reply_to.try_send(reply);
         }
-        Ok(())
     }
 
     /// The watchdog thread. Returns once the connection has failed.

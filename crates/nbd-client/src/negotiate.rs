@@ -1,15 +1,16 @@
 //! The handshake: from the greeting to an open export with limits that make sense.
 //!
-//! Only simple replies are agreed, so the server never chooses how much data follows a reply.
+//! For a store only simple replies are agreed, so its server never chooses how much data follows.
 
 use std::io::{self, Read};
 
 use flexcrypt_nbd_wire::handshake::{
-    EXPORT_NAME_PADDING_BYTES, InfoRequest, MAX_STRING_BYTES, OptionHeader, OptionReplyHeader,
-    export_flag, handshake_flag, info, option, parse_block_sizes, parse_export_details,
-    parse_greeting, reply,
+    BASE_ALLOCATION, ContextRequest, EXPORT_NAME_PADDING_BYTES, InfoRequest, MAX_STRING_BYTES,
+    OptionHeader, OptionReplyHeader, export_flag, handshake_flag, info, option, parse_block_sizes,
+    parse_export_details, parse_greeting, reply,
 };
 
+use crate::Mode;
 use crate::transport::{Transport, receive};
 
 /// The unit that the engine writes, and so the most that a write may put at risk.
@@ -30,6 +31,10 @@ pub(crate) struct Export {
     pub alignment_bytes: u32,
     /// The longest read or write to send: a multiple of the alignment and of 512.
     pub payload_bytes: u32,
+    /// Whether replies may come in chunks.
+    pub has_chunks: bool,
+    /// Whether block status tells where the zeros are.
+    pub has_status: bool,
     flags: u16,
 }
 
@@ -52,6 +57,8 @@ impl Export {
             size_bytes: size_bytes - size_bytes % u64::from(minimum),
             alignment_bytes: minimum,
             payload_bytes: 1 << maximum.min(PAYLOAD_BYTES).ilog2(),
+            has_chunks: false,
+            has_status: false,
             flags: if flags & export_flag::HAS_FLAGS == 0 { 0 } else { flags },
         })
     }
@@ -61,10 +68,39 @@ impl Export {
     }
 }
 
-pub(crate) fn negotiate(transport: &Transport, name: &str) -> io::Result<Export> {
+pub(crate) fn negotiate(transport: &Transport, name: &str, mode: Mode) -> io::Result<Export> {
     let offered = parse_greeting(&receive(transport)?).map_err(nonsense)?;
     let agreed = offered & (handshake_flag::FIXED_NEWSTYLE | handshake_flag::NO_ZEROES);
     transport.send([&u32::from(agreed).to_be_bytes()])?;
+    let wants_status = mode == Mode::Image && agreed & handshake_flag::FIXED_NEWSTYLE != 0;
+    let has_chunks = wants_status && agree_on_chunks(transport)?;
+    let has_status = has_chunks && select_allocation(transport, name)?;
+    Ok(Export { has_chunks, has_status, ..open(transport, name, agreed)? })
+}
+
+fn agree_on_chunks(transport: &Transport) -> io::Result<bool> {
+    ask(transport, option::STRUCTURED_REPLY, &[])?;
+    Ok(answer(transport, option::STRUCTURED_REPLY)?.0 == reply::ACK)
+}
+
+/// A refusal that matters comes again when the export is opened.
+fn select_allocation(transport: &Transport, name: &str) -> io::Result<bool> {
+    let request = ContextRequest { export: name, queries: vec![BASE_ALLOCATION] };
+    ask(transport, option::SET_META_CONTEXT, &request.encode())?;
+    let mut is_selected = false;
+    loop {
+        let (kind, data) = answer(transport, option::SET_META_CONTEXT)?;
+        if kind != reply::META_CONTEXT {
+            return Ok(is_selected && kind == reply::ACK);
+        }
+        if is_selected || data.get(4..) != Some(BASE_ALLOCATION.as_bytes()) {
+            return Err(nonsense("it selected a context that was not asked for"));
+        }
+        is_selected = true;
+    }
+}
+
+fn open(transport: &Transport, name: &str, agreed: u16) -> io::Result<Export> {
     if agreed & handshake_flag::FIXED_NEWSTYLE != 0
         && let Some((details, limits)) = go(transport, name)?
     {

@@ -11,14 +11,14 @@ use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
 use crate::server::Served;
 
-const URI: &str = "nbd+unix:///?socket=sock";
+pub const URI: &str = "nbd+unix:///?socket=sock";
 const PLAIN: &str = "file disk";
 
 /// Killed when dropped.
-struct Server(Child);
+pub struct Server(Child);
 
 impl Server {
-    fn start(rig: &Rig, arguments: &str) -> Self {
+    pub fn start(rig: &Rig, arguments: &str) -> Self {
         let _ = (fs::remove_file(rig.path("sock")), fs::remove_file(rig.path("pid")));
         let mut command = Command::new("nbdkit");
         command.args(["-f", "--exit-with-parent", "-U", "sock", "-P", "pid"]);

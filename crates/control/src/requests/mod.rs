@@ -5,13 +5,15 @@
 
 mod check;
 mod counter;
+mod export;
 mod mirror;
 mod status;
 mod sweep;
 mod switching;
 
-pub use check::{ByteRange, Check, CheckReport};
+pub use check::{ByteRange, Check, CheckReport, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
+pub use export::{Export, ExportReport};
 pub use mirror::{AddMirror, DropRegion, Dropped};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
@@ -28,6 +30,8 @@ pub(crate) fn register(service: Service) -> Service {
     service
         .with::<GetStatus>()
         .with::<Check>()
+        .with::<Repair>()
+        .with::<Export>()
         .with::<Switch>()
         .with::<Pin>()
         .with::<Unpin>()

@@ -48,11 +48,16 @@ pub(super) fn read_headers(store: &Store) -> Result<Vec<UnverifiedHeader>> {
         let mut block = [0; BLOCK_BYTES];
         if bytes_of(place + 1) <= store_bytes {
             store.read_around_damage(place, &mut block)?;
+        } else if place == 0 && store_bytes > 0 {
+            store.read(place, &mut block[..store_bytes as usize])?;
         }
         match UnverifiedHeader::parse(&block) {
             Ok(header) => headers.push(header),
             // Half an upgrade: mending from the older copy would undo it.
             Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
+            Err(error) if error.is_damage() && store_bytes < bytes_of(1) => {
+                return Err(gutted(store_bytes));
+            }
             Err(error) => errors.push(error),
         }
     }
@@ -271,7 +276,7 @@ impl Unlocked {
         let store_bytes = self.store.size_bytes()?;
         let fixed_bytes = bytes_of(self.header.header.geometry.fixed_blocks());
         if store_bytes < fixed_bytes {
-            return Err(truncated(store_bytes, fixed_bytes));
+            return Err(gutted(store_bytes));
         }
         let roots = copies::read_roots(&self.store, &self.header, &*self.metadata_crypt)?;
         let header_block = self.header.block_for(self.number);
@@ -377,6 +382,13 @@ fn require_complete_region(view: &View) -> Result<()> {
 fn truncated(store_bytes: u64, needed_bytes: u64) -> Error {
     Error::damaged(format!(
         "the store is truncated: it has {store_bytes} bytes and the volume needs {needed_bytes} or \
-         more; copy it again, or keep what is left with `flexcrypt check --repair`"
+         more; copy it again, or keep what is left with `flexcrypt check --repair --force`"
+    ))
+}
+
+fn gutted(store_bytes: u64) -> Error {
+    Error::damaged(format!(
+        "the store is truncated to {store_bytes} bytes, which hold none of the volume's data; copy \
+         it again, or restore a backup"
     ))
 }

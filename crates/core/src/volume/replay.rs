@@ -212,10 +212,12 @@ pub(super) fn replay(
         );
         if !salvage {
             return Err(Error::damaged(format!(
-                "{finding}; restore a backup, or give up the later writes with `flexcrypt check --repair`"
+                "{finding}; restore a backup, copy the earlier state out with `flexcrypt export \
+                 --salvage`, or give up the later writes with `flexcrypt check --repair --force`"
             )));
         }
         recovery.warnings.push(format!("{finding}; the writes of the later commits are lost"));
+        recovery.lost_commits = newest - version;
         let later = strays.into_iter().filter(|stray| stray.0 > version);
         replayed.mends.extend(later.map(|(_, id, block)| (id, block, vec![0; BLOCK_BYTES])));
     }

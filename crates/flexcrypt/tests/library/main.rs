@@ -1,6 +1,7 @@
 //! The library, as an embedder uses it.
 
 mod ciphers;
+mod export;
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Arc, Mutex};

@@ -1,0 +1,189 @@
+//! Copying out a volume's plaintext as of one moment, while others write to it.
+//!
+//! A first pass copies everything, and further ones what changed meanwhile. Writes are held for the
+//! last pass only. The hold belongs to a thread of its own, which lets go on time whatever the sink
+//! does. A pass that outlives its hold counts as an ordinary one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use flexcrypt_core::{Content, Volume as Engine, Watch};
+
+use crate::{CheckReport, Error, ErrorKind, Result, Volume};
+
+/// The most passes before each hold. They end sooner once they stop getting shorter.
+const FREE_PASSES: usize = 8;
+/// A pass this short makes the next one short enough to hold writes for.
+const SHORT_PASS_BYTES: u64 = 16 << 20;
+const HOLDS: usize = 4;
+/// A hold ends when the sink has taken nothing for this long.
+const STALL_LIMIT: Duration = Duration::from_secs(3);
+/// And in any case after this, which is less than the 30 s at which the kernel gives up on a disk.
+const HOLD_LIMIT: Duration = Duration::from_secs(20);
+
+/// Takes the image of an [export](Volume::export). The first pass covers it all, in order.
+pub trait ImageSink {
+    /// Comes first. With `may_go_back`, later calls can replace what earlier ones gave.
+    fn begin(&mut self, size_bytes: u64, may_go_back: bool) -> Result<()>;
+
+    /// These bytes, at most 512 KiB, belong at this offset.
+    fn write(&mut self, offset_bytes: u64, data: &[u8]) -> Result<()>;
+
+    /// This range is zeros.
+    fn zero(&mut self, offset_bytes: u64, length_bytes: u64) -> Result<()>;
+}
+
+/// The damage that a salvaging export replaced with zeros.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// How much.
+    pub bytes: u64,
+    /// The first [`CheckReport::MAX_RANGES`] byte ranges of it, sorted.
+    pub ranges: Vec<Range<u64>>,
+}
+
+impl Volume {
+    /// Gives `sink` the plaintext as it is at one moment during the call. Damage is an error, unless
+    /// `salvage` is set.
+    ///
+    /// If the volume changes meanwhile, writes are held while the last changes are copied: for up to
+    /// 20 s, or 3 s if `sink` stalls. After four holds that were not enough the export fails.
+    pub fn export(&self, sink: &mut dyn ImageSink, salvage: bool) -> Result<Skipped> {
+        let engine = self.open_engine()?;
+        let (watch, size_bytes) = (engine.watch(), engine.size_bytes());
+        // One that has stopped taking writes may still finish those under way, but a sink that
+        // cannot go back refuses them.
+        sink.begin(size_bytes, !engine.is_read_only())?;
+        let (lost, lost_bytes) = Default::default();
+        let mut export = Export { engine, size_bytes, sink, salvage, lost, lost_bytes };
+        export.copy(0..size_bytes, &mut || ())?;
+        for _ in 0..HOLDS {
+            if export.catch_up(&watch)? || export.finish_held(&watch)? {
+                self.open_engine()?;
+                let ranges = export.lost.into_iter().map(|(start, end)| start..end).collect();
+                return Ok(Skipped { bytes: export.lost_bytes, ranges });
+            }
+        }
+        let problem = "the volume changes faster than the image can be written; pause what writes \
+                       to it, or export to a faster disk";
+        Err(Error::new(ErrorKind::InUse, problem))
+    }
+}
+
+struct Export<'a> {
+    engine: &'a Engine,
+    size_bytes: u64,
+    sink: &'a mut dyn ImageSink,
+    salvage: bool,
+    /// The ends of the listed ranges, by their starts.
+    lost: BTreeMap<u64, u64>,
+    lost_bytes: u64,
+}
+
+impl Export<'_> {
+    /// Copies changes while writes go on, and says whether none is left.
+    fn catch_up(&mut self, watch: &Watch<'_>) -> Result<bool> {
+        let mut earlier_bytes = u64::MAX;
+        for _ in 0..FREE_PASSES {
+            let bytes = self.copy_changes(watch, &mut || ())?;
+            if bytes <= SHORT_PASS_BYTES || bytes > earlier_bytes / 4 * 3 {
+                return Ok(bytes == 0);
+            }
+            earlier_bytes = bytes;
+        }
+        Ok(false)
+    }
+
+    /// Copies changes while writes are held, and says whether they were held throughout.
+    fn finish_held(&mut self, watch: &Watch<'_>) -> Result<bool> {
+        let engine = self.engine;
+        thread::scope(|scope| {
+            let (held, has_hold) = mpsc::channel();
+            let (beat, beats) = mpsc::sync_channel(1);
+            let keep = move || {
+                let _hold = engine.hold_writes()?;
+                let (since, _) = (Instant::now(), held.send(()));
+                while let Some(left) = HOLD_LIMIT.checked_sub(since.elapsed()) {
+                    if let Err(end) = beats.recv_timeout(left.min(STALL_LIMIT)) {
+                        return Ok(end == mpsc::RecvTimeoutError::Disconnected);
+                    }
+                }
+                Ok(false)
+            };
+            let keeper = thread::Builder::new().name("flexcrypt-hold".into());
+            let keeper = keeper.spawn_scoped(scope, keep);
+            let keeper = keeper.map_err(|error| Error::io("start a thread", error))?;
+            if has_hold.recv().is_ok() {
+                self.copy_changes(watch, &mut || _ = beat.try_send(()))?;
+            }
+            drop(beat);
+            keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// Gives how many bytes that was.
+    fn copy_changes(&mut self, watch: &Watch<'_>, beat: &mut dyn FnMut()) -> Result<u64> {
+        let changed = watch.take_changed();
+        must_have_size(self.engine, self.size_bytes)?;
+        changed.into_iter().try_fold(0, |bytes, range| {
+            self.copy(range.clone(), beat).map(|()| bytes + (range.end - range.start))
+        })
+    }
+
+    fn copy(&mut self, range: Range<u64>, beat: &mut dyn FnMut()) -> Result<()> {
+        self.forget_losses(&range);
+        let engine = self.engine;
+        engine.scan(range, &mut |range, content| {
+            beat();
+            must_have_size(engine, self.size_bytes)?;
+            match content {
+                Content::Data(data) => return self.sink.write(range.start, data),
+                Content::Damaged => self.lose(range.clone())?,
+                Content::Unwritten => {}
+            }
+            self.sink.zero(range.start, range.end - range.start)
+        })
+    }
+
+    fn lose(&mut self, Range { start, end }: Range<u64>) -> Result<()> {
+        if !self.salvage {
+            let problem = format!(
+                "{} bytes at offset {start} are damaged or were tampered with; `flexcrypt export \
+                 --salvage` copies the rest",
+                end - start
+            );
+            return Err(Error::new(ErrorKind::Damaged, problem));
+        }
+        self.lost_bytes += end - start;
+        let has_room = self.lost.len() < CheckReport::MAX_RANGES;
+        match self.lost.range_mut(..start).next_back() {
+            Some((_, earlier_end)) if *earlier_end == start => *earlier_end = end,
+            _ if has_room => _ = self.lost.insert(start, end),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A range that is copied again may have been overwritten, and so healed.
+    fn forget_losses(&mut self, range: &Range<u64>) {
+        while let Some((&start, &end)) = self.lost.range(..range.end).next_back()
+            && end > range.start
+        {
+            self.lost.remove(&start);
+            self.lost_bytes -= end.min(range.end) - start.max(range.start);
+            let rests = [(start, range.start), (range.end, end)];
+            self.lost.extend(rests.into_iter().filter(|(start, end)| start < end));
+        }
+    }
+}
+
+fn must_have_size(engine: &Engine, size_bytes: u64) -> Result<()> {
+    if engine.size_bytes() == size_bytes {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::InUse, "the volume was resized during the export; export it again"))
+}
