@@ -13,6 +13,7 @@ use crate::server::Served;
 
 const SECOND_HEADER: usize = 272 * 4096;
 const LOG_BLOCK: usize = 288;
+const VERSION_AT: usize = 12;
 
 fn store(rig: &Rig) -> File {
     File::options().write(true).open(rig.path("v")).unwrap()
