@@ -33,10 +33,6 @@ impl VolumeArgs {
         Location::parse(&self.volume)
     }
 
-    pub fn open_read_only(&self) -> Result<Volume> {
-        self.open(OpenOptions::new().read_only(true), self.counter.as_deref(), &mut None)
-    }
-
     pub fn open_writable(&self) -> Result<Volume> {
         self.open(OpenOptions::new(), self.counter.as_deref(), &mut None)
     }

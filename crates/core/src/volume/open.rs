@@ -7,9 +7,11 @@ use super::copies::{self, RootCopy};
 use super::freshness::Anchor;
 use super::refresh::Goal;
 use super::{Volume, replay};
+use crate::format::envelope::Sealer;
 use crate::format::header::{Header, KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::root::{RegionRoot, RegionState};
+use crate::keys::Purpose;
 use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::store::Store;
@@ -178,13 +180,25 @@ impl Locked {
     }
 
     /// Whether one copy of the header came from another volume. The same secret may well open it,
-    /// so the roots decide which copy belongs here.
+    /// and its root may have come along, so what lies beyond the first MiB decides.
     fn is_foreign(&self, header: &KeyedHeader, crypt: &dyn Crypt) -> Result<bool> {
         if self.headers.iter().all(|copy| copy.claims.volume_id == header.header.volume_id) {
             return Ok(false);
         }
-        let roots = copies::read_roots(&self.store, header, crypt)?;
-        Ok(roots.iter().all(Option::is_none))
+        let root = match copies::read_roots(&self.store, header, crypt)? {
+            [_, Some(_)] => return Ok(false),
+            [Some(root), None] => root,
+            [None, None] => return Ok(true),
+        };
+        let geometry = &header.header.geometry;
+        let mut half = vec![0; geometry.journal().log_blocks as usize * BLOCK_BYTES];
+        for generation in [0, 1] {
+            self.store.read_around_damage(geometry.log_start(generation), &mut half)?;
+            if (Sealer { key: &root.key, crypt }).open(Purpose::Commit, &half).is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
