@@ -9,13 +9,17 @@ mod check;
 mod ciphers;
 mod counter;
 mod create;
+mod erase;
 mod export;
 mod image;
 mod import;
+mod key;
 mod mirror;
 mod output;
 mod pin;
 mod progress;
+mod rekey;
+mod resize;
 mod rpmb;
 mod sink;
 mod spool;
@@ -64,8 +68,17 @@ enum Command {
     /// Add or drop a second copy of the data, under its own key and cipher
     #[command(subcommand)]
     Mirror(mirror::Command),
+    /// Replace every key, and re-encrypt the data in the background
+    Rekey(rekey::Args),
     /// Finish, limit or pause the background work that those commands start
     Sweep(sweep::Args),
+    /// Add, change, remove or list the secrets that open a volume
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Grow or shrink a volume
+    Resize(resize::Args),
+    /// Destroy every copy of a volume's keys, and so all its data
+    Erase(erase::Args),
     /// Manage the trusted counter that detects rollback
     #[command(subcommand)]
     Counter(counter::Command),
@@ -87,6 +100,10 @@ fn main() -> ExitCode {
         Command::Pin(args) => pin::pin(&args),
         Command::Unpin(args) => pin::unpin(&args),
         Command::Mirror(command) => mirror::run(&command),
+        Command::Rekey(args) => rekey::run(&args),
+        Command::Key(command) => key::run(&command),
+        Command::Resize(args) => resize::run(&args),
+        Command::Erase(args) => erase::run(&args),
         Command::Sweep(args) => sweep::run(&args),
         Command::Counter(command) => counter::run(&command),
         Command::Rpmb(command) => rpmb::run(&command),

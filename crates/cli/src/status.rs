@@ -10,7 +10,7 @@ use flexcrypt_frontend::format_size;
 use serde_json::{Value, json};
 
 use crate::args::VolumeArgs;
-use crate::{counter, mirror, output, sweep};
+use crate::{counter, key, mirror, output, sweep};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,9 +76,7 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
     table.row("Metadata cipher", &header.metadata_cipher.escape_debug().to_string());
     table.row("Nugget size", &format_size(header.nugget_size.into()));
     for slot in &header.key_slots {
-        let (kind, memory, passes) = (&slot.kind, format_size(slot.memory), slot.passes);
-        let value = format!("{kind} (Argon2id, memory {memory}, passes {passes})");
-        table.row(&format!("Key slot {}", slot.slot), &value);
+        table.row(&format!("Key slot {}", slot.slot), &key::describe(slot));
     }
     if state.is_none() {
         table

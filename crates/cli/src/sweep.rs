@@ -56,7 +56,22 @@ impl WorkArgs {
         request: R,
         summary: impl FnOnce(&StateReport) -> String,
     ) -> Result<()> {
-        let state = self.finish(self.session::<R>(volume, self.rate.is_some())?, request)?;
+        self.conclude(self.begin::<R>(volume)?, request, summary)
+    }
+
+    /// The first half of [`start`](Self::start), for a command with more to say in the session.
+    pub fn begin<R: Request>(&self, volume: &VolumeArgs) -> Result<Session> {
+        self.session::<R>(volume, self.rate.is_some())
+    }
+
+    /// The second half.
+    pub fn conclude<R: Request<Reply = StatusReport>>(
+        &self,
+        session: Session,
+        request: R,
+        summary: impl FnOnce(&StateReport) -> String,
+    ) -> Result<()> {
+        let state = self.finish(session, request)?;
         let rest = match (&state.sweep, state.served_by) {
             (None, _) => String::new(),
             (Some(_), Some(_)) => format!("\nBackground work: {}", describe(&state)),

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flexcrypt::{Error, ErrorKind, Result, Secret, Volume};
-use parking_lot::Mutex;
 
 use crate::{Control, Job, Operation, Request, requests, wire};
 
@@ -18,15 +17,12 @@ pub struct Service {
     pub(crate) volume: Arc<Volume>,
     pub(crate) file_namer: Option<FileNamer>,
     handlers: HashMap<&'static str, Handler>,
-    /// Each key derivation takes much memory, so they take turns.
-    deriving: Mutex<()>,
 }
 
 impl Service {
     /// Answers all of [`requests`].
     pub fn new(volume: Arc<Volume>) -> Self {
-        let (handlers, deriving) = Default::default();
-        requests::register(Self { volume, file_namer: None, handlers, deriving })
+        requests::register(Self { volume, file_namer: None, handlers: HashMap::new() })
     }
 
     /// Answers one more request, or a built-in one in another way. `handler` runs on the client's
@@ -73,7 +69,6 @@ impl Service {
     }
 
     pub(crate) fn verify(&self, secret: &Secret) -> Result<()> {
-        let _turn = self.deriving.lock();
         self.volume.verify_secret(secret).map(drop)
     }
 }

@@ -118,8 +118,12 @@ pub(crate) fn split_request(payload: &[u8]) -> Result<(&str, &str)> {
 }
 
 pub(crate) fn encode_secret(secret: &Secret) -> Zeroizing<Vec<u8>> {
-    let is_key = u8::from(secret.kind() == SecretKind::KeyFile);
-    Zeroizing::new([&[is_key], secret.expose_bytes()].concat())
+    let kind = match secret.kind() {
+        SecretKind::KeyFile => 1,
+        SecretKind::Recovery => 2,
+        _ => 0,
+    };
+    Zeroizing::new([&[kind], secret.expose_bytes()].concat())
 }
 
 pub(crate) fn decode_secret(payload: &[u8]) -> Result<Secret> {
@@ -127,6 +131,7 @@ pub(crate) fn decode_secret(payload: &[u8]) -> Result<Secret> {
     match payload.split_first() {
         Some((0, text)) => Secret::passphrase(str::from_utf8(text).map_err(|_| malformed())?),
         Some((1, bytes)) => Secret::key(bytes),
+        Some((2, text)) => Secret::recovery_key(str::from_utf8(text).map_err(|_| malformed())?),
         _ => Err(malformed()),
     }
 }

@@ -2,6 +2,7 @@
 //! stores and the bells of the background threads.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use flexcrypt_core::{Counter, CounterLink, Crypt, Host};
 use parking_lot::Mutex;
@@ -21,6 +22,11 @@ pub(crate) struct SystemHost {
     pub ciphers: Ciphers,
     pub stores: Stores,
     pub stopwatch: Stopwatch,
+    /// Held across key derivations and changes of key slots.
+    pub keying: Mutex<()>,
+    /// Held from looking at the size to changing it.
+    pub resizing: Mutex<()>,
+    pub erased: AtomicBool,
     /// The address of the only counter that the volume may have when it is opened.
     pub insisted_counter: Mutex<Option<String>>,
 }

@@ -9,7 +9,7 @@ use flexcrypt_core::{KeySlot, Locked, SlotKey, Unlocked};
 use rustix::time::{ClockId, clock_gettime};
 use zeroize::{Zeroize, Zeroizing};
 
-use crate::{Error, ErrorKind, Result, Secret, SecretKind, host, memory};
+use crate::{Error, ErrorKind, Result, Secret, SecretKind, host, memory, recovery};
 
 const MIN_KIB: u32 = 8;
 const MAX_KIB: u32 = 4 << 20;
@@ -20,6 +20,8 @@ const CALIBRATED_KIB: (u32, u32) = (8 << 10, 512 << 10);
 const WANTED_PASSES: u64 = 3;
 /// Left over for the rest of the process while a derivation runs.
 const HEADROOM_BYTES: u64 = 4 << 20;
+/// A recovery key cannot be guessed at any cost, so its slot opens on the smallest board.
+const RECOVERY_KIB: u32 = 64;
 /// KiB times passes. A header is not yet authenticated here, so a long wait gets an explanation.
 const SLOW_WORK: u64 = 32 << 20;
 
@@ -28,11 +30,13 @@ const SLOW_WORK: u64 = 32 << 20;
 pub(crate) struct Cost {
     pub time: Duration,
     pub memory_bytes: Option<u64>,
+    /// What must stay free while the slot is made, besides the usual headroom.
+    pub spare_bytes: u64,
 }
 
 impl Default for Cost {
     fn default() -> Self {
-        Self { time: Duration::from_secs(1), memory_bytes: None }
+        Self { time: Duration::from_secs(1), memory_bytes: None, spare_bytes: 0 }
     }
 }
 
@@ -49,7 +53,7 @@ impl Cost {
             let problem = format!("key derivation takes from 8 KiB to 4 GiB, not {bytes} bytes");
             return Err(Error::new(ErrorKind::InvalidInput, problem));
         }
-        afford(kib)?;
+        afford(kib, self.spare_bytes)?;
         Ok((kib, kib))
     }
 
@@ -61,10 +65,14 @@ impl Cost {
         host::fill_random(&mut salt)?;
         let mut slot =
             KeySlot { kind: secret.kind(), memory_kib: least, passes: 1, lanes: 1, salt };
+        if secret.kind() == SecretKind::Recovery {
+            slot.memory_kib = RECOVERY_KIB;
+            return derive(secret, &slot, 0).map(|key| (slot, key));
+        }
         loop {
             // Processor time, so that a busy moment does not leave a weak slot for good.
             let start = thread_time();
-            let key = match derive(secret, &slot) {
+            let key = match derive(secret, &slot, self.spare_bytes) {
                 // An address-space limit shows only when the allocation fails.
                 Err(error) if error.kind() == ErrorKind::NoMemory && slot.memory_kib > least => {
                     most = (slot.memory_kib / 2).max(least);
@@ -106,18 +114,31 @@ pub(crate) fn unlock(locked: &Locked, secret: &Secret) -> Result<Unlocked> {
 /// Tries the secret on every slot, until `open` gives anything but `WrongSecret`: those of its own
 /// kind first, and cheap ones before dear ones.
 pub(crate) fn try_slots<T>(
-    mut slots: Vec<(usize, KeySlot)>,
+    slots: Vec<(usize, KeySlot)>,
     secret: &Secret,
     open: impl Fn(usize, &KeySlot, &SlotKey) -> Result<T>,
 ) -> Result<T> {
-    slots.sort_by_key(|(_, slot)| (slot.kind != secret.kind(), work(slot)));
+    try_slots_sparing(0, slots, secret, |number, slot, key| open(number, slot, &key))
+}
+
+/// The same, passing over slots that would leave less than `spare_bytes` free.
+pub(crate) fn try_slots_sparing<T>(
+    spare_bytes: u64,
+    mut slots: Vec<(usize, KeySlot)>,
+    secret: &Secret,
+    open: impl Fn(usize, &KeySlot, SlotKey) -> Result<T>,
+) -> Result<T> {
+    let is_recovery = recovery::respell(secret.expose_bytes()).is_some();
+    let kind = if is_recovery { SecretKind::Recovery } else { secret.kind() };
+    slots.retain(|(_, slot)| is_recovery || slot.kind != SecretKind::Recovery);
+    slots.sort_by_key(|(_, slot)| (slot.kind != kind, work(slot)));
     let mut untried = None;
     for (number, slot) in slots {
         if work(&slot) > SLOW_WORK {
             let (mib, passes) = (slot.memory_kib / 1024, slot.passes);
             tracing::warn!("key slot {number} is slow to try: {passes} passes over {mib} MiB");
         }
-        match derive(secret, &slot).and_then(|key| open(number, &slot, &key)) {
+        match derive(secret, &slot, spare_bytes).and_then(|key| open(number, &slot, key)) {
             Err(error) if error.kind() == ErrorKind::WrongSecret => {}
             Err(error) if error.kind() == ErrorKind::NoMemory => {
                 let problem = format!("key slot {number} could not be tried: {error}");
@@ -126,19 +147,36 @@ pub(crate) fn try_slots<T>(
             result => return result,
         }
     }
-    let noun = if secret.kind() == SecretKind::KeyFile { "key" } else { "passphrase" };
-    let wrong = format!("wrong {noun}: no key slot opens with it");
-    Err(untried.unwrap_or(Error::new(ErrorKind::WrongSecret, wrong)))
+    // A slip in a recovery key is a likelier cause than a slot that was too large to try.
+    let untried = untried.filter(|_| recovery::typo(secret.expose_bytes()).is_none());
+    Err(untried.unwrap_or_else(|| wrong(secret)))
 }
 
-fn derive(secret: &Secret, slot: &KeySlot) -> Result<SlotKey> {
-    derive_bytes(secret.expose_bytes(), slot).map(SlotKey::new)
+/// The error for a secret that opens no slot.
+pub(crate) fn wrong(secret: &Secret) -> Error {
+    let noun = match secret.kind() {
+        _ if recovery::respell(secret.expose_bytes()).is_some() => "recovery key",
+        SecretKind::KeyFile => "key",
+        _ => "passphrase",
+    };
+    let problem = recovery::typo(secret.expose_bytes())
+        .unwrap_or_else(|| format!("wrong {noun}: no key slot opens with it"));
+    Error::new(ErrorKind::WrongSecret, problem)
+}
+
+fn derive(secret: &Secret, slot: &KeySlot, spare_bytes: u64) -> Result<SlotKey> {
+    let typed = secret.expose_bytes();
+    let respelled = recovery::respell(typed).filter(|_| slot.kind == SecretKind::Recovery);
+    // So small a slot fits in the headroom.
+    if slot.memory_kib > RECOVERY_KIB {
+        afford(slot.memory_kib, spare_bytes)?;
+    }
+    derive_bytes(respelled.as_ref().map_or(typed, |key| key), slot).map(SlotKey::new)
 }
 
 fn derive_bytes(secret: &[u8], slot: &KeySlot) -> Result<Zeroizing<[u8; 32]>> {
     let refused = |error| Error::new(ErrorKind::Damaged, format!("unusable key slot: {error}"));
     let params = Params::new(slot.memory_kib, slot.passes, slot.lanes, None).map_err(refused)?;
-    afford(slot.memory_kib)?;
     let mut blocks = Vec::new();
     blocks
         .try_reserve_exact(params.block_count())
@@ -151,8 +189,8 @@ fn derive_bytes(secret: &[u8], slot: &KeySlot) -> Result<Zeroizing<[u8; 32]>> {
     result.map(|()| key).map_err(refused)
 }
 
-fn afford(memory_kib: u32) -> Result<()> {
-    let available_bytes = memory::available_bytes().saturating_sub(HEADROOM_BYTES);
+fn afford(memory_kib: u32, spare_bytes: u64) -> Result<()> {
+    let available_bytes = memory::available_bytes().saturating_sub(HEADROOM_BYTES + spare_bytes);
     if u64::from(memory_kib) * 1024 > available_bytes {
         return Err(no_memory(memory_kib, &format!("only {} MiB is free", available_bytes >> 20)));
     }

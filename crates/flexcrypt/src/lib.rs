@@ -32,13 +32,16 @@ mod file;
 mod header;
 mod host;
 mod kdf;
+mod keys;
 mod latency;
 mod location;
 mod memory;
 mod open;
+mod recovery;
 mod remote;
 mod remote_image;
 mod repair;
+mod resize;
 mod secret;
 mod store;
 mod stores;
@@ -56,6 +59,7 @@ pub use flexcrypt_core::{
     SweepStatus, Switch, WideBlock,
 };
 pub use header::{Header, SlotInfo};
+pub use keys::{KeyOptions, Rekeying};
 pub use latency::StoreLatency;
 pub use location::Location;
 pub use open::OpenOptions;

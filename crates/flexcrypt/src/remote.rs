@@ -9,19 +9,21 @@ use std::io;
 use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::Arc;
 
 use flexcrypt_nbd_client::{Client, Mode, Route, Uri};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::store::{Identity, Intent, patiently};
-use crate::{Error, ErrorKind, Result};
+use crate::{BlockDevice, Error, ErrorKind, Result};
 
 /// The most readers that share an export.
 const SEATS: usize = 16;
 
 pub(crate) struct Remote {
-    pub client: Arc<Client>,
+    /// Replaced only between requests, to follow an export that has grown.
+    client: RwLock<Client>,
+    route: Route,
+    name: String,
     pub identities: Vec<Identity>,
     seats: Mutex<Vec<UnixDatagram>>,
 }
@@ -35,20 +37,80 @@ impl Remote {
             Error::new(ErrorKind::InUse, problem)
         })?;
         let mode = if intent == Intent::Write { Mode::ReadWrite } else { Mode::ReadOnly };
-        let client = Arc::new(Client::connect(&route, mode).map_err(failed)?);
+        let client = RwLock::new(Client::connect(&route, mode).map_err(failed)?);
         let identities = route.names().iter().map(Identity::of).collect();
-        Ok(Self { client, identities, seats: Mutex::new(seats) })
+        Ok(Self { client, route, name: uri.to_string(), identities, seats: Mutex::new(seats) })
+    }
+
+    /// An export keeps its size for as long as a connection lasts, so this moves to a new one if that
+    /// shows more. `stamp` writes something fresh to the first block, by which the new connection is
+    /// known to reach the same disk and not a copy.
+    pub fn follow_growth(&self, stamp: impl Fn() -> Result<()>) -> Result<()> {
+        let name = &self.name;
+        let failed = |error: io::Error| {
+            let advice = "close the volume, and resize it then";
+            Error::new(ErrorKind::Io, format!("cannot connect to {name} afresh: {error}; {advice}"))
+        };
+        // A store that is lost is the engine's business.
+        let Ok(old_bytes) = self.size_bytes() else { return Ok(()) };
+        let fresh = Client::connect(&self.route, Mode::ReadWrite).map_err(failed)?;
+        if fresh.size_bytes().map_err(failed)? <= old_bytes {
+            return Ok(());
+        }
+        stamp()?;
+        let mut client = self.client.write();
+        // The engine has to hear of a failed flush, and a retry would hide it.
+        client.sync().inspect_err(|_| client.close()).map_err(failed)?;
+        let first_block = |client: &Client| {
+            let mut block = vec![0; 4096];
+            client.read_at(0, &mut block).map(|()| block).map_err(failed)
+        };
+        if first_block(&client)? != first_block(&fresh)? {
+            return Err(failed(io::Error::other("it now leads to another disk")));
+        }
+        *client = fresh;
+        Ok(())
     }
 
     pub fn release(&self) {
-        self.client.close();
+        self.client.read().close();
         self.seats.lock().clear();
+    }
+}
+
+impl BlockDevice for Remote {
+    fn size_bytes(&self) -> io::Result<u64> {
+        self.client.read().size_bytes()
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.client.read().read_at(offset_bytes, buffer)
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
+        self.client.read().write_at(offset_bytes, data)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.client.read().sync()
+    }
+
+    fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        self.client.read().discard(offset_bytes, length_bytes)
+    }
+
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        self.client.read().read_many(reads)
+    }
+
+    fn write_many(&self, writes: &[(u64, &[u8])]) -> io::Result<()> {
+        self.client.read().write_many(writes)
     }
 }
 
 impl Drop for Remote {
     fn drop(&mut self) {
-        // The client may have other owners, who must not use it without the lock.
+        // The connection ends before the lock does.
         self.release();
     }
 }

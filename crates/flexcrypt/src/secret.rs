@@ -8,9 +8,9 @@ use std::fmt;
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
-use crate::{Error, ErrorKind, Result, SecretKind};
+use crate::{Error, ErrorKind, Result, SecretKind, recovery};
 
-/// A passphrase, or the content of a key file.
+/// A passphrase, the content of a key file, or a recovery key.
 pub struct Secret {
     kind: SecretKind,
     bytes: Zeroizing<Vec<u8>>,
@@ -33,6 +33,22 @@ impl Secret {
     pub fn key(bytes: &[u8]) -> Result<Self> {
         check_length("key", bytes.len())?;
         Ok(Self { kind: SecretKind::KeyFile, bytes: Zeroizing::new(bytes.to_vec()) })
+    }
+
+    /// A new recovery key, for [`Volume::add_key`](crate::Volume::add_key). Show the user its
+    /// [bytes](Self::expose_bytes), which are ASCII. Given as a [passphrase](Self::passphrase), it
+    /// unlocks in any case and with any spacing.
+    pub fn generate_recovery_key() -> Result<Self> {
+        Ok(Self { kind: SecretKind::Recovery, bytes: recovery::generate()? })
+    }
+
+    /// The recovery key that `text` spells. Only a key that was generated is fit for a new slot.
+    pub fn recovery_key(text: &str) -> Result<Self> {
+        let bytes = recovery::respell(text.as_bytes()).ok_or_else(|| {
+            let typo = recovery::typo(text.as_bytes());
+            Error::new(ErrorKind::InvalidInput, typo.unwrap_or("this is no recovery key".into()))
+        })?;
+        Ok(Self { kind: SecretKind::Recovery, bytes })
     }
 
     /// What it was made from.

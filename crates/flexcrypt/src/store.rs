@@ -93,7 +93,7 @@ impl Store {
     pub fn device(&self) -> Arc<dyn BlockDevice> {
         match self {
             Self::Local(file) => file.clone(),
-            Self::Remote(remote) => remote.client.clone(),
+            Self::Remote(remote) => remote.clone(),
         }
     }
 
@@ -109,7 +109,7 @@ impl Store {
     pub fn settle(&self) -> io::Result<()> {
         match self {
             Self::Local(file) => file.settle(),
-            Self::Remote(remote) => remote.client.sync(),
+            Self::Remote(remote) => remote.sync(),
         }
     }
 

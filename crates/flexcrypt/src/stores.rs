@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::remote::Remote;
 use crate::store::{Identity, Intent, Store};
 use crate::{BlockDevice, Error, ErrorKind, Header, Location, Result};
 
@@ -36,6 +37,14 @@ impl Stores {
 
     pub fn identities(&self) -> Vec<Identity> {
         self.held.lock().iter().flat_map(|held| held.store.identities()).collect()
+    }
+
+    pub fn remotes(&self) -> Vec<Arc<Remote>> {
+        let remote = |held: &Held| match &held.store {
+            Store::Remote(remote) => Some(remote.clone()),
+            Store::Local(_) => None,
+        };
+        self.held.lock().iter().filter_map(remote).collect()
     }
 
     /// Records what the volume calls the first store.

@@ -15,7 +15,7 @@ use crate::host::SystemHost;
 use crate::worker::{self, Bell, Worker};
 use crate::{
     CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
-    Secret, Status, StoreIdentity, converter, counter, kdf,
+    Secret, Status, StoreIdentity, converter, counter,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -74,15 +74,6 @@ impl Volume {
     /// The [identities](Location::identities) of those stores.
     pub fn store_identities(&self) -> Vec<StoreIdentity> {
         self.host.stores.identities()
-    }
-
-    /// Gives the number of a key slot that `secret` opens. It costs as much as unlocking.
-    pub fn verify_secret(&self, secret: &Secret) -> Result<usize> {
-        let engine = self.open_engine()?;
-        kdf::try_slots(engine.key_slots(), secret, |number, _, key| {
-            let wrong = || Error::new(ErrorKind::WrongSecret, "the slot does not open");
-            engine.opens_slot(number, key).then_some(number).ok_or_else(wrong)
-        })
     }
 
     /// Once the lock is gone another writer may have been there, so even cached answers are stale.

@@ -20,10 +20,20 @@ pub struct KdfArgs {
 }
 
 impl KdfArgs {
+    /// `--kdf-time`, if it was given.
+    pub fn time(&self) -> Option<Duration> {
+        self.kdf_time.map(Duration::from_millis)
+    }
+
+    /// `--kdf-memory`, if it was given.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.kdf_memory
+    }
+
     /// Adds what the user gave to `options`.
     pub fn apply(&self, mut options: CreateOptions) -> CreateOptions {
-        if let Some(milliseconds) = self.kdf_time {
-            options = options.kdf_time(Duration::from_millis(milliseconds));
+        if let Some(time) = self.time() {
+            options = options.kdf_time(time);
         }
         if let Some(bytes) = self.kdf_memory {
             options = options.kdf_memory_bytes(bytes);

@@ -16,6 +16,6 @@ pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;
 pub use process::{exit_code, init, report};
-pub use secret_args::{SecretArgs, is_stdin};
+pub use secret_args::{KeptSecretArgs, NewSecretArgs, SecretArgs, is_stdin};
 pub use size::{format_size, parse_rate, parse_size};
 pub use store_args::StoreArgs;

@@ -28,10 +28,74 @@ pub struct SecretArgs {
     key_file: Option<PathBuf>,
 }
 
+/// `--new-passphrase-file` and `--new-key-file`.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+#[group(multiple = false)]
+pub struct NewSecretArgs {
+    /// Take the new passphrase from the first line of F
+    #[arg(long, value_name = "F")]
+    new_passphrase_file: Option<PathBuf>,
+
+    /// Take the exact bytes of F as the new key
+    #[arg(long, value_name = "F")]
+    new_key_file: Option<PathBuf>,
+}
+
+impl NewSecretArgs {
+    /// Where the new secret comes from.
+    pub fn source(&self) -> SecretArgs {
+        let Self { new_passphrase_file, new_key_file } = self.clone();
+        SecretArgs { passphrase_file: new_passphrase_file, key_file: new_key_file }
+    }
+}
+
+/// The secrets of further key slots, for a rekey.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct KeptSecretArgs {
+    /// Keep the slot of the passphrase or recovery key in F too; may be repeated
+    #[arg(long, value_name = "F")]
+    keep_passphrase_file: Vec<PathBuf>,
+
+    /// Keep the slot of the key file F too; may be repeated
+    #[arg(long, value_name = "F")]
+    keep_key_file: Vec<PathBuf>,
+
+    /// Ask at the terminal for N more passphrases or recovery keys to keep
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..16))]
+    keep_typed: Option<u8>,
+}
+
+impl KeptSecretArgs {
+    /// Where each of them comes from.
+    pub fn sources(&self) -> Vec<SecretArgs> {
+        let passphrases = self.keep_passphrase_file.iter().cloned().map(|path| (Some(path), None));
+        let keys = self.keep_key_file.iter().cloned().map(|path| (None, Some(path)));
+        let typed = (0..self.keep_typed.unwrap_or(0)).map(|_| (None, None));
+        let all = passphrases.chain(keys).chain(typed);
+        all.map(|(passphrase_file, key_file)| SecretArgs { passphrase_file, key_file }).collect()
+    }
+}
+
 impl SecretArgs {
     /// The secret of an existing volume.
     pub fn read(&self, volume: &Location) -> Result<Secret> {
-        self.read_or(|terminal| terminal.ask(&format!("Passphrase for {volume}: ")))
+        self.read_asking(&format!("Passphrase for {volume}: "))
+    }
+
+    /// The same, with another question for the terminal.
+    pub fn read_asking(&self, question: &str) -> Result<Secret> {
+        self.read_or(|terminal| terminal.ask(question))
+    }
+
+    /// Fails if standard input would have to give more than one of this secret and `others`.
+    pub fn check_beside(&self, others: &[Self]) -> Result<()> {
+        if others.iter().chain([self]).filter(|source| source.uses_stdin()).count() > 1 {
+            let problem = "standard input can give only one secret; put the others in files";
+            return Err(Error::new(ErrorKind::InvalidInput, problem));
+        }
+        Ok(())
     }
 
     /// The secret for a new volume. At a terminal it is asked for twice.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -50,6 +50,8 @@ pub struct Server {
     next_id: AtomicU64,
     connections: Mutex<HashMap<u64, Arc<dyn Stream>>>,
     connection_ended: Condvar,
+    /// How far into its disk each client may reach.
+    reaches: Mutex<Vec<Weak<AtomicU64>>>,
 }
 
 impl Server {
@@ -64,6 +66,7 @@ impl Server {
             next_id: AtomicU64::new(1),
             connections: Mutex::default(),
             connection_ended: Condvar::new(),
+            reaches: Mutex::default(),
         })
     }
 
@@ -119,6 +122,23 @@ impl Server {
         while !connections.is_empty() {
             self.connection_ended.wait(&mut connections);
         }
+    }
+
+    /// Refuses the present clients all that lies past `size_bytes`, for good. After a shrink they
+    /// still believe in the data there, and growing again must not show them zeros in its place.
+    pub fn confine_clients(&self, size_bytes: u64) {
+        for reach in self.reaches.lock().iter().filter_map(Weak::upgrade) {
+            reach.fetch_min(size_bytes, Relaxed);
+        }
+    }
+
+    /// The size of `disk` for a new client.
+    pub(crate) fn reach_into(&self, disk: &dyn Disk) -> Arc<AtomicU64> {
+        let mut reaches = self.reaches.lock();
+        let reach = Arc::new(AtomicU64::new(disk.size_bytes()));
+        reaches.retain(|reach| reach.strong_count() > 0);
+        reaches.push(Arc::downgrade(&reach));
+        reach
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

@@ -6,7 +6,9 @@
 mod check;
 mod counter;
 mod export;
+mod keys;
 mod mirror;
+mod resize;
 mod status;
 mod sweep;
 mod switching;
@@ -14,7 +16,9 @@ mod switching;
 pub use check::{ByteRange, Check, CheckReport, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
+pub use keys::{Erase, KeysReport, ListKeys, Rekey, RekeyReport, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped};
+pub use resize::{Resize, Resized};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
     StatusReport,
@@ -37,6 +41,12 @@ pub(crate) fn register(service: Service) -> Service {
         .with::<Unpin>()
         .with::<AddMirror>()
         .with::<DropRegion>()
+        .with::<ListKeys>()
+        .with::<SetKey>()
+        .with::<RemoveKey>()
+        .with::<Rekey>()
+        .with::<Erase>()
+        .with::<Resize>()
         .with::<PaceSweeps>()
         .with::<WaitForSweep>()
         .with::<InsistOnCounter>()

@@ -78,12 +78,12 @@ impl Volume {
                 .key_slots()
                 .iter()
                 .all(|(number, _)| kept.iter().any(|kept| kept.0 == *number));
-            if same_slots && view.root.header.version <= view.root.rekeyed_header_version {
+            if same_slots && self.can_join_rekey() {
                 return Ok(());
             }
             // Whoever held a slot that has gone since may know the keys which that sweep moves to.
             let problem = "an earlier rekey, for other key slots, is still under way; \
-                           let it finish, then rekey again";
+                           finish it with `flexcrypt sweep --wait`, then rekey again";
             return Err(Error::new(ErrorKind::InUse, problem));
         }
         self.compact()?;
@@ -104,6 +104,13 @@ impl Volume {
             Ok(())
         })?;
         self.finish_key_change()
+    }
+
+    /// Whether a rekey is under way, and no key slot has gone since it began.
+    pub fn can_join_rekey(&self) -> bool {
+        let root = &self.view().root;
+        root.regions.iter().flatten().any(|region| region.old_key.is_some())
+            && root.header.version <= root.rekeyed_header_version
     }
 
     /// Brings the root up to the header. The caller holds the admin lock.
@@ -146,9 +153,17 @@ impl Volume {
         &self,
         change: impl FnOnce(&mut KeyedHeader) -> Result<()>,
     ) -> Result<()> {
+        let before = self.header.lock().header.slots.clone();
         self.replace_header(change)?;
-        let stamp = self.header.lock().header.stamp;
+        let header = self.header.lock().header.clone();
+        let stamp = header.stamp;
+        let none_gone =
+            before.iter().zip(&header.slots).all(|(old, new)| old.is_none() || old == new);
         self.amend(|view| {
+            // A new size or a further slot leaves a rekey as good as it was.
+            if none_gone && view.root.rekeyed_header_version + 1 == stamp.version {
+                view.root.rekeyed_header_version = stamp.version;
+            }
             view.root.header = stamp;
             Ok(())
         })

@@ -28,7 +28,11 @@ impl Volume {
         self.flakes_of(offset_bytes, buffer.len() as u64)?;
         self.traffic.reads.fetch_add(1, Relaxed);
         self.traffic.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
-        self.read_bytes(offset_bytes, buffer).inspect_err(|_| buffer.fill(0))
+        let outcome = self.read_bytes(offset_bytes, buffer);
+        // What a shrink has trimmed meanwhile must not pass for zeros.
+        self.flakes_of(offset_bytes, buffer.len() as u64)
+            .and(outcome)
+            .inspect_err(|_| buffer.fill(0))
     }
 
     /// Loads the tree pages for the start of a range, so that reads of it need only their data.

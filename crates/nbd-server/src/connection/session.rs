@@ -3,7 +3,8 @@
 //! Any of a connection's threads may use the session. A read's data is complete and verified
 //! before its reply is made, so a failure never has to cut a reply short.
 
-use std::sync::atomic::{AtomicBool, Ordering::AcqRel, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::AcqRel, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use flexcrypt::{Error, ErrorKind};
@@ -25,7 +26,7 @@ const MAX_EXTENTS: usize = 4096;
 pub(super) struct Session<'a> {
     pub(super) link: &'a Link<'a>,
     terms: Terms<'a>,
-    size_bytes: u64,
+    size_bytes: Arc<AtomicU64>,
     read_only: bool,
     /// Apart, because a store often absorbs writes quickly while its reads are slow.
     read_gauge: Mutex<Gauge>,
@@ -107,7 +108,7 @@ impl<'a> Session<'a> {
     pub(super) fn new(link: &'a Link<'a>, terms: Terms<'a>) -> Self {
         Self {
             link,
-            size_bytes: terms.disk.size_bytes(),
+            size_bytes: link.server.reach_into(terms.disk),
             read_only: terms.disk.is_read_only(),
             terms,
             read_gauge: Mutex::default(),
@@ -132,12 +133,13 @@ impl<'a> Session<'a> {
             BLOCK_STATUS => return Err(Refusal(errno::EINVAL, "no metadata context is selected")),
             _ => return Err(Refusal(errno::EINVAL, "unknown command")),
         };
+        let size_bytes = self.size_bytes.load(Relaxed);
         let end_bytes = request.offset_bytes.checked_add(request.length_bytes.into());
         if request.flags & !(allowed_flags | FUA) != 0 {
             Err(Refusal(errno::EINVAL, "a flag does not apply to this command"))
         } else if self.read_only && changes_disk(request) {
             Err(Refusal(errno::EPERM, "the export is read-only"))
-        } else if request.command != FLUSH && end_bytes.is_none_or(|end| end > self.size_bytes) {
+        } else if request.command != FLUSH && end_bytes.is_none_or(|end| end > size_bytes) {
             let writes = matches!(request.command, WRITE | WRITE_ZEROES);
             let error = if writes { errno::ENOSPC } else { errno::EINVAL };
             Err(Refusal(error, "the range passes the end of the export"))

@@ -8,6 +8,7 @@
 mod args;
 mod background;
 mod command;
+mod control;
 mod kernel;
 mod listener;
 mod pid_file;
@@ -127,8 +128,9 @@ async fn serve(
     let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
     let listener = address.map(Listener::bind).transpose()?;
     let volume = Arc::new(unlock.open(args)?);
-    let control = flexcrypt_control::serve(volume.clone())?;
     let server = Server::new(exports::all(&volume, policy.as_ref()), Limits::default());
+    let erased = Arc::default();
+    let control = control::serve(&volume, &server, &erased)?;
     let governor = policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
     let sector_bytes = args.sector_size.unwrap_or(DEFAULT_SECTOR_BYTES);
     let attach =
@@ -175,6 +177,7 @@ async fn serve(
         }
         tokio::select! {
             _ = signals.next() => {}
+            () = erased.notified() => {}
             () = or_never(attachment.as_ref().map(Attachment::disconnected)) => {}
         }
         Ok(ExitCode::SUCCESS)

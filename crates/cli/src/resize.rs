@@ -1,0 +1,47 @@
+//! `flexcrypt resize`.
+
+use flexcrypt::Result;
+use flexcrypt_control::requests::{Resize, Resized};
+use flexcrypt_frontend::{format_size, parse_size};
+
+use crate::args::VolumeArgs;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The size that clients see, or `max` for all that fits the store as it is
+    #[arg(long, value_name = "N", value_parser = parse_target)]
+    size: Target,
+
+    /// Shrink, which destroys what lies past the new end
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    volume: VolumeArgs,
+}
+
+/// A size, or nothing for `max`.
+#[derive(Clone)]
+struct Target(Option<u64>);
+
+fn parse_target(text: &str) -> Result<Target, String> {
+    if text.eq_ignore_ascii_case("max") {
+        return Ok(Target(None));
+    }
+    parse_size(text).map(|bytes| Target(Some(bytes))).map_err(|problem| problem + ", or max")
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut session = args.volume.session::<Resize>()?;
+    let Resized { old_size, size, .. } =
+        session.call(Resize { size: args.size.0, force: args.force })?;
+    let is_served = session.is_served();
+    session.close()?;
+    let now = format!("{} ({size} bytes)", format_size(size));
+    if size == old_size {
+        return output::print(&format!("The size stays {now}"));
+    }
+    let note = if is_served { "\nClients see the new size when they next connect." } else { "" };
+    output::print(&format!("Resized from {} to {now}{note}", format_size(old_size)))
+}

@@ -1,0 +1,159 @@
+//! Key slots, replacing the keys, and destroying them. All of it needs the secret.
+
+use std::time::Duration;
+
+use flexcrypt::{KeyOptions, Result, Secret};
+use serde::{Deserialize, Serialize};
+
+use super::{GetStatus, SlotReport, invalid};
+use crate::{Job, Operation, Request};
+
+/// Lists the key slots, and finds those that the proved secret opens.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListKeys;
+
+/// The outcome of a request about key slots.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KeysReport {
+    /// The slots that the request found, filled or emptied.
+    pub affected: Vec<usize>,
+    /// The slots in use afterwards.
+    pub key_slots: Vec<SlotReport>,
+}
+
+impl KeysReport {
+    fn new(job: &mut Job<'_>, affected: Vec<usize>) -> Result<Self> {
+        Ok(Self { affected, key_slots: GetStatus.run(job)?.header.key_slots })
+    }
+}
+
+impl Request for ListKeys {
+    const NAME: &str = "key-list";
+    const WRITES: bool = false;
+    const NEEDS_SECRET: bool = true;
+    type Reply = KeysReport;
+}
+
+impl Operation for ListKeys {
+    fn run(self, job: &mut Job<'_>) -> Result<KeysReport> {
+        KeysReport::new(job, job.volume().slots_of(job.secret()?)?)
+    }
+}
+
+/// Puts the secret that was lent last in a key slot.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetKey {
+    /// Whether it takes the place of another secret.
+    pub replace: bool,
+    /// The slot. The default is the first free one, or with `replace` that of the proved secret.
+    pub slot: Option<usize>,
+    /// How long unlocking should take.
+    pub kdf_time: Option<Duration>,
+    /// The memory that unlocking takes.
+    pub kdf_memory: Option<u64>,
+}
+
+impl Request for SetKey {
+    const NAME: &str = "key-set";
+    const WRITES: bool = true;
+    const NEEDS_SECRET: bool = true;
+    type Reply = KeysReport;
+}
+
+impl Operation for SetKey {
+    fn run(self, job: &mut Job<'_>) -> Result<KeysReport> {
+        let new = job.lent_secrets().last().ok_or_else(|| invalid("no new secret was given"))?;
+        let options = self.slot.into_iter().fold(KeyOptions::new(), KeyOptions::slot);
+        let options = self.kdf_time.into_iter().fold(options, KeyOptions::kdf_time);
+        let options = self.kdf_memory.into_iter().fold(options, KeyOptions::kdf_memory_bytes);
+        let number = match self.replace {
+            true => job.volume().change_key(job.secret()?, new, &options)?,
+            false => job.volume().add_key(new, &options)?,
+        };
+        KeysReport::new(job, vec![number])
+    }
+}
+
+/// Empties key slots.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveKey {
+    /// The slot. The default is all that the proved secret opens.
+    pub slot: Option<usize>,
+    /// Whether the last one may go.
+    pub force: bool,
+}
+
+impl Request for RemoveKey {
+    const NAME: &str = "key-remove";
+    const WRITES: bool = true;
+    const NEEDS_SECRET: bool = true;
+    type Reply = KeysReport;
+}
+
+impl Operation for RemoveKey {
+    fn run(self, job: &mut Job<'_>) -> Result<KeysReport> {
+        let numbers = match self.slot {
+            Some(number) => job.volume().remove_slot(number, self.force).map(|()| vec![number])?,
+            None => job.volume().remove_key(job.secret()?, self.force)?,
+        };
+        KeysReport::new(job, numbers)
+    }
+}
+
+/// Replaces every key, keeping the slots of the proved secret and the lent ones, and starts
+/// re-encrypting the data.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rekey {
+    /// Whether to empty the other slots.
+    pub force: bool,
+}
+
+/// The outcome of a [`Rekey`].
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RekeyReport {
+    /// One was under way already.
+    pub joined: bool,
+    /// The slots that were emptied.
+    pub dropped_slots: Vec<usize>,
+}
+
+impl Request for Rekey {
+    const NAME: &str = "rekey";
+    const WRITES: bool = true;
+    const NEEDS_SECRET: bool = true;
+    type Reply = RekeyReport;
+}
+
+impl Operation for Rekey {
+    fn run(self, job: &mut Job<'_>) -> Result<RekeyReport> {
+        let secrets: Vec<&Secret> = [job.secret()?].into_iter().chain(job.lent_secrets()).collect();
+        let done = job.volume().rekey(&secrets, self.force)?;
+        Ok(RekeyReport { joined: done.joined, dropped_slots: done.dropped_slots })
+    }
+}
+
+/// Destroys every key, and closes the volume. A program that serves it should
+/// [handle](crate::Service::handle) this, and stop once the volume
+/// [is erased](flexcrypt::Volume::is_erased).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Erase;
+
+impl Request for Erase {
+    const NAME: &str = "erase";
+    const WRITES: bool = true;
+    const NEEDS_SECRET: bool = true;
+    /// The stores that held the volume, as shown to a user.
+    type Reply = Vec<String>;
+}
+
+impl Operation for Erase {
+    fn run(self, job: &mut Job<'_>) -> Result<Vec<String>> {
+        let stores = job.volume().locations().iter().map(ToString::to_string).collect();
+        job.volume().erase().map(|()| stores)
+    }
+}
