@@ -7,6 +7,7 @@ use std::process::Command;
 
 use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
+use crate::server::Served;
 
 fn skipped_without_root(test: &str) -> bool {
     let skipped = !rustix::process::geteuid().is_root();
@@ -137,4 +138,34 @@ fn a_full_disk_loses_nothing() {
     system(&rig, "mount -o remount,size=160m mnt");
     rig.import("mnt/v", &image);
     assert!(rig.export("mnt/v") == image);
+}
+
+#[test]
+fn a_volume_follows_a_loop_device_that_has_grown() {
+    if skipped_without_root("the grown loop device test") {
+        return;
+    }
+    let rig = Rig::new();
+    let (device, _detach) = loop_device(&rig, "disk", 48 << 20);
+    rig.ok(&format!("create {device} {PW} {CHEAP}"));
+    let size = || rig.json(&format!("status {device}"))["size"].as_u64().unwrap() as usize;
+    let grow = || {
+        let before = size();
+        rig.fails(&format!("resize {device} --size {} {PW}", before + 4 * MIB), 1, "enlarge");
+        system(&rig, "truncate --size +8M disk");
+        system(&rig, &format!("losetup --set-capacity {device}"));
+        rig.ok(&format!("resize {device} --size max {PW}"));
+        assert!(size() > before + 7 * MIB);
+    };
+    let mut image = pattern(1, size());
+    rig.import(&device, &image);
+    grow();
+    let server = Served::start(&rig, &device);
+    grow();
+    image.resize(size(), 0);
+    assert!(server.read_all() == image);
+    let image = pattern(2, size());
+    server.write(&image);
+    server.stop();
+    assert!(rig.export(&device) == image);
 }

@@ -154,3 +154,24 @@ fn a_remote_mirror_carries_on_when_the_local_store_is_lost() {
     fs::remove_file(rig.path("v")).unwrap();
     assert!(rig.export(&format!("{URI} --alone")) == image);
 }
+
+#[test]
+fn a_served_volume_follows_its_export_as_it_grows_but_not_to_a_copy() {
+    let (rig, _server) = served(PLAIN);
+    let enlarge = |mib: u64| {
+        File::options().write(true).open(rig.path("disk")).unwrap().set_len(mib << 20).unwrap();
+    };
+    let server = Served::start(&rig, URI);
+    rig.fails(&format!("resize {URI} --size 66M"), 1, "enlarge the store");
+    enlarge(128);
+    rig.ok(&format!("resize {URI} --size 66M"));
+    let image = pattern(1, 66 * MIB);
+    server.write(&image);
+
+    fs::rename(rig.path("disk"), rig.path("true")).unwrap();
+    fs::copy(rig.path("true"), rig.path("disk")).unwrap();
+    enlarge(160);
+    rig.fails(&format!("resize {URI} --size max"), 1, "another disk");
+    server.stop();
+    assert!(rig.export("true") == image);
+}

@@ -97,3 +97,20 @@ fn a_terminal_gets_progress_but_no_image() {
         assert!(status.code() == Some(2) && screen.contains("is a terminal"), "{screen}");
     }
 }
+
+#[test]
+fn a_recovery_key_is_typed_back_and_a_passphrase_changed() {
+    let rig = Rig::with_volume();
+    let key = rig.text(&format!("key add v --recovery {PW}")).to_lowercase().replace('-', " ");
+    let (status, screen) = Session::start(&rig, &format!("key change v --slot 0 {CHEAP}"))
+        .answer("Passphrase for v: ", &key)
+        .answer("New passphrase for v: ", "fresh\r")
+        .answer("Repeat the passphrase: ", "fresh\r")
+        .finish();
+    assert!(status.success(), "{screen}");
+    let (status, screen) = Session::start(&rig, "rekey v --wait --keep-typed 1")
+        .answer("Passphrase for v: ", "fresh\r")
+        .answer("recovery key: ", &key)
+        .finish();
+    assert!(status.success() && screen.contains("Rekeyed"), "{screen}");
+}
