@@ -27,9 +27,11 @@ mod status;
 mod sweep;
 mod switch;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueHint};
+use flexcrypt_frontend::{Shell, print_completions, write_man_pages};
 
 const AFTER_HELP: &str = "\
 Sizes take K, M, G or T, in powers of 1024. To use a volume as a disk, see flexcrypt-nbd.
@@ -85,6 +87,17 @@ enum Command {
     /// Prepare and inspect the RPMB of an eMMC chip, for use as a counter
     #[command(subcommand)]
     Rpmb(rpmb::Command),
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell that will load the script
+        shell: Shell,
+    },
+    /// Write the man pages into a folder
+    Man {
+        /// Where they go, such as /usr/local/share/man/man1
+        #[arg(value_hint = ValueHint::DirPath)]
+        dir: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -107,6 +120,8 @@ fn main() -> ExitCode {
         Command::Sweep(args) => sweep::run(&args),
         Command::Counter(command) => counter::run(&command),
         Command::Rpmb(command) => rpmb::run(&command),
+        Command::Completions { shell } => print_completions(Cli::command(), shell),
+        Command::Man { dir } => write_man_pages(Cli::command(), &dir),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

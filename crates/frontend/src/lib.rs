@@ -5,6 +5,7 @@
 mod counter_args;
 mod energy;
 mod kdf_args;
+mod manual;
 mod passphrase_file;
 mod process;
 mod prompt;
@@ -15,6 +16,7 @@ mod store_args;
 pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;
+pub use manual::{Shell, print_completions, write_man_pages};
 pub use process::{exit_code, init, report};
 pub use secret_args::{KeptSecretArgs, NewSecretArgs, SecretArgs, is_stdin};
 pub use size::{format_size, parse_rate, parse_size};

@@ -12,12 +12,14 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use flexcrypt_core::BlockDevice;
+use flexcrypt_nbd_tls::Session as TlsSession;
 use flexcrypt_nbd_wire::handshake::export_flag;
 use flexcrypt_nbd_wire::transmission::{Request, command, errno};
 
 use crate::link::{Link, Ticket};
 use crate::negotiate::{Export, negotiate};
 use crate::transport::Transport;
+use crate::uri::Tls;
 use crate::{Route, chunks};
 
 /// For connecting, and again for the handshake.
@@ -65,20 +67,26 @@ impl Client {
     /// Connects to a server and opens its export.
     pub fn connect(route: &Route, mode: Mode) -> io::Result<Self> {
         let timeout = route.timeout.unwrap_or(CONNECT_TIMEOUT);
+        let tls = route.tls.as_ref().map(Tls::session).transpose()?;
         let transport = Transport::connect(&route.endpoint, timeout)?;
         let link = Link::new(transport, timeout, route.timeout.unwrap_or(REQUEST_TIMEOUT));
-        Self::start(link, &route.export, mode)
+        Self::start(link, tls, &route.export, mode)
     }
 
     /// Opens the default export of the server at the other end of `stream`.
     pub fn over(stream: UnixStream, mode: Mode, timeout: Duration) -> io::Result<Self> {
-        Self::start(Link::new(Transport(OwnedFd::from(stream).into()), timeout, timeout), "", mode)
+        Self::start(
+            Link::new(Transport::new(OwnedFd::from(stream).into()), timeout, timeout),
+            None,
+            "",
+            mode,
+        )
     }
 
-    fn start(link: Link, name: &str, mode: Mode) -> io::Result<Self> {
+    fn start(link: Link, tls: Option<TlsSession>, name: &str, mode: Mode) -> io::Result<Self> {
         let mut session = Session { link: Arc::new(link), threads: Vec::new() };
         session.spawn("nbd-watchdog", Link::watch_deadlines)?;
-        let export = session.link.establish(negotiate(&session.link.transport, name, mode))?;
+        let export = session.link.establish(negotiate(&session.link.transport, tls, name, mode))?;
         let receive = if export.has_chunks { Link::receive_chunks } else { Link::receive_replies };
         session.spawn("nbd-receiver", receive)?;
         let client = Self { session, export, mode };

@@ -4,6 +4,7 @@
 
 use std::io::{self, Read};
 
+use flexcrypt_nbd_tls::Session;
 use flexcrypt_nbd_wire::handshake::{
     BASE_ALLOCATION, ContextRequest, EXPORT_NAME_PADDING_BYTES, InfoRequest, MAX_STRING_BYTES,
     OptionHeader, OptionReplyHeader, export_flag, handshake_flag, info, option, parse_block_sizes,
@@ -68,10 +69,50 @@ impl Export {
     }
 }
 
-pub(crate) fn negotiate(transport: &Transport, name: &str, mode: Mode) -> io::Result<Export> {
+pub(crate) fn negotiate(
+    transport: &Transport,
+    tls: Option<Session>,
+    name: &str,
+    mode: Mode,
+) -> io::Result<Export> {
     let offered = parse_greeting(&receive(transport)?).map_err(nonsense)?;
     let agreed = offered & (handshake_flag::FIXED_NEWSTYLE | handshake_flag::NO_ZEROES);
     transport.send([&u32::from(agreed).to_be_bytes()])?;
+    let Some(session) = tls else { return settle(transport, name, agreed, mode) };
+    ask_for_tls(transport, agreed)?;
+    (transport.start_tls(session).and_then(|()| settle(transport, name, agreed, mode)))
+        .map_err(|error| explain_hang_up(transport, error))
+}
+
+/// Anything but consent is the end: there is no going on in the clear.
+fn ask_for_tls(transport: &Transport, agreed: u16) -> io::Result<()> {
+    if agreed & handshake_flag::FIXED_NEWSTYLE != 0 {
+        ask(transport, option::STARTTLS, &[])?;
+        if answer(transport, option::STARTTLS)?.0 == reply::ACK {
+            return Ok(());
+        }
+        let _ = ask(transport, option::ABORT, &[]);
+    }
+    Err(io::Error::other("the server does not offer TLS, which nbds requires; turn it on there"))
+}
+
+/// A server judges the client's certificate after the client's side of the handshake is over, so
+/// a refusal looks like a lost connection. Its alert may still be waiting to be read.
+fn explain_hang_up(transport: &Transport, error: io::Error) -> io::Error {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, InvalidData, UnexpectedEof};
+    if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
+        return error;
+    }
+    match receive::<1>(transport) {
+        Err(alert) if alert.kind() == InvalidData => alert,
+        _ => io::Error::other(
+            "the server hung up after TLS began; check that it accepts client-cert.pem, and see \
+             its log",
+        ),
+    }
+}
+
+fn settle(transport: &Transport, name: &str, agreed: u16, mode: Mode) -> io::Result<Export> {
     let wants_status = mode == Mode::Image && agreed & handshake_flag::FIXED_NEWSTYLE != 0;
     let has_chunks = wants_status && agree_on_chunks(transport)?;
     let has_status = has_chunks && select_allocation(transport, name)?;
@@ -166,7 +207,9 @@ fn answer(mut transport: &Transport, option: u32) -> io::Result<(u32, Vec<u8>)> 
 fn refusal(kind: u32, message: &[u8]) -> io::Error {
     let problem = match kind {
         reply::ERR_UNKNOWN => "the server has no such export; `nbdinfo --list` shows its names",
-        reply::ERR_TLS_REQD => "the server demands TLS, which is not supported; use a tunnel",
+        reply::ERR_TLS_REQD => {
+            "the server demands TLS; use nbds in the URI, with tls-certificates=DIR"
+        }
         reply::ERR_SHUTDOWN => "the server is stopping; try again once it is back",
         _ => "the server refused to open the export; see its log",
     };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use crate::Uri;
-use crate::uri::{Server, is_abstract, real_path};
+use crate::uri::{Server, Tls, is_abstract, real_path};
 
 const MAX_ADDRESSES: usize = 16;
 
@@ -18,6 +18,7 @@ pub struct Route {
     pub(crate) endpoint: Endpoint,
     pub(crate) export: String,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) tls: Option<Tls>,
     names: Vec<Vec<u8>>,
 }
 
@@ -57,7 +58,13 @@ impl Uri {
         };
         let name = |server: Vec<u8>| [self.export.as_bytes(), &[0], &server].concat();
         let names = servers.into_iter().map(name).collect();
-        Ok(Route { endpoint, export: self.export.clone(), timeout: self.timeout, names })
+        Ok(Route {
+            endpoint,
+            export: self.export.clone(),
+            timeout: self.timeout,
+            tls: self.tls.clone(),
+            names,
+        })
     }
 }
 

@@ -5,8 +5,10 @@
 
 use std::io::{self, IoSlice, Read};
 use std::net::{Shutdown, SocketAddr};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use flexcrypt_nbd_tls::{Session, Wire};
 use rustix::net::SendFlags;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
@@ -15,9 +17,20 @@ use crate::route::Endpoint;
 /// Keeps an idle connection in the tables of firewalls.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-pub(crate) struct Transport(pub Socket);
+pub(crate) struct Transport {
+    socket: Socket,
+    /// Once this is set, no byte passes in the clear.
+    tls: OnceLock<Session>,
+}
+
+/// The socket as TLS uses it, with extra flags for sending.
+struct Beneath<'a>(&'a Socket, SendFlags);
 
 impl Transport {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, tls: OnceLock::new() }
+    }
+
     /// Spends at most `timeout` in all.
     pub fn connect(endpoint: &Endpoint, timeout: Duration) -> io::Result<Self> {
         let socket = match endpoint {
@@ -28,9 +41,24 @@ impl Transport {
             }
             Endpoint::Unix(path) => unix(&SockAddr::unix(path)?, timeout),
         };
-        socket.map(Self).map_err(|error| {
+        socket.map(Self::new).map_err(|error| {
             io::Error::new(error.kind(), format!("{error}; check that the NBD server is running"))
         })
+    }
+
+    /// Returns once the server has proved who it is.
+    pub fn start_tls(&self, session: Session) -> io::Result<()> {
+        let session = self.tls.get_or_init(|| session);
+        loop {
+            match session.handshake(&self.wire()) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn wire(&self) -> Beneath<'_> {
+        Beneath(&self.socket, SendFlags::empty())
     }
 
     /// Sends all of `parts`. A closed peer is an error, never a signal.
@@ -38,7 +66,13 @@ impl Transport {
         let mut slices = parts.map(IoSlice::new);
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
-            match self.0.send_vectored_with_flags(rest, SendFlags::NOSIGNAL.bits() as i32) {
+            let outcome = match self.tls.get() {
+                Some(tls) => tls.send(&self.wire(), rest),
+                None => {
+                    self.socket.send_vectored_with_flags(rest, SendFlags::NOSIGNAL.bits() as i32)
+                }
+            };
+            match outcome {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(sent_bytes) => IoSlice::advance_slices(&mut rest, sent_bytes),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -48,21 +82,37 @@ impl Transport {
         Ok(())
     }
 
-    /// Sends a short message only if that needs no wait, and says whether all of it went.
+    /// Sends a short, last message only if that needs no wait, and says whether all of it went.
     pub fn offer(&self, message: &[u8]) -> bool {
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        rustix::net::send(&self.0, message, flags) == Ok(message.len())
+        let wire = Beneath(&self.socket, SendFlags::DONTWAIT);
+        match self.tls.get() {
+            Some(tls) => tls.close(&wire, message),
+            None => wire.push(message).is_ok_and(|sent_bytes| sent_bytes == message.len()),
+        }
     }
 
     pub fn hang_up(&self) {
         // It fails only if the connection is gone already.
-        let _ = self.0.shutdown(Shutdown::Both);
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 }
 
 impl Read for &Transport {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&self.0).read(buffer)
+        match self.tls.get() {
+            Some(tls) => tls.receive(&self.wire(), buffer),
+            None => self.wire().pull(buffer),
+        }
+    }
+}
+
+impl Wire for Beneath<'_> {
+    fn pull(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+
+    fn push(&self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::net::send(self.0, bytes, self.1 | SendFlags::NOSIGNAL)?)
     }
 }
 

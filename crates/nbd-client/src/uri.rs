@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+use flexcrypt_nbd_tls::{Connector, Session};
 use flexcrypt_nbd_wire::handshake::parse_string;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
@@ -18,11 +19,27 @@ const ESCAPED: &AsciiSet =
 
 /// `nbd://HOST[:PORT][/EXPORT]` or `nbd+unix:///[EXPORT]?socket=PATH`. The parameter
 /// `x-timeout=SECONDS` sets how long the server may take to answer.
+///
+/// `nbds` in place of `nbd` requires TLS, and takes `tls-certificates=DIR` and `tls-hostname=NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Uri {
     pub(crate) server: Server,
     pub(crate) export: String,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) tls: Option<Tls>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tls {
+    certificates: PathBuf,
+    /// What the server's certificate must name.
+    hostname: String,
+}
+
+impl Tls {
+    pub fn session(&self) -> io::Result<Session> {
+        Connector::load(&self.certificates)?.session(&self.hostname)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +48,16 @@ pub(crate) enum Server {
     Tcp { host: String, port: u16 },
     /// A path that starts with NUL is an abstract name.
     Unix(PathBuf),
+}
+
+impl Server {
+    /// What its certificate must name, unless the URI says otherwise.
+    fn hostname(&self) -> &str {
+        match self {
+            Self::Tcp { host, .. } => host.split_once('%').map_or(host, |(address, _)| address),
+            Self::Unix(_) => "localhost",
+        }
+    }
 }
 
 /// Why some text is not a usable URI. It never repeats the text, which could hold a password.
@@ -52,7 +79,12 @@ impl Uri {
             Server::Unix(path) if !is_abstract(path) => Server::Unix(real_path(path)?),
             server => server.clone(),
         };
-        Ok(Self { server, ..self.clone() })
+        let mut uri = Self { server, ..self.clone() };
+        if let Some(tls) = &mut uri.tls {
+            // Links stay, since renewing certificates often means pointing one elsewhere.
+            tls.certificates = std::path::absolute(&tls.certificates)?;
+        }
+        Ok(uri)
     }
 }
 
@@ -73,14 +105,14 @@ impl FromStr for Uri {
     type Err = InvalidUri;
 
     fn from_str(text: &str) -> Result<Self, InvalidUri> {
-        const SCHEMES: InvalidUri = InvalidUri("it must start with nbd:// or nbd+unix://");
+        const SCHEMES: InvalidUri =
+            InvalidUri("it must start with nbd://, nbds://, nbd+unix:// or nbds+unix://");
         let (scheme, rest) = text.split_once("://").ok_or(SCHEMES)?;
-        let is_unix = match &*scheme.to_ascii_lowercase() {
-            "nbd" => false,
-            "nbd+unix" => true,
-            "nbds" | "nbds+unix" => {
-                return Err(InvalidUri("TLS is not supported; use nbd:// through a tunnel"));
-            }
+        let (is_unix, is_tls) = match &*scheme.to_ascii_lowercase() {
+            "nbd" => (false, false),
+            "nbds" => (false, true),
+            "nbd+unix" => (true, false),
+            "nbds+unix" => (true, true),
             _ => return Err(SCHEMES),
         };
         if rest.contains('#') {
@@ -94,12 +126,34 @@ impl FromStr for Uri {
             })?
             .to_owned();
 
-        let (mut socket, mut timeout) = (None, None);
+        let (mut socket, mut timeout, mut certificates, mut hostname) = (None, None, None, None);
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let is_repeated = match parameter.split_once('=') {
                 Some(("socket", path)) => socket.replace(parse_socket(path)?).is_some(),
                 Some(("x-timeout", seconds)) => timeout.replace(parse_timeout(seconds)?).is_some(),
-                _ => return Err(InvalidUri("the only parameters are socket= and x-timeout=")),
+                Some((name, _)) if name.starts_with("tls-") && !is_tls => {
+                    return Err(InvalidUri("tls- parameters go with nbds:// or nbds+unix://"));
+                }
+                Some(("tls-certificates", path)) => {
+                    certificates.replace(parse_folder(path)?).is_some()
+                }
+                Some(("tls-hostname", name)) => hostname.replace(parse_hostname(name)?).is_some(),
+                Some(("tls-type", "x509") | ("tls-verify-peer", "1" | "true")) => false,
+                Some(("tls-type" | "tls-psk-file", _)) => {
+                    return Err(InvalidUri(
+                        "pre-shared keys and anonymous TLS are not supported; use tls-certificates=DIR",
+                    ));
+                }
+                Some(("tls-verify-peer", _)) => {
+                    return Err(InvalidUri(
+                        "the server is always verified; leave out tls-verify-peer=",
+                    ));
+                }
+                _ => {
+                    return Err(InvalidUri(
+                        "the only parameters are socket=, x-timeout=, tls-certificates= and tls-hostname=",
+                    ));
+                }
             };
             if is_repeated {
                 return Err(InvalidUri("a parameter is given twice"));
@@ -111,7 +165,12 @@ impl FromStr for Uri {
             (true, Some(path)) if authority.is_empty() => Server::Unix(path),
             (true, _) => return Err(InvalidUri("write it as nbd+unix:///EXPORT?socket=PATH")),
         };
-        Ok(Self { server, export, timeout })
+        if is_tls && certificates.is_none() {
+            return Err(InvalidUri("TLS needs tls-certificates=DIR, a folder with ca-cert.pem"));
+        }
+        let hostname = hostname.unwrap_or_else(|| server.hostname().to_owned());
+        let tls = certificates.map(|certificates| Tls { certificates, hostname });
+        Ok(Self { server, export, timeout, tls })
     }
 }
 
@@ -131,6 +190,23 @@ fn parse_socket(text: &str) -> Result<PathBuf, InvalidUri> {
     Ok(OsString::from_vec(path).into())
 }
 
+fn parse_folder(text: &str) -> Result<PathBuf, InvalidUri> {
+    let path = Some(decode(text)?).filter(|path| !path.is_empty() && !path.contains(&0));
+    Ok(OsString::from_vec(path.ok_or(InvalidUri("tls-certificates= needs a path"))?).into())
+}
+
+fn parse_hostname(text: &str) -> Result<String, InvalidUri> {
+    (String::from_utf8(decode(text)?).ok())
+        .filter(|name| is_name(name) || name.parse::<Ipv6Addr>().is_ok())
+        .map(|name| name.to_ascii_lowercase())
+        .ok_or(InvalidUri("tls-hostname= needs a host name or address"))
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=255).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+}
+
 fn parse_timeout(text: &str) -> Result<Duration, InvalidUri> {
     let seconds = text.parse().ok().filter(|seconds| (1..=MAX_TIMEOUT_SECONDS).contains(seconds));
     seconds.map(Duration::from_secs).ok_or(InvalidUri("x-timeout= takes 1 to 86400 seconds"))
@@ -138,15 +214,13 @@ fn parse_timeout(text: &str) -> Result<Duration, InvalidUri> {
 
 fn parse_authority(text: &str) -> Result<Server, InvalidUri> {
     if text.contains('@') {
-        return Err(InvalidUri("NBD without TLS has no users; leave out the part before @"));
+        return Err(InvalidUri(
+            "users go with pre-shared keys, which are not supported; leave out the part before @",
+        ));
     }
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
         Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
         None => (text, Some(DEFAULT_PORT)),
-    };
-    let is_name = |name: &str| {
-        (1..=255).contains(&name.len())
-            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
     };
     let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(literal) => match literal.split_once("%25") {
@@ -165,28 +239,33 @@ fn parse_authority(text: &str) -> Result<Server, InvalidUri> {
 impl fmt::Display for Uri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let export = percent_encode(self.export.as_bytes(), ESCAPED);
-        let separator = match &self.server {
+        let escape = |path: &Path| percent_encode(path.as_os_str().as_bytes(), ESCAPED).to_string();
+        let mut parameters = Vec::new();
+        f.write_str(if self.tls.is_some() { "nbds" } else { "nbd" })?;
+        match &self.server {
             Server::Tcp { host, port } => {
                 match host.contains(':') {
-                    true => write!(f, "nbd://[{}]", host.replace('%', "%25"))?,
-                    false => write!(f, "nbd://{host}")?,
+                    true => write!(f, "://[{}]", host.replace('%', "%25"))?,
+                    false => write!(f, "://{host}")?,
                 }
                 if *port != DEFAULT_PORT {
                     write!(f, ":{port}")?;
                 }
                 write!(f, "/{export}")?;
-                '?'
             }
             Server::Unix(path) => {
-                let path = percent_encode(path.as_os_str().as_bytes(), ESCAPED);
-                write!(f, "nbd+unix:///{export}?socket={path}")?;
-                '&'
+                write!(f, "+unix:///{export}")?;
+                parameters.push(format!("socket={}", escape(path)));
             }
-        };
-        match self.timeout {
-            Some(timeout) => write!(f, "{separator}x-timeout={}", timeout.as_secs()),
-            None => Ok(()),
         }
+        if let Some(Tls { certificates, hostname }) = &self.tls {
+            parameters.push(format!("tls-certificates={}", escape(certificates)));
+            if hostname != self.server.hostname() {
+                parameters.push(format!("tls-hostname={hostname}"));
+            }
+        }
+        parameters.extend(self.timeout.map(|timeout| format!("x-timeout={}", timeout.as_secs())));
+        if parameters.is_empty() { Ok(()) } else { write!(f, "?{}", parameters.join("&")) }
     }
 }
 
@@ -199,6 +278,12 @@ mod tests {
         for (text, shown) in [
             ("NBD://Host:10809", "nbd://host/"),
             ("nbd://10.0.0.1:99//a b?x-timeout=5", "nbd://10.0.0.1:99//a%20b?x-timeout=5"),
+            ("NBDS://a?tls-type=x509&tls-certificates=c d", "nbds://a/?tls-certificates=c%20d"),
+            ("nbds://a?tls-hostname=A&tls-certificates=c", "nbds://a/?tls-certificates=c"),
+            (
+                "nbds+unix://?tls-hostname=%3A:1&tls-certificates=c&socket=s",
+                "nbds+unix:///?socket=s&tls-certificates=c&tls-hostname=::1",
+            ),
             ("nbd://[0:0::1]/%64isk", "nbd://[::1]/disk"),
             ("nbd://[FE80::1%25eth0]:1", "nbd://[fe80::1%25eth0]:1/"),
             ("nbd+unix://?socket=a%26%ff\n", "nbd+unix:///?socket=a%26%FF%0A"),
@@ -214,7 +299,12 @@ mod tests {
     fn each_mistake_is_named() {
         for (text, cause) in [
             ("http://host", "must start"),
-            ("nbds://host", "TLS"),
+            ("nbds://host", "tls-certificates=DIR"),
+            ("nbd://host?tls-certificates=c", "go with nbds"),
+            ("nbds://host?tls-certificates=", "needs a path"),
+            ("nbds://host?tls-hostname=a%0A", "host name"),
+            ("nbds://host?tls-psk-file=k", "pre-shared"),
+            ("nbds://host?tls-verify-peer=0", "always verified"),
             ("nbd://", "host name"),
             ("nbd://::1", "IPv6"),
             ("nbd://host:0", "port"),
@@ -223,7 +313,7 @@ mod tests {
             ("nbd://host/a#b", "%23"),
             ("nbd://host/100%", "%25"),
             ("nbd://host/%00", "NUL"),
-            ("nbd://host?tls-type=psk", "only parameters"),
+            ("nbd://host?color=red", "only parameters"),
             ("nbd://host?x-timeout=0", "seconds"),
             ("nbd://host?socket=s", "nbd+unix"),
             ("nbd+unix:///", "socket=PATH"),

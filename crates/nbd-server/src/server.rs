@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
+use flexcrypt_nbd_tls::Acceptor;
 use parking_lot::{Condvar, Mutex};
 
 use crate::buffers::BufferPool;
@@ -44,6 +45,7 @@ impl Default for Limits {
 pub struct Server {
     pub(crate) exports: Vec<Export>,
     pub(crate) limits: Limits,
+    pub(crate) tls: Option<Acceptor>,
     pub(crate) buffers: BufferPool,
     pub(crate) workers: AtomicUsize,
     stopping: AtomicBool,
@@ -57,8 +59,14 @@ pub struct Server {
 impl Server {
     /// A server with no clients yet.
     pub fn new(exports: Vec<Export>, limits: Limits) -> Arc<Self> {
+        Self::with_tls(exports, limits, None)
+    }
+
+    /// The same. Given `tls`, it serves only clients that start TLS and show a good certificate.
+    pub fn with_tls(exports: Vec<Export>, limits: Limits, tls: Option<Acceptor>) -> Arc<Self> {
         Arc::new(Self {
             exports,
+            tls,
             buffers: BufferPool::new(limits.buffer_bytes),
             limits,
             workers: AtomicUsize::new(0),

@@ -1,4 +1,4 @@
-//! The byte stream to one client, behind a trait so that a layer such as TLS can wrap it.
+//! The byte stream to one client, behind a trait so that TLS can wrap it.
 
 use std::io::{self, IoSlice};
 use std::net::{Shutdown, TcpStream};
@@ -17,8 +17,8 @@ const UNIX_SEND_BUFFER_BYTES: usize = 2 << 20;
 
 /// A blocking, two-way stream. One thread may receive while another sends.
 ///
-/// A transfer that can move nothing for a fraction of a second fails with `WouldBlock`, and may
-/// be tried again.
+/// A transfer that can move nothing for a fraction of a second fails with `WouldBlock` or
+/// `Interrupted`, and may be tried again: a send, only with the same bytes.
 pub trait Stream: Send + Sync {
     /// Takes some bytes; none at the end of the stream.
     fn receive(&self, buffer: &mut [u8]) -> io::Result<usize>;

@@ -9,6 +9,7 @@ mod images;
 mod inspect;
 mod keys;
 mod locks;
+mod manual;
 mod mirrors;
 mod moving_in;
 mod remote;

@@ -2,6 +2,7 @@
 
 mod real_servers;
 mod rude_servers;
+mod tls;
 
 use std::fmt::Debug;
 use std::io;

@@ -20,13 +20,13 @@ const BARE: &str = "eval get_size='echo 33554432' \
     pread='dd if=disk skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none' \
     pwrite='dd of=disk seek=$4 oflag=seek_bytes conv=notrunc status=none'";
 
-struct Server {
+pub struct Server {
     process: Child,
     folder: TempDir,
 }
 
 impl Server {
-    fn start(line: &str) -> Self {
+    pub fn start(line: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         File::create(folder.path().join("disk")).unwrap().set_len(32 << 20).unwrap();
         let mut command = Command::new("sh");
@@ -43,15 +43,15 @@ impl Server {
         server
     }
 
-    fn nbdkit(arguments: &str) -> Self {
+    pub fn nbdkit(arguments: &str) -> Self {
         Self::start(&format!("{NBDKIT} {arguments}"))
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn open(&self, export: &str, mode: Mode) -> io::Result<Client> {
+    pub fn open(&self, export: &str, mode: Mode) -> io::Result<Client> {
         let uri = format!("nbd+unix:///{export}?socket={}", self.path("sock").display());
         Client::connect(&uri.parse::<Uri>().unwrap().resolve()?, mode)
     }
@@ -61,7 +61,7 @@ impl Server {
     }
 
     /// What goes in reaches the file, and comes back.
-    fn round_trip(&self, client: &Client, length: usize) {
+    pub fn round_trip(&self, client: &Client, length: usize) {
         let data = pattern(length, length);
         client.write_at(8192, &data).unwrap();
         client.sync().unwrap();

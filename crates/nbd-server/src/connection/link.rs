@@ -70,6 +70,19 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
+    /// Tries `step`, which fails as a transfer does, until it succeeds or the deadline passes.
+    pub(super) fn persist(
+        &self,
+        deadline: Option<Instant>,
+        step: impl Fn() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut transfer = Transfer { deadline, ..Transfer::default() };
+        while moved_bytes(step().map(|()| 1))? == 0 {
+            self.check_patience(&mut transfer)?;
+        }
+        Ok(())
+    }
+
     /// Returns zero if nothing has come yet, and an error at the end of the stream.
     fn receive_once(&self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.server.is_stopping() {

@@ -29,17 +29,27 @@ pub(super) struct Terms<'a> {
     pub(super) block_status: bool,
 }
 
+/// All that outlasts the start of TLS.
+#[derive(Clone, Copy)]
+pub(super) struct Greeting {
+    /// For the whole negotiation, with the TLS handshake.
+    pub(super) deadline: Option<Instant>,
+    no_zeroes: bool,
+}
+
+pub(super) fn greet(link: &Link<'_>) -> io::Result<Greeting> {
+    let deadline = Some(Instant::now() + link.server.limits.handshake_time);
+    Negotiation::perform(link, Greeting { deadline, no_zeroes: false }, Negotiation::greet)
+}
+
+/// Refuses every option until the client asks for TLS. Returns false if it left politely.
+pub(super) fn await_tls(link: &Link<'_>, greeting: Greeting) -> io::Result<bool> {
+    Negotiation::perform(link, greeting, Negotiation::await_tls)
+}
+
 /// Returns nothing if the client left politely.
-pub(super) fn run<'a>(link: &Link<'a>) -> io::Result<Option<Terms<'a>>> {
-    let mut negotiation = Negotiation {
-        link,
-        deadline: Some(Instant::now() + link.server.limits.handshake_time),
-        option: 0,
-        no_zeroes: false,
-        structured: false,
-        allocation_export: None,
-    };
-    negotiation.run().map_err(|error| link.take_failure().unwrap_or(error))
+pub(super) fn run<'a>(link: &Link<'a>, greeting: Greeting) -> io::Result<Option<Terms<'a>>> {
+    Negotiation::perform(link, greeting, Negotiation::run)
 }
 
 struct Negotiation<'l, 'a> {
@@ -53,15 +63,56 @@ struct Negotiation<'l, 'a> {
     allocation_export: Option<&'a str>,
 }
 
-impl<'a> Negotiation<'_, 'a> {
-    fn run(&mut self) -> io::Result<Option<Terms<'a>>> {
+impl<'l, 'a> Negotiation<'l, 'a> {
+    fn perform<T>(
+        link: &'l Link<'a>,
+        Greeting { deadline, no_zeroes }: Greeting,
+        phase: fn(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut negotiation = Self {
+            link,
+            deadline,
+            option: 0,
+            no_zeroes,
+            structured: false,
+            allocation_export: None,
+        };
+        phase(&mut negotiation).map_err(|error| link.take_failure().unwrap_or(error))
+    }
+
+    fn greet(&mut self) -> io::Result<Greeting> {
         self.link.send(&wire::greeting(OFFERED_FLAGS), &[], self.deadline)?;
         let flags = u32::from_be_bytes(self.receive()?);
         if flags & !u32::from(OFFERED_FLAGS) != 0 {
             return Err(violation("it does not speak NBD's newstyle handshake"));
         }
-        self.no_zeroes = flags & u32::from(handshake_flag::NO_ZEROES) != 0;
+        let no_zeroes = flags & u32::from(handshake_flag::NO_ZEROES) != 0;
+        Ok(Greeting { deadline: self.deadline, no_zeroes })
+    }
 
+    fn await_tls(&mut self) -> io::Result<bool> {
+        let mut is_logged = false;
+        loop {
+            let header = OptionHeader::parse(&self.receive()?)?;
+            self.option = header.option;
+            match (self.option, self.receive_data(header.length_bytes)?.as_deref()) {
+                (option::EXPORT_NAME, _) => return Err(violation("it did not start TLS")),
+                (option::ABORT, _) => return self.reply(reply::ACK, &[]).map(|()| false),
+                (option::STARTTLS, Some([])) => return self.reply(reply::ACK, &[]).map(|()| true),
+                (option::STARTTLS, _) => {
+                    self.refuse(reply::ERR_INVALID, "this option takes no data")?;
+                }
+                _ => {
+                    if !std::mem::replace(&mut is_logged, true) {
+                        tracing::warn!("refused a client: it did not start TLS");
+                    }
+                    self.refuse(reply::ERR_TLS_REQD, "this server requires TLS; use nbds://")?;
+                }
+            }
+        }
+    }
+
+    fn run(&mut self) -> io::Result<Option<Terms<'a>>> {
         loop {
             let header = OptionHeader::parse(&self.receive()?)?;
             self.option = header.option;
@@ -79,6 +130,9 @@ impl<'a> Negotiation<'_, 'a> {
                 (option::STRUCTURED_REPLY, Some([])) => {
                     self.structured = true;
                     self.reply(reply::ACK, &[])?;
+                }
+                (option::STARTTLS, Some([])) if self.link.server.tls.is_some() => {
+                    self.refuse(reply::ERR_INVALID, "TLS is on already")?;
                 }
                 (option::STARTTLS, Some([])) => {
                     self.refuse(reply::ERR_POLICY, "this server does not offer TLS")?;

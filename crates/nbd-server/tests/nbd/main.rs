@@ -6,6 +6,7 @@ mod command_line;
 mod end_to_end;
 mod exports;
 mod ext4;
+mod manual;
 mod memory_disk;
 mod overlap;
 mod policy;
@@ -14,6 +15,7 @@ mod protocol;
 mod rude_clients;
 mod service;
 mod switching;
+mod tls;
 
 use std::time::{Duration, Instant};
 

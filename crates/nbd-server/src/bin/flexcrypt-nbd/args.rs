@@ -4,9 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use flexcrypt_frontend::{CounterArgs, KdfArgs, SecretArgs, StoreArgs, parse_rate, parse_size};
+use flexcrypt_frontend::{
+    CounterArgs, KdfArgs, SecretArgs, Shell, StoreArgs, parse_rate, parse_size,
+};
 
 use crate::kernel::{Device, helper};
+use crate::tls::TlsArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +21,7 @@ Examples:
 /// Serve a FlexCrypt volume as an NBD disk
 ///
 /// Prints the disk's NBD URI or device once it is ready, and closes the volume cleanly on SIGINT or SIGTERM.
-/// Whoever can connect sees the data unencrypted. A client that gives a cipher as the export name writes with that cipher.
+/// Without TLS, whoever can connect sees the data unencrypted. A client that gives a cipher as the export name writes with that cipher.
 #[derive(clap::Parser)]
 #[command(name = "flexcrypt-nbd", version, after_help = EXAMPLES)]
 #[command(
@@ -26,7 +29,7 @@ Examples:
 )]
 pub struct Args {
     /// The file, block device or NBD URI that holds the volume
-    #[arg(required_unless_present = "detach")]
+    #[arg(required_unless_present_any = ["detach", "completions", "man"])]
     pub volume: Option<OsString>,
 
     /// Make the disk a block device, such as /dev/nbd0, instead of listening [default: a free one]
@@ -59,6 +62,9 @@ pub struct Args {
     #[arg(long)]
     pub insecure: bool,
 
+    #[command(flatten)]
+    pub tls: TlsArgs,
+
     /// Refuse writes, and change no byte of the volume
     #[arg(long, conflicts_with = "create")]
     pub read_only: bool,
@@ -86,6 +92,14 @@ pub struct Args {
     /// Memory for the volume's metadata cache, such as 64M
     #[arg(long, value_name = "N", value_parser = parse_size)]
     pub cache_size: Option<u64>,
+
+    /// Print the completion script for a shell, and exit
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub completions: Option<Shell>,
+
+    /// Write the man page into DIR, and exit
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, exclusive = true)]
+    pub man: Option<PathBuf>,
 
     #[command(flatten)]
     pub secret: SecretArgs,

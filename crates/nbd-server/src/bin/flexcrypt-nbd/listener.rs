@@ -1,7 +1,8 @@
 //! Where the server listens, and the URI that says so.
 //!
 //! Clients see plaintext. So a Unix socket has mode 0600 from its first moment, and TCP stays on
-//! loopback unless the user insists. The only file ever replaced is a socket that nobody serves.
+//! loopback unless it has TLS or the user insists. The only file ever replaced is a socket that
+//! nobody serves.
 
 use std::fs::{self, Permissions};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -25,7 +26,8 @@ use crate::usage;
 /// What fits a socket address together with the closing NUL that clients add.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 const BACKLOG: i32 = 1024;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+pub const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A place to listen that has passed the checks which need no socket.
 pub enum Address {
@@ -39,17 +41,18 @@ pub enum Address {
 
 impl Address {
     pub fn choose(args: &Args, passed: Option<OwnedFd>) -> Result<Self> {
+        let may_expose = args.insecure || args.tls.tls_certificates.is_some();
         if let Some(socket) = passed {
-            return Self::passed(socket, args.insecure);
+            return Self::passed(socket, may_expose);
         }
         match (&args.socket, &args.listen) {
             (Some(path), _) => socket_path(path).map(Self::Socket),
-            (None, Some(text)) => resolve(text, args.insecure).map(Self::Tcp),
+            (None, Some(text)) => resolve(text, may_expose).map(Self::Tcp),
             (None, None) => Ok(Self::PrivateSocket),
         }
     }
 
-    fn passed(socket: OwnedFd, insecure: bool) -> Result<Self> {
+    fn passed(socket: OwnedFd, may_expose: bool) -> Result<Self> {
         if net::sockopt::socket_acceptconn(&socket) != Ok(true)
             || net::sockopt::socket_type(&socket) != Ok(SocketType::STREAM)
         {
@@ -61,7 +64,7 @@ impl Address {
         rustix::io::ioctl_fionbio(&socket, true).map_err(|error| failed(error.into()))?;
         if net::sockopt::socket_domain(&socket) != Ok(AddressFamily::UNIX) {
             let listener = std::net::TcpListener::from(socket);
-            resolve(&listener.local_addr().map_err(failed)?.to_string(), insecure)?;
+            resolve(&listener.local_addr().map_err(failed)?.to_string(), may_expose)?;
             return Ok(Self::PassedTcp(listener));
         }
         let listener = std::os::unix::net::UnixListener::from(socket);
@@ -93,15 +96,15 @@ fn socket_path(path: &Path) -> Result<PathBuf> {
     })
 }
 
-fn resolve(text: &str, insecure: bool) -> Result<Vec<SocketAddr>> {
+fn resolve(text: &str, may_expose: bool) -> Result<Vec<SocketAddr>> {
     let found = text.to_socket_addrs().map_err(|error| {
         usage(format!("cannot listen on {text:?}: {error}; give HOST:PORT, as in 127.0.0.1:10809"))
     })?;
     let addresses: Vec<_> = found.collect();
-    if !insecure && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
+    if !may_expose && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
         return Err(usage(format!(
-            "anyone who can reach {text:?} could read and change the disk; listen on 127.0.0.1 \
-             behind a tunnel, or add --insecure"
+            "anyone who can reach {text:?} could read and change the disk; add \
+             --tls-certificates DIR, listen on 127.0.0.1, or add --insecure"
         )));
     }
     Ok(addresses)

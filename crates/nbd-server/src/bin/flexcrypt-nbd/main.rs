@@ -15,6 +15,7 @@ mod pid_file;
 mod residency;
 mod signals;
 mod systemd;
+mod tls;
 mod volume;
 
 use std::ffi::OsStr;
@@ -25,9 +26,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use flexcrypt::{Error, ErrorKind, Result};
+use flexcrypt_frontend::{print_completions, write_man_pages};
 use flexcrypt_nbd::{Limits, Server, exports};
+use flexcrypt_nbd_tls::Acceptor;
 use flexcrypt_policy::{Governor, Policy};
 
 use args::Args;
@@ -58,10 +61,17 @@ fn abort_on_panic() {
 }
 
 fn start(args: &Args) -> Result<ExitCode> {
+    if let Some(shell) = args.completions {
+        return print_completions(Args::command(), shell).map(|()| ExitCode::SUCCESS);
+    }
+    if let Some(folder) = &args.man {
+        return write_man_pages(Args::command(), folder).map(|()| ExitCode::SUCCESS);
+    }
     if let Some(device) = args.detach {
         let done = args.helper.map_or_else(|| kernel::detach(device), |task| task.perform(device));
         return done.map(|()| ExitCode::SUCCESS);
     }
+    let tls = args.tls.load()?;
     let address = choose_address(args)?;
     if let Some(path) = &args.pid_file {
         PidFile::check(path)?;
@@ -82,7 +92,7 @@ fn start(args: &Args) -> Result<ExitCode> {
         .enable_all()
         .build()
         .map_err(|error| Error::io("start the event loop", error))?
-        .block_on(serve(args, address, unlock, policy, parent))
+        .block_on(serve(args, address, tls, unlock, policy, parent))
 }
 
 /// Gives nothing for `--attach`, where the kernel is the only client.
@@ -119,6 +129,7 @@ fn stay_resident(args: &Args) {
 async fn serve(
     args: &Args,
     address: Option<Address>,
+    tls: Option<Acceptor>,
     unlock: Unlock,
     policy: Option<Policy>,
     parent: Option<Parent>,
@@ -128,7 +139,7 @@ async fn serve(
     let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
     let listener = address.map(Listener::bind).transpose()?;
     let volume = Arc::new(unlock.open(args)?);
-    let server = Server::new(exports::all(&volume, policy.as_ref()), Limits::default());
+    let server = Server::with_tls(exports::all(&volume, policy.as_ref()), Limits::default(), tls);
     let erased = Arc::default();
     let control = control::serve(&volume, &server, &erased)?;
     let governor = policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
@@ -147,6 +158,7 @@ async fn serve(
         pid_file = args.pid_file.as_deref().map(PidFile::write).transpose()?;
         systemd::notify_ready();
         let uri = listener.as_ref().map_or("", Listener::uri);
+        let uri = &*args.tls.uri(uri, args.listen.as_deref());
         let device = attachment.as_ref().map(|attachment| attachment.device().to_string());
         let place = device.as_deref().unwrap_or(uri);
         match (&args.run, parent) {
