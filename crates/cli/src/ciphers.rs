@@ -168,7 +168,7 @@ fn as_text(rows: &[Row]) -> String {
     text + &format!("\n\nScores rank ciphers; they do not measure strength. Here, auto is {auto}.")
 }
 
-fn parse_score(text: &str) -> std::result::Result<f64, &'static str> {
+pub fn parse_score(text: &str) -> std::result::Result<f64, &'static str> {
     (text.parse().ok())
         .filter(|score: &f64| score.is_finite() && *score >= 0.0)
         .ok_or("a score is a number from 0 up, such as 0.5")

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod backup;
 mod check;
 mod ciphers;
 mod counter;
@@ -59,6 +60,12 @@ enum Command {
     Import(import::Args),
     /// Copy a volume out as a raw, unencrypted disk image
     Export(export::Args),
+    /// Copy what has changed in a volume to a backup folder, still encrypted
+    Backup(backup::BackupArgs),
+    /// Check a backup folder against its root, without any secret
+    VerifyBackup(backup::VerifyArgs),
+    /// Check a backup, then make a volume from it
+    Restore(backup::RestoreArgs),
     /// Compare the ciphers, or pick the fastest one that is strong enough
     Ciphers(ciphers::Args),
     /// Change the cipher of new writes, and convert old data as it is read or in the background
@@ -108,6 +115,9 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Import(args) => import::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Backup(args) => backup::back_up(&args),
+        Command::VerifyBackup(args) => backup::verify(&args),
+        Command::Restore(args) => backup::restore(&args),
         Command::Ciphers(args) => ciphers::run(&args),
         Command::Switch(args) => switch::run(&args),
         Command::Pin(args) => pin::pin(&args),

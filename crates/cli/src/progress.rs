@@ -59,6 +59,7 @@ pub fn verb(task: Task) -> &'static str {
         Task::Check => "Checking",
         Task::Converge => "Converting",
         Task::Pin => "Converting pinned data",
+        Task::Backup => "Backing up",
         Task::Fill => "Filling the mirror",
         Task::Rekey => "Rekeying",
         _ => "Working",

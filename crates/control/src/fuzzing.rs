@@ -6,9 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 
-use flexcrypt::Volume;
+use flexcrypt::{Error, ErrorKind, Volume};
 
-use crate::requests::{Check, GetStatus};
+use crate::requests::{BackUp, Check, GetStatus};
 use crate::server::Server;
 use crate::{Service, Session, connection};
 
@@ -16,7 +16,10 @@ use crate::{Service, Session, connection};
 /// write to a path that the fuzzer made up.
 pub fn play_client(volume: Arc<Volume>, bytes: &[u8]) {
     assert!(volume.is_read_only());
-    let (server, _ear) = Server::new(Arc::new(Service::new(volume))).expect("a socket pair");
+    // A backup writes its folder even then.
+    let refuse = || Error::new(ErrorKind::InvalidInput, "no backups");
+    let service = Service::new(volume).handle::<BackUp>(move |_, _| Err(refuse()));
+    let (server, _ear) = Server::new(Arc::new(service)).expect("a socket pair");
     play(bytes, |stream| drop(connection::converse(&server, &stream)));
 }
 

@@ -51,6 +51,8 @@ pub enum Task {
     Converge,
     /// Converting data to the ciphers that it is pinned to.
     Pin,
+    /// Taking a backup.
+    Backup,
     /// Filling a mirror.
     Fill,
     /// Moving data to new keys.

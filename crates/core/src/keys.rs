@@ -110,6 +110,11 @@ impl VolumeKey {
         *derive(&self.0, b"flexcrypt nugsum", &[records])
     }
 
+    /// Ties a nugget's fingerprint to the file that a backup keeps it in.
+    pub fn voucher(&self, fingerprint: &Digest, file: &[u8]) -> Digest {
+        *derive(&self.0, b"flexcrypt vouch ", &[fingerprint, file])
+    }
+
     /// `preamble` holds a fresh salt.
     pub fn envelope_key(&self, purpose: Purpose, preamble: &[u8]) -> CryptKey {
         let label = match purpose {

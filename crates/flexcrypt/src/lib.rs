@@ -21,6 +21,7 @@
 //! your own. [`Volume::cursor`] gives a `Read + Write + Seek` handle. Trouble in background work
 //! is logged through `tracing`.
 
+pub mod backup;
 mod blank;
 pub mod ciphers;
 mod converter;

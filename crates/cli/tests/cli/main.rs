@@ -1,5 +1,6 @@
 //! The `flexcrypt` binary, run as a user runs it.
 
+mod backups;
 mod ciphers;
 mod counters;
 mod create;

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::rig::{BINARY, PW, Rig, expect};
 
-const URI: &str = "nbd+unix:///?socket=disk.sock";
+pub const URI: &str = "nbd+unix:///?socket=disk.sock";
 
 /// Killed when dropped.
 pub struct Served<'a> {

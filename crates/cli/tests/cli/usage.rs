@@ -10,7 +10,16 @@ fn help_matches_its_snapshots() {
     let rig = Rig::new();
     let commands =
         "ciphers create status check import export switch pin unpin mirror sweep counter rpmb";
-    for command in commands.split(' ').chain(["key", "rekey", "resize", "erase", ""]) {
+    for command in commands.split(' ').chain([
+        "backup",
+        "verify-backup",
+        "restore",
+        "key",
+        "rekey",
+        "resize",
+        "erase",
+        "",
+    ]) {
         let help = String::from_utf8(rig.ok(&format!("{command} --help"))).unwrap();
         let name = if command.is_empty() { "flexcrypt" } else { command };
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/cli/help/{name}.txt"));

@@ -3,6 +3,7 @@
 //! Field names are the protocol. Those of the reports are also what `flexcrypt --json` prints, and
 //! sizes are in bytes throughout.
 
+mod backup;
 mod check;
 mod counter;
 mod export;
@@ -13,6 +14,7 @@ mod status;
 mod sweep;
 mod switching;
 
+pub use backup::{BackUp, BackupReport};
 pub use check::{ByteRange, Check, CheckReport, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
@@ -36,6 +38,7 @@ pub(crate) fn register(service: Service) -> Service {
         .with::<Check>()
         .with::<Repair>()
         .with::<Export>()
+        .with::<BackUp>()
         .with::<Switch>()
         .with::<Pin>()
         .with::<Unpin>()

@@ -4,18 +4,21 @@
 //! key of the chunk's own. Its fingerprint comes from the records alone, so an unchanged nugget is
 //! recognised without reading it. The summary binds the list of fingerprints.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
 use super::Volume;
 use crate::format::backup::ChunkHead;
+use crate::format::envelope::Sealer;
 use crate::format::record::Record;
 use crate::format::root::{RegionRoot, Root, StoreExtent};
 use crate::keys::{self, Digest, Keycounts, Purpose, RegionKey, VolumeKey};
 use crate::region::Region;
 use crate::sealing::Choice;
-use crate::units::{FLAKE_BYTES, Nugget, RegionId, StoreId, bytes_of};
+use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, StoreId, bytes_of};
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 
@@ -30,10 +33,25 @@ impl ChunkList {
     }
 }
 
+/// What the records of a nugget say of it.
+#[non_exhaustive]
+pub struct Survey {
+    /// Tells this content of this nugget from any other.
+    pub fingerprint: [u8; 32],
+    /// The crypts that seal its flakes.
+    pub crypts: Vec<String>,
+}
+
+/// The header and the settings of a volume at one moment.
+pub struct Moment {
+    header: Vec<u8>,
+    root: Zeroizing<Vec<u8>>,
+}
+
 /// One nugget, sealed for a backup.
 #[non_exhaustive]
 pub struct Chunk {
-    /// Equal to what [`Backup::fingerprint`] gives for as long as the nugget does not change.
+    /// Equal to what [`Backup::survey`] gives for as long as the nugget does not change.
     pub fingerprint: [u8; 32],
     /// At most [`Self::MAX_BYTES`] of ciphertext.
     pub bytes: Vec<u8>,
@@ -49,7 +67,7 @@ impl Chunk {
 }
 
 /// A backup being taken. To get one consistent moment, [`watch`](Volume::watch) the volume, redo the
-/// nuggets that change, and do the last of them and the summary under
+/// nuggets that change, and do the last of them and the [`Moment`] under
 /// [`hold_writes`](Volume::hold_writes).
 pub struct Backup<'a> {
     volume: &'a Volume,
@@ -67,23 +85,47 @@ impl Backup<'_> {
     /// The most bytes in a summary.
     pub const MAX_SUMMARY_BYTES: usize = 68 << 10;
 
-    /// The first nugget from `from` on that may hold data.
-    ///
-    /// # Errors
-    /// If the store fails.
-    pub fn next_nugget(&self, from: u32) -> Result<Option<u32>> {
-        let count = self.volume.geometry.nugget_count(self.volume.size_bytes());
-        Ok(self.volume.next_used(None, &(from..count))?.map(|nugget| nugget.0))
+    /// The id of the volume.
+    pub fn volume_id(&self) -> [u8; 16] {
+        self.volume.volume_id
     }
 
-    /// What tells this content of a nugget from any other, or `None` if nothing is written there.
+    /// The most data in one chunk.
+    pub fn nugget_bytes(&self) -> u64 {
+        bytes_of(self.volume.geometry.nugget_flakes() as u64)
+    }
+
+    /// The first of these nuggets that may hold data.
     ///
     /// # Errors
     /// If the store fails.
-    pub fn fingerprint(&self, nugget: u32) -> Result<Option<[u8; 32]>> {
+    pub fn next_nugget(&self, among: Range<u32>) -> Result<Option<u32>> {
+        let count = self.volume.geometry.nugget_count(self.volume.size_bytes());
+        let among = among.start..among.end.min(count);
+        if among.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.volume.next_used(None, &among)?.map(|nugget| nugget.0))
+    }
+
+    /// Looks at a nugget without reading its data. It gives `None` if nothing is written there.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn survey(&self, nugget: u32) -> Result<Option<Survey>> {
         let records = self.records(Nugget(nugget))?;
         let is_written = records.iter().any(|record| *record != Record::Unwritten);
-        Ok(is_written.then(|| self.fingerprint_of(Nugget(nugget), &records)))
+        Ok(is_written.then(|| Survey {
+            fingerprint: self.fingerprint_of(Nugget(nugget), &records),
+            crypts: crypts_of(&self.volume.view(), &records),
+        }))
+    }
+
+    /// Proof, for a later backup, that the chunk with this fingerprint was stored as `file`
+    /// describes. Nobody can make one without the volume's key.
+    pub fn voucher(&self, fingerprint: &[u8; 32], file: &[u8]) -> [u8; 16] {
+        let digest = self.key.voucher(fingerprint, file);
+        std::array::from_fn(|at| digest[at])
     }
 
     /// Reads, verifies and seals a nugget.
@@ -95,18 +137,24 @@ impl Backup<'_> {
         let mut records = self.records(nugget)?;
         let mut plain = Zeroizing::new(vec![0; records.len() * FLAKE_BYTES]);
         let bad = match volume.read_any(nugget, 0..records.len(), &mut plain, false) {
-            Err(error) if error.is_damage() => crate::units::FlakeSet::of(0..records.len()),
+            Err(error) if error.is_damage() => FlakeSet::of(0..records.len()),
             bad => bad?,
         };
+        // After a write in between, the data is newer than the records. A crash could bring those
+        // records back, so such a chunk must never be recognised by them.
+        let is_steady = self.records(nugget)? == records;
         bad.iter().for_each(|index| records[index] = Record::Lost);
-        let fingerprint = self.fingerprint_of(nugget, &records);
+        let mut fingerprint = self.fingerprint_of(nugget, &records);
+        if !is_steady {
+            volume.host.fill_random(&mut fingerprint)?;
+        }
 
         let view = volume.view();
         let key = RegionKey::random(&*volume.host)?;
         let root = chunk_region(&view, &key);
         let region = Region { root: &root, ..view.primary() };
         let mut keycounts = Keycounts::random(&*volume.host)?;
-        let (mut flakes, mut sealed, mut crypts) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut flakes, mut sealed) = (Vec::with_capacity(plain.len()), Vec::new());
         for (index, (record, flake)) in
             records.iter().zip(plain.chunks_mut(FLAKE_BYTES)).enumerate()
         {
@@ -130,10 +178,8 @@ impl Backup<'_> {
                 &mut sealed,
             )?;
             flakes.extend_from_slice(flake);
-            if !crypts.iter().any(|name| name == view.crypt_name(choice.crypt)) {
-                crypts.push(view.crypt_name(choice.crypt).to_owned());
-            }
         }
+        let crypts = crypts_of(&view, &sealed);
         let head = ChunkHead {
             nugget,
             fingerprint,
@@ -141,17 +187,17 @@ impl Backup<'_> {
             crypt_names: view.root.crypt_names.clone(),
             records: sealed,
         };
-        let sealer = crate::format::envelope::Sealer { key: &self.key, ..view.sealer() };
+        let sealer = Sealer { key: &self.key, ..view.sealer() };
         let mut bytes = sealer.seal(&*volume.host, Purpose::Chunk, &[&head.encode()])?;
         bytes.append(&mut flakes);
         Ok(Chunk { fingerprint, bytes, lost_bytes: bytes_of(bad.len() as u64), crypts })
     }
 
-    /// The header and the settings, bound to the list of chunks. Mirrors are left out.
+    /// The header and the settings as they are now. Mirrors are left out.
     ///
     /// # Errors
     /// If the volume was rekeyed since the backup began.
-    pub fn summary(&self, chunks: &ChunkList) -> Result<Vec<u8>> {
+    pub fn moment(&self) -> Result<Moment> {
         let (volume, view) = (self.volume, self.volume.view());
         let mut keyed = volume.header.lock().clone();
         if !Arc::ptr_eq(&keyed.key, &self.key) {
@@ -183,14 +229,29 @@ impl Backup<'_> {
             sweep: None,
             ..view.root.clone()
         };
-        let sealer = crate::format::envelope::Sealer { key: &self.key, ..view.sealer() };
-        let sealed = sealer.seal(&*volume.host, Purpose::Summary, &[&chunks.0, &root.encode()])?;
-        Ok([keyed.block_for(StoreId::default()), sealed].concat())
+        Ok(Moment { header: keyed.block_for(StoreId::default()).to_vec(), root: root.encode() })
+    }
+
+    /// Seals a moment, bound to the chunks that the volume had then.
+    ///
+    /// # Errors
+    /// If the host has no randomness.
+    pub fn summary(&self, moment: Moment, chunks: &ChunkList) -> Result<Vec<u8>> {
+        let view = self.volume.view();
+        let sealer = Sealer { key: &self.key, ..view.sealer() };
+        let sealed =
+            sealer.seal(&*self.volume.host, Purpose::Summary, &[&chunks.0, &moment.root])?;
+        Ok([moment.header, sealed].concat())
     }
 
     fn records(&self, nugget: Nugget) -> Result<Vec<Record>> {
         let volume = self.volume;
-        let run = volume.geometry.clip(nugget, &(0..volume.size_bytes() / bytes_of(1)));
+        let size_bytes = volume.size_bytes();
+        // The volume has just shrunk.
+        if nugget.0 >= volume.geometry.nugget_count(size_bytes) {
+            return Ok(Vec::new());
+        }
+        let run = volume.geometry.clip(nugget, &(0..size_bytes / bytes_of(1)));
         let look = || match volume.locate(None, nugget, run.clone()) {
             Ok((_, _, placed)) => Ok(placed.into_iter().map(|placed| placed.record).collect()),
             Err(error) if error.is_damage() => Ok(vec![Record::Lost; run.len()]),
@@ -216,6 +277,11 @@ impl Backup<'_> {
         }
         self.key.fingerprint(&bytes)
     }
+}
+
+fn crypts_of(view: &View, records: &[Record]) -> Vec<String> {
+    let ids: BTreeSet<u8> = records.iter().filter_map(Record::seal).map(|s| s.crypt.0).collect();
+    ids.into_iter().filter_map(|id| view.root.crypt_names.get(usize::from(id)).cloned()).collect()
 }
 
 /// A stand-in for the serving region, with a chunk's key.

@@ -43,7 +43,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
-pub use self::backup::{Backup, Chunk, ChunkList};
+pub use self::backup::{Backup, Chunk, ChunkList, Moment, Survey};
 use self::checkpoint::Checkpoint;
 use self::chores::Chores;
 use self::commit::{Batch, Log};

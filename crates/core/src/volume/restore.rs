@@ -3,7 +3,10 @@
 //! Every chunk is authenticated, and the list of them is checked against the summary, before the
 //! header is written. Until then the store is no volume, so half a restore cannot pass for a whole.
 
+use std::io;
 use std::sync::Arc;
+
+use zeroize::Zeroizing;
 
 use super::backup::{ChunkList, chunk_region};
 use super::key_slots::destroy_keys;
@@ -16,12 +19,12 @@ use crate::format::header::{KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::record::Record;
 use crate::format::root::Root;
-use crate::keys::{Keycounts, Purpose, RegionKey};
+use crate::keys::{Digest, Keycounts, Purpose, RegionKey};
 use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::sealing::Choice;
 use crate::store::Store;
-use crate::units::{BLOCK_BYTES, FLAKE_BYTES, FlakeSet, StoreId, bytes_of};
+use crate::units::{BLOCK_BYTES, FLAKE_BYTES, FlakeSet, Nugget, StoreId, bytes_of};
 use crate::view::{View, missing_crypt};
 use crate::{
     Access, BlockDevice, CounterLink, Crypt, Error, ErrorKind, Host, KeySlot, Recovery, Result,
@@ -131,10 +134,32 @@ impl UnlockedBackup {
         self.root.counter.as_ref().map(|link| link.address.as_str())
     }
 
-    /// Whether these are the chunks that the backup was made with. It lets a caller find out before
-    /// overwriting anything; the restore checks again.
-    pub fn has_chunks(&self, chunks: &ChunkList) -> bool {
-        self.chunks == *chunks
+    /// Authenticates every byte of `chunks`, and that they are exactly those of the backup. It lets
+    /// a caller find out before overwriting anything; the restore checks again.
+    ///
+    /// # Errors
+    /// The first one in `chunks`, or if they are not the right ones or a crypt is missing.
+    pub fn check(&self, chunks: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
+        let view = self.view(Arc::new(Store::new(Arc::new(NoDevice))), 0);
+        let mut seen = ChunkList::default();
+        for chunk in chunks {
+            let chunk = open_chunk(&view, &chunk?)?;
+            chunk.choices.iter().flatten().try_for_each(|to| view.crypt(to.crypt).map(drop))?;
+            seen.push(&chunk.fingerprint);
+        }
+        (seen == self.chunks).then_some(()).ok_or_else(|| damaged("the list of chunks"))
+    }
+
+    fn view(&self, store: Arc<Store>, cache_bytes: u64) -> View {
+        View {
+            crypts: self.root.crypt_names.iter().map(|name| self.host.crypt(name)).collect(),
+            root: self.root.clone(),
+            geometry: self.header.header.geometry,
+            key: Arc::clone(&self.header.key),
+            metadata_crypt: Arc::clone(&self.metadata_crypt),
+            stores: [Some(store), None],
+            cache: Arc::new(PageCache::new(cache_bytes)),
+        }
     }
 
     /// Begins to restore onto `device`, over whatever it holds, growing it if need be.
@@ -142,22 +167,14 @@ impl UnlockedBackup {
     /// # Errors
     /// If the device is too small or fails.
     pub fn restore(self, device: Arc<dyn BlockDevice>, access: &Access) -> Result<Restore> {
-        let Self { host, header, metadata_crypt, mut root, chunks } = self;
-        let geometry = header.header.geometry;
+        let store = Arc::new(Store::new(device));
+        let mut view = self.view(Arc::clone(&store), access.cache_bytes);
+        let Self { host, header, chunks, .. } = self;
+        let (geometry, root) = (view.geometry, &mut view.root);
         root.region_mut(root.primary).key = Arc::new(RegionKey::random(&*host)?);
         // A new branch of the volume's history, which no counter names.
         (root.head, root.stamp) = (root.head.next(&*host)?, root.stamp.next(&*host)?);
         let counter = root.counter.take();
-        let store = Arc::new(Store::new(device));
-        let view = View {
-            crypts: root.crypt_names.iter().map(|name| host.crypt(name)).collect(),
-            root,
-            geometry,
-            key: Arc::clone(&header.key),
-            metadata_crypt,
-            stores: [Some(Arc::clone(&store)), None],
-            cache: Arc::new(PageCache::new(access.cache_bytes)),
-        };
         store.grow_to(view.primary().root.end_block())?;
         store.reserve(0, geometry.fixed_blocks())?;
         view.primary().reserve_journal()?;
@@ -180,45 +197,10 @@ impl Restore {
     /// If the chunk is damaged, a crypt is missing, or the store fails.
     pub fn add(&mut self, chunk: &[u8]) -> Result<()> {
         let (volume, view) = (&self.volume, self.volume.view());
-        let geometry = &volume.geometry;
-        let opened = view.sealer().open(Purpose::Chunk, chunk).and_then(|(sealed, body)| {
-            let head = ChunkHead::decode(&body, geometry)?;
-            let written = head.records.iter().filter_map(Record::seal).count();
-            let fits = head.nugget.0 < geometry.nugget_count(view.root.size_bytes)
-                && head.records.len()
-                    == geometry.clip(head.nugget, &(0..view.root.size_bytes / bytes_of(1))).len()
-                && chunk.len() == sealed.len() + written * FLAKE_BYTES;
-            fits.then(|| (head, chunk[sealed.len()..].chunks(FLAKE_BYTES)))
-        });
-        let (ChunkHead { nugget, fingerprint, key, crypt_names, records }, mut stored) =
-            opened.ok_or_else(|| damaged("a chunk"))?;
-
-        let root = chunk_region(&view, &key);
-        let source = Region { root: &root, ..view.primary() };
-        let (mut flakes, mut choices, mut data) = (FlakeSet::EMPTY, Vec::new(), Vec::new());
-        for (index, record) in
-            records.into_iter().enumerate().filter(|(_, record)| *record != Record::Unwritten)
-        {
-            flakes |= FlakeSet::one(index);
-            let at = data.len();
-            let Record::Written(mut seal) = record else {
-                data.resize(at + FLAKE_BYTES, 0);
-                choices.push(None);
-                self.lost_bytes += bytes_of(1);
-                continue;
-            };
-            let name = crypt_names.get(usize::from(seal.crypt.0));
-            seal.crypt =
-                name.and_then(|name| view.root.crypt_id(name)).ok_or_else(|| damaged("a chunk"))?;
-            data.extend_from_slice(stored.next().expect("the length was checked"));
-            if !source.open(nugget, vec![(&mut seal, &mut data[at..])])? {
-                return Err(damaged("a chunk"));
-            }
-            let crypt = view
-                .primary()
-                .crypt_for(geometry.flakes_of(nugget).start + index as u64, Some(seal.crypt));
-            choices.push(Some(Choice { crypt, chosen: seal.chosen }));
-        }
+        let OpenChunk { nugget, fingerprint, flakes, choices, mut data } =
+            open_chunk(&view, chunk)?;
+        self.lost_bytes +=
+            bytes_of(choices.iter().filter(|choice| choice.is_none()).count() as u64);
         let (region, mut records) = (view.primary(), Vec::new());
         region.seal_each(
             nugget,
@@ -255,5 +237,80 @@ impl Restore {
             &self.volume.header.lock().block_for(id),
         )?;
         Ok(self.lost_bytes)
+    }
+}
+
+/// The plaintext of an authentic chunk.
+struct OpenChunk {
+    nugget: Nugget,
+    fingerprint: Digest,
+    /// Those that are written or lost.
+    flakes: FlakeSet,
+    /// For each of them, how to seal it again. A lost one has none.
+    choices: Vec<Option<Choice>>,
+    data: Zeroizing<Vec<u8>>,
+}
+
+fn open_chunk(view: &View, chunk: &[u8]) -> Result<OpenChunk> {
+    let geometry = &view.geometry;
+    let opened = view.sealer().open(Purpose::Chunk, chunk).and_then(|(sealed, body)| {
+        let head = ChunkHead::decode(&body, geometry)?;
+        let written = head.records.iter().filter_map(Record::seal).count();
+        let fits = head.nugget.0 < geometry.nugget_count(view.root.size_bytes)
+            && head.records.len()
+                == geometry.clip(head.nugget, &(0..view.root.size_bytes / bytes_of(1))).len()
+            && chunk.len() == sealed.len() + written * FLAKE_BYTES;
+        fits.then(|| (head, chunk[sealed.len()..].chunks(FLAKE_BYTES)))
+    });
+    let (ChunkHead { nugget, fingerprint, key, crypt_names, records }, mut stored) =
+        opened.ok_or_else(|| damaged("a chunk"))?;
+
+    let root = chunk_region(view, &key);
+    let source = Region { root: &root, ..view.primary() };
+    let (mut flakes, mut choices) = (FlakeSet::EMPTY, Vec::new());
+    let mut data = Zeroizing::new(Vec::with_capacity(records.len() * FLAKE_BYTES));
+    for (index, record) in
+        records.into_iter().enumerate().filter(|(_, record)| *record != Record::Unwritten)
+    {
+        flakes |= FlakeSet::one(index);
+        let at = data.len();
+        let Record::Written(mut seal) = record else {
+            data.resize(at + FLAKE_BYTES, 0);
+            choices.push(None);
+            continue;
+        };
+        let name = crypt_names.get(usize::from(seal.crypt.0));
+        seal.crypt =
+            name.and_then(|name| view.root.crypt_id(name)).ok_or_else(|| damaged("a chunk"))?;
+        data.extend_from_slice(stored.next().expect("the length was checked"));
+        if !source.open(nugget, vec![(&mut seal, &mut data[at..])])? {
+            return Err(damaged("a chunk"));
+        }
+        let crypt = view
+            .primary()
+            .crypt_for(geometry.flakes_of(nugget).start + index as u64, Some(seal.crypt));
+        choices.push(Some(Choice { crypt, chosen: seal.chosen }));
+    }
+    Ok(OpenChunk { nugget, fingerprint, flakes, choices, data })
+}
+
+/// The store of a view that only opens chunks.
+struct NoDevice;
+
+impl BlockDevice for NoDevice {
+    fn size_bytes(&self) -> io::Result<u64> {
+        Ok(0)
+    }
+
+    fn read_at(&self, _: u64, _: &mut [u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn write_at(&self, _: u64, _: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod rig;
 mod sim;
 
 mod attacks;
+mod backups;
 mod crashes;
 mod freshness;
 mod mirrors;

@@ -1,5 +1,6 @@
 //! The library, as an embedder uses it.
 
+mod backups;
 mod ciphers;
 mod export;
 

@@ -1,0 +1,123 @@
+//! Taking a backup. The process that has the volume open writes the folder, so the volume never
+//! waits for the client.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use flexcrypt::backup::BackupOptions;
+use flexcrypt::{Error, ErrorKind, Location, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::{Job, Operation, Request, Task};
+
+/// Brings a backup folder up to date. The fields are those of [`BackupOptions`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct BackUp {
+    folder: OsString,
+    /// Its device and inode. In a container, the same path may lead somewhere else.
+    identity: (u64, u64),
+    /// The lowest rounds score of any data.
+    pub min_rounds: f64,
+    /// The lowest randomization score.
+    pub min_randomization: f64,
+    /// The shortest key.
+    pub min_key_bits: u32,
+    /// Whether to read the chunk files that could be kept.
+    pub recheck: bool,
+    /// Whether damaged data may replace a good copy.
+    pub force: bool,
+    /// The longest that writes are held at a time.
+    pub max_hold: Option<Duration>,
+}
+
+/// What a [`BackUp`] did.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BackupReport {
+    /// The root of the manifest's Merkle tree, in hex.
+    pub root: String,
+    /// The chunk files of the backup.
+    pub chunks: u64,
+    /// Their size.
+    pub stored_bytes: u64,
+    /// Those that this run wrote.
+    pub copied_chunks: u64,
+    /// Their size.
+    pub copied_bytes: u64,
+    /// Data that could not be read.
+    pub lost_bytes: u64,
+    /// The longest time for which writes were held.
+    pub held_seconds: f64,
+}
+
+impl BackUp {
+    /// With the defaults. It makes `folder` if that is missing.
+    pub fn to(folder: &Path) -> Result<Self> {
+        let find = || {
+            if !folder.try_exists()? {
+                DirBuilder::new().mode(0o700).create(folder)?;
+            }
+            Ok((fs::canonicalize(folder)?.into(), identity(folder)?))
+        };
+        let failed = |error| Error::io(format_args!("prepare {}", Location::from(folder)), error);
+        let (folder, identity) = find().map_err(failed)?;
+        Ok(Self {
+            folder,
+            identity,
+            min_rounds: 0.0,
+            min_randomization: 0.0,
+            min_key_bits: 0,
+            recheck: false,
+            force: false,
+            max_hold: None,
+        })
+    }
+}
+
+fn identity(folder: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(folder).map(|found| (found.dev(), found.ino()))
+}
+
+impl Request for BackUp {
+    const NAME: &str = "backup";
+    const WRITES: bool = false;
+    type Reply = BackupReport;
+}
+
+impl Operation for BackUp {
+    fn run(self, job: &mut Job<'_>) -> Result<BackupReport> {
+        let folder = PathBuf::from(self.folder);
+        if identity(&folder).ok() != Some(self.identity) {
+            let problem = format!(
+                "the program that has the volume open does not see {}; give a folder that both see",
+                Location::from(folder)
+            );
+            return Err(Error::new(ErrorKind::Io, problem));
+        }
+        let options = BackupOptions::new()
+            .min_rounds(self.min_rounds)
+            .min_randomization(self.min_randomization)
+            .min_key_bits(self.min_key_bits)
+            .recheck(self.recheck)
+            .force(self.force);
+        let options = self.max_hold.into_iter().fold(options, BackupOptions::max_hold);
+        let volume = job.volume();
+        let taken =
+            options.back_up(volume, folder, |at, all| job.progress(Task::Backup, at, all))?;
+        Ok(BackupReport {
+            root: taken.root.to_string(),
+            chunks: taken.chunks,
+            stored_bytes: taken.stored_bytes,
+            copied_chunks: taken.copied_chunks,
+            copied_bytes: taken.copied_bytes,
+            lost_bytes: taken.lost_bytes,
+            held_seconds: taken.held.as_secs_f64(),
+        })
+    }
+}

@@ -1,0 +1,330 @@
+//! The files of a backup.
+//!
+//! A chunk file gets its name only once it is durable, and never changes. The manifest is replaced
+//! only once those names are durable, and chunks are removed only once that is. So the folder holds
+//! a whole backup at every moment after the first. Only names of our own pattern are ever removed.
+
+use std::fmt;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use flexcrypt_core::Chunk;
+use rustix::fs::OFlags;
+
+use super::manifest::{Entry, Fault, Head, Manifest, Root, sha256};
+use super::{from_hex, to_hex};
+use crate::create::{folder_of, sync_folder};
+use crate::store::patiently;
+use crate::{Error, ErrorKind, Location, Result};
+
+/// Names the volume, and carries the lock.
+const LABEL: &str = "flexcrypt-backup";
+const MANIFEST: &str = "manifest";
+const CHUNKS: &str = "chunks";
+/// Ends the name of a file that is being written.
+const PARTIAL: &str = ".part";
+
+/// The chunks of 1024 neighbouring nuggets share a folder, and so do 1024 of those folders.
+pub(super) fn group_of(nugget: u32) -> u32 {
+    nugget >> 10
+}
+
+/// A backup folder, locked.
+#[derive(Debug)]
+pub(super) struct Folder {
+    pub path: PathBuf,
+    lock: Option<File>,
+}
+
+impl Folder {
+    /// For reading, together with other readers.
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut folder = Self { path: path.to_owned(), lock: None };
+        fs::read_dir(path).map_err(|error| failed("open", path, error))?;
+        // A copy that lacks its label is still a backup.
+        if let Ok(label) = open_plain(&path.join(LABEL), File::options().read(true)) {
+            folder.lock(label, File::try_lock_shared)?;
+        }
+        Ok(folder)
+    }
+
+    /// For writing. It must be new, empty, or hold a backup of this volume.
+    pub fn claim(path: &Path, volume_id: &[u8; 16]) -> Result<Self> {
+        let mut folder = Self { path: path.to_owned(), lock: None };
+        let label_path = path.join(LABEL);
+        let failed = |error| failed("prepare", path, error);
+        let taken = |by: &str| {
+            let problem =
+                format!("{} holds {by}; give a new or empty folder", Location::from(path));
+            Error::new(ErrorKind::WouldOverwrite, problem)
+        };
+        let is_empty = || {
+            let names = children(path).map_err(failed)?;
+            Ok(names.iter().all(|name| name == "lost+found" || name == LABEL))
+        };
+        make_folder(path).map_err(failed)?;
+        if !label_path.exists() && !is_empty()? {
+            return Err(taken("other files"));
+        }
+        let mut options = File::options();
+        options.read(true).write(true).create(true).mode(0o600);
+        let mut label = open_plain(&label_path, &mut options).map_err(failed)?;
+        folder.lock(label.try_clone().map_err(failed)?, File::try_lock)?;
+
+        let own = format!("FlexCrypt backup of volume {}\n", to_hex(volume_id));
+        let mut found = Vec::new();
+        (&label).take(1024).read_to_end(&mut found).map_err(failed)?;
+        if found.is_empty() && is_empty()? {
+            label.write_all(own.as_bytes()).map_err(failed)?;
+        } else if found != own.as_bytes() {
+            return Err(taken("the backup of another volume"));
+        }
+        label.sync_all().and_then(|()| sync_folder(path)).map_err(failed)?;
+        match sync_folder(folder_of(path)) {
+            // The parent need not be readable.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            outcome => outcome.map_err(failed)?,
+        }
+        match folder.previous()? {
+            Some(previous) if previous.head.volume_id != *volume_id => {
+                Err(taken("the backup of another volume"))
+            }
+            _ => Ok(folder),
+        }
+    }
+
+    fn lock(&mut self, label: File, how: fn(&File) -> Result<(), TryLockError>) -> Result<()> {
+        let locked = patiently(|| match how(&label) {
+            Ok(()) => Ok(Some(())),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        });
+        locked.map_err(|error| failed("lock", &self.path, error))?.ok_or_else(|| {
+            let problem = format!("{self} is in use by another backup or restore; wait for it");
+            Error::new(ErrorKind::InUse, problem)
+        })?;
+        self.lock = Some(label);
+        Ok(())
+    }
+
+    pub fn manifest(&self) -> Result<Manifest> {
+        let path = self.path.join(MANIFEST);
+        let file = open_plain(&path, File::options().read(true)).map_err(Fault::Io);
+        file.and_then(|file| Manifest::read(&mut BufReader::new(file))).map_err(|fault| {
+            let (kind, problem) = match fault {
+                Fault::Io(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return failed("read", &path, error);
+                }
+                Fault::Io(_) => (
+                    ErrorKind::NotAVolume,
+                    "has no manifest: it is no backup, or the first one did not finish".to_owned(),
+                ),
+                Fault::Damaged => (
+                    ErrorKind::Damaged,
+                    "has a damaged manifest; use another copy, or back up again".to_owned(),
+                ),
+                Fault::Newer(version) => (
+                    ErrorKind::NewerFormat,
+                    format!("is a backup in format {version}; use a newer release of FlexCrypt"),
+                ),
+            };
+            Error::new(kind, format!("{self} {problem}"))
+        })
+    }
+
+    /// The manifest that a new one would replace, unless it is missing or damaged.
+    pub fn previous(&self) -> Result<Option<Manifest>> {
+        match self.manifest() {
+            Err(error) if matches!(error.kind(), ErrorKind::NotAVolume | ErrorKind::Damaged) => {
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// The content of a chunk file, if it is what `entry` says.
+    pub fn read_chunk(&self, entry: &Entry) -> Result<Vec<u8>> {
+        let (path, mut bytes) = (self.chunk_path(entry), Vec::new());
+        let read = open_plain(&path, File::options().read(true))
+            .and_then(|file| file.take(Chunk::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        let fault = match read {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => "is missing",
+            Err(error) => return Err(failed("read", &path, error)),
+            Ok(length) if length != entry.length_bytes as usize => "has the wrong length",
+            Ok(_) if sha256(&bytes) != entry.digest => "is damaged or was tampered with",
+            Ok(_) => return Ok(bytes),
+        };
+        Err(Error::new(ErrorKind::Damaged, format!("{} {fault}", Location::from(path))))
+    }
+
+    /// The chunk files of a group, by rising nugget, as their names and sizes describe them.
+    pub fn list(&self, group: u32) -> Result<Vec<Entry>> {
+        let path = self.group_path(group);
+        let names = children(&path).map_err(|error| failed("read", &path, error))?;
+        let describe = |name: &String| {
+            let entry = parse_name(name)?;
+            let found = fs::symlink_metadata(path.join(name)).ok().filter(fs::Metadata::is_file)?;
+            Some(Entry { length_bytes: found.len().try_into().ok()?, ..entry })
+        };
+        let mut entries: Vec<_> = names.iter().filter_map(describe).collect();
+        entries.sort_by_key(|entry| entry.nugget);
+        Ok(entries)
+    }
+
+    pub fn write_chunk(&self, entry: &Entry, bytes: &[u8]) -> Result<()> {
+        let path = self.chunk_path(entry);
+        let levels: Vec<_> = path.ancestors().skip(1).take(3).collect();
+        (levels.into_iter().rev().try_for_each(make_folder))
+            .and_then(|()| publish(&path, |file| file.write_all(bytes)))
+            .map_err(|error| failed("write to", &self.path, error))
+    }
+
+    /// For a chunk that no manifest names. If this fails, [`tidy`](Self::tidy) tries again.
+    pub fn discard_chunk(&self, entry: &Entry) {
+        let _ = fs::remove_file(self.chunk_path(entry));
+    }
+
+    /// Makes `entries` the backup.
+    pub fn commit<'a>(
+        &self,
+        head: &Head,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> Result<Root> {
+        let commit = || {
+            self.for_each_level(|level, _| sync_folder(level))?;
+            sync_folder(&self.path)?;
+            let root = publish(&self.path.join(MANIFEST), |file| head.write(entries, file))?;
+            sync_folder(&self.path).map(|()| root)
+        };
+        commit().map_err(|error| failed("write to", &self.path, error))
+    }
+
+    /// Removes the chunk files that are not `wanted`, and the folders that this empties.
+    pub fn tidy(&self, wanted: impl Fn(u32) -> Option<Entry>) -> Result<()> {
+        let tidied = self.for_each_level(|level, names| {
+            for name in names {
+                let Some(found) = parse_name(name.strip_suffix(PARTIAL).unwrap_or(name)) else {
+                    continue;
+                };
+                let path = level.join(name);
+                if wanted(found.nugget).is_none_or(|entry| self.chunk_path(&entry) != path) {
+                    fs::remove_file(path)?;
+                }
+            }
+            // It fails unless the folder is empty.
+            let _ = fs::remove_dir(level);
+            Ok(())
+        });
+        tidied.map_err(|error| failed("remove old chunks from", &self.path, error))
+    }
+
+    /// Visits each folder under `chunks`, then that, with the names in it. It follows no link.
+    fn for_each_level(&self, visit: impl Fn(&Path, &[String]) -> io::Result<()>) -> io::Result<()> {
+        type Visit<'a> = &'a dyn Fn(&Path, &[String]) -> io::Result<()>;
+        fn walk(path: &Path, depth: u32, visit: Visit<'_>) -> io::Result<()> {
+            let names = children(path)?;
+            for name in names.iter().filter(|name| depth > 0 && name.len() == 3) {
+                let child = path.join(name);
+                if u32::from_str_radix(name, 16).is_ok() && child.symlink_metadata()?.is_dir() {
+                    walk(&child, depth - 1, visit)?;
+                }
+            }
+            visit(path, &names)
+        }
+        let top = self.path.join(CHUNKS);
+        if top.try_exists()? { walk(&top, 2, &visit) } else { Ok(()) }
+    }
+
+    fn group_path(&self, group: u32) -> PathBuf {
+        self.path.join(format!("{CHUNKS}/{:03x}/{:03x}", group >> 10, group & 0x3ff))
+    }
+
+    fn chunk_path(&self, entry: &Entry) -> PathBuf {
+        self.group_path(group_of(entry.nugget)).join(name_of(entry))
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // A child between fork and exec would otherwise keep the lock alive.
+        let _ = self.lock.as_ref().map(File::unlock);
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Location::from(&self.path).fmt(f)
+    }
+}
+
+fn name_of(entry: &Entry) -> String {
+    format!("{:08x}-{}-{}", entry.nugget, to_hex(&entry.digest), to_hex(&entry.voucher))
+}
+
+/// All of an entry but its length.
+fn parse_name(name: &str) -> Option<Entry> {
+    let mut parts = name.split('-');
+    let entry = Entry {
+        nugget: u32::from_be_bytes(from_hex(parts.next()?)?),
+        length_bytes: 0,
+        digest: from_hex(parts.next()?)?,
+        voucher: from_hex(parts.next()?)?,
+    };
+    (name_of(&entry) == name).then_some(entry)
+}
+
+/// Gives `path` new content all at once. The name is durable once its folder is synced.
+fn publish<T>(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(PARTIAL);
+    let _ = fs::remove_file(&partial);
+    let write = || {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
+        let mut file = BufWriter::new(file);
+        let outcome = fill(&mut file)?;
+        file.into_inner()?.sync_all()?;
+        fs::rename(&partial, path).map(|()| outcome)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&partial)))
+}
+
+/// Opens a regular file, and does not hang on a pipe.
+fn open_plain(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
+    let file = options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+    match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// The names in a folder. One that is missing has none.
+fn children(path: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        found => found?.map(|child| Ok(child?.file_name().to_string_lossy().into())).collect(),
+    }
+}
+
+fn failed(action: &str, path: &Path, cause: io::Error) -> Error {
+    let action = format!("{action} {}", Location::from(path));
+    match cause.kind() {
+        // The usual advice is about the volume's store.
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::new(
+            ErrorKind::NoSpace,
+            format!("cannot {action}: {cause}; free some space there and back up again"),
+        ),
+        _ => Error::io(action, cause),
+    }
+}

@@ -1,0 +1,44 @@
+//! Incremental backups: a folder of ciphertext that any file copier can take off site.
+//!
+//! ```
+//! use flexcrypt::backup::{Backup, BackupOptions, RestoreOptions};
+//! use flexcrypt::{Secret, Volume};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let [path, folder, copy] = ["a", "b", "c"].map(|name| scratch.path().join(name));
+//! let secret = Secret::passphrase("open sesame")?;
+//! let volume = Volume::create(&path, 1 << 20, &secret)?;
+//! volume.write_at(0, b"hello")?;
+//! let root = BackupOptions::new().back_up(&volume, &folder, |_, _| Ok(()))?.root;
+//!
+//! let backup = Backup::open(&folder, Some(root))?;
+//! backup.verify(|_, _| Ok(()))?;
+//! RestoreOptions::new().restore(&backup, &copy, || Ok(&secret), |_, _| Ok(()))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Each `progress` is called with the bytes done and their total, and an error from it ends the work.
+
+mod catalog;
+mod copier;
+mod folder;
+mod manifest;
+mod restore;
+mod take;
+mod verify;
+mod writers;
+
+pub use manifest::Root;
+pub use restore::{RestoreOptions, RestoreReport};
+pub use take::{BackupOptions, BackupReport};
+pub use verify::Backup;
+
+fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let digits: Vec<u32> = text.chars().map(|c| c.to_digit(16)).collect::<Option<_>>()?;
+    let byte = |at: usize| (digits[2 * at] << 4 | digits[2 * at + 1]) as u8;
+    (digits.len() == 2 * N).then(|| std::array::from_fn(byte))
+}

@@ -1,0 +1,146 @@
+//! Making a volume from a backup. The store is not changed until all of the backup is authenticated.
+
+use std::borrow::Borrow;
+use std::fs;
+use std::sync::Arc;
+
+use flexcrypt_core::{Access, LockedBackup, UnlockedBackup};
+
+use super::Backup;
+use crate::ciphers::Ciphers;
+use crate::create::{check_folder, folder_of, sync_folder};
+use crate::host::SystemHost;
+use crate::store::{Intent, Store};
+use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Result, Secret, blank, kdf};
+
+/// The choices for restoring a backup.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RestoreOptions {
+    force: bool,
+    ciphers: Ciphers,
+}
+
+/// What a restored volume needs its owner to know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RestoreReport {
+    /// Data that was lost already when the backup was taken. It reads as an error.
+    pub lost_bytes: u64,
+    /// The address of the volume's trusted counter. If it has one, it is refused as rolled back
+    /// until it is opened with [`CounterPolicy::Accept`](crate::CounterPolicy::Accept).
+    pub counter: Option<String>,
+}
+
+impl RestoreOptions {
+    /// The defaults, which each method states.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to destroy data that the store holds. By default that is
+    /// [`WouldOverwrite`](ErrorKind::WouldOverwrite).
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Makes a cipher of your own known, by its name.
+    pub fn with_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
+        self.ciphers.0.push(cipher);
+        self
+    }
+
+    /// Makes a closed volume at `location`. Once that is locked, `ask` is called for a secret that
+    /// the volume had when the backup was taken. The backup is read twice: to check, then to write.
+    pub fn restore<S: Borrow<Secret>>(
+        &self,
+        backup: &Backup,
+        location: impl Into<Location>,
+        ask: impl FnOnce() -> Result<S>,
+        mut progress: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<RestoreReport> {
+        let location = location.into();
+        let blame = |error| Location::from(&backup.folder.path).blame(error);
+        let host = Arc::new(SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() });
+        let locked = LockedBackup::parse(&backup.manifest.head.summary, host).map_err(blame)?;
+        let existing = self.examine(backup, &location)?;
+        let unlock = |_, slot: &_, key: &_| locked.unlock(slot, key);
+        let unlocked = kdf::try_slots(locked.slots(), ask()?.borrow(), unlock).map_err(blame)?;
+        if let Some(store) = &existing {
+            must_hold(store, &location, unlocked.store_bytes())?;
+        }
+        let checked = unlocked.check(backup.read_chunks(|done, total| progress(done, 2 * total)));
+        checked
+            .map_err(|error| Error::new(error.kind(), format!("nothing was restored: {error}")))?;
+
+        let counter = unlocked.counter().map(str::to_owned);
+        let chunks = backup.read_chunks(|done, total| progress(total + done, 2 * total));
+        let lost_bytes = match existing {
+            Some(store) => write(unlocked, &store, &location, chunks)?,
+            None => {
+                let path = location.as_path().expect("only a file can be missing");
+                let store = Store::create_file(path)?;
+                let failed = |error| Error::io(format_args!("create {location}"), error);
+                (sync_folder(folder_of(path)).map_err(failed))
+                    .and_then(|()| write(unlocked, &store, &location, chunks))
+                    .inspect_err(|_| drop(fs::remove_file(path)))?
+            }
+        };
+        Ok(RestoreReport { lost_bytes, counter })
+    }
+
+    /// Locks the store, if it exists.
+    fn examine(&self, backup: &Backup, location: &Location) -> Result<Option<Store>> {
+        if let Some(path) = location.as_path()
+            && let Ok(place) = fs::canonicalize(path).or_else(|_| fs::canonicalize(folder_of(path)))
+            && fs::canonicalize(&backup.folder.path).is_ok_and(|folder| place.starts_with(folder))
+        {
+            let problem = format!("{location} lies in the backup itself; restore to another place");
+            return Err(Error::new(ErrorKind::InvalidInput, problem));
+        }
+        if let Some(path) = location.as_path().filter(|_| !location.exists()) {
+            return check_folder(path).map(|()| None);
+        }
+        let store = Store::open(location, Intent::Write)?;
+        let is_blank = || blank::is_blank(&store, store.device().size_bytes()?);
+        if self.force || is_blank().map_err(|e| Error::io(format_args!("read {location}"), e))? {
+            return Ok(Some(store));
+        }
+        let problem = format!("{location} already holds data; to destroy it, restore with --force");
+        Err(Error::new(ErrorKind::WouldOverwrite, problem))
+    }
+}
+
+fn must_hold(store: &Store, location: &Location, needed_bytes: u64) -> Result<()> {
+    let found = store.device().size_bytes();
+    let found_bytes = found.map_err(|error| Error::io(format_args!("read {location}"), error))?;
+    if store.as_file().is_some() || found_bytes >= needed_bytes {
+        return Ok(());
+    }
+    let problem = format!(
+        "the backup needs a store of {needed_bytes} bytes, and {location} has {found_bytes}; use a \
+         larger one, or a file"
+    );
+    Err(Error::new(ErrorKind::InvalidInput, problem))
+}
+
+/// Gives the lost bytes.
+fn write(
+    backup: UnlockedBackup,
+    store: &Store,
+    location: &Location,
+    mut chunks: impl Iterator<Item = Result<Vec<u8>>>,
+) -> Result<u64> {
+    if let Some(file) = store.as_file() {
+        // A size that the filesystem cannot hold must fail while the old content is still there.
+        let needed_bytes = backup.store_bytes();
+        let empty = || {
+            let sizes = [store.device().size_bytes()?.max(needed_bytes), 0, needed_bytes];
+            sizes.into_iter().try_for_each(|size_bytes| file.set_size(size_bytes))
+        };
+        empty().map_err(|error| Error::io(format_args!("resize {location}"), error))?;
+    }
+    let mut restore = backup.restore(store.device(), &Access::default())?;
+    chunks.try_for_each(|chunk| restore.add(&chunk?))?;
+    restore.finish()
+}

@@ -1,0 +1,181 @@
+//! Taking a backup: its choices, and the order of its steps.
+
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use flexcrypt_core::ChunkList;
+
+use super::Root;
+use super::catalog::Catalog;
+use super::copier::{Copied, Copier};
+use super::folder::Folder;
+use super::manifest::Head;
+use super::writers::Writers;
+use crate::{Error, ErrorKind, Result, Volume, ciphers};
+
+/// The choices for taking a backup.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct BackupOptions {
+    min_rounds: f64,
+    min_randomization: f64,
+    min_key_bits: u32,
+    force: bool,
+    pub(super) recheck: bool,
+    pub(super) max_hold: Duration,
+}
+
+/// What a backup holds, and what it took.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BackupReport {
+    /// Keep it apart from the folder, to verify against.
+    pub root: Root,
+    /// The chunk files: one for each nugget that holds data.
+    pub chunks: u64,
+    /// Their size.
+    pub stored_bytes: u64,
+    /// Those that this run wrote.
+    pub copied_chunks: u64,
+    /// Their size.
+    pub copied_bytes: u64,
+    /// Data that could not be read, and that a restore marks as lost.
+    pub lost_bytes: u64,
+    /// The longest time for which writes were held.
+    pub held: Duration,
+}
+
+impl Default for BackupOptions {
+    fn default() -> Self {
+        Self {
+            min_rounds: 0.0,
+            min_randomization: 0.0,
+            min_key_bits: 0,
+            force: false,
+            recheck: false,
+            max_hold: Duration::from_secs(5),
+        }
+    }
+}
+
+impl BackupOptions {
+    /// The defaults, which each method states.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Refuses while any data is under a cipher with a lower [rounds score](ciphers::CipherInfo).
+    /// A cipher of your own scores 0 in everything, which by default is enough.
+    pub fn min_rounds(self, min_rounds: f64) -> Self {
+        Self { min_rounds, ..self }
+    }
+
+    /// The same for the randomization score.
+    pub fn min_randomization(self, min_randomization: f64) -> Self {
+        Self { min_randomization, ..self }
+    }
+
+    /// The same for the length of the key.
+    pub fn min_key_bits(self, min_key_bits: u32) -> Self {
+        Self { min_key_bits, ..self }
+    }
+
+    /// Whether to read the chunk files that could be kept, and replace damaged ones. By default
+    /// only their names and lengths are checked.
+    pub fn recheck(self, recheck: bool) -> Self {
+        Self { recheck, ..self }
+    }
+
+    /// Whether to go on when the volume has lost data of which the previous backup may have the
+    /// only copy. By default that is [`Damaged`](ErrorKind::Damaged).
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// The longest that writes are held at a time, up to a day; the default is five seconds. If
+    /// three holds are too short, the backup fails as [`InUse`](ErrorKind::InUse).
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self { max_hold: max_hold.min(Duration::from_secs(86_400)), ..self }
+    }
+
+    /// Brings `folder` up to one moment of a volume, which other threads may go on using. The
+    /// folder is new, empty, or holds an earlier backup of this volume, which stays whole until the
+    /// new one is.
+    pub fn back_up(
+        &self,
+        volume: &Volume,
+        folder: impl AsRef<Path>,
+        mut progress: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<BackupReport> {
+        let engine = volume.open_engine()?;
+        // Each nugget is checked too, but this spares the wait for it.
+        self.admit(engine.status()?.bytes_by_crypt.iter().map(|(name, _)| name))?;
+        let sealer = engine.backup();
+        let folder = Folder::claim(folder.as_ref(), &sealer.volume_id())?;
+        let Copied { catalog, moment, size_bytes, held } = thread::scope(|scope| {
+            let writers = Writers::start(scope, &folder, &sealer)?;
+            Copier::new(self, (engine, &sealer), &folder, writers).run(&mut progress)
+        })?;
+        progress(size_bytes, size_bytes)?;
+        let lost_bytes = catalog.items().map(|item| u64::from(item.lost_bytes)).sum();
+        if lost_bytes > 0 && !self.force {
+            spare_good_copies(&folder, &catalog)?;
+        }
+
+        let mut list = ChunkList::default();
+        catalog.items().for_each(|item| list.push(&item.fingerprint));
+        let head = Head {
+            volume_id: sealer.volume_id(),
+            size_bytes,
+            unix_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            chunks: catalog.items().count() as u32,
+            summary: sealer.summary(moment, &list)?,
+        };
+        let root = folder.commit(&head, catalog.items().map(|item| &item.entry))?;
+        if let Err(error) = folder.tidy(|nugget| catalog.get(nugget).map(|item| item.entry)) {
+            tracing::warn!("the backup is complete, but: {error}");
+        }
+        let new = || catalog.items().filter(|item| item.is_new);
+        Ok(BackupReport {
+            root,
+            chunks: head.chunks.into(),
+            stored_bytes: catalog.items().map(|item| u64::from(item.entry.length_bytes)).sum(),
+            copied_chunks: new().count() as u64,
+            copied_bytes: new().map(|item| u64::from(item.entry.length_bytes)).sum(),
+            lost_bytes,
+            held,
+        })
+    }
+
+    /// Fails if one of these ciphers scores too low.
+    pub(super) fn admit<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+        let is_enough = |name: &str| {
+            let scores = ciphers::info(name).map(|it| (it.rounds, it.randomization, it.key_bits));
+            let (rounds, randomization, key_bits) = scores.unwrap_or_default();
+            rounds >= self.min_rounds
+                && randomization >= self.min_randomization
+                && key_bits >= self.min_key_bits
+        };
+        let Some(weak) = names.into_iter().find(|name| !is_enough(name)) else { return Ok(()) };
+        let problem = format!(
+            "some data is under {weak}, which scores lower than this backup asks; convert it with \
+             `flexcrypt switch --cipher NAME --wait`, and lift any pins to {weak}"
+        );
+        Err(Error::new(ErrorKind::Io, problem))
+    }
+}
+
+/// Fails if a damaged nugget would replace one that the previous backup has whole.
+fn spare_good_copies(folder: &Folder, catalog: &Catalog) -> Result<()> {
+    let is_lost = |nugget| catalog.get(nugget).is_some_and(|item| item.lost_bytes > 0);
+    let previous = folder.previous()?.map(|manifest| manifest.entries).unwrap_or_default();
+    if !previous.iter().any(|entry| entry.is_whole() && is_lost(entry.nugget)) {
+        return Ok(());
+    }
+    let problem = format!(
+        "the volume is damaged, and the backup in {folder} may have the only good copy of that \
+         data, so it was kept; see `flexcrypt check`, then back up to another folder or give --force"
+    );
+    Err(Error::new(ErrorKind::Damaged, problem))
+}
