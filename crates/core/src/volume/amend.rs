@@ -72,8 +72,7 @@ impl Volume {
         stores.sort_by_key(|&(id, _)| (view.root.uses(id), id != view.root.primary_region().store));
         // A root whose write failed may have landed, and a second try would overwrite its pages.
         self.or_stop(stores.into_iter().try_for_each(|(id, store)| {
-            copies::write_in_turn(store, ROOT_BLOCKS, &sealed)
-                .or_else(|error| self.excuse(id, error))
+            self.or_leave(id, store, copies::write_in_turn(store, ROOT_BLOCKS, &sealed))
         }))
     }
 }

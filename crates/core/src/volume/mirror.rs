@@ -42,12 +42,25 @@ impl Volume {
         self.start_region(&view, id, store, crypt_id)
     }
 
+    /// Has the root say so, if a store went down since it was written.
+    pub(super) fn record_staleness(&self) -> Result<()> {
+        let view = self.view();
+        let is_unmarked = |region: &RegionRoot| {
+            Some(region.store) == view.store_down() && region.state != RegionState::Stale
+        };
+        if view.root.regions.iter().flatten().any(is_unmarked) {
+            self.replace_root(|_| Ok(()))?;
+        }
+        Ok(())
+    }
+
     /// Starts a stale region afresh, if its store is there.
     pub(super) fn refill_stale(&self) -> Result<()> {
         let _admin = self.admin.lock();
+        self.record_staleness()?;
         let mut view = View::clone(&self.view());
         for id in RegionId::ALL {
-            if let Some(region) = view.root.region(id).filter(|_| view.region(id).is_none())
+            if let Some(region) = view.root.region(id).filter(|it| it.state == RegionState::Stale)
                 && let Some(store) = &view.stores[region.store.index()]
             {
                 let (number, crypt) = (region.store, region.crypt);

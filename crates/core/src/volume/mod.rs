@@ -327,8 +327,12 @@ impl Volume {
         view: &View,
         mut act: impl FnMut(StoreId, &Store) -> Result<()>,
     ) -> Result<()> {
-        view.stores()
-            .try_for_each(|(id, store)| act(id, store).or_else(|error| self.excuse(id, error)))
+        view.stores().try_for_each(|(id, store)| self.or_leave(id, store, act(id, store)))
+    }
+
+    /// [`excuse`](Self::excuse), for a store that may be too new for the volume's view to have it.
+    fn or_leave(&self, id: StoreId, store: &Store, outcome: Result<()>) -> Result<()> {
+        outcome.or_else(|error| self.excuse(id, error).map(|()| store.mark_down()))
     }
 
     /// After a failed sync nobody knows what is durable, and a retry that succeeds proves nothing.

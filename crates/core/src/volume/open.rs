@@ -10,7 +10,7 @@ use super::{Volume, replay};
 use crate::format::envelope::Sealer;
 use crate::format::header::{Header, KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
-use crate::format::root::{RegionRoot, RegionState};
+use crate::format::root::RegionState;
 use crate::keys::Purpose;
 use crate::page_cache::PageCache;
 use crate::region::Region;
@@ -317,13 +317,7 @@ impl Volume {
 
     /// Finishes what recovery could do only in memory.
     fn resume(&self, torn: &[(RegionId, Nugget)]) -> Result<()> {
-        let view = self.view();
-        let is_unmarked = |region: &RegionRoot| {
-            Some(region.store) == view.store_down() && region.state != RegionState::Stale
-        };
-        if view.root.regions.iter().flatten().any(is_unmarked) {
-            self.replace_root(|_| Ok(()))?;
-        }
+        self.record_staleness()?;
         // Now, since the next commit hides that these were never verified.
         for (done, &(_, nugget)) in torn.iter().enumerate() {
             match self.refresh(nugget, Goal { heal: true, ..Goal::default() }) {

@@ -134,6 +134,19 @@ fn a_drop_never_destroys_the_last_working_store() {
 }
 
 #[test]
+fn a_store_that_fails_while_it_joins_is_not_trusted() {
+    for after in 0..10 {
+        let rig = Rig::new(tiny_format(SIZE), after);
+        let (volume, _) = rig.create_filled(SIZE);
+        fail_store(&rig, 1, Some(Fault { call: Some(Call::Write), after, count: 1 }));
+        let added = volume.add_mirror("chacha20", Some(rig.second_store()));
+        if added.is_ok() && !rig.device.take_log().failed.is_empty() {
+            assert_eq!(roles(&volume), [RegionRole::Serving, RegionRole::Stale], "{after}");
+        }
+    }
+}
+
+#[test]
 fn a_drop_takes_the_same_writes_at_any_size() {
     let cost = |size_bytes| {
         let rig = Rig::new(tiny_format(size_bytes), 0);
