@@ -146,15 +146,15 @@ fn backups_follow_resizing_and_new_keys() {
     for (change, counts) in [
         ("resize v --size 4100K --force", (1, 9)),
         ("resize v --size 12M", (1, 9)),
+        ("rekey v --wait", (9, 9)),
         ("rekey v", (9, 9)),
-        ("sweep v --wait", (9, 9)),
     ] {
         rig.ok(&format!("{change} {PW}"));
-        let found = back_up(&rig, "");
-        // A sweep may get anywhere while the command that starts it has the volume open.
-        assert!(found == counts || change.starts_with("sweep"), "{change}: {found:?}");
+        assert_eq!(back_up(&rig, ""), counts, "{change}");
         assert!(restored(&rig, "b") == rig.export("v"), "{change}");
     }
+    rig.ok(&format!("sweep v --wait {PW}"));
+    back_up(&rig, "");
     rig.write("new", "another");
     rig.ok(&format!("key change v --new-passphrase-file new {PW} {CHEAP}"));
     assert_eq!(rig.json("backup v b --passphrase-file new")["copied_chunks"], 0);
