@@ -102,6 +102,8 @@ impl<'a> Region<'a> {
 
     pub fn reserve_journal(self) -> Result<()> {
         let blocks = self.geometry().journal_blocks();
-        self.map(Block(0), blocks, |block, blocks| self.store.reserve(block, blocks))
+        self.map(self.geometry().journal_start(0), blocks, |block, blocks| {
+            self.store.reserve(block, blocks)
+        })
     }
 }

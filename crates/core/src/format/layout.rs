@@ -2,9 +2,11 @@
 //!
 //! ```text
 //! store   header A, root A | (nothing in the rest of the first MiB) | header B, root B | log | extents
-//! region  journal | spare slots | group 0 | group 1 | …
-//! group   branch pages | leaf pages | second copies of the branch pages | 64 slots
+//! region  second copies of group 0's branch pages | journal | spare slots | group 0 | group 1 | …
+//! group   branch pages | leaf pages | second copies of the next group's branch pages | 64 slots
 //! ```
+//!
+//! A branch's copies lie far apart, because all the data under it goes with them.
 //!
 //! No position depends on the volume's size, so growing only appends. The log and the journal each
 //! have two halves, which generations use in turn.
@@ -21,6 +23,9 @@ pub(crate) const HEADER_BLOCKS: [u64; 2] = [0, 272];
 pub(crate) const ROOT_BLOCKS: [u64; 2] = [HEADER_BLOCKS[0] + 1, HEADER_BLOCKS[1] + 1];
 pub(crate) const ROOT_MAX_BLOCKS: usize = 15;
 const LOG_START_BLOCK: u64 = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
+
+/// The region's blocks before its journal: both places of a branch at each level.
+const JOURNAL_START_BLOCK: u64 = 2 * TOP_LEVEL as u64;
 
 /// The most nuggets that the tree can hold.
 const MAX_NUGGETS: u64 = (FAN_OUT as u64).pow(TOP_LEVEL as u32);
@@ -169,7 +174,7 @@ impl Geometry {
 
     /// The first block of the journal half that `generation` uses.
     pub fn journal_start(&self, generation: u64) -> Block {
-        Block(generation % 2 * u64::from(self.journal.data_blocks))
+        Block(JOURNAL_START_BLOCK + generation % 2 * u64::from(self.journal.data_blocks))
     }
 
     pub fn journal_blocks(&self) -> u64 {
@@ -189,10 +194,10 @@ impl Geometry {
     pub fn slot_start(&self, slot: Slot) -> Block {
         let nugget_flakes = self.nugget_flakes as u64;
         let Some(position) = slot.0.checked_sub(self.spare_slots()) else {
-            return Block(self.journal_blocks() + u64::from(slot.0) * nugget_flakes);
+            return Block(self.spares_start() + u64::from(slot.0) * nugget_flakes);
         };
         let (group, within) = (position / FAN_OUT, position % FAN_OUT);
-        let pages = 4 * branches_in(group) + self.leaf_area_blocks();
+        let pages = 2 * (branches_in(group) + branches_in(group + 1)) + self.leaf_area_blocks();
         Block(self.group_start(group) + pages + u64::from(within) * nugget_flakes)
     }
 
@@ -210,8 +215,14 @@ impl Geometry {
             let position = u64::from(u32::from(place) * FAN_OUT + first_nugget % FAN_OUT);
             start + branch_area + position * self.long_leaf_blocks() as u64
         } else {
-            let area = copy as u64 * (branch_area + self.leaf_area_blocks());
-            start + area + 2 * u64::from(page.level - 1) + u64::from(place)
+            let area = match group.checked_sub(1) {
+                _ if copy == 0 => start,
+                Some(before) => {
+                    self.group_start(before) + 2 * branches_in(before) + self.leaf_area_blocks()
+                }
+                None => 0,
+            };
+            area + 2 * u64::from(page.level - 1) + u64::from(place)
         })
     }
 
@@ -221,17 +232,23 @@ impl Geometry {
         (self.slot_start(last) + self.nugget_flakes).0
     }
 
+    fn spares_start(&self) -> u64 {
+        JOURNAL_START_BLOCK + self.journal_blocks()
+    }
+
     fn leaf_area_blocks(&self) -> u64 {
         2 * u64::from(FAN_OUT) * self.long_leaf_blocks() as u64
     }
 
     fn group_start(&self, group: u32) -> u64 {
         let nugget_flakes = self.nugget_flakes as u64;
-        let first = self.journal_blocks() + u64::from(self.spare_slots()) * nugget_flakes;
+        let first = self.spares_start() + u64::from(self.spare_slots()) * nugget_flakes;
         let plain = self.leaf_area_blocks() + u64::from(FAN_OUT) * nugget_flakes;
         let branches_before: u64 =
             (0..TOP_LEVEL).map(|up| u64::from(group.div_ceil(FAN_OUT.pow(up.into())))).sum();
-        first + u64::from(group) * plain + 4 * branches_before
+        // Each earlier group has the second copies of the next, and none has those of group 0.
+        let copies_before = branches_before + branches_in(group) - branches_in(0);
+        first + u64::from(group) * plain + 2 * (branches_before + copies_before)
     }
 }
 
@@ -298,7 +315,10 @@ mod tests {
         let journal = JournalSize { data_blocks: 8, log_blocks: 64, spare_slots: 2 };
         let geometry = Geometry::new(16 << 10, 32, journal).unwrap();
         let nuggets = 3 * 4096;
-        let mut spans = vec![(0, geometry.journal_blocks() as usize)];
+        let mut spans = vec![(geometry.journal_start(0).0, geometry.journal_blocks() as usize)];
+        // The last group has room for the copies of the next, should the volume grow.
+        let next = PageId::above(Nugget(nuggets), 1);
+        spans.push((geometry.page_start(next, false, 1).0, 4));
         for slot in 0..nuggets + geometry.spare_slots() {
             spans.push((geometry.slot_start(Slot(slot)).0, geometry.nugget_flakes()));
         }
@@ -319,6 +339,15 @@ mod tests {
             start + blocks as u64
         });
         assert_eq!(end, geometry.region_blocks(u64::from(nuggets) << 14));
+    }
+
+    #[test]
+    fn the_copies_of_a_branch_lie_mebibytes_apart() {
+        for (size_bytes, index, apart_mib) in [(4096, 0, 4), (1 << 30, 0, 28), (1 << 30, 1, 32)] {
+            let geometry = Format::new(size_bytes, "x").geometry().unwrap();
+            let start = |copy| geometry.page_start(PageId { level: 1, index }, false, copy).0;
+            assert!(bytes_of(start(0) - start(1)) >= apart_mib << 20, "{size_bytes}, {index}");
+        }
     }
 
     #[test]

@@ -112,6 +112,12 @@ impl Unlocked {
                     return Err(Error::damaged("it has newer keys; open the volume through it"));
                 }
             }
+        } else if theirs.is_none()
+            && trusts(root, other)
+            && newest.verify(&self.header.key).is_none()
+        {
+            // It was up to date, so these keys are no earlier state of it. Do not refill over it.
+            return Err(Error::new(ErrorKind::NotAVolume, "a backup was restored over it"));
         }
         Ok((store, theirs))
     }

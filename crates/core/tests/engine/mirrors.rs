@@ -116,6 +116,20 @@ fn stores_that_each_went_on_alone_are_never_merged() {
 }
 
 #[test]
+fn a_store_that_went_back_to_older_keys_is_not_refilled() {
+    let (rig, volume, _) = mirrored(true);
+    let older = rig.device.cut();
+    volume.rekey(&[(0, &secret(0).1)]).unwrap();
+    volume.close().unwrap();
+    let mut image = rig.device.cut();
+    let first_store = older.used_blocks().into_iter().filter(|&index| index < SECOND_STORE);
+    first_store.for_each(|index| image.set_block(index, older.block(index).clone()));
+    image.way.store = 1;
+    let error = rig.with_image(image).open().err().unwrap();
+    assert!(error.to_string().contains("a backup was restored over it"), "{error}");
+}
+
+#[test]
 fn a_drop_never_destroys_the_last_working_store() {
     for call in [Call::Write, Call::Sync] {
         for after in 0..8 {
