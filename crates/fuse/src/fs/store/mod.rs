@@ -1,0 +1,231 @@
+//! The namespace and the free space, and how they reach the volume.
+//!
+//! After a power cut the volume holds a prefix of its writes. So order is all that a commit needs:
+//! file data, then the tree's pages, then its header, and only then trims of what it let go of.
+//! Nothing here flushes.
+
+mod page_map;
+mod pages;
+mod recovery;
+mod space;
+mod table;
+mod twin;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use flexcrypt::{Error, ErrorKind, Volume};
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use self::page_map::Run;
+pub use self::page_map::is_formatted;
+use self::pages::Pages;
+pub use self::table::Order;
+use self::table::Table;
+use super::fault::{Fault, Result};
+use super::record::{BLOCK_BYTES, Ino, Key, Topic, length, pack};
+
+/// With a larger backlog of records, or of their bytes, the next operation commits first.
+const MAX_BACKLOG: (u64, u64) = (16_384, 4 << 20);
+/// Blocks that any commit may need: redb's own pages, and the distance between twins.
+const COMMIT_SLACK_BLOCKS: u64 = 256;
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub blocks: u64,
+    pub free_blocks: u64,
+    pub dying_blocks: u64,
+    pub inodes: u64,
+    pub last_ino: u64,
+}
+
+pub struct Store {
+    volume: Arc<Volume>,
+    pages: Arc<Mutex<Pages>>,
+    pub table: Table,
+    pub totals: Totals,
+    /// The most records since compaction was last considered, and the pages at that time.
+    weighed: (u64, u64),
+}
+
+fn shrunk() -> Fault {
+    let message = "the volume was shrunk, which cut off part of its filesystem; restore a backup";
+    Error::new(ErrorKind::Damaged, message).into()
+}
+
+impl Store {
+    /// Makes one change, all or nothing. If it lacks space, what deletions are about to free is
+    /// gathered and it runs again.
+    pub fn change<T>(&mut self, mut change: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        if self.volume.is_read_only() {
+            return Err(Errno::ROFS.into());
+        }
+        self.table.revive()?;
+        let (records, bytes) = self.table.backlog();
+        if records > MAX_BACKLOG.0 || bytes > MAX_BACKLOG.1 || !self.can_afford_more() {
+            self.commit()?;
+        }
+        let mut has_committed = false;
+        loop {
+            match self.atomically(&mut change) {
+                Err(Fault::Refused(Errno::NOSPC))
+                    if !has_committed || self.totals.dying_blocks > 0 =>
+                {
+                    self.follow_volume()?;
+                    self.commit()?;
+                    has_committed = true;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn atomically<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let totals = self.totals;
+        let outcome = change(self);
+        self.table.settle(outcome.is_ok());
+        if outcome.is_err() {
+            self.totals = totals;
+        }
+        outcome
+    }
+
+    /// Refuses to add anything that, with `blocks` of data, would eat into the reserve.
+    pub fn require_room(&self, blocks: u64) -> Result<()> {
+        let needed = blocks + self.reserve_blocks() + self.backlog_blocks();
+        if self.totals.free_blocks < needed { Err(Errno::NOSPC.into()) } else { Ok(()) }
+    }
+
+    /// Blocks that only deleting may use, since a commit writes its pages to new places.
+    pub fn reserve_blocks(&self) -> u64 {
+        COMMIT_SLACK_BLOCKS + 128 + (2 * self.pages.lock().map.pages()).min(2048)
+    }
+
+    /// The most blocks that committing the backlog may take.
+    fn backlog_blocks(&self) -> u64 {
+        let (records, bytes) = self.table.backlog();
+        2 * ((2 * records).min(self.pages.lock().map.pages()) + 3 * bytes / BLOCK_BYTES)
+    }
+
+    fn can_afford_more(&self) -> bool {
+        self.totals.free_blocks >= COMMIT_SLACK_BLOCKS + 64 + self.backlog_blocks()
+    }
+
+    /// Takes in the space that the volume has grown by.
+    pub fn follow_volume(&mut self) -> Result<()> {
+        let added = self.totals.blocks..self.volume.size_bytes() / BLOCK_BYTES;
+        if added.is_empty() {
+            return Ok(());
+        }
+        self.atomically(|store| {
+            store.totals.blocks = added.end;
+            store.release(&added)
+        })
+    }
+
+    /// Hands every change so far to the volume. What that frees starts the next backlog.
+    pub fn commit(&mut self) -> Result<()> {
+        self.table.revive()?;
+        if self.table.backlog().0 > 0 {
+            // If the last commit's pages still wait, more must not pile up behind them.
+            self.publish()?;
+            self.commit_table()?;
+        }
+        self.publish()?;
+        self.bury()
+    }
+
+    fn commit_table(&mut self) -> Result<()> {
+        let Totals { blocks, free_blocks, dying_blocks, inodes, last_ino } = self.totals;
+        let totals = pack(&[blocks, free_blocks, dying_blocks, inodes, last_ino]);
+        self.table.put(Key::of(Ino::NONE, Topic::Totals), totals);
+        self.table.commit()
+    }
+
+    /// Gives back the namespace's blocks once nearly all of its records are gone. What is left is
+    /// then so little that moving it fits in memory.
+    pub fn compact_if_sparse(&mut self) -> Result<()> {
+        let (records, pages) = (self.table.committed_records()?, self.pages.lock().map.pages());
+        // Weighing the records reads them all, so it waits for a large change.
+        let (earlier_records, earlier_pages) = self.weighed;
+        self.weighed.0 = earlier_records.max(records);
+        if records > 20_000 || (2 * records >= earlier_records && pages <= 2 * earlier_pages) {
+            return Ok(());
+        }
+        let live = self.table.committed_bytes()? / BLOCK_BYTES;
+        if live < 2048 && pages > 4 * live + 128 {
+            if self.totals.free_blocks < COMMIT_SLACK_BLOCKS + 128 + 4 * live {
+                return Ok(());
+            }
+            self.table.compact()?;
+            // Only a commit of ours records what makes opening quick.
+            self.commit_table()?;
+            self.publish()?;
+        }
+        self.weighed = (records, self.pages.lock().map.pages());
+        Ok(())
+    }
+
+    /// Writes the pages that redb has left waiting.
+    fn publish(&mut self) -> Result<()> {
+        let pages = Arc::clone(&self.pages);
+        let homeless = pages.lock().homeless();
+        for page in homeless {
+            while pages.lock().map.find(page).is_none() {
+                if pages.lock().map.is_full() {
+                    let (place, _) = self.atomically(|store| store.allocate_twin(1))?;
+                    pages.lock().map.add_sheet(place);
+                }
+                let mut gap = pages.lock().map.gap_around(page);
+                if !self.can_afford_more() {
+                    gap = page..page + 1;
+                }
+                let (place, count) = self.atomically(|store| store.allocate_twin(length(&gap)))?;
+                let first_page =
+                    if count < length(&gap) { page.min(gap.end - count) } else { gap.start };
+                pages.lock().map.add_run(Run { first_page, pages: count, place });
+            }
+        }
+        pages.lock().write_out()?;
+
+        let cut = pages.lock().map.cut();
+        pages.lock().map.save(&self.volume)?;
+        for blocks in cut.iter().flat_map(|run| run.place.0.map(|start| start..start + run.pages)) {
+            self.reclaim(Topic::Namespace, &blocks)?;
+        }
+        Ok(())
+    }
+
+    /// Frees the blocks that the commit just written has let go of.
+    fn bury(&mut self) -> Result<()> {
+        while self.totals.dying_blocks > 0 {
+            let dying = self.runs(Topic::Dying, 0..u64::MAX, Order::Rising, 256)?;
+            if dying.is_empty() {
+                self.totals.dying_blocks = 0;
+            }
+            for blocks in dying {
+                self.reclaim(Topic::Dying, &blocks)?;
+                self.totals.dying_blocks = self.totals.dying_blocks.saturating_sub(length(&blocks));
+                if !self.can_afford_more() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reclaim(&mut self, state: Topic, blocks: &Range<u64>) -> Result<()> {
+        self.trim(blocks);
+        self.atomically(|store| store.unmark(state, blocks).and_then(|()| store.release(blocks)))
+    }
+
+    /// Nothing relies on free blocks being zeros, so a failure costs only the store's space.
+    fn trim(&self, blocks: &Range<u64>) {
+        if let Err(error) =
+            self.volume.zero(blocks.start * BLOCK_BYTES, length(blocks) * BLOCK_BYTES)
+        {
+            tracing::debug!("freed blocks were not trimmed: {error}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Opening the store, after a power cut or not, and mending its second copies.
+//!
+//! The map of pages is written just before the commit that needs it, and the blocks that it takes
+//! leave the free list only in the commit after. So the map is believed, and the lists are brought
+//! in line with it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use flexcrypt::{Error, ErrorKind, Volume};
+use parking_lot::Mutex;
+
+use super::page_map::PageMap;
+use super::pages::{Backend, Pages};
+use super::table::{Order, Table};
+use super::{Store, Totals, shrunk};
+use crate::fs::fault::{Fault, Result};
+use crate::fs::record::{BLOCK_BYTES, Ino, Key, Topic, unpack};
+
+/// The smallest volume that can hold a filesystem.
+const MIN_BYTES: u64 = 4 << 20;
+
+fn check_blank(volume: &Volume) -> flexcrypt::Result<()> {
+    let (mut offset, size) = (0, volume.size_bytes());
+    while offset < size {
+        for extent in volume.extents(offset, size - offset, 2)? {
+            if extent.written {
+                let message = "the volume holds data, and no FlexCrypt filesystem; give --image to \
+                               reach that data as one file";
+                return Err(Error::new(ErrorKind::WouldOverwrite, message));
+            }
+            offset += extent.length_bytes;
+        }
+    }
+    Ok(())
+}
+
+fn check_can_format(volume: &Volume) -> flexcrypt::Result<()> {
+    if volume.size_bytes() < MIN_BYTES {
+        let message = "a filesystem needs a volume of at least 4M; resize it";
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    } else if volume.is_read_only() {
+        let message = "the volume holds no filesystem yet; mount it for writing once";
+        return Err(Error::new(ErrorKind::ReadOnly, message));
+    }
+    Ok(())
+}
+
+impl Store {
+    /// In a volume that is empty, this gives a store with no inodes, and writes nothing yet.
+    pub fn open(volume: Arc<Volume>) -> Result<Self> {
+        let map = match PageMap::load(&volume)? {
+            Some(map) => map,
+            None => check_blank(&volume).map(|()| PageMap::blank())?,
+        };
+        let is_new = map.length_bytes == 0;
+        if is_new {
+            check_can_format(&volume)?;
+        } else if !volume.is_read_only() {
+            // Only these are rewritten in place, so only here can a crash leave the copies unequal.
+            for twin in map.sheets().iter().copied().chain(map.find(0)) {
+                twin.mend(&volume)?;
+            }
+        }
+        let pages = Arc::new(Mutex::new(Pages::new(volume.clone(), map)));
+        let table = Table::open(Backend(pages.clone()))?;
+        let totals = match table.get(&Key::of(Ino::NONE, Topic::Totals))? {
+            None if is_new => Totals::default(),
+            None => return Err(Fault::nonsense("namespace")),
+            Some(bytes) => {
+                let [blocks, free_blocks, dying_blocks, inodes, last_ino] =
+                    unpack(&bytes)?.map(|number| number.min(1 << 62));
+                Totals { blocks, free_blocks, dying_blocks, inodes, last_ino }
+            }
+        };
+        if totals.blocks > volume.size_bytes() / BLOCK_BYTES {
+            return Err(shrunk());
+        }
+        let mut store = Self { volume, pages, table, totals, weighed: (0, 0) };
+        if !store.volume.is_read_only() {
+            store.follow_volume()?;
+            store.atomically(Self::reconcile)?;
+        }
+        Ok(store)
+    }
+
+    fn reconcile(&mut self) -> Result<()> {
+        let all = |store: &Self, state| store.runs(state, 0..u64::MAX, Order::Rising, usize::MAX);
+        let mut unlisted: BTreeSet<_> =
+            self.namespace_blocks().into_iter().map(|blocks| (blocks.start, blocks.end)).collect();
+        let mut freed = Vec::new();
+        for state in [Topic::Namespace, Topic::Dying, Topic::Loose] {
+            for blocks in all(self, state)? {
+                if state != Topic::Namespace || !unlisted.remove(&(blocks.start, blocks.end)) {
+                    self.unmark(state, &blocks)?;
+                    self.release(&blocks)?;
+                    freed.push(blocks);
+                }
+            }
+        }
+        self.totals.dying_blocks = 0;
+        for (start, end) in unlisted {
+            self.claim_for_namespace(&(start..end))?;
+        }
+        for mut blocks in freed {
+            while let Some(free) = self.free_before(blocks.end)?.filter(|it| it.end > blocks.start)
+            {
+                self.trim(&(free.start.max(blocks.start)..free.end.min(blocks.end)));
+                blocks.end = free.start;
+            }
+        }
+        Ok(())
+    }
+
+    /// The blocks of both copies of the namespace.
+    pub fn namespace_blocks(&self) -> Vec<Range<u64>> {
+        let pages = self.pages.lock();
+        let places = pages.map.places();
+        places.flat_map(|(twin, count)| twin.0.map(|start| start..start + count)).collect()
+    }
+
+    /// Restores each copy of the namespace from the other where it is damaged.
+    pub fn mend(&mut self) -> Result<()> {
+        let pages = self.pages.lock();
+        for (twin, count) in pages.map.places() {
+            for block in 0..count {
+                match twin.skip(block).mend(&self.volume) {
+                    // The page may well be unused. If not, whoever needs it gets the error.
+                    Err(error) if error.kind() == ErrorKind::Damaged => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Who owns each block: the free runs, and the states that blocks pass through on their way back.
+//!
+//! ```text
+//! free ──▶ loose ──▶ a file's ──▶ dying ──(commit, trim)──▶ free        free ◀──▶ namespace
+//! ```
+
+use std::ops::Range;
+
+use rustix::io::Errno;
+
+use super::Store;
+use super::table::Order;
+use super::twin::{MIN_DISTANCE, Twin};
+use crate::fs::fault::{Fault, Result};
+use crate::fs::record::{Ino, Key, Topic, length, pack, run, split_key, unpack};
+
+fn size_key(count: u64, start: u64) -> Key {
+    Key::named(Ino::NONE, Topic::FreeBySize, &pack(&[count, start]))
+}
+
+impl Store {
+    /// The first `limit` runs in a state that start within `starts`.
+    pub(super) fn runs(
+        &self,
+        state: Topic,
+        starts: Range<u64>,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<Range<u64>>> {
+        self.table.list(Key::span(Ino::NONE, state, starts), order, limit, |key, value| {
+            let ([start], [count]) = (unpack(split_key(key)?.2)?, unpack(value)?);
+            run(start, count)
+        })
+    }
+
+    pub(in crate::fs) fn mark(&mut self, state: Topic, blocks: &Range<u64>) {
+        self.table.put(Key::at(Ino::NONE, state, blocks.start), pack(&[length(blocks)]));
+    }
+
+    pub(in crate::fs) fn unmark(&mut self, state: Topic, blocks: &Range<u64>) -> Result<()> {
+        self.table.remove(Key::at(Ino::NONE, state, blocks.start))
+    }
+
+    /// Gives up blocks, which stay untouched until a commit has let go of them.
+    pub(in crate::fs) fn retire(&mut self, blocks: &Range<u64>) {
+        self.mark(Topic::Dying, blocks);
+        self.totals.dying_blocks += length(blocks);
+    }
+
+    /// Takes up to `count` blocks for a file: at `hint` if that is free, else from the smallest run
+    /// that has them all, else the largest run.
+    pub(in crate::fs) fn allocate(&mut self, count: u64, hint: u64) -> Result<Range<u64>> {
+        let by_size = |keys: Range<Key>, order| -> Result<Option<Range<u64>>> {
+            let decode = |key: &[u8], _: &[u8]| {
+                let [count, start] = unpack(split_key(key)?.2)?;
+                run(start, count)
+            };
+            Ok(self.table.list(keys, order, 1, decode)?.pop())
+        };
+        let all = Key::all(Ino::NONE, Topic::FreeBySize);
+        let mut free = self.free_at(hint)?;
+        if free.is_none() {
+            free = by_size(size_key(count, 0)..all.end.clone(), Order::Rising)?;
+        }
+        if free.is_none() {
+            free = by_size(all, Order::Falling)?;
+        }
+        let free = free.ok_or(Errno::NOSPC)?;
+        let taken = free.start..free.end.min(free.start + count);
+        self.carve(&free, &taken).map(|()| taken)
+    }
+
+    /// Takes two equal runs of up to `count` blocks for the namespace, from opposite ends.
+    pub(super) fn allocate_twin(&mut self, count: u64) -> Result<(Twin, u64)> {
+        let end = |order| -> Result<Range<u64>> {
+            Ok(self.runs(Topic::Free, 0..u64::MAX, order, 1)?.pop().ok_or(Errno::NOSPC)?)
+        };
+        let (low, high) = (end(Order::Rising)?, end(Order::Falling)?);
+        let count = count.min(length(&low)).min(length(&high));
+        let place = Twin([low.start, high.end - count]);
+        if place.0[1] < place.0[0] + MIN_DISTANCE {
+            return Err(Errno::NOSPC.into());
+        }
+        for start in place.0 {
+            self.claim_for_namespace(&(start..start + count))?;
+        }
+        Ok((place, count))
+    }
+
+    pub(super) fn claim_for_namespace(&mut self, blocks: &Range<u64>) -> Result<()> {
+        let free = self.free_before(blocks.start + 1)?.filter(|free| free.end >= blocks.end);
+        self.carve(&free.ok_or_else(|| Fault::nonsense("list of free blocks"))?, blocks)?;
+        self.mark(Topic::Namespace, blocks);
+        Ok(())
+    }
+
+    /// Makes blocks free that nothing on the volume refers to.
+    pub(super) fn release(&mut self, blocks: &Range<u64>) -> Result<()> {
+        let mut joined = blocks.clone();
+        if let Some(before) = self.free_before(blocks.end)? {
+            if before.end > blocks.start {
+                return Err(Fault::nonsense("list of free blocks"));
+            } else if before.end == blocks.start {
+                self.unlist(&before)?;
+                joined.start = before.start;
+            }
+        }
+        if let Some(after) = self.free_at(blocks.end)? {
+            self.unlist(&after)?;
+            joined.end = after.end;
+        }
+        self.enlist(&joined);
+        Ok(())
+    }
+
+    /// The last free run that starts before `block`.
+    pub(super) fn free_before(&self, block: u64) -> Result<Option<Range<u64>>> {
+        Ok(self.runs(Topic::Free, 0..block, Order::Falling, 1)?.pop())
+    }
+
+    fn free_at(&self, block: u64) -> Result<Option<Range<u64>>> {
+        let count = self.table.get(&Key::at(Ino::NONE, Topic::Free, block))?;
+        count.map(|count| run(block, unpack::<1>(&count)?[0])).transpose()
+    }
+
+    fn carve(&mut self, free: &Range<u64>, taken: &Range<u64>) -> Result<()> {
+        self.unlist(free)?;
+        self.enlist(&(free.start..taken.start));
+        self.enlist(&(taken.end..free.end));
+        Ok(())
+    }
+
+    fn enlist(&mut self, blocks: &Range<u64>) {
+        if !blocks.is_empty() {
+            self.mark(Topic::Free, blocks);
+            self.table.put(size_key(length(blocks), blocks.start), Vec::new());
+            self.totals.free_blocks += length(blocks);
+        }
+    }
+
+    fn unlist(&mut self, blocks: &Range<u64>) -> Result<()> {
+        self.totals.free_blocks = self.totals.free_blocks.saturating_sub(length(blocks));
+        self.unmark(Topic::Free, blocks)?;
+        self.table.remove(size_key(length(blocks), blocks.start))
+    }
+}

@@ -1,0 +1,155 @@
+//! Full volumes, damage, strangers' data and ciphers.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use flexcrypt::{Error, ErrorKind, Switch, Volume};
+use rustix::io::Errno;
+
+use super::rig::{FILE, FOLDER, audit, create, make, mount, open, read_all};
+use crate::fs::{Filesystem, Ino, Result};
+
+fn written_bytes(volume: &Volume, cipher: &str) -> u64 {
+    volume.status().unwrap().bytes_by_crypt.get(cipher).copied().unwrap_or(0)
+}
+
+fn refusal(volume: Arc<Volume>) -> Error {
+    Filesystem::open(volume, (0, 0)).err().unwrap().into()
+}
+
+/// Makes files of `bytes` each until there is no space, and gives how many there are.
+fn fill(filesystem: &Filesystem, bytes: usize) -> usize {
+    let add = |number: &usize| -> Result<usize> {
+        let ino = make(filesystem, Ino::ROOT, &format!("{number:0>200}"), FILE)?;
+        filesystem.write(ino, 0, &vec![1; bytes])
+    };
+    let failure = (0..).find_map(|number| add(&number).err());
+    assert_eq!(failure.unwrap().errno(), Errno::NOSPC);
+    filesystem.inode(Ino::ROOT).unwrap().size as usize
+}
+
+#[test]
+fn a_full_filesystem_says_so_and_deleting_gives_the_space_back() {
+    for (size, bytes) in [(4 << 20, 1), (32 << 20, 0), (32 << 20, 1), (32 << 20, 300_000)] {
+        let (_, volume) = create(size);
+        let filesystem = mount(&volume);
+        let before = filesystem.usage().unwrap().free_blocks;
+        let mut numbers: Vec<_> = (0..fill(&filesystem, bytes)).collect();
+        assert!(filesystem.usage().unwrap().available_blocks < 200);
+        filesystem.close().unwrap();
+
+        let filesystem = mount(&volume);
+        fastrand::Rng::with_seed(0).shuffle(&mut numbers);
+        for number in numbers {
+            filesystem.remove(Ino::ROOT, format!("{number:0>200}").as_bytes(), false).unwrap();
+        }
+        filesystem.close().unwrap();
+        audit(&filesystem);
+        let usage = filesystem.usage().unwrap();
+        assert!(usage.free_blocks + 300 > before, "{usage:?} after {before}, of {bytes}");
+        assert!(written_bytes(&volume, "aes256-gcm") <= (usage.blocks - usage.free_blocks) * 4096);
+    }
+}
+
+#[test]
+fn a_full_filesystem_takes_overwrites_and_grows_with_its_volume() {
+    let (_, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    fill(&filesystem, 100_000);
+    assert_eq!(filesystem.write(Ino(2), 0, &[2; 100_000]).unwrap(), 100_000);
+    volume.resize(16 << 20, false).unwrap();
+    assert_eq!(filesystem.write(Ino(2), 0, &vec![2; 7 << 20]).unwrap(), 7 << 20);
+    audit(&filesystem);
+}
+
+#[test]
+fn an_open_file_outlives_its_name_but_not_a_crash() {
+    let (disk, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    let ino = make(&filesystem, Ino::ROOT, "f", FILE).unwrap();
+    filesystem.hold(ino).unwrap();
+    filesystem.remove(Ino::ROOT, b"f", false).unwrap();
+    filesystem.write(ino, 0, b"still here").unwrap();
+    filesystem.sync().unwrap();
+    assert_eq!(read_all(&filesystem, ino).unwrap(), b"still here");
+    let after_crash = mount(&open(disk.0.lock().clone(), false).1);
+    filesystem.release(ino);
+    for filesystem in [filesystem, after_crash] {
+        assert_eq!(filesystem.usage().unwrap().inodes, 1);
+        audit(&filesystem);
+    }
+}
+
+#[test]
+fn other_data_and_newer_formats_are_left_alone() {
+    let (_, volume) = create(8 << 20);
+    volume.write_at((8 << 20) - 1, &[1]).unwrap();
+    assert_eq!(refusal(volume.clone()).kind(), ErrorKind::WouldOverwrite);
+    assert_eq!(written_bytes(&volume, "aes256-gcm"), 4096);
+    assert!(refusal(create(1 << 20).1).to_string().contains("at least 4M"));
+
+    let (_, volume) = create(8 << 20);
+    mount(&volume).close().unwrap();
+    volume.write_at(20, &[0x80]).unwrap();
+    assert!(refusal(volume).to_string().contains("feature flags 0x80000000"));
+}
+
+#[test]
+fn one_bad_block_costs_only_files_of_its_nugget_and_check_names_them() {
+    let (disk, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    let folder = make(&filesystem, Ino::ROOT, "d", FOLDER).unwrap();
+    for number in 0..6 {
+        let ino = make(&filesystem, folder, &number.to_string(), FILE).unwrap();
+        filesystem.write(ino, 0, &[number; 150_000]).unwrap();
+    }
+    filesystem.close().unwrap();
+    volume.close().unwrap();
+    let (whole, mut ever_failed) = (disk.0.lock().clone(), BTreeSet::new());
+    for &index in whole.blocks.keys() {
+        let mut image = whole.clone();
+        image.blocks.insert(index, Arc::from([0x77; 4096]));
+        let (_, volume) = open(image, false);
+        let filesystem = mount(&volume);
+        let fails = |number: &u8| {
+            let inode = filesystem.lookup(folder, number.to_string().as_bytes()).unwrap().unwrap();
+            read_all(&filesystem, inode.ino)
+                .map(|data| assert!(data == [*number; 150_000]))
+                .is_err()
+        };
+        let failed: Vec<_> =
+            (0..6).filter(fails).map(|it| PathBuf::from(format!("d/{it}"))).collect();
+        assert!(failed.len() <= 4, "block {index}");
+        filesystem.mend_namespace().unwrap();
+        let damaged = volume.check(|_, _| ()).unwrap().damaged;
+        assert_eq!(filesystem.files_in(&damaged).unwrap(), failed, "block {index}");
+        assert_eq!(damaged.is_empty(), failed.is_empty(), "block {index}");
+        ever_failed.extend(failed);
+    }
+    assert_eq!(ever_failed.len(), 6);
+}
+
+#[test]
+fn a_file_keeps_its_cipher_through_writes_and_sweeps() {
+    let (_, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    let folder = make(&filesystem, Ino::ROOT, "d", FOLDER).unwrap();
+    filesystem.set_cipher(folder, Some("salsa20")).unwrap();
+    let ino = make(&filesystem, folder, "f", FILE).unwrap();
+    filesystem.write(ino, 0, &[1; 40_000]).unwrap();
+    filesystem.pin(ino, 5000, 4000, Some("hc128")).unwrap();
+    filesystem.write(ino, 40_900, &[2; 10]).unwrap();
+    filesystem.write(ino, 4000, &[2; 200]).unwrap();
+    let mut switch = Switch::to("chacha20");
+    switch.converge = true;
+    volume.switch(&switch).unwrap();
+    volume.wait_for_sweep(|_| true).unwrap();
+    let blocks = || ["salsa20", "hc128"].map(|cipher| written_bytes(&volume, cipher) / 4096);
+    assert_eq!(blocks(), [8, 2]);
+    filesystem.pin(ino, 0, 8192, None).unwrap();
+    assert_eq!(blocks(), [9, 1]);
+    filesystem.set_cipher(ino, None).unwrap();
+    assert_eq!(blocks(), [0, 1]);
+    assert_eq!(filesystem.set_cipher(ino, Some("rot13")).unwrap_err().errno(), Errno::INVAL);
+}
