@@ -22,9 +22,12 @@ fn name_of(store: StoreIdentity) -> String {
 
 /// The listener does not block.
 pub(crate) fn listen(store: StoreIdentity) -> io::Result<UnixListener> {
+    listen_as(&name_of(store))
+}
+
+pub(crate) fn listen_as(name: &str) -> io::Result<UnixListener> {
     let bind = |name: &str| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?);
-    let name = name_of(store);
-    let listener = match bind(&name) {
+    let listener = match bind(name) {
         // By another user, or by another reader of the same volume.
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             bind(&format!("{name}/{:016x}", getrandom::u64()?))
@@ -37,9 +40,13 @@ pub(crate) fn listen(store: StoreIdentity) -> io::Result<UnixListener> {
 
 /// Connections to the processes of this user that listen for `store`.
 pub(crate) fn servers(store: StoreIdentity) -> impl Iterator<Item = UnixStream> {
-    let name = name_of(store);
+    listeners_as(name_of(store), geteuid().as_raw())
+}
+
+pub(crate) fn listeners_as(name: String, user: u32) -> impl Iterator<Item = UnixStream> {
     let others = std::iter::once(format!("{name}/")).flat_map(names_with_prefix);
-    [name].into_iter().chain(others).filter_map(|name| connect(&name).ok()).filter(is_same_user)
+    let streams = [name].into_iter().chain(others).filter_map(|name| connect(&name).ok());
+    streams.filter(move |stream| peer_user(stream) == Some(user))
 }
 
 fn names_with_prefix(prefix: String) -> impl Iterator<Item = String> {
@@ -61,9 +68,13 @@ fn connect(name: &str) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
+pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
+    peer_user(stream) == Some(geteuid().as_raw())
+}
+
 /// rustix cannot give the credentials of a peer in another PID namespace, whose process id is 0.
 #[allow(unsafe_code)]
-pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
+pub(crate) fn peer_user(stream: &UnixStream) -> Option<u32> {
     let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the kernel writes at most `length` bytes to `peer`, and any bytes are a valid `ucred`.
@@ -71,5 +82,5 @@ pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
         let (socket, peer) = (stream.as_raw_fd(), (&raw mut peer).cast());
         libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &raw mut length)
     };
-    outcome == 0 && peer.uid == geteuid().as_raw()
+    (outcome == 0).then_some(peer.uid)
 }

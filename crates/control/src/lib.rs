@@ -33,9 +33,11 @@ pub mod requests;
 mod server;
 mod service;
 mod session;
+mod watch;
 mod wire;
 
 pub use job::{Job, Observer, Operation, Progress, Request, Task};
 pub use server::{Control, serve};
 pub use service::Service;
 pub use session::Session;
+pub use watch::{MountName, Watch, Watchers};

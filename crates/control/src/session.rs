@@ -44,7 +44,12 @@ impl Session {
     /// Runs requests in this process. `secret` is the one that opened `volume`, if any request
     /// will need it.
     pub fn local(volume: Volume, secret: Option<Arc<Secret>>) -> Self {
-        let service = Arc::new(Service::new(Arc::new(volume)));
+        Self::local_service(Service::new(Arc::new(volume)), secret)
+    }
+
+    /// Like [`local`](Self::local), for a service that answers in its own way.
+    pub fn local_service(service: Service, secret: Option<Arc<Secret>>) -> Self {
+        let service = Arc::new(service);
         let secrets = Secrets { proved: secret, lent: Vec::new() };
         Self(Way::Local { control: None, service, secrets })
     }

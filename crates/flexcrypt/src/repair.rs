@@ -9,6 +9,14 @@ impl Volume {
         self.open_engine()?.repair(&mut progress)
     }
 
+    /// Like [`repair`](Self::repair), but ends with the first error that `progress` returns.
+    pub fn try_repair(
+        &self,
+        mut progress: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<CheckReport> {
+        self.open_engine()?.try_repair(&mut progress)
+    }
+
     /// The commits that [salvage](crate::OpenOptions::salvage) left out when it opened the volume.
     pub fn lost_commits(&self) -> u64 {
         self.engine.recovery().lost_commits

@@ -1,15 +1,18 @@
 //! What FlexCrypt's programs share, so that they unlock, read sizes and fail in the same way.
 
-#![forbid(unsafe_code)]
-
+pub mod background;
 mod counter_args;
 mod energy;
 mod kdf_args;
+mod log;
 mod manual;
 mod passphrase_file;
 mod process;
 mod prompt;
+pub mod residency;
 mod secret_args;
+mod serve_args;
+mod signals;
 mod size;
 mod store_args;
 
@@ -17,7 +20,9 @@ pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;
 pub use manual::{Shell, print_completions, write_man_pages};
-pub use process::{exit_code, init, report};
+pub use process::{abort_on_panic, exit_code, init, report};
 pub use secret_args::{KeptSecretArgs, NewSecretArgs, SecretArgs, is_stdin};
+pub use serve_args::{ServeArgs, Unlock};
+pub use signals::{ignore_stop_signals, stop_signals};
 pub use size::{format_size, parse_rate, parse_size};
 pub use store_args::StoreArgs;

@@ -1,6 +1,6 @@
 //! How a program starts and ends: no core dumps, a log on standard error, and exit codes.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, fmt};
@@ -13,6 +13,8 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::log::Log;
+
 /// Call this first. It keeps keys out of core dumps and away from debuggers, and sends warnings to
 /// standard error. `FLEXCRYPT_LOG` names another level: `off`, `error`, `info` or `debug`.
 pub fn init() {
@@ -20,7 +22,7 @@ pub fn init() {
     let _ = tracing_subscriber::fmt()
         .log_internal_errors(false)
         .with_max_level(level.and_then(|name| name.parse().ok()).unwrap_or(LevelFilter::WARN))
-        .with_writer(io::stderr)
+        .with_writer(|| Log)
         .event_format(Plain)
         .try_init();
 
@@ -32,6 +34,18 @@ pub fn init() {
     }
     // With a handler, passing a file size limit is an error to report instead of sudden death.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+}
+
+/// A volume recovers from a crash. It might not recover from a thread that left it half changed.
+pub fn abort_on_panic() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        match crate::log::is_system_log() {
+            true => tracing::error!("{panic}"),
+            false => print(panic),
+        }
+        std::process::abort();
+    }));
 }
 
 /// The exit code that scripts expect for this error.
@@ -49,7 +63,7 @@ pub fn exit_code(error: &Error) -> u8 {
 
 /// Prints `error` on standard error, and gives its exit code.
 pub fn report(program: &str, error: &Error) -> ExitCode {
-    let _ = writeln!(io::stderr(), "{program}: {error}");
+    let _ = Log.write(format!("{program}: {error}\n").as_bytes());
     ExitCode::from(exit_code(error))
 }
 

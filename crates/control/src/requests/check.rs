@@ -11,7 +11,7 @@ use crate::{Job, Operation, Request, Task};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Check;
 
-/// Like [`Check`], but mends what it can and records the rest as lost. It cannot be cancelled.
+/// Like [`Check`], but mends what it can and records the rest as lost.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Repair;
 
@@ -75,7 +75,7 @@ impl Request for Repair {
 
 impl Operation for Repair {
     fn run(self, job: &mut Job<'_>) -> Result<CheckReport> {
-        let left = job.volume().repair(|done, total| _ = job.progress(Task::Check, done, total))?;
+        let left = job.volume().try_repair(|done, total| job.progress(Task::Check, done, total))?;
         Ok(report(job, &left))
     }
 }

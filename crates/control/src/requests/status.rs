@@ -90,6 +90,8 @@ pub struct StateReport {
     pub commit: u64,
     /// The id of the process that serves the volume.
     pub served_by: Option<u32>,
+    /// The folder on which that process has mounted it.
+    pub mounted_on: Option<String>,
     /// Why that process takes no writes, if it takes none.
     pub read_only: Option<String>,
     /// Traffic since the volume was opened.
@@ -195,6 +197,7 @@ impl Operation for GetStatus {
             expansion: status.extra_room_bytes > 0,
             commit: status.version,
             served_by: job.is_served().then(std::process::id),
+            mounted_on: None,
             read_only: status.read_only.filter(|_| job.is_served()),
             io: status.io.into(),
         };

@@ -23,12 +23,22 @@ impl Volume {
     /// # Errors
     /// If the volume is read-only, the store as a whole fails, or a cipher is missing.
     pub fn repair(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<CheckReport> {
+        self.try_repair(&mut super::check::endless(progress))
+    }
+
+    /// Like [`repair`](Self::repair), but `progress` can end it. What is mended by then stays so.
+    ///
+    /// # Errors
+    /// As `repair`, and the first that `progress` returns.
+    pub fn try_repair(
+        &self,
+        progress: &mut dyn FnMut(u64, u64) -> Result<()>,
+    ) -> Result<CheckReport> {
         self.state.lock().check_writable()?;
         let mut mended = 0;
         for id in RegionId::ALL {
             self.replace_dead_branches(id)?;
         }
-        let progress = &mut super::check::endless(progress);
         let mut report = self.verify(progress, &mut |nugget, bad_copies| {
             let _admin = self.admin.lock();
             mended += bad_copies;

@@ -4,9 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use flexcrypt_frontend::{
-    CounterArgs, KdfArgs, SecretArgs, Shell, StoreArgs, parse_rate, parse_size,
-};
+use flexcrypt_frontend::{ServeArgs, Shell};
 
 use crate::kernel::{Device, helper};
 use crate::tls::TlsArgs;
@@ -44,7 +42,7 @@ pub struct Args {
 
     /// Detach a device unless it is mounted, and wait until its volume is closed
     #[arg(long, value_name = "DEVICE", value_parser = Device::parse)]
-    #[arg(conflicts_with_all = ["volume", "attach", "socket", "listen", "run", "fork", "create"])]
+    #[arg(conflicts_with_all = ["volume", "attach", "socket", "listen", "run", "fork", "create", "policy"])]
     pub detach: Option<Device>,
 
     #[arg(long, hide = true, requires = "detach", conflicts_with = "volume")]
@@ -65,10 +63,6 @@ pub struct Args {
     #[command(flatten)]
     pub tls: TlsArgs,
 
-    /// Refuse writes, and change no byte of the volume
-    #[arg(long, conflicts_with = "create")]
-    pub read_only: bool,
-
     /// Run this shell command with $uri and $unixsocket, or $device, set, then exit with its status
     #[arg(long, value_name = "COMMAND")]
     pub run: Option<OsString>,
@@ -81,18 +75,6 @@ pub struct Args {
     #[arg(long, value_name = "F")]
     pub pid_file: Option<PathBuf>,
 
-    /// Switch ciphers as power and store latency change, by the rules in this TOML file
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["read_only", "detach"])]
-    pub policy: Option<PathBuf>,
-
-    /// Limit background conversion to N bytes a second, such as 20M
-    #[arg(long, value_name = "N", value_parser = parse_rate, conflicts_with = "read_only")]
-    pub sweep_rate: Option<u64>,
-
-    /// Memory for the volume's metadata cache, such as 64M
-    #[arg(long, value_name = "N", value_parser = parse_size)]
-    pub cache_size: Option<u64>,
-
     /// Print the completion script for a shell, and exit
     #[arg(long, value_name = "SHELL", exclusive = true)]
     pub completions: Option<Shell>,
@@ -102,22 +84,5 @@ pub struct Args {
     pub man: Option<PathBuf>,
 
     #[command(flatten)]
-    pub secret: SecretArgs,
-
-    #[command(flatten)]
-    pub counter: CounterArgs,
-
-    #[command(flatten)]
-    pub stores: StoreArgs,
-
-    /// Create the volume with this size, such as 10G, if it is missing
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Creating")]
-    pub create: Option<u64>,
-
-    /// The cipher of a new volume [default: auto]
-    #[arg(long, value_name = "NAME", requires = "create", help_heading = "Creating")]
-    pub cipher: Option<String>,
-
-    #[command(flatten, next_help_heading = "Creating")]
-    pub kdf: KdfArgs,
+    pub serve: ServeArgs,
 }

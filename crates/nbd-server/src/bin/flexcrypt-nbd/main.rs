@@ -6,17 +6,14 @@
 //! scripts can wait for that.
 
 mod args;
-mod background;
 mod command;
 mod control;
 mod kernel;
 mod listener;
 mod pid_file;
-mod residency;
 mod signals;
 mod systemd;
 mod tls;
-mod volume;
 
 use std::ffi::OsStr;
 use std::future::pending;
@@ -27,19 +24,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
-use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_frontend::{print_completions, write_man_pages};
+use flexcrypt::{Error, ErrorKind, Location, Result};
+use flexcrypt_frontend::background::{self, Forked, Parent};
+use flexcrypt_frontend::{Unlock, abort_on_panic, print_completions, residency, write_man_pages};
 use flexcrypt_nbd::{Limits, Server, exports};
 use flexcrypt_nbd_tls::Acceptor;
 use flexcrypt_policy::{Governor, Policy};
 
 use args::Args;
-use background::{Forked, Parent};
 use kernel::Attachment;
 use listener::{Address, Listener};
 use pid_file::PidFile;
 use signals::Signals;
-use volume::Unlock;
 
 const PROGRAM: &str = "flexcrypt-nbd";
 const DEFAULT_SECTOR_BYTES: u32 = 4096;
@@ -49,15 +45,6 @@ fn main() -> ExitCode {
     flexcrypt_frontend::init();
     abort_on_panic();
     start(&Args::parse()).unwrap_or_else(|error| flexcrypt_frontend::report(PROGRAM, &error))
-}
-
-/// A volume recovers from a crash. It might not recover from a thread that left it half changed.
-fn abort_on_panic() {
-    let print = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        print(panic);
-        std::process::abort();
-    }));
 }
 
 fn start(args: &Args) -> Result<ExitCode> {
@@ -76,13 +63,14 @@ fn start(args: &Args) -> Result<ExitCode> {
     if let Some(path) = &args.pid_file {
         PidFile::check(path)?;
     }
-    let policy = args.policy.as_deref().map(Policy::load).transpose()?;
+    let policy = args.serve.policy.as_deref().map(Policy::load).transpose()?;
     let _ = residency::lock_memory();
-    let unlock = Unlock::ask(args)?;
+    let location = Location::parse(args.volume.as_deref().unwrap_or_default())?;
+    let unlock = Unlock::ask(location, &args.serve)?;
     let parent = match args.fork.then(background::fork).transpose()? {
         Some(Forked::Parent(child)) => {
             drop(unlock);
-            return child.wait_until_serving();
+            return child.wait_until_serving(print_place);
         }
         Some(Forked::Child(parent)) => Some(parent),
         None => None,
@@ -138,7 +126,7 @@ async fn serve(
     // Whoever passed a socket knows where it is, and may need standard output for itself.
     let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
     let listener = address.map(Listener::bind).transpose()?;
-    let volume = Arc::new(unlock.open(args)?);
+    let volume = Arc::new(unlock.open(&args.serve)?);
     let server = Server::with_tls(exports::all(&volume, policy.as_ref()), Limits::default(), tls);
     let erased = Arc::default();
     let control = control::serve(&volume, &server, &erased)?;

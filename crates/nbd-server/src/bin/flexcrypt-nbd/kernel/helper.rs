@@ -11,7 +11,7 @@ use flexcrypt::{Error, ErrorKind, Result};
 use tokio::process::{Child, Command};
 
 use super::Device;
-use crate::{PROGRAM, signals};
+use crate::PROGRAM;
 
 const OWNER_VARIABLE: &str = "FLEXCRYPT_NBD_OWNER";
 
@@ -31,7 +31,7 @@ pub enum Task {
 impl Task {
     /// The helper's side.
     pub fn perform(self, device: Device) -> Result<()> {
-        signals::ignore();
+        flexcrypt_frontend::ignore_stop_signals();
         if let Self::Watch = self {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
         }

@@ -1,9 +1,58 @@
-//! Unlocking or creating the volume.
+//! The options of a program that keeps a volume open, and unlocking or creating that volume.
+
+use std::path::PathBuf;
 
 use flexcrypt::{CreateOptions, Error, ErrorKind, Location, OpenOptions, Result, Secret, Volume};
-use flexcrypt_frontend::format_size;
 
-use crate::args::Args;
+use crate::{CounterArgs, KdfArgs, SecretArgs, StoreArgs, format_size, parse_rate, parse_size};
+
+/// To flatten, last, into a command that serves or mounts a volume.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ServeArgs {
+    /// Refuse writes, and change no byte of the volume
+    #[arg(long, conflicts_with = "create")]
+    pub read_only: bool,
+
+    /// Switch ciphers as power and store latency change, by the rules in this TOML file
+    #[arg(long, value_name = "FILE", conflicts_with = "read_only")]
+    pub policy: Option<PathBuf>,
+
+    /// Limit background conversion to N bytes a second, such as 20M
+    #[arg(long, value_name = "N", value_parser = parse_rate, conflicts_with = "read_only")]
+    sweep_rate: Option<u64>,
+
+    /// Memory for the volume's metadata cache, such as 64M
+    #[arg(long, value_name = "N", value_parser = parse_size)]
+    pub cache_size: Option<u64>,
+
+    #[command(flatten)]
+    secret: SecretArgs,
+
+    #[command(flatten)]
+    counter: CounterArgs,
+
+    #[command(flatten)]
+    stores: StoreArgs,
+
+    /// Create the volume with this size, such as 10G, if it is missing
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Creating")]
+    pub create: Option<u64>,
+
+    /// The cipher of a new volume [default: auto]
+    #[arg(long, value_name = "NAME", requires = "create", help_heading = "Creating")]
+    cipher: Option<String>,
+
+    #[command(flatten, next_help_heading = "Creating")]
+    kdf: KdfArgs,
+}
+
+impl ServeArgs {
+    /// The counter that was named, if any.
+    pub fn counter(&self) -> Option<&str> {
+        self.counter.counter.as_deref()
+    }
+}
 
 /// All that opening needs from the user. Getting it starts no thread, so a fork may follow.
 pub struct Unlock {
@@ -14,8 +63,8 @@ pub struct Unlock {
 }
 
 impl Unlock {
-    pub fn ask(args: &Args) -> Result<Self> {
-        let location = Location::parse(args.volume.as_deref().unwrap_or_default())?;
+    /// Reads the secret, or asks for it.
+    pub fn ask(location: Location, args: &ServeArgs) -> Result<Self> {
         let (secret, create_bytes) = match (location.exists(), args.create) {
             (true, _) => (args.secret.read(&location)?, None),
             (false, Some(size_bytes)) => (args.secret.read_new(&location)?, Some(size_bytes)),
@@ -28,7 +77,7 @@ impl Unlock {
     }
 
     /// Opens the volume and wipes the secret.
-    pub fn open(self, args: &Args) -> Result<Volume> {
+    pub fn open(self, args: &ServeArgs) -> Result<Volume> {
         let volume = match self.create_bytes {
             Some(size_bytes) => self.create(args, size_bytes)?,
             None => self.open_existing(args)?,
@@ -40,7 +89,7 @@ impl Unlock {
         Ok(volume)
     }
 
-    fn create(self, args: &Args, size_bytes: u64) -> Result<Volume> {
+    fn create(self, args: &ServeArgs, size_bytes: u64) -> Result<Volume> {
         let mut options = args.kdf.apply(CreateOptions::new().size_bytes(size_bytes));
         options = args.counter.apply(options);
         if let Some(name) = &args.cipher {
@@ -52,7 +101,7 @@ impl Unlock {
         options.create(self.location, &self.secret)
     }
 
-    fn open_existing(self, args: &Args) -> Result<Volume> {
+    fn open_existing(self, args: &ServeArgs) -> Result<Volume> {
         let mut options = args.counter.insist(OpenOptions::new().read_only(args.read_only));
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
