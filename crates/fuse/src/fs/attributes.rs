@@ -13,7 +13,7 @@ use super::store::{Order, Store};
 const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// What `setattr` changes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     pub permissions: Option<u32>,
     pub uid: Option<u32>,
@@ -21,6 +21,8 @@ pub struct Changes {
     pub size: Option<u64>,
     pub accessed: Option<Time>,
     pub modified: Option<Time>,
+    /// The file stops running as its owner or its group.
+    pub drops_set_id: bool,
 }
 
 /// Whether an attribute must be there already when it is set.
@@ -51,7 +53,8 @@ impl Store {
 impl Filesystem {
     pub fn set(&self, ino: Ino, changes: Changes) -> Result<Inode> {
         let edit = |inode: &mut Inode| {
-            let permissions = changes.permissions.unwrap_or(inode.mode);
+            let dropped = if changes.drops_set_id { inode.set_id_bits() } else { 0 };
+            let permissions = changes.permissions.unwrap_or(inode.mode & !dropped);
             inode.mode = inode.mode & !0o7777 | permissions & 0o7777;
             inode.uid = changes.uid.unwrap_or(inode.uid);
             inode.gid = changes.gid.unwrap_or(inode.gid);

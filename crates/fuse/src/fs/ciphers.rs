@@ -4,6 +4,7 @@
 //! A file is listed until what it already holds is converted, so a crash does not end that early.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use flexcrypt::{Error, ErrorKind};
 use rustix::fs::FileType;
@@ -17,7 +18,7 @@ use super::inode::{Ciphers, Inode, Time};
 use super::record::{BLOCK_BYTES, Ino, Key, Topic, length};
 
 /// The most ranges of one file that can have ciphers of their own.
-const MAX_PINS: usize = 64;
+pub const MAX_PINS: usize = 64;
 
 impl Ciphers {
     /// The cipher of a block, and a block up to which it surely stays the same.
@@ -51,13 +52,14 @@ impl Filesystem {
     /// Converts a file to a cipher and keeps it there, or with `None` leaves it to the volume again.
     /// Ranges with a cipher of their own keep that. A folder passes it to what is made in it.
     pub fn set_cipher(&self, ino: Ino, cipher: Option<&str>) -> Result<()> {
-        let cipher = self.usable(cipher)?;
+        let cipher = cipher.map(|it| self.usable(it)).transpose()?;
         self.choose(ino, 0..u64::MAX, |ciphers| ciphers.whole = cipher.map(str::to_owned))
     }
 
     /// The same for the blocks that some bytes of a regular file touch, which may lie past its end.
     pub fn pin(&self, ino: Ino, offset: u64, count: u64, cipher: Option<&str>) -> Result<()> {
-        let (cipher, blocks) = (self.usable(cipher)?, blocks_of(&file_range(offset, count)?));
+        let (cipher, blocks) =
+            (cipher.map(|it| self.usable(it)).transpose()?, blocks_of(&file_range(offset, count)?));
         self.regular_file(ino)?;
         self.choose(ino, blocks.clone(), |ciphers| ciphers.pin(&blocks, cipher))
     }
@@ -70,12 +72,24 @@ impl Filesystem {
         Ok(())
     }
 
-    fn usable<'a>(&self, cipher: Option<&'a str>) -> Result<Option<&'a str>> {
-        let Some(cipher) = cipher else { return Ok(None) };
-        let cipher = self.volume.resolve_cipher(cipher)?;
-        // An empty write makes the volume say whether the cipher fits.
-        self.volume.write_scratch_at_as(0, &mut [], cipher)?;
-        Ok(Some(cipher))
+    /// Makes the requests that are converting give up. The next mount resumes their work.
+    pub fn stop_converting(&self) {
+        self.stops_converting.store(true, Ordering::Relaxed);
+    }
+
+    /// The proper name of a cipher, if the volume can use it.
+    pub fn usable<'a>(&self, cipher: &'a str) -> Result<&'a str> {
+        let find = || {
+            let cipher = self.volume.resolve_cipher(cipher)?;
+            // An empty write makes the volume say whether the cipher fits.
+            self.volume.write_scratch_at_as(0, &mut [], cipher).map(|()| cipher)
+        };
+        find().map_err(|error| match error.kind() {
+            ErrorKind::MissingCipher => {
+                Error::new(ErrorKind::InvalidInput, error.to_string()).into()
+            }
+            _ => error.into(),
+        })
     }
 
     fn choose(&self, ino: Ino, blocks: Range<u64>, edit: impl Fn(&mut Ciphers)) -> Result<()> {
@@ -89,9 +103,7 @@ impl Filesystem {
             let before = inode.ciphers.clone();
             edit(&mut inode.ciphers);
             if inode.ciphers.pins.len() > MAX_PINS {
-                let message =
-                    format!("a file has at most {MAX_PINS} pinned ranges; unpin one first");
-                return Err(Error::new(ErrorKind::InvalidInput, message).into());
+                return Err(Errno::TOOBIG.into());
             }
             inode.changed = Time::now();
             store.save(&inode);
@@ -106,8 +118,10 @@ impl Filesystem {
         drop(alone);
         let Some(blocks) = stale else { return Ok(()) };
         // First, or a crash could leave flakes under a cipher that the file never asked for.
-        self.store.lock().commit()?;
-        self.convert(ino, blocks, &|| true)
+        self.store()?.commit()?;
+        let go_on = || !self.stops_converting.load(Ordering::Relaxed);
+        self.convert(ino, blocks, &go_on)?;
+        if go_on() { Ok(()) } else { Err(Errno::NOTCONN.into()) }
     }
 
     fn convert(&self, ino: Ino, mut blocks: Range<u64>, go_on: &dyn Fn() -> bool) -> Result<()> {

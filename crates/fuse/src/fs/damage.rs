@@ -22,9 +22,15 @@ const MAX_FILES: usize = 10_000;
 const MAX_DEPTH: usize = 2048;
 
 impl Filesystem {
-    /// The paths, from the top folder, of the files with blocks in `damaged`, which are sorted byte
-    /// ranges of the volume.
+    /// The paths, from the top folder, of the files with blocks in `damaged`, which are byte ranges
+    /// of the volume.
     pub fn files_in(&self, damaged: &[Range<u64>]) -> Result<Vec<PathBuf>> {
+        // Sorted by their ends, each starts as early as any that follows, so one probe decides.
+        let mut damaged: Vec<_> = damaged.iter().filter(|it| !it.is_empty()).cloned().collect();
+        damaged.sort_by_key(|bytes| bytes.end);
+        for index in (1..damaged.len()).rev() {
+            damaged[index - 1].start = damaged[index - 1].start.min(damaged[index].start);
+        }
         let mut hit = BTreeSet::new();
         self.each_record(Topic::Extent, |ino, key, value| {
             let blocks = Extent::decode(key, value)?.in_volume();
@@ -52,7 +58,7 @@ impl Filesystem {
 
     /// Mends each copy of the namespace from the other.
     pub fn mend_namespace(&self) -> Result<()> {
-        self.store.lock().mend()
+        self.store()?.mend()
     }
 
     /// For each name of these inodes: the inode, then the folder and the name.

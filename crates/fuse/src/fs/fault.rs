@@ -20,10 +20,6 @@ impl Fault {
         Error::new(ErrorKind::Damaged, message).into()
     }
 
-    pub(super) fn is_damage(&self) -> bool {
-        matches!(self, Self::Volume(error) if error.kind() == ErrorKind::Damaged)
-    }
-
     pub fn errno(&self) -> Errno {
         match self {
             Self::Refused(errno) => *errno,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
 use super::fault::{Fault, Result};
@@ -91,6 +91,12 @@ impl Inode {
 
     pub fn is_folder(&self) -> bool {
         self.kind() == FileType::Directory
+    }
+
+    /// The bits of its mode that make it run as its owner or its group.
+    pub fn set_id_bits(&self) -> u32 {
+        let group = if self.mode & Mode::XGRP.bits() == 0 { Mode::empty() } else { Mode::SGID };
+        if self.is_folder() { 0 } else { self.mode & (Mode::SUID | group).bits() }
     }
 
     pub(super) fn mark_modified(&mut self) {

@@ -22,13 +22,15 @@ mod store;
 mod tests;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, MutexGuard};
 
-use flexcrypt::Volume;
+use flexcrypt::{Error, ErrorKind, Volume};
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::FileType;
 
 pub use self::attributes::{Changes, Presence};
+pub use self::ciphers::MAX_PINS;
 pub use self::fault::{Fault, Result};
 pub use self::inode::{Inode, Time};
 pub use self::names::{Entry, MAX_NAME_BYTES, NewFile, Renaming};
@@ -41,13 +43,15 @@ const FILE_LOCKS: usize = 64;
 
 pub struct Filesystem {
     volume: Arc<Volume>,
-    store: Mutex<Store>,
+    /// A panic poisons this lock, so that half a change is never committed.
+    store: std::sync::Mutex<Store>,
     /// Held for writing while a file's size or extents change.
     file_locks: [RwLock<()>; FILE_LOCKS],
     /// How often each regular file is open. Taken after the store's lock.
     opened: Mutex<HashMap<Ino, u64>>,
     /// Other inodes that have lost their last name, until the kernel forgets them.
     lingering: Mutex<HashSet<Ino>>,
+    stops_converting: AtomicBool,
 }
 
 /// What `statfs` shows, in blocks.
@@ -78,17 +82,15 @@ impl Filesystem {
         }
         let filesystem = Self {
             volume,
-            store: Mutex::new(store),
+            store: store.into(),
             file_locks: std::array::from_fn(|_| RwLock::new(())),
             opened: Mutex::default(),
             lingering: Mutex::default(),
+            stops_converting: AtomicBool::new(false),
         };
         // On a full host, open anyway.
         if let Err(fault) = filesystem.delete_orphans() {
-            tracing::warn!(
-                "deleted files keep their space for now: {}",
-                flexcrypt::Error::from(fault)
-            );
+            tracing::warn!("deleted files keep their space for now: {}", Error::from(fault));
         }
         Ok(filesystem)
     }
@@ -96,7 +98,7 @@ impl Filesystem {
     /// Makes every change so far durable.
     pub fn sync(&self) -> Result<()> {
         if !self.volume.is_read_only() {
-            self.store.lock().commit()?;
+            self.store()?.commit()?;
         }
         // This fails on a volume that has stopped taking writes.
         Ok(self.volume.flush()?)
@@ -108,7 +110,7 @@ impl Filesystem {
         if self.volume.is_read_only() {
             return Ok(());
         }
-        let mut store = self.store.lock();
+        let mut store = self.store()?;
         store.commit()?;
         store.follow_volume()?;
         store.compact_if_sparse()
@@ -137,14 +139,20 @@ impl Filesystem {
         self.look(|store| store.inode(ino))
     }
 
+    fn store(&self) -> Result<MutexGuard<'_, Store>> {
+        let message = "a bug has stopped the filesystem, as a power cut would; unmount it, mount \
+                       it again, and report this";
+        self.store.lock().map_err(|_| Error::new(ErrorKind::Io, message).into())
+    }
+
     fn look<T>(&self, look: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
-        let mut store = self.store.lock();
+        let mut store = self.store()?;
         store.table.revive()?;
         look(&store)
     }
 
     fn change<T>(&self, change: impl FnMut(&mut Store) -> Result<T>) -> Result<T> {
-        self.store.lock().change(change)
+        self.store()?.change(change)
     }
 
     fn file_lock(&self, ino: Ino) -> &RwLock<()> {

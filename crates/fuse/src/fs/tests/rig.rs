@@ -116,7 +116,7 @@ pub fn audit(filesystem: &Filesystem) {
             Ok(())
         })
         .unwrap();
-    let store = filesystem.store.lock();
+    let store = filesystem.store().unwrap();
     let (totals, mapped) = (store.totals, store.namespace_blocks().iter().map(length).sum());
     assert_eq!((sums, inodes), ([totals.free_blocks, totals.dying_blocks, mapped], totals.inodes));
     runs.sort_by_key(|run| run.start);

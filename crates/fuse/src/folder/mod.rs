@@ -1,0 +1,106 @@
+//! The filesystem, served to the kernel.
+
+mod attributes;
+mod convert;
+mod requests;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use flexcrypt::{Error, Result, Volume};
+use parking_lot::Mutex;
+
+use crate::fs::{self, Filesystem, Ino};
+use crate::mount::Contents;
+use crate::session::{Gate, Latch, Session, mount_point};
+use crate::{Mount, MountOptions};
+
+/// How often changes go to the volume unasked.
+const TICK: Duration = Duration::from_secs(2);
+
+struct Folder {
+    filesystem: Filesystem,
+    options: MountOptions,
+    gate: Gate,
+    /// Files that a rename has replaced. They are held until the kernel forgets them, since a
+    /// program may have found one by its name and be about to open it.
+    replaced: Mutex<HashSet<Ino>>,
+    closing: Latch,
+    housekeeper: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// The user and the group that own the top of a new filesystem.
+pub(crate) fn owner() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+}
+
+pub(crate) fn mount(options: &MountOptions, volume: Arc<Volume>, path: &Path) -> Result<Mount> {
+    let (path, config) = (mount_point(path)?, options.config(volume.is_read_only()));
+    let folder = Arc::new(Folder {
+        filesystem: Filesystem::open(volume, owner())?,
+        options: options.clone(),
+        gate: Gate::default(),
+        replaced: Mutex::default(),
+        closing: Latch::default(),
+        housekeeper: Mutex::default(),
+    });
+    let session = Session::start(requests::Server(folder.clone()), path, &config)?;
+    let (mount, kept) = (Mount::new(session, folder.clone()), folder.clone());
+    let thread = std::thread::Builder::new().name("fuse-tick".into());
+    let thread = thread.spawn(move || kept.keep_house());
+    *folder.housekeeper.lock() = Some(thread.map_err(|error| Error::io("start a thread", error))?);
+    Ok(mount)
+}
+
+impl Folder {
+    /// Finishes conversions that were cut short, and ticks until the mount closes.
+    fn keep_house(&self) {
+        // A full host fails every tick in the same way, which is worth one line.
+        let last_complaint = Mutex::new(None);
+        let report = |outcome: fs::Result<()>| {
+            let complaint = outcome.err().map(|fault| Error::from(fault).to_string());
+            if std::mem::replace(&mut *last_complaint.lock(), complaint.clone()) != complaint {
+                complaint.inspect(|complaint| tracing::warn!("{complaint}"));
+            }
+        };
+        let last_tick = Mutex::new(Instant::now());
+        report(self.filesystem.resume_conversions(&|| {
+            if last_tick.lock().elapsed() >= TICK {
+                report(self.filesystem.tick());
+                *last_tick.lock() = Instant::now();
+            }
+            !self.closing.is_set()
+        }));
+        while !self.closing.wait(TICK) {
+            report(self.filesystem.tick());
+        }
+    }
+}
+
+impl Contents for Folder {
+    fn sync(&self) -> Result<()> {
+        Ok(self.filesystem.sync()?)
+    }
+
+    fn close(&self) -> Result<()> {
+        self.closing.set();
+        self.filesystem.stop_converting();
+        self.gate.shut();
+        // A panic there has been printed, and has stopped the filesystem if it had to.
+        let _ = self.housekeeper.lock().take().map(JoinHandle::join);
+        Ok(self.filesystem.close()?)
+    }
+
+    fn files_in(&self, damaged: &[Range<u64>]) -> Result<Vec<PathBuf>> {
+        Ok(self.filesystem.files_in(damaged)?)
+    }
+
+    fn mend(&self) -> Result<()> {
+        self.filesystem.mend_namespace()?;
+        self.sync()
+    }
+}
