@@ -53,7 +53,10 @@ impl VolumeArgs {
         }
         let mut secret = None;
         match self.open(options.read_only(!R::WRITES), counter, &mut secret) {
-            Ok(volume) => Ok(Session::local(volume, secret.filter(|_| R::NEEDS_SECRET))),
+            Ok(volume) => Ok(Session::local_service(
+                crate::mount::requests::for_closed(volume),
+                secret.filter(|_| R::NEEDS_SECRET),
+            )),
             // A server that was just starting may be ready now.
             Err(error) if error.kind() == ErrorKind::InUse => {
                 self.find::<R>(counter, secret)?.ok_or(error)

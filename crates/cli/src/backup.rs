@@ -89,6 +89,7 @@ pub struct RestoreArgs {
 }
 
 pub fn back_up(args: &BackupArgs) -> Result<()> {
+    crate::mount::must_be_outside(&args.volume.location()?, &args.dir)?;
     let mut session = args.volume.session::<BackUp>()?;
     let mut request = BackUp::to(&args.dir)?;
     request.min_rounds = args.min_rounds.unwrap_or_default();

@@ -49,6 +49,9 @@ pub fn run(args: &Args) -> Result<()> {
     let advice = match (report.damaged_bytes, args.repair) {
         (0, false) => "no data is lost yet, so mend it with `flexcrypt check --repair`",
         (0, true) => "one of its two stores is out of use, as `flexcrypt status` shows",
+        _ if !report.damaged_files.is_empty() => {
+            "delete the listed files or restore them, then run `flexcrypt check --repair`"
+        }
         _ => "the listed ranges cannot be read until they are overwritten, as from a backup",
     };
     Err(Error::new(ErrorKind::Damaged, format!("{} is damaged; {advice}", args.volume.location()?)))

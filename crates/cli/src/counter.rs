@@ -47,6 +47,9 @@ pub fn run(command: &Command) -> Result<()> {
             let spec =
                 spec.ok_or_else(|| usage("name the counter, such as --counter file:PATH"))?;
             let spec = absolute_counter_spec(spec)?;
+            if let Some(path) = crate::mount::file_of_counter(&spec) {
+                crate::mount::must_be_outside(&volume.location()?, path)?;
+            }
             let request = AttachCounter { spec, interval: *counter_interval, force: *force };
             change(volume, unless(*force), None, request)
         }

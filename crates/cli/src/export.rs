@@ -34,6 +34,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let location = args.volume.location()?;
+    let target = if args.file == *"-" { "/dev/stdout".as_ref() } else { &*args.file };
+    crate::mount::must_be_outside(&location, target)?;
     // A server of the store may take only one client, which a served volume is already.
     let is_closed = Session::find(&location)?.is_none();
     let header = is_closed.then(|| Header::read(&location)).transpose()?;

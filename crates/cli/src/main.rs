@@ -16,6 +16,7 @@ mod image;
 mod import;
 mod key;
 mod mirror;
+mod mount;
 mod output;
 mod pin;
 mod progress;
@@ -52,6 +53,10 @@ struct Cli {
 enum Command {
     /// Make a new volume in a file or on a block device
     Create(create::Args),
+    /// Show a volume as a folder, or as one image file; needs no root
+    Mount(mount::Args),
+    /// Save everything in a mounted volume, and close it
+    Unmount(mount::unmount::Args),
     /// Describe a volume; without a secret, only what its header shows
     Status(status::Args),
     /// Verify everything, list the byte ranges that are damaged, and repair on request
@@ -70,7 +75,7 @@ enum Command {
     Ciphers(ciphers::Args),
     /// Change the cipher of new writes, and convert old data as it is read or in the background
     Switch(switch::Args),
-    /// Keep a byte range under one cipher
+    /// Keep a byte range of a volume, or of a file in a mount, under one cipher
     Pin(pin::PinArgs),
     /// Lift the pins in a byte range
     Unpin(pin::UnpinArgs),
@@ -109,7 +114,13 @@ enum Command {
 
 fn main() -> ExitCode {
     flexcrypt_frontend::init();
-    let result = match Cli::parse().command {
+    let arguments = mount::fstab::translate(std::env::args_os().collect());
+    let result = match Cli::parse_from(arguments).command {
+        Command::Mount(args) => match mount::run(args) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
+        Command::Unmount(args) => mount::unmount::run(&args),
         Command::Create(args) => create::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Check(args) => check::run(&args),

@@ -67,6 +67,9 @@ fn add(args: &AddArgs) -> Result<()> {
     if found.is_some_and(|found| image::is_same(&found, args.volume.secret.file())) {
         return Err(usage("--store names the file that holds the secret; name another"));
     }
+    if let Some(path) = store.as_ref().and_then(Location::as_path) {
+        crate::mount::must_be_outside(&args.volume.location()?, path)?;
+    }
     let store = store.as_ref().map(Location::address).transpose()?;
     let request = AddMirror { cipher: args.cipher.clone(), store, force: args.force };
     args.work.start(&args.volume, request, |state| {

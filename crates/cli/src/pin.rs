@@ -1,12 +1,14 @@
 //! `flexcrypt pin` and `flexcrypt unpin`: Selective switching.
 
-use flexcrypt::Result;
+use std::path::PathBuf;
+
+use flexcrypt::{ErrorKind, Header, Location, Result};
 use flexcrypt_control::requests::{ByteRange, Pin, Unpin};
 use flexcrypt_frontend::{format_size, parse_size};
 
 use crate::args::VolumeArgs;
-use crate::output;
 use crate::sweep::WorkArgs;
+use crate::{mount, output};
 
 #[derive(clap::Args)]
 struct RangeArgs {
@@ -54,7 +56,24 @@ impl RangeArgs {
     }
 }
 
+/// The path that stands for VOLUME, if it is a file in a mount and no volume itself.
+fn mounted_file(volume: &VolumeArgs) -> Result<Option<PathBuf>> {
+    let location = volume.location()?;
+    let path =
+        location.as_path().filter(|path| path.exists() && mount::device_around(path).is_some());
+    let is_volume = |path: &&std::path::Path| {
+        path.is_file()
+            && !Header::read(&location).is_err_and(|it| it.kind() == ErrorKind::NotAVolume)
+    };
+    Ok(path.filter(|path| !is_volume(path)).map(PathBuf::from))
+}
+
 pub fn pin(args: &PinArgs) -> Result<()> {
+    if let Some(file) = mounted_file(&args.volume)? {
+        flexcrypt_fuse::pin(&file, args.range.offset, args.range.length, &args.cipher)?;
+        let (range, file) = (args.range.describe(), Location::from(file));
+        return output::print(&format!("Pinned {range} of {file} to {}", args.cipher));
+    }
     let request = Pin { range: args.range.range(), cipher: args.cipher.clone() };
     args.work.start(&args.volume, request, |state| {
         // The table has the name that `auto` stood for.
@@ -68,6 +87,11 @@ pub fn pin(args: &PinArgs) -> Result<()> {
 }
 
 pub fn unpin(args: &UnpinArgs) -> Result<()> {
+    if let Some(file) = mounted_file(&args.volume)? {
+        flexcrypt_fuse::unpin(&file, args.range.offset, args.range.length)?;
+        let (range, file) = (args.range.describe(), Location::from(file));
+        return output::print(&format!("Unpinned {range} of {file}"));
+    }
     let mut session = args.volume.session::<Unpin>()?;
     session.call(Unpin(args.range.range()))?;
     session.close()?;

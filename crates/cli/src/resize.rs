@@ -1,7 +1,7 @@
 //! `flexcrypt resize`.
 
 use flexcrypt::Result;
-use flexcrypt_control::requests::{Resize, Resized};
+use flexcrypt_control::requests::{GetStatus, Resize, Resized};
 use flexcrypt_frontend::{format_size, parse_size};
 
 use crate::args::VolumeArgs;
@@ -36,12 +36,14 @@ pub fn run(args: &Args) -> Result<()> {
     let mut session = args.volume.session::<Resize>()?;
     let Resized { old_size, size, .. } =
         session.call(Resize { size: args.size.0, force: args.force })?;
-    let is_served = session.is_served();
+    // A mount shows the new size at once.
+    let has_clients = session.is_served()
+        && session.call(GetStatus).is_ok_and(|it| it.state.mounted_on.is_none());
     session.close()?;
     let now = format!("{} ({size} bytes)", format_size(size));
     if size == old_size {
         return output::print(&format!("The size stays {now}"));
     }
-    let note = if is_served { "\nClients see the new size when they next connect." } else { "" };
+    let note = if has_clients { "\nClients see the new size when they next connect." } else { "" };
     output::print(&format!("Resized from {} to {now}{note}", format_size(old_size)))
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use flexcrypt::{Header, Result};
+use flexcrypt::{Header, Location, Result};
 use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnRead, StateReport};
 use flexcrypt_frontend::format_size;
 use serde_json::{Value, json};
@@ -69,6 +69,9 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
         table.row("Rollback protection", &counter::describe(state.counter.as_ref()));
         if let Some(process) = state.served_by {
             table.row("Served by", &format!("process {process}"));
+            if let Some(folder) = &state.mounted_on {
+                table.row("  mounted on", &Location::from(folder).to_string());
+            }
             state.read_only.iter().for_each(|reason| table.row("  read-only", reason));
             table.traffic(&state.io);
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use flexcrypt::{CreateOptions, Error, ErrorKind, Location, OpenOptions, Result, Secret, Volume};
 
+use crate::store_args::anchored;
 use crate::{CounterArgs, KdfArgs, SecretArgs, StoreArgs, format_size, parse_rate, parse_size};
 
 /// To flatten, last, into a command that serves or mounts a volume.
@@ -48,6 +49,17 @@ pub struct ServeArgs {
 }
 
 impl ServeArgs {
+    /// Makes `volume` and these options mean the same in any working folder.
+    pub fn anchor(&mut self, volume: &Location) -> Result<Location> {
+        self.stores.anchor()?;
+        Location::parse(&anchored(volume)?)
+    }
+
+    /// Where the secret comes from.
+    pub fn secret(&self) -> &SecretArgs {
+        &self.secret
+    }
+
     /// The counter that was named, if any.
     pub fn counter(&self) -> Option<&str> {
         self.counter.counter.as_deref()

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use flexcrypt::{Location, OpenOptions, Result};
+use flexcrypt::{Error, Location, OpenOptions, Result};
 
 /// `--alone` and `--other-store`, to flatten into a command that opens a volume.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -24,9 +24,23 @@ impl StoreArgs {
         self.alone || self.other_store.is_some()
     }
 
+    pub(crate) fn anchor(&mut self) -> Result<()> {
+        if let Some(other) = &mut self.other_store {
+            *other = anchored(&Location::parse(other)?)?;
+        }
+        Ok(())
+    }
+
     /// Passes the options on.
     pub fn apply(&self, options: OpenOptions) -> Result<OpenOptions> {
         let other = self.other_store.as_deref().map(Location::parse).transpose()?;
         Ok(other.into_iter().fold(options.alone(self.alone), OpenOptions::other_store))
     }
+}
+
+/// A name for the store that does not depend on the working folder.
+pub(crate) fn anchored(store: &Location) -> Result<OsString> {
+    let Some(path) = store.as_path() else { return store.address().map(OsString::from) };
+    let path = std::path::absolute(path);
+    path.map(OsString::from).map_err(|error| Error::io(format_args!("find {store}"), error))
 }

@@ -19,6 +19,7 @@
 
 mod folder;
 mod fs;
+mod image;
 mod mount;
 mod options;
 mod pins;

@@ -18,6 +18,8 @@ fn help_matches_its_snapshots() {
         "rekey",
         "resize",
         "erase",
+        "mount",
+        "unmount",
         "",
     ]) {
         let help = String::from_utf8(rig.ok(&format!("{command} --help"))).unwrap();

@@ -1,0 +1,255 @@
+//! `flexcrypt mount`.
+//!
+//! The order of things matters. Mistakes show before the prompt, the fork comes before any thread,
+//! and a missing folder is made only once the volume is open. Whoever waits in `unmount` hears
+//! last, when the volume is closed.
+
+mod folder;
+pub mod fstab;
+pub mod requests;
+mod table;
+pub mod unmount;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+
+use flexcrypt::{Error, ErrorKind, Location, Result, Volume};
+use flexcrypt_control::requests::GetStatus;
+use flexcrypt_control::{Session, Watchers};
+use flexcrypt_frontend::background::{self, Forked, Parent};
+use flexcrypt_frontend::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
+use flexcrypt_fuse::{Mount, MountFlag, MountOptions};
+use flexcrypt_policy::{Governor, Policy};
+use signal_hook::iterator::Signals;
+
+use self::folder::Folder;
+pub use self::folder::file_of_counter;
+use crate::image::usage;
+
+/// The volume's share of 128 MiB, beside the namespace's cache and the kernel's requests.
+const FOLDER_CACHE_BYTES: u64 = 56 << 20;
+const MIN_FOLDER_BYTES: u64 = 4 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file, block device or NBD URI that holds the volume
+    volume: OsString,
+
+    /// The folder to show it in, which is made if it is missing
+    #[arg(value_hint = clap::ValueHint::DirPath)]
+    dir: PathBuf,
+
+    /// Show the volume's bytes as one file, DIR/volume.img, and make no filesystem
+    #[arg(long)]
+    image: bool,
+
+    /// Stay here until it is unmounted, and log to standard error
+    #[arg(long)]
+    foreground: bool,
+
+    /// Append later warnings and errors to F [default: the system log]
+    #[arg(long, value_name = "F", conflicts_with = "foreground")]
+    log: Option<PathBuf>,
+
+    /// Let other users in, as far as each file's mode allows
+    #[arg(long)]
+    allow_other: bool,
+
+    /// Further options of mount(8); suid and dev are for root
+    #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
+    with: Vec<Extra>,
+
+    #[command(flatten)]
+    serve: ServeArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Extra {
+    Suid,
+    Dev,
+    Noexec,
+    Sync,
+}
+
+/// All that is settled before the fork.
+struct Plan {
+    folder: Folder,
+    options: MountOptions,
+    policy: Option<Policy>,
+    log: Option<File>,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    abort_on_panic();
+    let location = args.serve.anchor(&Location::parse(&args.volume)?)?;
+    if !args.image {
+        args.serve.cache_size.get_or_insert(FOLDER_CACHE_BYTES);
+    }
+    let plan = Plan::make(&args, &location)?;
+    let _ = residency::lock_memory();
+    let unlock = Unlock::ask(location, &args.serve)?;
+    let parent = match (!args.foreground).then(background::fork).transpose()? {
+        Some(Forked::Parent(child)) => {
+            drop(unlock);
+            return child.wait_until_serving(|_| ());
+        }
+        Some(Forked::Child(parent)) => Some(parent),
+        None => None,
+    };
+    // Both need privilege, and an ordinary user's mount does without.
+    let _ = (residency::lock_memory(), residency::set_io_flusher(true));
+
+    let (stop, stopped) = mpsc::channel();
+    let mut signals = Signals::new(stop_signals().map(|signal| signal.as_raw()))
+        .map_err(|error| Error::io("catch signals", error))?;
+    stop_after(&stop, move || _ = signals.forever().next())?;
+    let volume = Arc::new(unlock.open(&args.serve)?);
+    let mut watchers = None;
+    let served = plan.serve(&args, &volume, parent, &stop, |admitted| {
+        watchers = admitted;
+        let _ = stopped.recv();
+    });
+    let outcome = served.and(volume.close());
+    watchers.into_iter().for_each(|watchers| watchers.tell(&outcome));
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+impl Plan {
+    fn make(args: &Args, location: &Location) -> Result<Self> {
+        let is_tiny = args.serve.create.is_some_and(|bytes| bytes < MIN_FOLDER_BYTES);
+        if is_tiny && !args.image && !location.exists() {
+            return Err(usage("a filesystem needs a volume of at least 4M; give --create more"));
+        }
+        folder::require_fuse(args.allow_other)?;
+        let folder = Folder::examine(&args.dir)?;
+        for (what, file) in [
+            ("the volume", location.as_path()),
+            ("the counter", args.serve.counter().and_then(file_of_counter)),
+            ("the log", args.log.as_deref()),
+        ] {
+            file.map_or(Ok(()), |file| folder.must_not_hold(what, file))?;
+        }
+
+        let mut options = MountOptions::new()
+            .source(location.to_string())
+            .flag(MountFlag::AllowOther, args.allow_other);
+        for extra in &args.with {
+            let flag = match extra {
+                Extra::Suid => MountFlag::Suid,
+                Extra::Dev => MountFlag::Dev,
+                Extra::Noexec => MountFlag::NoExec,
+                Extra::Sync => MountFlag::Sync,
+            };
+            options = options.flag(flag, true);
+        }
+        let policy = args.serve.policy.as_deref().map(Policy::load).transpose()?;
+        if let Some(policy) = policy.clone() {
+            options = options.cipher_filter(move |cipher| policy.objection(cipher).is_none());
+        }
+        let log = args.log.as_deref().map(|path| open_log(path, args, location)).transpose()?;
+        Ok(Self { folder, options, policy, log })
+    }
+
+    /// Mounts, calls `wait`, and saves everything. The volume stays open.
+    fn serve(
+        mut self,
+        args: &Args,
+        volume: &Arc<Volume>,
+        parent: Option<Parent>,
+        stop: &Sender<()>,
+        wait: impl FnOnce(Option<Watchers>),
+    ) -> Result<()> {
+        // Only an open volume tells of these.
+        for store in volume.locations().iter().filter_map(Location::as_path) {
+            self.folder.must_not_hold("the mirror", store)?;
+        }
+        // Damage may keep the status back, and is no reason to keep the files back too.
+        let counter = volume.status().ok().and_then(|status| status.counter);
+        if let Some(file) = counter.as_ref().and_then(|it| file_of_counter(&it.address)) {
+            self.folder.must_not_hold("the counter", file)?;
+        }
+        let governor =
+            self.policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
+        self.folder.prepare()?;
+        let mount = Arc::new(match args.image {
+            true => self.options.mount_image(volume.clone(), &self.folder.path),
+            false => self.options.mount(volume.clone(), &self.folder.path),
+        }?);
+
+        let run = || {
+            let control = requests::for_mount(volume, &mount, stop.clone()).serve()?;
+            let watchers = admit_watchers(&mount, stop.clone())?;
+            let watched = mount.clone();
+            stop_after(stop, move || watched.wait())?;
+            parent.map_or(Ok(()), |parent| parent.vanish("flexcrypt", self.log.as_ref()))?;
+            self.folder.keep();
+            wait(watchers);
+            drop(control);
+            Ok(())
+        };
+        let ran = run();
+        drop(governor);
+        let closed = mount.close();
+        // There is nothing left to save in an erased volume.
+        if volume.is_erased() { ran } else { ran.and(closed) }
+    }
+}
+
+fn open_log(path: &Path, args: &Args, volume: &Location) -> Result<File> {
+    if let Ok(found) = path.metadata() {
+        let counter = args.serve.counter().and_then(file_of_counter);
+        let precious = [volume.as_path(), args.serve.secret().file(), counter];
+        if precious.into_iter().any(|file| crate::image::is_same(&found, file)) {
+            return Err(usage(
+                "--log names the volume, its secret or its counter; name another file",
+            ));
+        }
+    }
+    let file = File::options().append(true).create(true).mode(0o600).open(path);
+    file.map_err(|error| Error::io(format_args!("open the log {}", Location::from(path)), error))
+}
+
+/// There are none if somebody has unmounted it already.
+fn admit_watchers(mount: &Mount, stop: Sender<()>) -> Result<Option<Watchers>> {
+    let name = table::mounted_on(mount.folder())?;
+    name.map(|name| Watchers::admit(name, move || _ = stop.send(()))).transpose()
+}
+
+fn stop_after(stop: &Sender<()>, event: impl FnOnce() + Send + 'static) -> Result<()> {
+    let stop = stop.clone();
+    let thread = std::thread::Builder::new().spawn(move || {
+        event();
+        let _ = stop.send(());
+    });
+    thread.map(drop).map_err(|error| Error::io("start a thread", error))
+}
+
+/// Whether `path`, or else the folder that it would be made in, is in any FlexCrypt mount. If so,
+/// this gives the mount's device number.
+pub fn device_around(path: &Path) -> Option<u64> {
+    let path = std::path::absolute(path).ok()?;
+    let device = path.ancestors().find_map(|path| path.metadata().ok())?.dev();
+    table::with_device(device).ok()?.map(|_| device)
+}
+
+/// Refuses a file in the volume's own mount. Writing it would wait for the very command that writes.
+pub fn must_be_outside(volume: &Location, path: &Path) -> Result<()> {
+    let Some(device) = device_around(path) else { return Ok(()) };
+    let Some(mut session) = Session::find(volume)? else { return Ok(()) };
+    let folder = session.call(GetStatus)?.state.mounted_on;
+    let is_there = |entry: &table::Entry| {
+        Some(&*entry.folder.to_string_lossy()) == folder.as_deref()
+            && entry.ours.as_ref().is_some_and(|mount| mount.device == device)
+    };
+    if !table::read()?.iter().any(is_there) {
+        return Ok(());
+    }
+    let problem =
+        format!("{} is inside {volume} itself; name a place outside", Location::from(path));
+    Err(Error::new(ErrorKind::InvalidInput, problem))
+}
