@@ -19,6 +19,11 @@ pub(crate) trait Contents: Send + Sync {
     /// Shuts its [`Gate`](crate::session::Gate), and saves everything. Called once.
     fn close(&self) -> Result<()>;
 
+    /// The inodes that a program may have mapped for writing.
+    fn mappable(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
     fn files_in(&self, _damaged: &[Range<u64>]) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())
     }
@@ -48,7 +53,7 @@ impl Mount {
     /// Makes everything durable that has been written so far, through shared mappings too. Call it
     /// before copying the volume.
     pub fn sync(&self) -> Result<()> {
-        self.session.write_back();
+        self.write_back();
         self.contents.sync()
     }
 
@@ -91,11 +96,15 @@ impl Mount {
         if std::mem::replace(&mut *is_closed, true) {
             return Ok(());
         }
-        self.session.write_back();
+        self.write_back();
         let unmounted = self.unmount_lazily();
         // Unless it is in use, its threads end at once, and let go of the volume.
         self.wait_timeout(Duration::from_millis(500));
         self.contents.close().and(unmounted)
+    }
+
+    fn write_back(&self) {
+        self.contents.mappable().into_iter().for_each(|ino| self.session.write_back(ino));
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Pin {
 impl Pin {
     /// The cipher is empty if the line names none.
     pub(crate) fn parse(line: &str) -> Option<Self> {
-        let mut words = line.trim().splitn(3, ' ');
+        let mut words = trim(line).splitn(3, ' ');
         let (offset_bytes, length_bytes) =
             (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
         Some(Self { offset_bytes, length_bytes, cipher: words.next().unwrap_or_default().into() })
@@ -50,7 +50,7 @@ pub fn pin(
     length_bytes: u64,
     cipher: &str,
 ) -> Result<()> {
-    if cipher.trim().is_empty() || cipher.len() > 255 {
+    if !(1..=255).contains(&trim(cipher).len()) {
         return Err(failure(path.as_ref(), cipher, Errno::INVAL));
     }
     set(path.as_ref(), &Pin { offset_bytes, length_bytes, cipher: cipher.into() })
@@ -95,4 +95,9 @@ fn failure(path: &Path, cipher: &str, errno: Errno) -> Error {
         _ => return Error::io(format_args!("use the pins of {path:?}"), errno.into()),
     };
     Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// Drops the newline that `echo` adds, or the zero that ends a C string.
+pub(crate) fn trim(value: &str) -> &str {
+    value.trim_matches(|it: char| it.is_whitespace() || it == '\0')
 }

@@ -109,6 +109,7 @@ fn mount_failure(folder: &Path, error: io::Error) -> Error {
 pub(crate) struct Session {
     pub folder: PathBuf,
     device: (u32, u32),
+    notifier: fuser::Notifier,
     /// Set once the kernel has let go, and every request is answered.
     pub ended: Arc<Latch>,
 }
@@ -123,7 +124,7 @@ impl Session {
         let failure = |error| mount_failure(&folder, error);
         let session = fuser::Session::new(server, &folder, config).map_err(failure)?;
         let (device, ended) = (device_of(&folder).map_err(failure)?, Arc::<Latch>::default());
-        let end = ended.clone();
+        let (end, notifier) = (ended.clone(), session.notifier());
         let serve = move || {
             if let Err(error) = session.run() {
                 tracing::error!("the connection to the kernel failed: {error}");
@@ -131,7 +132,7 @@ impl Session {
             end.set();
         };
         std::thread::Builder::new().name("fuse".into()).spawn(serve).map_err(failure)?;
-        Ok(Self { folder, device, ended })
+        Ok(Self { folder, device, notifier, ended })
     }
 
     /// After a lazy unmount the session lives on, and the folder may show somebody else's mount.
@@ -139,13 +140,13 @@ impl Session {
         !self.ended.is_set() && device_of(&self.folder).is_ok_and(|device| device == self.device)
     }
 
-    /// Has the kernel send what programs have written through shared mappings.
-    pub fn write_back(&self) {
-        if self.is_attached()
-            && let Err(error) =
-                std::fs::File::open(&self.folder).and_then(|it| Ok(rustix::fs::syncfs(it)?))
+    /// Has the kernel send what programs have written to a file through shared mappings. That takes
+    /// emptying the file's cache: on FUSE, `syncfs` returns before the writes have arrived.
+    pub fn write_back(&self, ino: u64) {
+        if !self.ended.is_set()
+            && let Err(error) = self.notifier.inval_inode(fuser::INodeNo(ino), 0, 0)
         {
-            tracing::warn!("changes made through mmap may not all be saved: {error}");
+            tracing::debug!("the kernel has no cache to write back: {error}");
         }
     }
 

@@ -5,7 +5,7 @@ use rustix::io::Errno;
 
 use super::Folder;
 use crate::fs::{BLOCK_BYTES, Ino, Presence, Result};
-use crate::pins::Pin;
+use crate::pins::{Pin, trim};
 
 const CIPHER: &[u8] = b"user.flexcrypt.cipher";
 const PINS: &[u8] = crate::pins::ATTRIBUTE.as_bytes();
@@ -18,10 +18,8 @@ pub fn presence(flags: i32) -> Presence {
     }
 }
 
-/// Without the newline that `echo` adds, or the zero that ends a C string.
 fn text(value: &[u8]) -> Result<&str> {
-    let text = str::from_utf8(value).map_err(|_| Errno::INVAL)?;
-    Ok(text.trim_matches(|it: char| it.is_whitespace() || it == '\0'))
+    Ok(trim(str::from_utf8(value).map_err(|_| Errno::INVAL)?))
 }
 
 impl Folder {

@@ -4,14 +4,16 @@ mod attributes;
 mod convert;
 mod requests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use flexcrypt::{Error, Result, Volume};
+use fuser::{FileHandle, OpenAccMode, OpenFlags};
 use parking_lot::Mutex;
 
 use crate::fs::{self, Filesystem, Ino};
@@ -29,6 +31,9 @@ struct Folder {
     /// Files that a rename has replaced. They are held until the kernel forgets them, since a
     /// program may have found one by its name and be about to open it.
     replaced: Mutex<HashSet<Ino>>,
+    /// The open files that can both read and write, as a shared mapping needs, by their handles.
+    mappable: Mutex<HashMap<u64, Ino>>,
+    next_handle: AtomicU64,
     closing: Latch,
     housekeeper: Mutex<Option<JoinHandle<()>>>,
 }
@@ -45,6 +50,8 @@ pub(crate) fn mount(options: &MountOptions, volume: Arc<Volume>, path: &Path) ->
         options: options.clone(),
         gate: Gate::default(),
         replaced: Mutex::default(),
+        mappable: Mutex::default(),
+        next_handle: AtomicU64::new(0),
         closing: Latch::default(),
         housekeeper: Mutex::default(),
     });
@@ -57,6 +64,20 @@ pub(crate) fn mount(options: &MountOptions, volume: Arc<Volume>, path: &Path) ->
 }
 
 impl Folder {
+    fn open(&self, ino: Ino, flags: OpenFlags) -> fs::Result<FileHandle> {
+        self.filesystem.hold(ino)?;
+        let handle = self.next_handle.fetch_add(1, Ordering::Relaxed);
+        if flags.acc_mode() == OpenAccMode::O_RDWR {
+            self.mappable.lock().insert(handle, ino);
+        }
+        Ok(FileHandle(handle))
+    }
+
+    fn release(&self, ino: Ino, handle: FileHandle) {
+        self.mappable.lock().remove(&handle.0);
+        self.filesystem.release(ino);
+    }
+
     /// Finishes conversions that were cut short, and ticks until the mount closes.
     fn keep_house(&self) {
         // A full host fails every tick in the same way, which is worth one line.
@@ -93,6 +114,11 @@ impl Contents for Folder {
         // A panic there has been printed, and has stopped the filesystem if it had to.
         let _ = self.housekeeper.lock().take().map(JoinHandle::join);
         Ok(self.filesystem.close()?)
+    }
+
+    fn mappable(&self) -> Vec<u64> {
+        let inodes: HashSet<_> = self.mappable.lock().values().map(|ino| ino.0).collect();
+        inodes.into_iter().collect()
     }
 
     fn files_in(&self, damaged: &[Range<u64>]) -> Result<Vec<PathBuf>> {

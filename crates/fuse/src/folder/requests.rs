@@ -210,17 +210,17 @@ impl fuser::Filesystem for Server {
         name: &OsStr,
         mode: u32,
         _: u32,
-        _: i32,
+        flags: i32,
         _: bool,
         owner: Owner,
         reply: ReplyCreate,
     ) {
         let create = |fs: &Filesystem| {
             let inode = fs.make(Ino(folder.0), name.as_bytes(), new_file(mode, owner))?;
-            fs.hold(inode.ino).map(|()| attributes(&inode))
+            Ok((attributes(&inode), self.0.open(inode.ino, OpenFlags(flags))?))
         };
-        answer!(self, reply, create, it => {
-            reply.created(&CACHE_TIME, &it, GENERATION, FileHandle(0), OPENED)
+        answer!(self, reply, create, (it, handle) => {
+            reply.created(&CACHE_TIME, &it, GENERATION, handle, OPENED)
         });
     }
 
@@ -266,22 +266,22 @@ impl fuser::Filesystem for Server {
         });
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        answer!(self, reply, |fs| fs.hold(Ino(ino.0)), () => reply.opened(FileHandle(0), OPENED));
+    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        answer!(self, reply, |_| self.0.open(Ino(ino.0), flags), it => reply.opened(it, OPENED));
     }
 
     fn release(
         &self,
         _: &Request,
         ino: INodeNo,
-        _: FileHandle,
+        handle: FileHandle,
         _: OpenFlags,
         _: Option<LockOwner>,
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.done(reply, |fs| {
-            fs.release(Ino(ino.0));
+        self.done(reply, |_| {
+            self.0.release(Ino(ino.0), handle);
             Ok(())
         });
     }
@@ -367,10 +367,6 @@ impl fuser::Filesystem for Server {
             _ => Err(Errno::INVAL.into()),
         };
         answer!(self, reply, seek, offset => reply.offset(offset as i64));
-    }
-
-    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        reply.opened(FileHandle(0), FopenFlags::empty());
     }
 
     fn readdir(

@@ -153,3 +153,18 @@ fn a_file_keeps_its_cipher_through_writes_and_sweeps() {
     assert_eq!(blocks(), [0, 1]);
     assert_eq!(filesystem.set_cipher(ino, Some("rot13")).unwrap_err().errno(), Errno::INVAL);
 }
+
+#[test]
+fn half_a_change_that_panicked_is_never_saved() {
+    let (_, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    let gate = crate::session::Gate::default();
+    let halfway = |store: &mut crate::fs::store::Store| -> Result<()> {
+        store.edit(Ino::ROOT, |inode| inode.size = 99)?;
+        panic!("halfway");
+    };
+    assert_eq!(gate.pass(|| filesystem.change(halfway)), Err(fuser::Errno::EIO));
+    assert!(filesystem.tick().is_err() && filesystem.close().is_err());
+    drop(filesystem);
+    assert_eq!(mount(&volume).inode(Ino::ROOT).unwrap().size, 0);
+}
