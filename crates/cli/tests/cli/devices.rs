@@ -9,7 +9,7 @@ use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
 use crate::server::Served;
 
-fn skipped_without_root(test: &str) -> bool {
+pub fn skipped_without_root(test: &str) -> bool {
     let skipped = !rustix::process::geteuid().is_root();
     if skipped {
         // Straight to the stream, which the test harness does not capture.
@@ -19,7 +19,7 @@ fn skipped_without_root(test: &str) -> bool {
 }
 
 #[track_caller]
-fn system(rig: &Rig, line: &str) -> String {
+pub fn system(rig: &Rig, line: &str) -> String {
     let mut words = line.split_whitespace();
     let output = Command::new(words.next().unwrap()).args(words).current_dir(rig.path("")).output();
     let output = expect(output.unwrap_or_else(|error| panic!("{line}: {error}")), 0, "");
@@ -27,7 +27,7 @@ fn system(rig: &Rig, line: &str) -> String {
 }
 
 /// Runs a command when dropped, to undo a mount or a loop device even after a failure.
-struct Undo(&'static str, Vec<std::ffi::OsString>);
+pub struct Undo(pub &'static str, pub Vec<std::ffi::OsString>);
 
 impl Drop for Undo {
     fn drop(&mut self) {
@@ -41,7 +41,7 @@ fn loop_device(rig: &Rig, name: &str, size_bytes: u64) -> (String, Undo) {
     (device.clone(), Undo("losetup", vec!["--detach".into(), device.into()]))
 }
 
-fn mount(rig: &Rig, what: &str) -> Undo {
+pub fn mount(rig: &Rig, what: &str) -> Undo {
     fs::create_dir(rig.path("mnt")).unwrap();
     system(rig, &format!("mount {what} mnt"));
     Undo("umount", vec![rig.path("mnt").into()])

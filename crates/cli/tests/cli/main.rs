@@ -12,6 +12,7 @@ mod keys;
 mod locks;
 mod manual;
 mod mirrors;
+mod mounts;
 mod moving_in;
 mod remote;
 mod repair;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use flexcrypt::{Error, ErrorKind, Result, Secret};
-use flexcrypt_control::requests::{Check, DetachCounter};
-use flexcrypt_control::{Control, Observer, Progress, Request, Service, Task, serve};
+use flexcrypt_control::requests::{Check, DetachCounter, Repair};
+use flexcrypt_control::{Control, Observer, Progress, Request, Service, Session, Task, serve};
 use serde::{Deserialize, Serialize};
 
 use crate::rig::{PATIENCE, Rig, secret};
@@ -122,6 +122,21 @@ fn a_check_can_be_cancelled() {
     rig.volume.write_at(0, &vec![1; 4 << 20]).unwrap();
     let outcome = rig.volume.try_check(|done, _| Err(Error::new(ErrorKind::Io, done.to_string())));
     assert_eq!(outcome.unwrap_err().to_string(), (512 << 10).to_string());
+}
+
+#[test]
+fn a_repair_can_be_cancelled() {
+    struct Impatient;
+    impl Observer for Impatient {
+        fn progress(&mut self, _: Progress) -> Result<()> {
+            Err(Error::new(ErrorKind::Io, "enough"))
+        }
+    }
+    let rig = Rig::new();
+    rig.volume.write_at(0, &vec![1; 4 << 20]).unwrap();
+    let mut session = Session::local_service(Service::new(rig.volume.clone()), None);
+    assert_eq!(session.call_with(Repair, &mut Impatient).unwrap_err().to_string(), "enough");
+    assert!(session.call(Repair).unwrap().clean);
 }
 
 #[test]

@@ -122,6 +122,12 @@ impl Store {
 
     /// Restores each copy of the namespace from the other where it is damaged.
     pub fn mend(&mut self) -> Result<()> {
+        // A nugget is lost with its free blocks, which no file's owner could ever overwrite.
+        let mut end = u64::MAX;
+        while let Some(free) = self.free_before(end)? {
+            self.trim(&free);
+            end = free.start;
+        }
         let pages = self.pages.lock();
         for (twin, count) in pages.map.places() {
             for block in 0..count {
