@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use super::Mounted;
 use crate::devices::{Undo, mount, skipped_without_root, system};
 use crate::rig::{MIB, PW, Rig, pattern};
+use crate::server::eventually;
 
 const IMAGE: &str = "m/volume.img";
 const M: u64 = MIB as u64;
@@ -77,9 +78,12 @@ fn ext4_lives_on_a_loop_device_over_it() {
     super::write_durably(&rig, "mnt/gone", &pattern(2, 16 * MIB));
     let full_bytes = rig.allocated_bytes(IMAGE);
     fs::remove_file(rig.path("mnt/gone")).unwrap();
-    system(&rig, "sync -f mnt");
-    system(&rig, "fstrim mnt");
-    assert!(rig.allocated_bytes(IMAGE) < full_bytes - 15 * MIB);
+    // ext4 frees the blocks a moment after the commit that a sync waits for.
+    eventually(|| {
+        system(&rig, "sync -f mnt");
+        system(&rig, "fstrim mnt");
+        rig.allocated_bytes(IMAGE) < full_bytes - 15 * MIB
+    });
     rig.fails("unmount m", 6, "busy");
     drop((unmount, detach));
     mounted.unmount();
