@@ -3,6 +3,7 @@
 mod attributes;
 mod convert;
 mod requests;
+mod server;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -55,7 +56,7 @@ pub(crate) fn mount(options: &MountOptions, volume: Arc<Volume>, path: &Path) ->
         closing: Latch::default(),
         housekeeper: Mutex::default(),
     });
-    let session = Session::start(requests::Server(folder.clone()), path, &config)?;
+    let session = Session::start(server::Server(folder.clone()), path, &config)?;
     let (mount, kept) = (Mount::new(session, folder.clone()), folder.clone());
     let thread = std::thread::Builder::new().name("fuse-tick".into());
     let thread = thread.spawn(move || kept.keep_house());

@@ -8,29 +8,24 @@ use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use fuser::{
-    BsdFileFlags, FileHandle, FopenFlags, Generation, INodeNo, InitFlags, KernelConfig, LockOwner,
-    OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
-    ReplyXattr, Request, TimeOrNow, WriteFlags,
+    BsdFileFlags, FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags,
+    Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
+    ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request,
+    TimeOrNow, WriteFlags,
 };
 use rustix::fs::{FallocateFlags, FileType};
 use rustix::io::Errno;
 
-use super::Folder;
 use super::attributes::presence;
 use super::convert::{self, ABSENT, attributes};
+use super::server::{CACHE_TIME, GENERATION, Server, answer, listing};
 use crate::fs::{
-    BLOCK_BYTES, Changes, Entry, Filesystem, Ino, Inode, MAX_NAME_BYTES, NewFile, Presence,
-    Renaming, Result,
+    BLOCK_BYTES, Changes, Entry, Filesystem, Ino, MAX_NAME_BYTES, NewFile, Presence, Renaming,
 };
 
-const CACHE_TIME: Duration = Duration::from_secs(24 * 3600);
-/// No inode number is used twice.
-const GENERATION: Generation = Generation(0);
 const OPENED: FopenFlags = FopenFlags::FOPEN_KEEP_CACHE.union(FopenFlags::FOPEN_NOFLUSH);
 const SEEK_DATA: i32 = 3;
 const SEEK_HOLE: i32 = 4;
@@ -39,58 +34,8 @@ thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) struct Server(pub Arc<Folder>);
-
-/// Runs a request, and answers with its error, or else as `$answer` says.
-macro_rules! answer {
-    ($server:expr, $reply:ident, $request:expr, $value:pat => $answer:expr) => {
-        match $server.run($request) {
-            Ok($value) => $answer,
-            Err(errno) => $reply.error(errno),
-        }
-    };
-}
-
-impl Server {
-    fn run<T>(
-        &self,
-        request: impl FnOnce(&Filesystem) -> Result<T>,
-    ) -> std::result::Result<T, fuser::Errno> {
-        self.0.gate.pass(|| request(&self.0.filesystem))
-    }
-
-    fn done(&self, reply: ReplyEmpty, request: impl FnOnce(&Filesystem) -> Result<()>) {
-        answer!(self, reply, request, () => reply.ok());
-    }
-
-    fn entry(&self, reply: ReplyEntry, request: impl FnOnce(&Filesystem) -> Result<Inode>) {
-        answer!(self, reply, request, it => reply.entry(&CACHE_TIME, &attributes(&it), GENERATION));
-    }
-
-    /// A `size` of 0 asks for the length.
-    fn sized(&self, reply: ReplyXattr, size: u32, request: impl FnOnce() -> Result<Vec<u8>>) {
-        answer!(self, reply, |_| request(), bytes => match bytes.len() as u32 {
-            length if size == 0 => reply.size(length),
-            length if length > size => reply.error(fuser::Errno::ERANGE),
-            _ => reply.data(&bytes),
-        });
-    }
-}
-
 fn new_file(mode: u32, owner: Owner) -> NewFile<'static> {
     NewFile { mode, owner: (owner.uid, owner.gid), ..NewFile::default() }
-}
-
-/// Up to `limit` entries from a position on, with `.` and `..` first.
-fn listing(filesystem: &Filesystem, folder: Ino, from: u64, limit: usize) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for position in from..2 {
-        let ino = if position == 0 { folder } else { filesystem.inode(folder)?.parent };
-        let name = vec![b'.'; position as usize + 1];
-        entries.push(Entry { position, ino, kind: FileType::Directory, name });
-    }
-    entries.extend(filesystem.entries(folder, from, limit.max(1))?);
-    Ok(entries)
 }
 
 impl fuser::Filesystem for Server {
@@ -126,7 +71,8 @@ impl fuser::Filesystem for Server {
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        answer!(self, reply, |fs| fs.inode(Ino(ino.0)), it => reply.attr(&CACHE_TIME, &attributes(&it)));
+        let find = |fs: &Filesystem| fs.inode(Ino(ino.0));
+        answer!(self, reply, find, inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
     }
 
     fn setattr(

@@ -21,6 +21,9 @@ const MAX_FILES: usize = 10_000;
 /// Folders deeper than this are left out of a path.
 const MAX_DEPTH: usize = 2048;
 
+/// A folder, and a name in it.
+type Name = (Ino, Vec<u8>);
+
 impl Filesystem {
     /// The paths, from the top folder, of the files with blocks in `damaged`, which are byte ranges
     /// of the volume.
@@ -48,7 +51,7 @@ impl Filesystem {
             }
         }
         let folders: BTreeMap<_, _> = self.names_of(&folders)?.into_iter().collect();
-        let path_of = |(_, name): &(Ino, (Ino, Vec<u8>))| {
+        let path_of = |(_, name): &(Ino, Name)| {
             let upwards = std::iter::successors(Some(name), |(folder, _)| folders.get(folder));
             let names: Vec<_> = upwards.take(MAX_DEPTH).collect();
             names.into_iter().rev().map(|(_, name)| OsStr::from_bytes(name)).collect()
@@ -61,8 +64,8 @@ impl Filesystem {
         self.store()?.mend()
     }
 
-    /// For each name of these inodes: the inode, then the folder and the name.
-    fn names_of(&self, inodes: &BTreeSet<Ino>) -> Result<Vec<(Ino, (Ino, Vec<u8>))>> {
+    /// Each name of these inodes.
+    fn names_of(&self, inodes: &BTreeSet<Ino>) -> Result<Vec<(Ino, Name)>> {
         let mut names = Vec::new();
         if !inodes.is_empty() {
             self.each_record(Topic::Position, |folder, key, value| {
