@@ -36,7 +36,8 @@ struct Folder {
     mappable: Mutex<HashMap<u64, Ino>>,
     next_handle: AtomicU64,
     closing: Latch,
-    housekeeper: Mutex<Option<JoinHandle<()>>>,
+    /// Its thread ends by saying whether free space is free of leftovers.
+    housekeeper: Mutex<Option<JoinHandle<bool>>>,
 }
 
 /// The user and the group that own the top of a new filesystem.
@@ -56,10 +57,12 @@ pub(crate) fn mount(options: &MountOptions, volume: Arc<Volume>, path: &Path) ->
         closing: Latch::default(),
         housekeeper: Mutex::default(),
     });
+    // On a full host, mount anyway.
+    let had_crashed = folder.filesystem.mark_in_use().unwrap_or(true);
     let session = Session::start(server::Server(folder.clone()), path, &config)?;
     let (mount, kept) = (Mount::new(session, folder.clone()), folder.clone());
     let thread = std::thread::Builder::new().name("fuse-tick".into());
-    let thread = thread.spawn(move || kept.keep_house());
+    let thread = thread.spawn(move || kept.keep_house(had_crashed));
     *folder.housekeeper.lock() = Some(thread.map_err(|error| Error::io("start a thread", error))?);
     Ok(mount)
 }
@@ -79,8 +82,8 @@ impl Folder {
         self.filesystem.release(ino);
     }
 
-    /// Finishes conversions that were cut short, and ticks until the mount closes.
-    fn keep_house(&self) {
+    /// Finishes what was cut short last time, and ticks until the mount closes.
+    fn keep_house(&self, had_crashed: bool) -> bool {
         // A full host fails every tick in the same way, which is worth one line.
         let last_complaint = Mutex::new(None);
         let report = |outcome: fs::Result<()>| {
@@ -90,16 +93,22 @@ impl Folder {
             }
         };
         let last_tick = Mutex::new(Instant::now());
-        report(self.filesystem.resume_conversions(&|| {
+        let go_on = || {
             if last_tick.lock().elapsed() >= TICK {
                 report(self.filesystem.tick());
                 *last_tick.lock() = Instant::now();
             }
             !self.closing.is_set()
-        }));
+        };
+        report(self.filesystem.resume_conversions(&go_on));
+        let mut is_tidy = !had_crashed;
+        if had_crashed {
+            report(self.filesystem.trim_leftovers(&go_on).map(|is_done| is_tidy = is_done));
+        }
         while !self.closing.wait(TICK) {
             report(self.filesystem.tick());
         }
+        is_tidy
     }
 }
 
@@ -113,7 +122,10 @@ impl Contents for Folder {
         self.filesystem.stop_converting();
         self.gate.shut();
         // A panic there has been printed, and has stopped the filesystem if it had to.
-        let _ = self.housekeeper.lock().take().map(JoinHandle::join);
+        if let Some(Ok(true)) = self.housekeeper.lock().take().map(JoinHandle::join) {
+            // If the mark stays, the next mount only looks for leftovers in vain.
+            let _ = self.filesystem.unmark_in_use();
+        }
         Ok(self.filesystem.close()?)
     }
 

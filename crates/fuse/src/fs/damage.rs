@@ -98,6 +98,7 @@ impl Filesystem {
                     Ok(left > 0)
                 })
             })?;
+            super::give_way();
         }
         Ok(())
     }

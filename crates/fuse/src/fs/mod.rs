@@ -13,6 +13,7 @@ mod data;
 mod extents;
 mod fault;
 mod inode;
+mod leftovers;
 mod names;
 mod orphans;
 mod record;
@@ -158,4 +159,9 @@ impl Filesystem {
     fn file_lock(&self, ino: Ino) -> &RwLock<()> {
         &self.file_locks[(ino.0 % FILE_LOCKS as u64) as usize]
     }
+}
+
+/// Long work calls this between its steps, since the store's lock is not fair.
+fn give_way() {
+    std::thread::sleep(std::time::Duration::from_micros(100));
 }

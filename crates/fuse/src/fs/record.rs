@@ -51,6 +51,8 @@ pub(super) enum Topic {
     Orphan = 22,
     /// An inode whose data is not all under its cipher yet; nothing.
     Converting = 23,
+    /// Nothing; nothing. It is there while mounted, and so after a crash.
+    InUse = 24,
 }
 
 const PREFIX_BYTES: usize = 9;

@@ -12,7 +12,10 @@ use super::Store;
 use super::table::Order;
 use super::twin::{MIN_DISTANCE, Twin};
 use crate::fs::fault::{Fault, Result};
-use crate::fs::record::{Ino, Key, Topic, length, pack, run, split_key, unpack};
+use crate::fs::record::{BLOCK_BYTES, Ino, Key, Topic, length, pack, run, split_key, unpack};
+
+/// How much free space is searched while the store is locked.
+const TRIM_STEP_BLOCKS: u64 = 16_384;
 
 fn size_key(count: u64, start: u64) -> Key {
     Key::named(Ino::NONE, Topic::FreeBySize, &pack(&[count, start]))
@@ -111,6 +114,23 @@ impl Store {
         }
         self.enlist(&joined);
         Ok(())
+    }
+
+    /// Trims what is written in the next stretch of free space, and gives the block to go on from.
+    pub(in crate::fs) fn trim_free(&self, from: u64) -> Result<Option<u64>> {
+        let free = match self.free_before(from + 1)?.filter(|free| free.end > from) {
+            Some(free) => Some(from..free.end),
+            None => self.runs(Topic::Free, from..u64::MAX, Order::Rising, 1)?.pop(),
+        };
+        let Some(free) = free else { return Ok(None) };
+        let (mut at, count) = (free.start * BLOCK_BYTES, length(&free).min(TRIM_STEP_BLOCKS));
+        for extent in self.volume.extents(at, count * BLOCK_BYTES, 64)? {
+            if extent.written {
+                self.volume.zero(at, extent.length_bytes)?;
+            }
+            at += extent.length_bytes;
+        }
+        Ok(Some(at / BLOCK_BYTES))
     }
 
     /// The last free run that starts before `block`.

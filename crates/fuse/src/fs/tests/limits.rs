@@ -168,3 +168,26 @@ fn half_a_change_that_panicked_is_never_saved() {
     drop(filesystem);
     assert_eq!(mount(&volume).inode(Ino::ROOT).unwrap().size, 0);
 }
+
+#[test]
+fn data_that_a_crash_left_in_free_space_is_trimmed() {
+    let (disk, volume) = create(16 << 20);
+    let filesystem = mount(&volume);
+    assert!(!filesystem.mark_in_use().unwrap());
+    let ino = make(&filesystem, Ino::ROOT, "f", FILE).unwrap();
+    filesystem.write(ino, 0, &[1; 9000]).unwrap();
+    filesystem.sync().unwrap();
+    filesystem.write(ino, 1 << 20, &vec![2; 8 << 20]).unwrap();
+    volume.flush().unwrap();
+
+    let (_, volume) = open(disk.0.lock().clone(), false);
+    let filesystem = mount(&volume);
+    assert!(filesystem.mark_in_use().unwrap() && written_bytes(&volume, "aes256-gcm") > 8 << 20);
+    assert!(filesystem.trim_leftovers(&|| true).unwrap());
+    assert!(written_bytes(&volume, "aes256-gcm") < 1 << 20);
+    filesystem.unmark_in_use().unwrap();
+    filesystem.close().unwrap();
+    let filesystem = mount(&volume);
+    assert_eq!(read_all(&filesystem, ino).unwrap(), [1; 9000]);
+    assert!(!filesystem.mark_in_use().unwrap());
+}
