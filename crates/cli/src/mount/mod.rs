@@ -32,7 +32,7 @@ pub use self::folder::file_of_counter;
 use crate::image::usage;
 
 /// The volume's share of 128 MiB, beside the namespace's cache and the kernel's requests.
-const FOLDER_CACHE_BYTES: u64 = 56 << 20;
+const FOLDER_CACHE_BYTES: u64 = 48 << 20;
 const MIN_FOLDER_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]

@@ -10,7 +10,6 @@ use rustix::process::Signal;
 use super::Mounted;
 use crate::devices::{Undo, mount, skipped_without_root, system};
 use crate::rig::{MIB, PW, Rig, pattern};
-use crate::server::eventually;
 
 const IMAGE: &str = "m/volume.img";
 const M: u64 = MIB as u64;
@@ -74,16 +73,13 @@ fn ext4_lives_on_a_loop_device_over_it() {
     let detach = Undo("losetup", vec!["--detach".into(), (&device).into()]);
     system(&rig, &format!("mkfs.ext4 -q -b 4096 {device}"));
     let unmount = mount(&rig, &device);
-    rig.write("mnt/kept", pattern(1, MIB));
+    super::write_durably(&rig, "mnt/kept", &pattern(1, MIB));
     super::write_durably(&rig, "mnt/gone", &pattern(2, 16 * MIB));
     let full_bytes = rig.allocated_bytes(IMAGE);
     fs::remove_file(rig.path("mnt/gone")).unwrap();
-    // ext4 frees the blocks a moment after the commit that a sync waits for.
-    eventually(|| {
-        system(&rig, "sync -f mnt");
-        system(&rig, "fstrim mnt");
-        rig.allocated_bytes(IMAGE) < full_bytes - 15 * MIB
-    });
+    system(&rig, "sync -f mnt");
+    system(&rig, "fstrim mnt");
+    assert!(rig.allocated_bytes(IMAGE) < full_bytes - 15 * MIB);
     rig.fails("unmount m", 6, "busy");
     drop((unmount, detach));
     mounted.unmount();
