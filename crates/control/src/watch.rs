@@ -43,7 +43,10 @@ impl MountName {
 }
 
 /// The mount's side. It listens for the rest of the process's life.
-pub struct Watchers(Arc<Mutex<Option<HashMap<u64, Arc<UnixStream>>>>>);
+pub struct Watchers(Arc<Mutex<Option<Streams>>>);
+
+/// By the order of their arrival.
+type Streams = HashMap<u64, Arc<UnixStream>>;
 
 impl Watchers {
     /// `stop` is called when a watcher has unmounted the folder, and wants the volume closed.
