@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 
-use flexcrypt::{CreateOptions, Location, Result};
-use flexcrypt_frontend::{CounterArgs, KdfArgs, SecretArgs, format_size, parse_size};
+use flexcrypt::{CreateOptions, Integrity, Location, Result};
+use flexcrypt_frontend::{
+    CounterArgs, KdfArgs, SecretArgs, format_size, integrity_parser, parse_size,
+};
 
 use crate::output;
 
@@ -19,6 +21,10 @@ pub struct Args {
     /// The cipher; auto is aes256-gcm on a CPU with AES instructions, else chacha20
     #[arg(long, value_name = "NAME", default_value = "auto")]
     cipher: String,
+
+    /// How data is proved authentic; under entropy the default cipher is adiantum
+    #[arg(long, value_name = "SCHEME", value_parser = integrity_parser(), default_value = "merkle")]
+    integrity: Integrity,
 
     #[command(flatten)]
     secret: SecretArgs,
@@ -52,6 +58,7 @@ pub fn run(args: &Args) -> Result<()> {
         .counter
         .apply(args.kdf.apply(CreateOptions::new()))
         .cipher(&args.cipher)
+        .integrity(args.integrity)
         .force(args.force);
     if let Some(bytes) = args.size {
         options = options.size_bytes(bytes);
@@ -65,6 +72,14 @@ pub fn run(args: &Args) -> Result<()> {
     let volume = options.create_with(&location, || args.secret.read_new(&location))?;
     let status = volume.status()?;
     volume.close()?;
+    let is_wide =
+        flexcrypt::ciphers::by_name(&status.crypt).is_some_and(|it| it.wide_block().is_some());
+    if args.integrity == Integrity::Entropy && !is_wide {
+        tracing::warn!(
+            "under {} every flake keeps its tag; only adiantum spares them",
+            status.crypt
+        );
+    }
     let size = format_size(status.size_bytes);
     output::print(&format!("Created {location}: {size}, {}", status.crypt))
 }

@@ -63,6 +63,9 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
         if state.queued_nuggets > 0 {
             table.row("  asked by reads", &format!("{} nuggets", state.queued_nuggets));
         }
+        let share = 100.0 * state.tagless_share;
+        table.row("Without a stored tag", &format!("{share:.1}% of written flakes"));
+        table.row("Record pages", &format_size(state.record_page_bytes));
         table.row("Store size", &format_size(state.store_size));
         table.row("Expansion room", if state.expansion { "yes" } else { "no" });
         table.row("Commit", &state.commit.to_string());
@@ -76,6 +79,7 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
             table.traffic(&state.io);
         }
     }
+    table.row("Integrity", &header.integrity);
     table.row("Metadata cipher", &header.metadata_cipher.escape_debug().to_string());
     table.row("Nugget size", &format_size(header.nugget_size.into()));
     for slot in &header.key_slots {
@@ -137,5 +141,8 @@ impl Table {
         self.row("  flushes", &io.flushes.to_string());
         let [read, written] = [io.store_read_bytes, io.store_written_bytes].map(format_size);
         self.row("  store", &format!("{read} read, {written} written, {} syncs", io.store_syncs));
+        let [read, written] =
+            [io.integrity_read_bytes, io.integrity_written_bytes].map(format_size);
+        self.row("    for integrity", &format!("{read} read, {written} written"));
     }
 }

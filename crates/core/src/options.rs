@@ -53,6 +53,17 @@ pub enum Integrity {
     Compress = 2,
 }
 
+impl Integrity {
+    /// `merkle`, `entropy` or `compress`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Merkle => "merkle",
+            Self::Entropy => "entropy",
+            Self::Compress => "compress",
+        }
+    }
+}
+
 /// The space that one generation of writes can fill before it is checkpointed. A volume has twice
 /// this, since one generation takes writes while the one before is checkpointed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

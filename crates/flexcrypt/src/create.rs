@@ -16,7 +16,8 @@ use crate::file::unless_unsupported;
 use crate::host::SystemHost;
 use crate::store::{Intent, Store};
 use crate::{
-    BlockDevice, Crypt, Error, ErrorKind, Location, Result, Secret, Volume, blank, counter, kdf,
+    BlockDevice, Crypt, Error, ErrorKind, Integrity, Location, Result, Secret, Volume, blank,
+    counter, kdf,
 };
 
 /// The room per flake for ciphers that store more than they are given.
@@ -28,6 +29,7 @@ const EXPANSION_BYTES: u32 = 96;
 pub struct CreateOptions {
     size_bytes: Option<u64>,
     cipher: Option<String>,
+    integrity: Integrity,
     force: bool,
     cost: kdf::Cost,
     nugget_bytes: Option<u64>,
@@ -54,6 +56,12 @@ impl CreateOptions {
     /// else `chacha20`.
     pub fn cipher(self, name: impl Into<String>) -> Self {
         Self { cipher: Some(name.into()), ..self }
+    }
+
+    /// How data is proved authentic, for the life of the volume. Under
+    /// [`Entropy`](Integrity::Entropy), `auto` is `adiantum`.
+    pub fn integrity(self, integrity: Integrity) -> Self {
+        Self { integrity, ..self }
     }
 
     /// Makes a cipher of your own known, by its name.
@@ -186,8 +194,12 @@ impl CreateOptions {
 
     /// The validated format, for a store that now has `found_bytes`.
     fn format(&self, found_bytes: u64, is_file: bool) -> Result<Format> {
-        let cipher = self.ciphers.resolve(self.cipher.as_deref().unwrap_or("auto"))?;
+        let cipher = match self.cipher.as_deref().unwrap_or("auto") {
+            "auto" if self.integrity == Integrity::Entropy => "adiantum",
+            name => self.ciphers.resolve(name)?,
+        };
         let mut format = Format::new(self.size_bytes.unwrap_or(4096), cipher);
+        format.integrity = self.integrity;
         // Metadata keeps its cipher for life, so it gets a full-strength one whatever data gets.
         if !matches!(cipher, "chacha20" | "aes256-gcm") {
             format.metadata_crypt = flexcrypt_ciphers::auto().to_owned();

@@ -6,7 +6,7 @@ use flexcrypt_core::{KeySlot, Locked};
 
 use crate::host::SystemHost;
 use crate::store::{Intent, Store};
-use crate::{Location, Result, SecretKind, Volume};
+use crate::{Integrity, Location, Result, SecretKind, Volume};
 
 /// The public facts of a volume. None is authenticated: whoever can write to the store can forge
 /// them.
@@ -21,6 +21,8 @@ pub struct Header {
     pub nugget_bytes: u32,
     /// The crypt that seals metadata. The one that seals data is secret.
     pub metadata_crypt: String,
+    /// How data is proved authentic.
+    pub integrity: Integrity,
     /// The key slots in use.
     pub slots: Vec<SlotInfo>,
 }
@@ -53,6 +55,7 @@ impl Header {
             size_bytes: locked.size_bytes(),
             nugget_bytes: locked.nugget_bytes(),
             metadata_crypt: locked.metadata_crypt().to_owned(),
+            integrity: locked.integrity(),
             slots: describe(locked.slots()),
         })
     }

@@ -56,8 +56,8 @@ pub use cursor::Cursor;
 pub use export::{ImageSink, Skipped};
 pub use flexcrypt_core::{
     BlockDevice, CheckReport, CounterPolicy, CounterStatus, Crypt, Error, ErrorKind, Extent,
-    Forged, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result, SecretKind, Status,
-    SweepStatus, Switch, WideBlock,
+    Forged, Integrity, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result,
+    SecretKind, Status, SweepStatus, Switch, WideBlock,
 };
 pub use header::{Header, SlotInfo};
 pub use keys::{KeyOptions, Rekeying};

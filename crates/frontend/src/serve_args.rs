@@ -2,10 +2,15 @@
 
 use std::path::PathBuf;
 
-use flexcrypt::{CreateOptions, Error, ErrorKind, Location, OpenOptions, Result, Secret, Volume};
+use flexcrypt::{
+    CreateOptions, Error, ErrorKind, Integrity, Location, OpenOptions, Result, Secret, Volume,
+};
 
 use crate::store_args::anchored;
-use crate::{CounterArgs, KdfArgs, SecretArgs, StoreArgs, format_size, parse_rate, parse_size};
+use crate::{
+    CounterArgs, KdfArgs, SecretArgs, StoreArgs, format_size, integrity_parser, parse_rate,
+    parse_size,
+};
 
 /// To flatten, last, into a command that serves or mounts a volume.
 #[derive(Clone, Debug, clap::Args)]
@@ -43,6 +48,11 @@ pub struct ServeArgs {
     /// The cipher of a new volume [default: auto]
     #[arg(long, value_name = "NAME", requires = "create", help_heading = "Creating")]
     cipher: Option<String>,
+
+    /// How a new volume proves data authentic [default: merkle]
+    #[arg(long, value_name = "SCHEME", value_parser = integrity_parser())]
+    #[arg(requires = "create", help_heading = "Creating")]
+    integrity: Option<Integrity>,
 
     #[command(flatten, next_help_heading = "Creating")]
     kdf: KdfArgs,
@@ -103,7 +113,7 @@ impl Unlock {
 
     fn create(self, args: &ServeArgs, size_bytes: u64) -> Result<Volume> {
         let mut options = args.kdf.apply(CreateOptions::new().size_bytes(size_bytes));
-        options = args.counter.apply(options);
+        options = args.counter.apply(options).integrity(args.integrity.unwrap_or_default());
         if let Some(name) = &args.cipher {
             options = options.cipher(name);
         }

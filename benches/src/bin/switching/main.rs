@@ -5,8 +5,6 @@
 
 mod overhead;
 mod region_drop;
-mod samples;
-mod store;
 mod sweep;
 mod workload;
 
@@ -15,8 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use flexcrypt_benches::Result;
 
 /// Measure what switching ciphers costs, and print Markdown tables
 #[derive(Parser)]
@@ -39,22 +36,13 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    match run(&Args::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("switching: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    flexcrypt_benches::conclude("switching", || run(&Args::parse()))
 }
 
 fn run(args: &Args) -> Result<()> {
     let known = |name| flexcrypt::ciphers::info(name).is_some();
     if args.from == args.to || !known(&args.from) || !known(&args.to) {
         return Err("--from and --to must be two different names from `flexcrypt ciphers`".into());
-    }
-    if cfg!(debug_assertions) {
-        eprintln!("switching: this is a debug build; use --release for figures");
     }
     let share = |percent: u32| Duration::from_secs(args.seconds.into()) * percent / 100;
     println!("From {} to {}. Cells are medians, with quartiles.", args.from, args.to);

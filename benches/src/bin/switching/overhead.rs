@@ -5,11 +5,12 @@
 use std::time::{Duration, Instant};
 
 use flexcrypt::{Switch, Volume};
+use flexcrypt_benches::shuffle;
 
-use crate::samples::{Samples, print_head, print_row, repeat};
-use crate::store::Store;
-use crate::workload::{PASS_BYTES, Workload, fill, shuffle};
+use crate::workload::{PASS_BYTES, Workload, fill};
 use crate::{Args, Result};
+use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
+use flexcrypt_benches::store::Store;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Model {
@@ -93,7 +94,7 @@ struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     fn new(args: &'a Args, case: Case) -> Result<Self> {
-        let rig = Self { args, case, store: Store::new(args)? };
+        let rig = Self { args, case, store: Store::new(&args.folder)? };
         let cipher = if case.tenths == 0 { &args.to } else { &args.from };
         let volume = rig.store.create(PASS_BYTES, cipher)?;
         match case.model {

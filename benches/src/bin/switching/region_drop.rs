@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::samples::{Samples, print_head, print_row, repeat};
-use crate::store::Store;
 use crate::workload::{MIB, PASS_BYTES, fill};
 use crate::{Args, Result};
+use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
+use flexcrypt_benches::store::Store;
 
 const HUGE_BYTES: u64 = 1 << 40;
 
@@ -26,7 +26,7 @@ pub fn report(args: &Args, budget: Duration) -> Result<()> {
 }
 
 fn milliseconds(args: &Args, size_bytes: u64) -> Result<f64> {
-    let store = Store::new(args)?;
+    let store = Store::new(&args.folder)?;
     let volume = store.create(size_bytes, &args.from)?;
     let pieces = PASS_BYTES / MIB;
     fill(&volume, (0..pieces).map(|piece| size_bytes / MIB * piece / pieces * MIB))?;

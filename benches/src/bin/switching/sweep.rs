@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use flexcrypt::{Switch, Volume};
 
-use crate::samples::{Samples, print_head, print_row, repeat};
-use crate::store::Store;
 use crate::workload::{MIB, PASS_BYTES, Workload, fill};
 use crate::{Args, Result};
+use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
+use flexcrypt_benches::store::Store;
 
 const OLD_BYTES: u64 = 512 * MIB;
 const WINDOW: Duration = Duration::from_millis(100);
 
 pub fn report(args: &Args, budget: Duration) -> Result<()> {
-    let store = Store::new(args)?;
+    let store = Store::new(&args.folder)?;
     let volume = store.create(OLD_BYTES + PASS_BYTES, &args.from)?;
     fill(&volume, (0..OLD_BYTES).step_by(MIB as usize))?;
     volume.pause_sweeps(true);

@@ -1,8 +1,7 @@
 //! The four patterns of requests.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use flexcrypt::Volume;
+use flexcrypt_benches::shuffle;
 
 use crate::Result;
 
@@ -54,10 +53,4 @@ pub fn fill(volume: &Volume, offsets: impl IntoIterator<Item = u64>) -> Result<(
     let mut buffer = Workload::LARGE_WRITES.buffer();
     offsets.into_iter().try_for_each(|offset| volume.write_scratch_at(offset, &mut buffer))?;
     Ok(volume.flush()?)
-}
-
-/// The same seed gives the same order.
-pub fn shuffle<T: std::hash::Hash>(items: &mut [T], seed: usize) {
-    let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    items.sort_by_cached_key(|item| hasher.hash_one((seed, item)));
 }

@@ -18,6 +18,7 @@ mod remote;
 mod repair;
 mod resize;
 mod rig;
+mod schemes;
 mod secrets;
 mod served;
 mod server;

@@ -34,6 +34,8 @@ pub struct HeaderReport {
     pub nugget_size: u32,
     /// The cipher of keys and metadata.
     pub metadata_cipher: String,
+    /// `merkle`, `entropy` or `compress`.
+    pub integrity: String,
     /// The key slots in use.
     pub key_slots: Vec<SlotReport>,
 }
@@ -84,6 +86,12 @@ pub struct StateReport {
     pub counter: Option<CounterReport>,
     /// The bytes that the volume spans of the store that serves reads.
     pub store_size: u64,
+    /// The written bytes whose flakes have no tag in the tree.
+    pub tagless_bytes: u64,
+    /// Those as a share of all written bytes, from 0 to 1.
+    pub tagless_share: f64,
+    /// The tree's pages of tags and keycounts, as of the last checkpoint.
+    pub record_page_bytes: u64,
     /// Whether there is room for ciphers that expand their data.
     pub expansion: bool,
     /// The number of the newest durable commit.
@@ -174,6 +182,7 @@ impl Operation for GetStatus {
             size: status.size_bytes,
             nugget_size: status.nugget_bytes,
             metadata_cipher: status.metadata_crypt,
+            integrity: status.integrity.name().to_owned(),
             key_slots: volume.key_slots().iter().map(SlotReport::from).collect(),
         };
         let pins = status.pins.into_iter().map(|pin| PinReport {
@@ -181,7 +190,11 @@ impl Operation for GetStatus {
             length: pin.length_bytes,
             cipher: pin.crypt,
         });
+        let written_bytes: u64 = status.bytes_by_crypt.values().sum();
         let state = StateReport {
+            tagless_bytes: status.tagless_bytes,
+            tagless_share: (status.tagless_bytes as f64 / written_bytes.max(1) as f64).min(1.0),
+            record_page_bytes: status.leaf_bytes,
             cipher: status.crypt,
             bytes_by_cipher: status.bytes_by_crypt,
             on_read: status.on_read.into(),
@@ -216,6 +229,7 @@ impl From<&Header> for HeaderReport {
             size: header.size_bytes,
             nugget_size: header.nugget_bytes,
             metadata_cipher: header.metadata_crypt.clone(),
+            integrity: header.integrity.name().to_owned(),
             key_slots: header.slots.iter().map(SlotReport::from).collect(),
         }
     }

@@ -47,6 +47,7 @@ impl Unlocked {
                     self.settle(root, theirs, &store, &address)?;
                     stores[other.index()] = Some(store).filter(|_| root.root.uses(other));
                 }
+                Err(error) if error.kind() == ErrorKind::WrongSecret => return Err(error),
                 Err(error) if needed && !access.alone => {
                     let message = format!(
                         "the volume's other store, {address:?}, is not to be had ({error}); bring it \
@@ -102,14 +103,12 @@ impl Unlocked {
                     self.header.adopt(header, &*self.metadata_crypt);
                 }
                 _ if is_unanswered => {}
-                Some(_) => {
-                    return Err(Error::new(
-                        ErrorKind::WrongSecret,
-                        "it has a newer header, without this key slot",
-                    ));
-                }
-                None => {
-                    return Err(Error::damaged("it has newer keys; open the volume through it"));
+                _ => {
+                    let address = &root.addresses[other.index()];
+                    let message = format!(
+                        "this store missed a change of keys; open the volume through {address:?}"
+                    );
+                    return Err(Error::new(ErrorKind::WrongSecret, message));
                 }
             }
         } else if theirs.is_none()

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use flexcrypt_core::{CounterPolicy, ErrorKind, Result, Volume};
+use flexcrypt_core::{CounterPolicy, ErrorKind, Integrity, Result, Switch, Volume};
 
 use crate::rig::{BLOCK, EXTRA_CRYPT, Image, Rig, layout, link, read, tiny_format};
 
@@ -19,8 +19,17 @@ const NEW: u8 = b'n';
 /// The cipher of each nugget.
 type Mix = [&'static str; NUGGETS];
 
-/// A volume has one cipher, so these are uniform. Nothing but [`fill`] relies on that.
-const MIXES: [Mix; 3] = [["aes256-gcm"; NUGGETS], ["chacha20"; NUGGETS], [EXTRA_CRYPT; NUGGETS]];
+const MIXED: Mix = ["adiantum", "chacha8", EXTRA_CRYPT, "aes256-gcm"];
+
+/// The data is one byte over and over, so it has no stored tag wherever a scheme allows that.
+const MIXES: [(Integrity, Mix); 6] = [
+    (Integrity::Merkle, ["aes256-gcm"; NUGGETS]),
+    (Integrity::Merkle, ["chacha20"; NUGGETS]),
+    (Integrity::Merkle, [EXTRA_CRYPT; NUGGETS]),
+    (Integrity::Merkle, MIXED),
+    (Integrity::Entropy, MIXED),
+    (Integrity::Compress, MIXED),
+];
 
 /// A closed volume under a counter, which was full of [`OLD`] and now is full of [`NEW`].
 struct Target {
@@ -32,9 +41,9 @@ struct Target {
 }
 
 fn targets() -> impl Iterator<Item = Target> {
-    (0..).zip(MIXES).map(|(seed, mix)| {
+    (0..).zip(MIXES).map(|(seed, (integrity, mix))| {
         let mut format = tiny_format(NUGGETS as u64 * NUGGET_BYTES);
-        (format.crypt, format.extra_room_bytes) = (mix[0].into(), 32);
+        (format.integrity, format.crypt, format.extra_room_bytes) = (integrity, mix[0].into(), 32);
         let rig = Rig::new(format, seed);
         rig.create().unwrap().attach_counter(link("sim:first", 0), false).unwrap();
         fill(&rig, mix, OLD);
@@ -48,7 +57,7 @@ fn targets() -> impl Iterator<Item = Target> {
 fn fill(rig: &Rig, mix: Mix, byte: u8) -> Vec<Vec<u64>> {
     let volume = rig.open().unwrap();
     let write = |(index, cipher)| {
-        assert_eq!(volume.status().unwrap().crypt, cipher);
+        volume.switch(&Switch::to(cipher)).unwrap();
         rig.device.take_log();
         volume.write(nugget(index).start, &[byte; NUGGET_BYTES as usize]).unwrap();
         let blocks = rig.device.take_log().written;
@@ -161,7 +170,7 @@ fn a_store_rolled_back_offline_is_refused_until_it_is_accepted() {
         assert_eq!(refusal(restored.open_read_only()), ErrorKind::RolledBack);
         let message = restored.open().err().unwrap().to_string();
         // One commit for the open, and one for each nugget.
-        assert!(message.contains("5 commits behind"), "{message}");
+        assert!(message.contains("9 commits behind"), "{message}");
         assert!(message.contains("flexcrypt counter accept"), "{message}");
         assert_eq!(restored.device.take_log().written, []);
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flexcrypt_core::{ErrorKind, Format, JournalSize, Volume};
 
-use crate::rig::{BLOCK, BLOCK_BYTES, Contents, Image, Model, Rig, Rng, read, tiny_format};
+use crate::rig::{BLOCK, BLOCK_BYTES, Contents, Data, Image, Model, Rig, Rng, read, tiny_format};
 
 /// Flakes in a nugget of [`tiny_format`].
 pub const NUGGET: u64 = 4;
@@ -41,6 +41,10 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(format: &Format, nuggets: &[u64], seed: u64) -> Self {
+        Self::holding(Data::Random, format, nuggets, seed)
+    }
+
+    pub fn holding(data: Data, format: &Format, nuggets: &[u64], seed: u64) -> Self {
         let rig = Rig::new(format.clone(), seed);
         let (mut model, mut rng, mut history) = (Model::default(), Rng::new(seed), Vec::new());
         rig.create().unwrap().close().unwrap();
@@ -51,9 +55,9 @@ impl Subject {
                     bytes(nugget * NUGGET + flakes.start..nugget * NUGGET + flakes.end)
                 };
                 match (index + round) % 4 {
-                    0 => write(&volume, &mut model, at(0..NUGGET), &mut rng),
-                    1 => write(&volume, &mut model, at(1..2), &mut rng),
-                    2 => write(&volume, &mut model, at(1..NUGGET), &mut rng),
+                    0 => write_as(data, &volume, &mut model, at(0..NUGGET), &mut rng),
+                    1 => write_as(data, &volume, &mut model, at(1..2), &mut rng),
+                    2 => write_as(data, &volume, &mut model, at(1..NUGGET), &mut rng),
                     _ => {
                         volume.zero(at(0..2).start, 2 * BLOCK_BYTES).unwrap();
                         model.zero(at(0..2));
@@ -103,7 +107,11 @@ pub fn bytes(flakes: Range<u64>) -> Range<u64> {
 }
 
 pub fn write(volume: &Volume, model: &mut Model, range: Range<u64>, rng: &mut Rng) {
-    let data = rng.bytes(range.end - range.start);
+    write_as(Data::Mixed, volume, model, range, rng);
+}
+
+fn write_as(data: Data, volume: &Volume, model: &mut Model, range: Range<u64>, rng: &mut Rng) {
+    let data = data.bytes(rng, range.end - range.start);
     volume.write(range.start, &data).unwrap();
     model.write(range.start, &data);
 }

@@ -13,6 +13,7 @@ mod crashes;
 mod freshness;
 mod mirrors;
 mod repair;
+mod schemes;
 mod space;
 mod switching;
 mod tamper;

@@ -8,7 +8,7 @@ use crate::damage::{
     HARMS, NUGGET, OnPanic, Subject, bytes, five_commits, flipped, lost_flakes, survey,
     without_block, write,
 };
-use crate::rig::{BLOCK, BLOCK_BYTES, EXTRA_CRYPT, Image, Rig, Rng, tiny_format};
+use crate::rig::{BLOCK, BLOCK_BYTES, Data, EXTRA_CRYPT, Image, Rig, Rng, SCHEMES, tiny_format};
 
 /// Works on and around the damage, then overwrites it.
 fn live_with_damage(rig: &Rig, subject: &Subject, mut lost: BTreeSet<u64>, rng: &mut Rng) {
@@ -44,8 +44,8 @@ fn live_with_damage(rig: &Rig, subject: &Subject, mut lost: BTreeSet<u64>, rng: 
     rig.host.check_nonces().unwrap();
 }
 
-fn harm_blocks(format: &Format, nuggets: &[u64], blocks: fn(&Image) -> Vec<u64>) {
-    let (subject, foreign) = (Subject::new(format, nuggets, 1), Subject::new(format, nuggets, 2));
+fn harm_blocks(data: Data, format: &Format, nuggets: &[u64], blocks: fn(&Image) -> Vec<u64>) {
+    let [subject, foreign] = [1, 2].map(|seed| Subject::holding(data, format, nuggets, seed));
     let mut rng = Rng::new(3);
     let (mut ever_lost, mut spare_copies) = (BTreeSet::new(), 0);
     for index in blocks(subject.image()) {
@@ -70,20 +70,33 @@ fn harm_blocks(format: &Format, nuggets: &[u64], blocks: fn(&Image) -> Vec<u64>)
 #[test]
 fn every_block_of_a_small_volume_is_harmed() {
     let format = tiny_format(8 * NUGGET * BLOCK_BYTES);
-    harm_blocks(&format, &[0, 1, 2, 3, 4, 5, 6, 7], |image| (0..image.block_count()).collect());
+    harm_blocks(Data::Random, &format, &[0, 1, 2, 3, 4, 5, 6, 7], |image| {
+        (0..image.block_count()).collect()
+    });
 }
 
 #[test]
 fn every_used_block_of_a_deep_tree_is_harmed() {
     let format = tiny_format(5000 * NUGGET * BLOCK_BYTES);
-    harm_blocks(&format, &[0, 1, 63, 64, 2000, 4095, 4096, 4999], Image::used_blocks);
+    harm_blocks(Data::Random, &format, &[0, 1, 63, 64, 2000, 4095, 4096, 4999], Image::used_blocks);
 }
 
 #[test]
 fn every_used_block_of_a_volume_with_extra_bytes_is_harmed() {
     let mut format = tiny_format(4 * NUGGET * BLOCK_BYTES);
     (format.crypt, format.extra_room_bytes) = (EXTRA_CRYPT.into(), 32);
-    harm_blocks(&format, &[0, 1, 2, 3], Image::used_blocks);
+    harm_blocks(Data::Random, &format, &[0, 1, 2, 3], Image::used_blocks);
+}
+
+#[test]
+fn every_used_block_is_harmed_under_each_scheme() {
+    for ((integrity, crypt), data) in
+        SCHEMES.into_iter().flat_map(|it| Data::ALL.map(|data| (it, data)))
+    {
+        let mut format = tiny_format(4 * NUGGET * BLOCK_BYTES);
+        (format.integrity, format.crypt, format.extra_room_bytes) = (integrity, crypt.into(), 32);
+        harm_blocks(data, &format, &[0, 1, 2, 3], Image::used_blocks);
+    }
 }
 
 #[test]

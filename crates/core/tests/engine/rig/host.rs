@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use flexcrypt_core::{
-    BlockDevice, Counter, CounterLink, Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES, Result,
+    BlockDevice, Counter, CounterLink, Crypt, Forged, Host, KEY_BYTES, Message, NONCE_BYTES,
+    Result, WideBlock,
 };
 use parking_lot::Mutex;
 
@@ -101,7 +102,33 @@ struct Monitored {
     monitor: Arc<Mutex<Monitor>>,
 }
 
+impl Monitored {
+    fn note(&self, key: &[u8; KEY_BYTES], batch: &[Message<'_>]) {
+        for message in batch {
+            assert!(message.data.len() >= 16 && message.data.len().is_multiple_of(16));
+            assert_eq!(message.extra.len(), self.extra_bytes());
+            let mut monitor = self.monitor.lock();
+            monitor.repeats += u64::from(!monitor.sealed.insert((*key, message.nonce)));
+        }
+    }
+}
+
+impl WideBlock for Monitored {
+    fn encipher(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
+        self.note(key, batch);
+        self.inner.wide_block().unwrap().encipher(key, batch);
+    }
+
+    fn decipher(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
+        self.inner.wide_block().unwrap().decipher(key, batch);
+    }
+}
+
 impl Crypt for Monitored {
+    fn wide_block(&self) -> Option<&dyn WideBlock> {
+        self.inner.wide_block().and(Some(self))
+    }
+
     fn name(&self) -> &str {
         self.inner.name()
     }
@@ -111,12 +138,7 @@ impl Crypt for Monitored {
     }
 
     fn seal(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
-        for message in batch.iter() {
-            assert!(message.data.len() >= 16 && message.data.len().is_multiple_of(16));
-            assert_eq!(message.extra.len(), self.extra_bytes());
-            let mut monitor = self.monitor.lock();
-            monitor.repeats += u64::from(!monitor.sealed.insert((*key, message.nonce)));
-        }
+        self.note(key, batch);
         if self.monitor.lock().transcript.is_none() {
             return self.inner.seal(key, batch);
         }

@@ -1,6 +1,7 @@
 //! Everything that surrounds a volume under test: a store, a host, counters, and a model.
 
 mod counter;
+mod data;
 mod device;
 mod host;
 mod image;
@@ -11,12 +12,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flexcrypt_core::{
-    Access, ErrorKind, Format, JournalSize, KeySlot, Locked, Result, SecondStore, SecretKind,
-    SlotKey, Unlocked, Volume,
+    Access, ErrorKind, Format, Integrity, JournalSize, KeySlot, Locked, Result, SecondStore,
+    SecretKind, SlotKey, Unlocked, Volume,
 };
 use zeroize::Zeroizing;
 
 pub use counter::{Chips, Mishap, SimCounters, link};
+pub use data::Data;
 pub use device::{Call, Cut, Fault, Log, SimDevice};
 pub use host::{EXTRA_CRYPT, Sealed, SimHost};
 pub use image::{Image, SECOND_STORE, Way};
@@ -56,6 +58,13 @@ pub fn tiny_format(size_bytes: u64) -> Format {
     format
 }
 
+/// The schemes that store no tag for some flakes, each with a crypt under which it does so.
+pub const SCHEMES: [(Integrity, &str); 3] = [
+    (Integrity::Entropy, "adiantum"),
+    (Integrity::Compress, "aes256-gcm"),
+    (Integrity::Compress, EXTRA_CRYPT),
+];
+
 /// One machine, on which volumes are created and opened.
 #[derive(Clone)]
 pub struct Rig {
@@ -63,6 +72,8 @@ pub struct Rig {
     pub host: Arc<SimHost>,
     pub format: Format,
     pub access: Access,
+    /// Whether opening tries the other store when it is told to.
+    pub follows_advice: bool,
 }
 
 impl Rig {
@@ -76,6 +87,7 @@ impl Rig {
             host: SimHost::new(counters, rng.fork()),
             format,
             access: Access::default(),
+            follows_advice: false,
         }
     }
 
@@ -114,12 +126,25 @@ impl Rig {
     }
 
     fn open_as(&self, read_only: bool) -> Result<Volume> {
+        match self.open_by_way(read_only) {
+            // A store that failed during a change of keys says where to go instead.
+            Err(error)
+                if error.to_string().contains("missed a change of keys") && self.follows_advice =>
+            {
+                self.device.change_way(|way| way.store = 1 - way.store);
+                self.open_by_way(read_only)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn open_by_way(&self, read_only: bool) -> Result<Volume> {
         let mut access = self.access.clone();
         access.read_only = read_only;
         let [first, second] = self.device.way().secrets;
         match self.unlock(first).and_then(|unlocked| unlocked.open(&access)) {
             Err(error) if error.kind() == ErrorKind::WrongSecret && first != second => {
-                self.unlock(second)?.open(&access)
+                self.unlock(second).map_err(|_| error)?.open(&access)
             }
             outcome => outcome,
         }

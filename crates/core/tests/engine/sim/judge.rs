@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flexcrypt_core::{CounterPolicy, RegionRole, Volume};
+use flexcrypt_core::{CounterPolicy, Integrity, RegionRole, Volume};
 
 use super::{Sim, settings};
 use crate::rig::{self, BLOCK, BLOCK_BYTES, Contents, Rig, Verdict};
@@ -36,7 +36,7 @@ impl Sim<'_> {
             self.outlive_a_region(&volume, &found)?;
         }
         let range = self.scenario.range(&mut self.rng, self.cursor, volume.size_bytes());
-        let data = self.rng.bytes(range.end - range.start);
+        let data = self.scenario.data.bytes(&mut self.rng, range.end - range.start);
         let written = volume.write(range.start, &data).and_then(|()| volume.close());
         written.map_err(|error| format!("write and close: {error}"))
     }
@@ -94,6 +94,13 @@ impl Sim<'_> {
             }
         }
         let status = volume.status().map_err(|error| format!("status: {error}"))?;
+        let plausible = match self.scenario.format.integrity {
+            Integrity::Merkle => 0..=0,
+            _ => 0..=written_bytes,
+        };
+        if !plausible.contains(&status.tagless_bytes) {
+            return Err(format!("{} of {written_bytes} bytes have no tag", status.tagless_bytes));
+        }
         match status.bytes_by_crypt.values().sum::<u64>() {
             counted if counted == written_bytes => Ok(contents),
             counted => Err(format!("status counts {counted} bytes, extents {written_bytes}")),

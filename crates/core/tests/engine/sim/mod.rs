@@ -180,6 +180,7 @@ impl Sim<'_> {
         }
         let sync_failed = log.failed.contains(&Call::Sync);
         self.has_seen_faults |= !log.failed.is_empty();
+        self.rig.follows_advice |= self.has_seen_faults;
         // A store that fails is left behind if there is another.
         let may_go_on = self.scenario.second_store;
         if sync_failed && self.volume.is_some() && !self.is_read_only() && !may_go_on {
@@ -291,6 +292,7 @@ impl Sim<'_> {
         self.rig.device.behave(|behaviour| behaviour.fault = None);
         if let Some(Ok(status)) = self.volume.take().map(|volume| volume.status()) {
             self.count("checkpoints", status.io.checkpoints);
+            self.count("flakes without a tag", status.tagless_bytes / crate::rig::BLOCK_BYTES);
         }
         self.rig.device.end_process();
     }

@@ -57,7 +57,7 @@ pub fn draw_mix(rng: &mut Rng, scenario: &Scenario) -> Vec<(&'static str, Operat
 
 fn write(sim: &mut Sim<'_>) -> Verdict {
     let range = sim.range();
-    let data = sim.rng.bytes(range.end - range.start);
+    let data = sim.scenario.data.bytes(&mut sim.rng, range.end - range.start);
     let scratch = sim.rng.one_in(2);
     sim.note(format_args!("    {range:?}"));
     sim.cursor = range.end;

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use flexcrypt_core::{Format, JournalSize};
+use flexcrypt_core::{Format, Integrity, JournalSize};
 
-use crate::rig::{BLOCK_BYTES, EXTRA_CRYPT, Rng};
+use crate::rig::{BLOCK_BYTES, Data, EXTRA_CRYPT, Rng, SCHEMES};
 
 #[derive(Debug)]
 pub struct Scenario {
     pub format: Format,
     pub cache_bytes: u64,
+    pub data: Data,
     /// If the run uses counters: one call to them in this many goes wrong, or none with zero.
     pub mishap_odds: Option<u64>,
     /// Whether the run switches ciphers, pins and mirrors.
@@ -26,8 +27,15 @@ pub struct Scenario {
 impl Scenario {
     pub fn draw(rng: &mut Rng) -> Self {
         let mut format = Format::new(0, rng.pick(&["aes256-gcm", "aes256-gcm", "chacha20"]));
-        if rng.one_in(4) {
+        let mut data = Data::Random;
+        if rng.one_in(3) {
+            let (integrity, crypt) = rng.pick(&SCHEMES);
+            (format.integrity, format.crypt, data) =
+                (integrity, crypt.into(), rng.pick(&Data::ALL));
+        } else if rng.one_in(4) {
             format.crypt = EXTRA_CRYPT.into();
+        }
+        if format.crypt == EXTRA_CRYPT {
             format.extra_room_bytes = rng.pick(&[32, 96, 256]);
         }
         if !rng.one_in(16) {
@@ -63,7 +71,7 @@ impl Scenario {
         let mishap_odds = rng.one_in(2).then(|| rng.pick(&[0, 3, 3, 10]));
         let (switches, lives) = (rng.one_in(2), rng.one_in(3));
         let second_store = switches && rng.one_in(2);
-        Self { format, cache_bytes, mishap_odds, switches, second_store, lives, windows }
+        Self { format, cache_bytes, data, mishap_odds, switches, second_store, lives, windows }
     }
 
     /// The longest write that is all or nothing.
@@ -100,7 +108,9 @@ impl Scenario {
 
     /// A crypt that fits the volume.
     pub fn crypt(&self, rng: &mut Rng) -> &'static str {
-        let crypts = ["aes256-gcm", "chacha20", "aes128-ctr", EXTRA_CRYPT];
+        let third =
+            if self.format.integrity == Integrity::Entropy { "adiantum" } else { "chacha8" };
+        let crypts = ["aes256-gcm", "chacha20", third, EXTRA_CRYPT];
         rng.pick(&crypts[..if self.format.extra_room_bytes > 0 { 4 } else { 3 }])
     }
 }

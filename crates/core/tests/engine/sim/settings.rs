@@ -130,12 +130,17 @@ impl Sim<'_> {
 
     /// Either store of a pair opens the volume.
     pub(super) fn choose_way(&mut self) -> Verdict {
-        if self.scenario.second_store && !self.is_read_only() && self.rng.one_in(4) {
-            let regions = self.status()?.regions;
-            let region = self.rng.pick(&regions);
-            if let Some(store) = store_of(&region).filter(|_| region.role != RegionRole::Stale) {
-                self.rig.device.change_way(|way| way.store = store);
-            }
+        if !self.scenario.second_store || self.is_read_only() {
+            return Ok(());
+        }
+        let mut regions = self.status()?.regions;
+        regions.retain(|region| region.role != RegionRole::Stale);
+        // A store that is out of use would not know the secret after two changes of it.
+        let must_move = self.scenario.lives && regions.len() == 1;
+        if let Some(store) = store_of(&self.rng.pick(&regions))
+            && (must_move || self.rng.one_in(4))
+        {
+            self.rig.device.change_way(|way| way.store = store);
         }
         Ok(())
     }

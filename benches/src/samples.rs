@@ -19,6 +19,7 @@ pub fn repeat(budget: Duration, mut round: impl FnMut(usize) -> Result<()>) -> R
 pub struct Samples(Vec<f64>);
 
 impl Samples {
+    /// Takes one more value.
     pub fn add(&mut self, value: f64) {
         self.0.insert(self.0.partition_point(|&other| other < value), value);
     }
@@ -33,19 +34,22 @@ impl Samples {
         }
     }
 
-    fn quantile(&self, share: f64) -> f64 {
+    /// The value that this share of the others lies below. There must be one.
+    pub fn quantile(&self, share: f64) -> f64 {
         let place = share * (self.0.len() - 1) as f64;
         let (low, high) = (self.0[place.floor() as usize], self.0[place.ceil() as usize]);
         low + (high - low) * place.fract()
     }
 }
 
+/// Starts a table in Markdown.
 pub fn print_head(title: &str, corner: &str, columns: &[&str]) {
     println!("\n{title}\n");
     print_row(corner, columns.iter().map(ToString::to_string));
-    println!("|---|{}", "--:|".repeat(columns.len()));
+    println!("|{}{}", "---|".repeat(corner.split('|').count()), "--:|".repeat(columns.len()));
 }
 
+/// Adds a row to it.
 pub fn print_row(label: &str, cells: impl IntoIterator<Item = String>) {
     println!("| {label} | {} |", cells.into_iter().collect::<Vec<_>>().join(" | "));
 }
