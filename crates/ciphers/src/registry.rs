@@ -2,14 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use chacha20::{ChaCha8, ChaCha12};
 use flexcrypt_core::Crypt;
+use flexcrypt_kernels::Rounds;
 
 use crate::adapters::{from_encrypt_decrypt, from_keystream};
-use crate::chacha::ChaChaPoly;
 use crate::freestyle::{self, Parameters};
 use crate::primitives::{self, xts_decrypt, xts_encrypt};
-use crate::{aead, sosemanuk, wide};
+use crate::{aead, chacha, sosemanuk, wide};
 
 /// A built-in cipher and its scores. The scores are ordinal: they rank ciphers, and measure nothing.
 ///
@@ -39,9 +38,9 @@ type Row = (Arc<dyn Crypt>, f64, f64, u32);
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     vec![
-        (Arc::new(ChaChaPoly::<ChaCha8>::new("chacha8")), 0.0, 0.0, 256),
-        (Arc::new(ChaChaPoly::<ChaCha12>::new("chacha12")), 0.5, 0.0, 256),
-        (Arc::new(aead::CHACHA20), 1.0, 0.0, 256),
+        (chacha::crypt("chacha8", Rounds::Eight), 0.0, 0.0, 256),
+        (chacha::crypt("chacha12", Rounds::Twelve), 0.5, 0.0, 256),
+        (chacha::crypt("chacha20", Rounds::Twenty), 1.0, 0.0, 256),
         (from_keystream("salsa8", primitives::salsa8), 0.0, 0.0, 256),
         (from_keystream("salsa12", primitives::salsa12), 0.5, 0.0, 256),
         (from_keystream("salsa20", primitives::salsa20), 1.0, 0.0, 256),

@@ -4,7 +4,9 @@
 use flexcrypt_core::{Forged, Message};
 use poly1305::Poly1305;
 use poly1305::universal_hash::{KeyInit, UniversalHash};
+use subtle::ConstantTimeEq;
 
+use crate::cpu::KERNEL;
 use crate::keys::Keys;
 use crate::wipe::{BATCH_STACK_BYTES, wiping_stack};
 
@@ -37,19 +39,21 @@ pub(crate) fn open_each(
 
 /// Sets the tag of an encrypted message.
 pub(crate) fn attach(key: &OneTimeKey, message: &mut Message) {
-    message.tag = absorb(key, message).finalize().into();
+    message.tag = tag_of(key, message);
 }
 
 /// Checks the tag in constant time.
 pub(crate) fn verify(key: &OneTimeKey, message: &Message) -> Result<(), Forged> {
-    absorb(key, message).verify(&message.tag.into()).map_err(|_| Forged)
+    bool::from(tag_of(key, message).ct_eq(&message.tag)).then_some(()).ok_or(Forged)
 }
 
-fn absorb(key: &OneTimeKey, message: &Message) -> Poly1305 {
-    let mut mac = Poly1305::new(key.into());
-    mac.update_padded(message.extra);
-    mac.update_padded(message.data);
+fn tag_of(key: &OneTimeKey, message: &Message) -> [u8; 16] {
     let lengths = [message.extra.len(), message.data.len()].map(|n| (n as u64).to_le_bytes());
-    mac.update_padded(lengths.as_flattened());
-    mac
+    let parts = [&*message.extra, &*message.data, lengths.as_flattened()];
+    if let Some(kernel) = &*KERNEL {
+        return kernel.poly1305(key, &parts);
+    }
+    let mut mac = Poly1305::new(key.into());
+    parts.iter().for_each(|part| mac.update_padded(part));
+    mac.finalize().into()
 }

@@ -26,3 +26,16 @@ fn every_crypt_gives_and_opens_its_frozen_bytes() {
         }
     }
 }
+
+/// The kernel is picked once in a process, so each gets a process of its own.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn every_kernel_gives_the_same_bytes() {
+    let names = flexcrypt_kernels::Kernel::available().map(|kernel| kernel.name());
+    for kernel in names.chain(["none"]) {
+        let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = test.arg("its_frozen_bytes").env("FLEXCRYPT_KERNEL", kernel).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains("ok. 1 passed"), "{kernel}: {text}");
+    }
+}
