@@ -153,3 +153,16 @@ fn repair_leaves_a_filesystem_without_data_whole() {
     }
     assert!(repairs >= 8, "{repairs}");
 }
+
+#[test]
+fn a_folder_works_under_each_integrity_scheme() {
+    for scheme in ["entropy", "compress"] {
+        let (rig, text) = (Rig::new(), b"a line of text\n".repeat(50_000));
+        let mounted = Mounted::create(&rig, &format!("--integrity {scheme}"));
+        rig.write("m/text", &text);
+        assert!(rig.json("status v")["tagless_share"].as_f64().unwrap() > 0.9);
+        mounted.unmount();
+        let _mounted = Mounted::new(&rig, "");
+        assert!(rig.read("m/text") == text);
+    }
+}
