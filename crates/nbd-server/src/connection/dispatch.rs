@@ -18,6 +18,9 @@ use super::session::{Refusal, Served, Session, data_bytes, needs_flush};
 /// A write beyond this is taken for garbage, and not read to its end just to be refused.
 const MAX_SKIPPED_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
 
+/// A request this large takes longer to seal than to hand off, so the next can arrive meanwhile.
+const OVERLAPPED_BYTES: usize = 256 << 10;
+
 /// Serves requests until the client leaves, and finishes those that were begun.
 pub(super) fn run(session: &Session<'_>) -> io::Result<()> {
     let flusher = Flusher::new(session);
@@ -80,7 +83,7 @@ impl<'a> Dispatcher<'_, '_, 'a> {
             return self.answer_after_flush(&request);
         }
         let length = data_bytes(&request);
-        let slow = self.session.is_slow(&request);
+        let slow = length >= OVERLAPPED_BYTES || self.session.is_slow(&request);
         if length <= SMALL_BYTES && !slow {
             return self.serve_small(&request);
         }
