@@ -13,6 +13,7 @@ mod disk;
 pub mod exports;
 mod server;
 mod stream;
+mod vigil;
 
 pub use connection::transmission_flags;
 pub use disk::{Disk, Export, Extent};

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::net::{SendAncillaryBuffer, SendFlags};
+
+use crate::vigil::Vigil;
 
 /// How long a transfer blocks before its caller may reconsider.
 const TICK: Duration = Duration::from_millis(500);
@@ -31,7 +33,7 @@ pub trait Stream: Send + Sync {
 }
 
 /// A connected Unix or TCP socket.
-pub struct Socket(OwnedFd);
+pub struct Socket(OwnedFd, Vigil);
 
 impl Socket {
     /// Prepares a Unix socket for serving.
@@ -53,13 +55,13 @@ impl Socket {
         rustix::io::ioctl_fionbio(&socket, false)?;
         sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(TICK))?;
         sockopt::set_socket_timeout(&socket, Timeout::Send, Some(TICK))?;
-        Ok(Self(socket))
+        Ok(Self(socket, Vigil::default()))
     }
 }
 
 impl Stream for Socket {
     fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(rustix::net::recv(&self.0, buffer, RecvFlags::empty())?.0)
+        Ok(self.1.wait(|flags| rustix::net::recv(&self.0, &mut *buffer, flags))?.0)
     }
 
     fn wait_for_input(&self) -> io::Result<()> {

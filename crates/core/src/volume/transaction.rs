@@ -80,9 +80,11 @@ impl Volume {
         if !state.open_batch.is_empty() {
             state.published += 1;
         }
+        // Helping means waiting for any thread that is at it already, so that one gets more time.
+        let lead = if self.checkpoint.is_locked() { 0.6 } else { 0.25 };
         let lagging = state.frozen.is_some()
             && state.folded < 1.0
-            && state.fill() > 0.25 + 0.75 * state.folded;
+            && state.fill() > lead + (1.0 - lead) * state.folded;
         drop(state);
 
         // Helping a checkpoint a little at a time spares this writer one long wait at the end.

@@ -2,7 +2,7 @@
 //!
 //! After `negotiate`, the connection's own thread runs `dispatch`: it reads requests through the
 //! `inbox`, serves them on the spot and gathers replies in the `outbox`. When the `gauge` finds
-//! the disk slow, requests go to the `crew` instead. Flushes always go to the `flusher`. What a
+//! the disk slow, or a request is large, it goes to the `crew` instead. Flushes always go to the `flusher`. What a
 //! request means is in `session`, and all bytes pass through the `link`, and then through
 //! `secure` if the server has TLS.
 
