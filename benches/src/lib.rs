@@ -2,8 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod batch;
+pub mod cost;
+pub mod mix;
 pub mod samples;
 pub mod store;
+pub mod workload;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::process::ExitCode;

@@ -1,12 +1,32 @@
 //! A file for a volume, which goes when this does.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt::{CreateOptions, Secret, Volume};
+use flexcrypt::{BlockDevice, CreateOptions, Secret, Volume};
 use tempfile::TempDir;
 
 use crate::Result;
+use crate::workload::MIB;
+
+const SHARED_MEMORY: &str = "/dev/shm";
+/// More than `cargo bench` and `targets` ever hold at once.
+const ROOM_BYTES: u64 = 256 * MIB;
+
+/// Where stores go: `FLEXCRYPT_BENCH_DIR`, else tmpfs if that can take them, else `fallback`.
+pub fn choose_folder(fallback: &Path) -> PathBuf {
+    let has_room = || {
+        rustix::fs::statvfs(SHARED_MEMORY)
+            .is_ok_and(|space| space.f_bavail.saturating_mul(space.f_frsize) >= ROOM_BYTES)
+            && tempfile::tempfile_in(SHARED_MEMORY).is_ok()
+    };
+    match std::env::var_os("FLEXCRYPT_BENCH_DIR") {
+        Some(folder) => folder.into(),
+        None if has_room() => SHARED_MEMORY.into(),
+        None => fallback.into(),
+    }
+}
 
 /// The folder that holds the file.
 pub struct Store(TempDir);
@@ -24,8 +44,7 @@ impl Store {
 
     /// With any options, but for the cost of unlocking.
     pub fn create_with(&self, options: CreateOptions) -> Result<Volume> {
-        let options = options.kdf_time(Duration::from_millis(1)).kdf_memory_bytes(8 << 10);
-        Ok(options.create(self.path(), &secret()?)?)
+        Ok(quick(options).create(self.path(), &secret()?)?)
     }
 
     /// Opens the volume again, with nothing in its cache.
@@ -41,6 +60,15 @@ impl Store {
     fn path(&self) -> PathBuf {
         self.0.path().join("volume")
     }
+}
+
+/// Like [`Store::create_with`], on a device of the benchmark's own.
+pub fn create_on(device: Arc<dyn BlockDevice>, options: CreateOptions) -> Result<Volume> {
+    Ok(quick(options).create_on(device, &secret()?)?)
+}
+
+fn quick(options: CreateOptions) -> CreateOptions {
+    options.kdf_time(Duration::from_millis(1)).kdf_memory_bytes(8 << 10)
 }
 
 fn secret() -> Result<Secret> {

@@ -6,7 +6,6 @@
 mod overhead;
 mod region_drop;
 mod sweep;
-mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::workload::{MIB, PASS_BYTES, fill};
 use crate::{Args, Result};
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
 use flexcrypt_benches::store::Store;
+use flexcrypt_benches::workload::{MIB, PASS_BYTES, fill};
 
 const HUGE_BYTES: u64 = 1 << 40;
 

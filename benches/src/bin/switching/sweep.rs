@@ -4,17 +4,16 @@
 //! sweep's work for it.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flexcrypt::{Switch, Volume};
 
-use crate::workload::{MIB, PASS_BYTES, Workload, fill};
 use crate::{Args, Result};
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
 use flexcrypt_benches::store::Store;
+use flexcrypt_benches::workload::{MIB, PASS_BYTES, WINDOW, Workload, fill};
 
 const OLD_BYTES: u64 = 512 * MIB;
-const WINDOW: Duration = Duration::from_millis(100);
 
 pub fn report(args: &Args, budget: Duration) -> Result<()> {
     let store = Store::new(&args.folder)?;
@@ -33,7 +32,8 @@ pub fn report(args: &Args, budget: Duration) -> Result<()> {
             let sweep_first = round % 2 == 0;
             for sweeping in [sweep_first, !sweep_first] {
                 volume.pause_sweeps(!sweeping);
-                rates[usize::from(sweeping)] = requests_per_second(&volume, workload, threads)?;
+                rates[usize::from(sweeping)] =
+                    workload.requests_per_second(&volume, OLD_BYTES, threads)?;
                 volume.pause_sweeps(true);
             }
             let (Some(before), Some(after)) = (before, swept_bytes(&volume)?) else {
@@ -66,23 +66,4 @@ fn start_sweep(args: &Args, volume: &Volume) -> Result<()> {
     volume.switch(&switch)?;
     // So that clients meet the same cipher in both windows of a pair.
     fill(volume, Workload::LARGE_WRITES.offsets().into_iter().map(|offset| OLD_BYTES + offset))
-}
-
-fn requests_per_second(volume: &Volume, workload: Workload, threads: usize) -> Result<f64> {
-    let offsets = workload.offsets();
-    let start = Instant::now();
-    let client = |own: &[u64]| -> Result<u64> {
-        let (mut buffer, mut requests) = (workload.buffer(), 0);
-        for offset in own.iter().cycle().take_while(|_| start.elapsed() < WINDOW) {
-            workload.request(volume, OLD_BYTES + offset, &mut buffer)?;
-            requests += 1;
-        }
-        Ok(requests)
-    };
-    let requests: Result<u64> = thread::scope(|scope| {
-        let parts = offsets.chunks_exact(offsets.len() / threads).take(threads);
-        let clients: Vec<_> = parts.map(|own| scope.spawn(|| client(own))).collect();
-        clients.into_iter().map(|client| client.join().map_err(|_| "a client panicked")?).sum()
-    });
-    Ok(requests? as f64 / start.elapsed().as_secs_f64())
 }

@@ -1,25 +1,37 @@
 //! The four patterns of requests.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use flexcrypt::Volume;
-use flexcrypt_benches::shuffle;
 
-use crate::Result;
+use crate::{Result, shuffle};
 
+/// In bytes.
 pub const MIB: u64 = 1 << 20;
 /// What one pass covers. Its tenths are whole large requests.
 pub const PASS_BYTES: u64 = 60 * MIB;
+/// Short, so that two windows that are compared meet the same machine.
+pub const WINDOW: Duration = Duration::from_millis(100);
 
+/// A size and a direction of request.
 #[derive(Clone, Copy)]
 pub struct Workload {
+    /// For a table.
     pub name: &'static str,
+    /// Else it reads.
     pub writes: bool,
     request_bytes: u64,
 }
 
 impl Workload {
+    /// In order.
+    pub const LARGE_READS: Self = Self { name: "1 MiB read", writes: false, request_bytes: MIB };
+    /// In order.
     pub const LARGE_WRITES: Self = Self { name: "1 MiB write", writes: true, request_bytes: MIB };
+    /// In the order of the tables.
     pub const ALL: [Self; 4] = [
-        Self { name: "1 MiB read", writes: false, request_bytes: MIB },
+        Self::LARGE_READS,
         Self::LARGE_WRITES,
         Self { name: "4 KiB read", writes: false, request_bytes: 4096 },
         Self { name: "4 KiB write", writes: true, request_bytes: 4096 },
@@ -34,6 +46,7 @@ impl Workload {
         offsets
     }
 
+    /// Room for one request.
     pub fn buffer(self) -> Vec<u8> {
         vec![0xa5; self.request_bytes as usize]
     }
@@ -45,6 +58,32 @@ impl Workload {
         } else {
             Ok(volume.read_at(offset_bytes, buffer)?)
         }
+    }
+
+    /// Keeps `threads` clients busy for one [`WINDOW`], each in its own part of a pass that begins at
+    /// `start_bytes`.
+    pub fn requests_per_second(
+        self,
+        volume: &Volume,
+        start_bytes: u64,
+        threads: usize,
+    ) -> Result<f64> {
+        let offsets = self.offsets();
+        let start = Instant::now();
+        let client = |own: &[u64]| -> Result<u64> {
+            let (mut buffer, mut requests) = (self.buffer(), 0);
+            for offset in own.iter().cycle().take_while(|_| start.elapsed() < WINDOW) {
+                self.request(volume, start_bytes + offset, &mut buffer)?;
+                requests += 1;
+            }
+            Ok(requests)
+        };
+        let requests: Result<u64> = thread::scope(|scope| {
+            let parts = offsets.chunks_exact(offsets.len() / threads).take(threads);
+            let clients: Vec<_> = parts.map(|own| scope.spawn(|| client(own))).collect();
+            clients.into_iter().map(|client| client.join().map_err(|_| "a client panicked")?).sum()
+        });
+        Ok(requests? as f64 / start.elapsed().as_secs_f64())
     }
 }
 
