@@ -67,7 +67,7 @@ impl Filesystem {
     /// Finishes the conversions that a crash cut short, for as long as `go_on` says so.
     pub fn resume_conversions(&self, go_on: &dyn Fn() -> bool) -> Result<()> {
         while let Some(ino) = self.first_listed(Topic::Converting)?.filter(|_| go_on()) {
-            self.convert(ino, 0..u64::MAX, go_on)?;
+            self.convert(ino, 0..u64::MAX, &self.inode(ino)?.ciphers, go_on)?;
         }
         Ok(())
     }
@@ -105,27 +105,38 @@ impl Filesystem {
             if inode.ciphers.pins.len() > MAX_PINS {
                 return Err(Errno::TOOBIG.into());
             }
+            if inode.ciphers.pins.len() > before.pins.len()
+                || (inode.ciphers.whole.is_some() && before.whole.is_none())
+            {
+                store.require_room(0)?;
+            }
             inode.changed = Time::now();
             store.save(&inode);
             if store.table.get(&key)?.is_some() {
-                return Ok(Some(0..u64::MAX));
+                return Ok(Some((0..u64::MAX, inode.ciphers)));
             } else if inode.ciphers == before || inode.blocks == 0 {
                 return Ok(None);
             }
             store.table.put(key.clone(), Vec::new());
-            Ok(Some(blocks.clone()))
+            Ok(Some((blocks.clone(), inode.ciphers)))
         })?;
         drop(alone);
-        let Some(blocks) = stale else { return Ok(()) };
+        let Some((blocks, wanted)) = stale else { return Ok(()) };
         // First, or a crash could leave flakes under a cipher that the file never asked for.
         self.store()?.commit()?;
         let go_on = || !self.stops_converting.load(Ordering::Relaxed);
-        self.convert(ino, blocks, &go_on)?;
+        self.convert(ino, blocks, &wanted, &go_on)?;
         if go_on() { Ok(()) } else { Err(Errno::NOTCONN.into()) }
     }
 
-    fn convert(&self, ino: Ino, mut blocks: Range<u64>, go_on: &dyn Fn() -> bool) -> Result<()> {
-        let (wanted, mut buffer) = (self.inode(ino)?.ciphers, Vec::new());
+    fn convert(
+        &self,
+        ino: Ino,
+        mut blocks: Range<u64>,
+        wanted: &Ciphers,
+        go_on: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let mut buffer = Vec::new();
         while go_on() {
             let _alone = self.file_lock(ino).write();
             let Some(extent) =
@@ -133,7 +144,7 @@ impl Filesystem {
             else {
                 return self.change(|store| match store.inode(ino) {
                     // Whoever changed them again has more to do.
-                    Ok(inode) if inode.ciphers != wanted => Ok(()),
+                    Ok(inode) if inode.ciphers != *wanted => Ok(()),
                     _ => store.table.remove(Key::at(Ino::NONE, Topic::Converting, ino.0)),
                 });
             };

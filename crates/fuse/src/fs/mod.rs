@@ -113,7 +113,6 @@ impl Filesystem {
         }
         let mut store = self.store()?;
         store.commit()?;
-        store.follow_volume()?;
         store.compact_if_sparse()
     }
 

@@ -221,6 +221,7 @@ impl Filesystem {
                 (Some(_), Renaming::Refuse) => return Err(Errno::EXIST.into()),
                 (Some(target), _) if target.0.ino == source.0.ino => return Ok(None),
                 (Some(target), _) => store.strike(to.0, to.1, target)?,
+                (None, _) if to.1.len() > from.1.len() => store.require_room(0)?,
                 (None, _) => {}
             }
             store.strike(from.0, from.1, &source)?;

@@ -72,7 +72,6 @@ impl Store {
                 Err(Fault::Refused(Errno::NOSPC))
                     if !has_committed || self.totals.dying_blocks > 0 =>
                 {
-                    self.follow_volume()?;
                     self.commit()?;
                     has_committed = true;
                 }
@@ -113,7 +112,7 @@ impl Store {
     }
 
     /// Takes in the space that the volume has grown by.
-    pub fn follow_volume(&mut self) -> Result<()> {
+    fn follow_volume(&mut self) -> Result<()> {
         let added = self.totals.blocks..self.volume.size_bytes() / BLOCK_BYTES;
         if added.is_empty() {
             return Ok(());
@@ -127,9 +126,13 @@ impl Store {
     /// Hands every change so far to the volume. What that frees starts the next backlog.
     pub fn commit(&mut self) -> Result<()> {
         self.table.revive()?;
+        self.follow_volume()?;
         if self.table.backlog().0 > 0 {
-            // If the last commit's pages still wait, more must not pile up behind them.
-            self.publish()?;
+            // If the last commit's pages still wait, more must not pile up behind them. But a new
+            // tree must not reach the volume empty, since that would end the formatting.
+            if self.pages.lock().map.length_bytes > 0 {
+                self.publish()?;
+            }
             self.commit_table()?;
         }
         self.publish()?;

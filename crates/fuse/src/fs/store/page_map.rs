@@ -138,6 +138,10 @@ impl PageMap {
         Ok(())
     }
 
+    pub fn mark_all_stale(&mut self) {
+        self.stale_sheets.extend(0..self.sheets.len());
+    }
+
     pub fn set_length(&mut self, length_bytes: u64) {
         if std::mem::replace(&mut self.length_bytes, length_bytes) != length_bytes {
             self.stale_sheets.insert(0);

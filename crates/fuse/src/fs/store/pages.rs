@@ -56,8 +56,9 @@ impl Pages {
                 self.map.set_length(self.map.length_bytes.max(stage.length_bytes));
             }
             self.map.save(&self.volume)?;
-            let placed =
-                stage.pages.iter().filter_map(|(&at, page)| Some((self.map.find(at)?, page)));
+            // The header goes last, so that it never names a page whose second copy is behind.
+            let pages = stage.pages.range(1..).chain(stage.pages.get_key_value(&0));
+            let placed = pages.filter_map(|(&at, page)| Some((self.map.find(at)?, page)));
             let placed: Vec<(Twin, _)> = placed.collect();
             for run in placed.chunk_by(|left, right| left.0.skip(1) == right.0) {
                 let pages: Vec<&[u8]> = run.iter().map(|(_, page)| &page[..]).collect();

@@ -50,7 +50,7 @@ fn check_can_format(volume: &Volume) -> flexcrypt::Result<()> {
 impl Store {
     /// In a volume that is empty, this gives a store with no inodes, and writes nothing yet.
     pub fn open(volume: Arc<Volume>) -> Result<Self> {
-        let map = match PageMap::load(&volume)? {
+        let mut map = match PageMap::load(&volume)? {
             Some(map) => map,
             None => check_blank(&volume).map(|()| PageMap::blank())?,
         };
@@ -59,8 +59,11 @@ impl Store {
             check_can_format(&volume)?;
         } else if !volume.is_read_only() {
             // Only these are rewritten in place, so only here can a crash leave the copies unequal.
-            for twin in map.sheets().iter().copied().chain(map.find(0)) {
-                twin.mend(&volume)?;
+            let mut twins = map.sheets().to_vec().into_iter().chain(map.find(0));
+            match twins.try_for_each(|twin| twin.mend(&volume)) {
+                // On a full host, the next commit writes them all.
+                Err(error) if error.kind() == ErrorKind::NoSpace => map.mark_all_stale(),
+                outcome => outcome?,
             }
         }
         let pages = Arc::new(Mutex::new(Pages::new(volume.clone(), map)));

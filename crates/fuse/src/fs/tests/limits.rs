@@ -8,7 +8,7 @@ use flexcrypt::{Error, ErrorKind, Switch, Volume};
 use rustix::io::Errno;
 
 use super::rig::{FILE, FOLDER, audit, create, make, mount, open, read_all};
-use crate::fs::{Filesystem, Ino, Result};
+use crate::fs::{Filesystem, Ino, Renaming, Result};
 
 fn written_bytes(volume: &Volume, cipher: &str) -> u64 {
     volume.status().unwrap().bytes_by_crypt.get(cipher).copied().unwrap_or(0)
@@ -190,4 +190,44 @@ fn data_that_a_crash_left_in_free_space_is_trimmed() {
     let filesystem = mount(&volume);
     assert_eq!(read_all(&filesystem, ino).unwrap(), [1; 9000]);
     assert!(!filesystem.mark_in_use().unwrap());
+}
+
+#[test]
+fn a_first_mount_that_fails_at_any_write_can_be_repeated() {
+    for writes in 0.. {
+        let (disk, volume) = create(8 << 20);
+        disk.0.lock().fails_after = Some(writes);
+        let outcome = Filesystem::open(volume.clone(), (0, 0)).map(drop);
+        let has_failed = disk.0.lock().fails_after.take().is_none();
+        audit(&mount(&volume));
+        if !has_failed {
+            assert!(outcome.is_ok() && writes > 5);
+            break;
+        }
+    }
+}
+
+#[test]
+fn longer_names_and_pins_leave_the_reserve_alone() {
+    let (_, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    let files: Vec<_> =
+        (0..3000).map(|it| make(&filesystem, Ino::ROOT, &it.to_string(), FILE).unwrap()).collect();
+    fill(&filesystem, 50_000);
+    let mut refusals = 0;
+    for (number, ino) in files.into_iter().enumerate() {
+        let (short, long) = (number.to_string(), format!("{number:x>255}"));
+        let (from, to) = ((Ino::ROOT, short.as_bytes()), (Ino::ROOT, long.as_bytes()));
+        let renamed = filesystem.rename(from, to, Renaming::Refuse);
+        for fault in [renamed, filesystem.pin(ino, 0, 1, Some("chacha20"))]
+            .into_iter()
+            .filter_map(Result::err)
+        {
+            assert_eq!(fault.errno(), Errno::NOSPC);
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
+    filesystem.remove(Ino::ROOT, format!("{:0>200}", 0).as_bytes(), false).unwrap();
+    filesystem.close().unwrap();
 }

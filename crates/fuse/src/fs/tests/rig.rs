@@ -19,6 +19,8 @@ pub const FOLDER: u32 = 0o40_755;
 #[derive(Clone, Default)]
 pub struct Image {
     size_bytes: u64,
+    /// The store is full for the write after this many more.
+    pub fails_after: Option<u64>,
     pub blocks: BTreeMap<u64, Arc<[u8]>>,
 }
 
@@ -39,8 +41,11 @@ impl BlockDevice for Disk {
     }
 
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        let blocks = (offset_bytes / 4096..).zip(data.chunks(4096).map(Arc::from));
-        self.0.lock().blocks.extend(blocks);
+        let mut image = self.0.lock();
+        if let Some(left) = image.fails_after.take() {
+            image.fails_after = Some(left.checked_sub(1).ok_or(io::ErrorKind::StorageFull)?);
+        }
+        image.blocks.extend((offset_bytes / 4096..).zip(data.chunks(4096).map(Arc::from)));
         Ok(())
     }
 
