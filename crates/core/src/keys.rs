@@ -105,6 +105,11 @@ impl VolumeKey {
         *derive(&self.0, b"flexcrypt header", &[header])
     }
 
+    /// Names a commit. It is keyed so that whoever knows only a former key cannot claim the commit.
+    pub fn commit_digest(&self, envelope: &[u8]) -> Digest {
+        *derive(&self.0, b"flexcrypt chain ", &[envelope])
+    }
+
     /// Names a version of a nugget to a backup, without giving away its records.
     pub fn fingerprint(&self, records: &[u8]) -> Digest {
         *derive(&self.0, b"flexcrypt nugsum", &[records])

@@ -88,7 +88,9 @@ fn authenticate(blocks: &mut Blocks) {
 
 fn rechain(blocks: &mut Blocks, commits: &[u64]) {
     for pair in commits.windows(2) {
-        let digest = Blake2b256::digest(&blocks[&pair[0]][..]);
+        let label = b"flexcrypt chain ";
+        let keyed = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&KEY), &[], label).unwrap();
+        let digest = keyed.chain(&blocks[&pair[0]][..]).finalize_fixed();
         edit(blocks, pair[1])[CHAIN].copy_from_slice(&digest);
     }
 }

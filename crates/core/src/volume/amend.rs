@@ -52,7 +52,6 @@ impl Volume {
     pub(super) fn write_root(&self, view: &mut View) -> Result<()> {
         view.root.stamp = view.root.stamp.next(&*self.host)?;
         self.sync(view)?;
-        view.root.primary = view.primary().id;
         if let Some(down) = view.store_down() {
             for region in
                 view.root.regions.iter_mut().flatten().filter(|region| region.store == down)
@@ -60,6 +59,8 @@ impl Volume {
                 region.state = RegionState::Stale;
             }
         }
+        // Only now: a store can go down at any moment, and the primary must not be the stale one.
+        view.root.primary = view.primary().id;
         let log = self.log.lock();
         log.remember_counter(&mut view.root);
         view.root.marks[2] = log.mark.unwrap_or(view.root.marks[2]);

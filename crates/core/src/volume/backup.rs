@@ -140,6 +140,8 @@ impl Backup<'_> {
             Err(error) if error.is_damage() => FlakeSet::of(0..records.len()),
             bad => bad?,
         };
+        // After the read, so that nothing written under new keys is sealed under the old.
+        self.require_same_keys()?;
         // After a write in between, the data is newer than the records. A crash could bring those
         // records back, so such a chunk must never be recognised by them.
         let is_steady = self.records(nugget)? == records;
@@ -196,16 +198,11 @@ impl Backup<'_> {
     /// The header and the settings as they are now. Mirrors are left out.
     ///
     /// # Errors
-    /// If the volume was rekeyed since the backup began.
+    /// If the volume was rekeyed or erased since the backup began.
     pub fn moment(&self) -> Result<Moment> {
         let (volume, view) = (self.volume, self.volume.view());
         let mut keyed = volume.header.lock().clone();
-        if !Arc::ptr_eq(&keyed.key, &self.key) {
-            return Err(Error::new(
-                ErrorKind::InUse,
-                "the volume was rekeyed during the backup; run it again",
-            ));
-        }
+        self.require_same_keys()?;
         keyed.header.old_key = None;
         let (geometry, size_bytes) = (&volume.geometry, view.root.size_bytes);
         keyed.header.size_bytes = size_bytes;
@@ -242,6 +239,21 @@ impl Backup<'_> {
         let sealed =
             sealer.seal(&*self.volume.host, Purpose::Summary, &[&chunks.0, &moment.root])?;
         Ok([moment.header, sealed].concat())
+    }
+
+    fn require_same_keys(&self) -> Result<()> {
+        // An erased volume has no size, and must not pass for one that was emptied.
+        if self.volume.size_bytes() == 0 {
+            return Err(Error::new(
+                ErrorKind::NotAVolume,
+                "the volume was erased during the backup",
+            ));
+        }
+        if !Arc::ptr_eq(&self.volume.header.lock().key, &self.key) {
+            let message = "the volume was rekeyed during the backup; run it again";
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        Ok(())
     }
 
     fn records(&self, nugget: Nugget) -> Result<Vec<Record>> {

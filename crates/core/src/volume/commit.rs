@@ -9,7 +9,7 @@ use super::freshness::Anchor;
 use super::transaction::LOG_RESERVE_BLOCKS;
 use super::{State, Stop, Volume};
 use crate::format::commit::{self, Change, Head, Preface};
-use crate::keys::{self, Digest, Keycounts, Purpose};
+use crate::keys::{Digest, Keycounts, Purpose};
 use crate::{Error, ErrorKind, Result};
 
 /// A commit with more flakes syncs them first. One with fewer shares its sync with them, and
@@ -141,7 +141,7 @@ impl Volume {
     }
 
     /// Whether [`commit_anyway`](Self::commit_anyway) would start with a checkpoint.
-    pub(super) fn log_is_short(&self) -> bool {
+    fn log_is_short(&self) -> bool {
         let limit = self.geometry.journal().log_blocks;
         self.state.lock().log_blocks_spoken_for() + LOG_RESERVE_BLOCKS > limit
     }
@@ -218,7 +218,7 @@ impl Volume {
         // With two stores, a second try could leave a different commit in each.
         if view.stores().count() > 1 { self.or_stop(written) } else { written }?;
         self.sync(&view)?;
-        let head = Head { version: log.head.version + 1, digest: keys::digest(&sealed) };
+        let head = Head { version: log.head.version + 1, digest: view.key.commit_digest(&sealed) };
         log.advance(batch.generation, head, preface.root.digest);
         log.durable = batch.published;
         Ok(())

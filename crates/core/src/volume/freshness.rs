@@ -5,6 +5,9 @@
 //! the values that the counter may still hold from before its cut. A volume is fresh if the counter
 //! names one of those, the cut itself or a replayed commit: then it descends from what the counter
 //! saw. Opening for writing moves the counter to a new commit, from which no other branch descends.
+//!
+//! Anyone may read a counter, so it holds only a hash of the commit's digest, which is secret. A root
+//! that is forged under a revoked key therefore cannot name what the counter holds.
 
 use std::sync::Arc;
 
@@ -12,6 +15,7 @@ use super::Volume;
 use super::commit::Log;
 use crate::format::commit::Head;
 use crate::format::root::Root;
+use crate::keys;
 use crate::{Counter, CounterLink, CounterPolicy, CounterValue, Error, ErrorKind, Result};
 
 /// A swap from before a crash may land between a read and the swap that follows it.
@@ -26,6 +30,8 @@ pub(super) struct Anchor {
     held: Option<CounterValue>,
     /// A value that was sent since, with no answer.
     unanswered: Option<CounterValue>,
+    /// The commits that the counter may name, oldest first.
+    candidates: Vec<Head>,
 }
 
 impl Anchor {
@@ -41,6 +47,7 @@ impl Anchor {
             every_flush: link.interval_seconds == 0,
             held,
             unanswered: None,
+            candidates: Vec::new(),
         })
     }
 
@@ -48,20 +55,33 @@ impl Anchor {
         self.held.map(|value| value.version)
     }
 
-    /// The commit of this volume that the counter names.
-    pub fn head(&self) -> Option<Head> {
-        self.held.and_then(|value| self.head_of(value))
-    }
-
-    fn head_of(&self, CounterValue { volume_id, version, digest }: CounterValue) -> Option<Head> {
-        (volume_id == self.volume_id).then_some(Head { version, digest })
-    }
-
     /// `lineage` holds the commits that the store proves it descends from, and ends with its last.
-    pub fn admit(&self, policy: CounterPolicy, address: &str, lineage: &[Head]) -> Result<()> {
-        let newest = lineage.last().map_or(0, |head| head.version);
-        let finding = match (self.held, self.head()) {
-            (_, Some(head)) if lineage.contains(&head) => return Ok(()),
+    pub fn learn(&mut self, lineage: Vec<Head>) {
+        self.candidates = lineage;
+    }
+
+    pub fn names(&self, head: Head) -> bool {
+        self.held == Some(self.value_of(head))
+    }
+
+    fn value_of(&self, Head { version, digest }: Head) -> CounterValue {
+        CounterValue { volume_id: self.volume_id, version, digest: keys::digest(&digest) }
+    }
+
+    fn head_of(&self, value: CounterValue) -> Option<Head> {
+        let is_it = |head: &Head| head.version == value.version && self.value_of(*head) == value;
+        self.candidates.iter().copied().find(is_it)
+    }
+
+    /// What the counter holds, if that is of this volume.
+    fn own_value(&self) -> Option<CounterValue> {
+        self.held.filter(|value| value.volume_id == self.volume_id)
+    }
+
+    pub fn admit(&self, policy: CounterPolicy, address: &str) -> Result<()> {
+        let newest = self.candidates.last().map_or(0, |head| head.version);
+        let finding = match (self.held, self.own_value()) {
+            (_, Some(value)) if self.head_of(value).is_some() => return Ok(()),
             (Some(_), None) => {
                 return Err(Error::new(
                     ErrorKind::RolledBack,
@@ -75,11 +95,11 @@ impl Anchor {
             (None, _) => {
                 "its counter is blank: it was erased, or a later copy detached it".to_owned()
             }
-            (_, Some(Head { version, .. })) if version > newest => format!(
+            (_, Some(CounterValue { version, .. })) if version > newest => format!(
                 "it is {} commits behind its counter (at {newest}, not {version})",
                 version - newest
             ),
-            (_, Some(Head { version, .. })) => {
+            (_, Some(CounterValue { version, .. })) => {
                 format!(
                     "another copy of it went on, and moved the counter to its own commit {version}"
                 )
@@ -100,7 +120,8 @@ impl Anchor {
     }
 
     fn occupied(&self, address: &str) -> Error {
-        let whose = if self.head().is_some() { "a copy of this volume" } else { "another volume" };
+        let whose =
+            if self.own_value().is_some() { "a copy of this volume" } else { "another volume" };
         Error::new(
             ErrorKind::WouldOverwrite,
             format!(
@@ -123,9 +144,12 @@ impl Anchor {
     }
 
     /// Brings the counter to `head`, and says whether it was still ours to move.
-    fn advance(&mut self, Head { version, digest }: Head) -> Result<bool> {
-        let wanted = CounterValue { volume_id: self.volume_id, version, digest };
+    fn advance(&mut self, head: Head) -> Result<bool> {
+        let wanted = self.value_of(head);
         while self.held != Some(wanted) || self.unanswered.is_some() {
+            if self.unanswered.is_none() {
+                self.candidates.push(head);
+            }
             let next = *self.unanswered.get_or_insert(wanted);
             let swapped = self.counter.swap(self.held.as_ref(), Some(&next))?;
             self.unanswered = None;
@@ -134,6 +158,7 @@ impl Anchor {
             }
             self.held = Some(next);
         }
+        self.candidates = vec![head];
         Ok(true)
     }
 }
@@ -275,7 +300,7 @@ impl Volume {
     }
 
     /// Ends an open for writing: after this no other branch of the volume is fresh.
-    pub(super) fn claim_counter(&self, policy: CounterPolicy, lineage: &[Head]) -> Result<()> {
+    pub(super) fn claim_counter(&self, policy: CounterPolicy) -> Result<()> {
         let Some(link) =
             self.view().root.counter.clone().filter(|_| self.log.lock().anchor.is_some())
         else {
@@ -284,13 +309,13 @@ impl Volume {
         let seize = || {
             let log = &mut *self.log.lock();
             let Some(anchor) = &mut log.anchor else { return Ok(()) };
-            anchor.seize(log.head, |now| now.admit(policy, &link.address, lineage))
+            anchor.seize(log.head, |now| now.admit(policy, &link.address))
         };
-        if self.log_is_short() {
-            // The checkpoint that makes room forgets commits, which a swap from before the crash
-            // may yet name. Once the counter has moved, that swap can no longer land.
-            seize()?;
-        }
+        // A new root forgets commits, which a swap from before the crash may yet name. Once the
+        // counter has moved, that swap can no longer land.
+        seize()?;
+        // A new mark, or a root that was held back at a crash could join this branch later.
+        self.replace_root(|_| Ok(()))?;
         self.commit_anyway()?;
         seize()
     }

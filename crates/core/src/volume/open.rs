@@ -233,19 +233,20 @@ impl Unlocked {
 
         let link = view.root.counter.as_ref().filter(|_| access.counter != CounterPolicy::SetAside);
         let volume_id = header.header.volume_id;
-        let anchor =
+        let mut anchor =
             link.map(|link| Anchor::connect(host.counter(link)?, link, volume_id)).transpose()?;
         let mut replayed = replay::replay(
             &view,
-            anchor.as_ref().and_then(Anchor::head),
+            |head| anchor.as_ref().is_some_and(|anchor| anchor.names(head)),
             access.salvage,
             &mut recovery,
         )?;
         require_complete_region(&view)?;
         let (lineage, torn) =
             (std::mem::take(&mut replayed.lineage), std::mem::take(&mut replayed.torn));
-        if let Some((anchor, link)) = anchor.as_ref().zip(link) {
-            anchor.admit(access.counter, &link.address, &lineage)?;
+        if let Some((anchor, link)) = anchor.as_mut().zip(link) {
+            anchor.learn(lineage);
+            anchor.admit(access.counter, &link.address)?;
         }
         replayed.log.anchor = anchor;
         if access.read_only {
@@ -266,7 +267,7 @@ impl Unlocked {
         }
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
         volume.resume(&torn)?;
-        volume.claim_counter(access.counter, &lineage)?;
+        volume.claim_counter(access.counter)?;
         volume.commit()?;
         // Neither is worth refusing the open for, as on a full disk.
         for (task, work) in [

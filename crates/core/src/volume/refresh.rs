@@ -62,6 +62,10 @@ impl Volume {
         for region in view.regions().filter(|_| !run.is_empty()) {
             let placed = match self.locate(Some(region.id), nugget, run.clone()) {
                 Ok((_, _, placed)) => Some(placed),
+                // Passing over it would leave holes in a region that is then called complete.
+                Err(error) if error.is_damage() && region.root.state == RegionState::Filling => {
+                    return Err(error);
+                }
                 Err(error) if error.is_damage() => None,
                 Err(error) => {
                     self.excuse(region.root.store, error)?;

@@ -9,7 +9,7 @@ use super::commit::Log;
 use super::read;
 use crate::format::commit::{Change, Head, Preface};
 use crate::format::root::{RegionState, Root};
-use crate::keys::{self, Purpose};
+use crate::keys::Purpose;
 use crate::overlay::Generation;
 use crate::region::Region;
 use crate::units::{BLOCK_BYTES, FLAKE_BYTES, Nugget, RegionId, StoreId};
@@ -91,7 +91,7 @@ impl Found {
         let (Preface { previous, generation, root, flakes_synced, store_down }, changes) =
             Preface::decode(&body)?;
         Some(Self {
-            head: Head { version: previous.version + 1, digest: keys::digest(sealed) },
+            head: Head { version: previous.version + 1, digest: view.key.commit_digest(sealed) },
             previous,
             generation,
             root,
@@ -196,7 +196,7 @@ impl Chain {
 /// that turns out to have missed writes is marked down.
 pub(super) fn replay(
     view: &View,
-    counted: Option<Head>,
+    is_counted: impl Fn(Head) -> bool,
     salvage: bool,
     recovery: &mut Recovery,
 ) -> Result<Replayed> {
@@ -240,7 +240,7 @@ pub(super) fn replay(
         let is_whole = |(region, torn): &(Region<'_>, Vec<Nugget>)| {
             region.root.state == RegionState::Complete && torn.is_empty()
         };
-        if counted == Some(last.head) || torn.iter().any(is_whole) {
+        if is_counted(last.head) || torn.iter().any(is_whole) {
             if torn.len() > 1 {
                 for (region, nuggets) in torn {
                     replayed.torn.extend(nuggets.into_iter().map(|nugget| (region.id, nugget)));

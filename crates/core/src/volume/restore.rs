@@ -174,6 +174,8 @@ impl UnlockedBackup {
         root.region_mut(root.primary).key = Arc::new(RegionKey::random(&*host)?);
         // A new branch of the volume's history, which no counter names.
         (root.head, root.stamp) = (root.head.next(&*host)?, root.stamp.next(&*host)?);
+        // The header is no secret, so until the end no root may name it.
+        root.header = root.header.next(&*host)?;
         let counter = root.counter.take();
         store.grow_to(view.primary().root.end_block())?;
         store.reserve(0, geometry.fixed_blocks())?;
@@ -226,8 +228,9 @@ impl Restore {
             return Err(damaged("the list of chunks"));
         }
         self.volume.checkpoint()?;
+        let header = self.volume.header.lock().header.stamp;
         self.volume.replace_root(|view| {
-            view.root.counter = self.counter;
+            (view.root.header, view.root.counter) = (header, self.counter);
             Ok(())
         })?;
         let (view, id) = (self.volume.view(), StoreId::default());

@@ -175,3 +175,27 @@ fn a_restored_volume_opens_only_once_it_is_accepted() {
     assert!(content(&target.open().unwrap()) == whole);
     assert_eq!(rig.open().err().unwrap().kind(), ErrorKind::RolledBack);
 }
+
+#[test]
+fn half_a_restore_is_no_volume_even_with_its_header() {
+    let rig = Rig::new(tiny_format(SIZE), 20);
+    let pieces = Pieces::of(&rig.create_filled(SIZE).0);
+    let target = blank(&rig);
+    let restore = pieces.unlock(&target).unwrap().restore(target.device.store(0), &target.access);
+    restore.unwrap().add(&pieces.chunks[0]).unwrap();
+    let mut image = target.device.copy();
+    image.set_block(0, std::sync::Arc::new(*pieces.summary.first_chunk().unwrap()));
+    assert_eq!(rig.with_image(image).open().err().unwrap().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn a_backup_does_not_outlive_the_keys_that_it_began_with() {
+    let changes: [fn(&Volume) -> Result<()>; 2] =
+        [Volume::erase, |it| it.rekey(&[(0, &secret(0).1)])];
+    for change in changes {
+        let (volume, _) = Rig::new(tiny_format(SIZE), 21).create_filled(SIZE);
+        let backup = volume.backup();
+        change(&volume).unwrap();
+        assert!(backup.chunk(0).is_err() && backup.moment().is_err());
+    }
+}

@@ -1,8 +1,9 @@
 //! Corners of the trusted counter that the simulator found, or reaches too seldom.
 
-use flexcrypt_core::{CounterPolicy, ErrorKind, Volume};
+use blake2::{Blake2b256, Digest};
+use flexcrypt_core::{CounterPolicy, ErrorKind, Message, Volume};
 
-use crate::rig::{Cut, Mishap, Rig, link, read, tiny_format};
+use crate::rig::{Block, Cut, Mishap, Rig, layout, link, read, secret, tiny_format};
 
 const ADDRESS: &str = "sim:first";
 
@@ -91,5 +92,56 @@ fn the_counter_of_another_volume_is_taken_only_by_force() {
     for policy in [CounterPolicy::Verify, CounterPolicy::Accept] {
         rig.access.counter = policy;
         assert_eq!(rig.open().err().unwrap().kind(), ErrorKind::RolledBack);
+    }
+}
+
+#[test]
+fn a_root_that_was_held_back_at_a_crash_cannot_return() {
+    let (rig, volume) = guarded(8);
+    let before = Cut { image: rig.device.cut(), chips: rig.host.counters.chips() };
+    rig.device.take_log();
+    rig.device.behave(|behaviour| behaviour.cuts_per_sync = 1);
+    volume.resize(4096).unwrap();
+    // The third sync is of the second copy, so the first is durable.
+    let held_back = rig.device.take_log().cuts[2].image.block(layout::ROOTS[0]).clone();
+    assert!(held_back != *before.image.block(layout::ROOTS[0]));
+
+    let rig = rig.after(before);
+    let volume = rig.open().unwrap();
+    volume.write(8192, &[1; 4096]).unwrap();
+    volume.flush().unwrap();
+    let mut image = rig.device.cut();
+    layout::ROOTS.into_iter().for_each(|at| image.set_block(at, held_back.clone()));
+    assert_eq!(rig.with_image(image).open().err().unwrap().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn a_root_forged_under_a_revoked_key_is_not_fresh() {
+    /// Where a root has its head, and where an envelope has its tag.
+    const HEAD_AT: usize = 184;
+    const TAG_AT: usize = 48;
+    let (rig, volume) = guarded(9);
+    rig.host.take_transcript();
+    volume.close().unwrap();
+    let (old, root) = (rig.device.cut(), rig.host.take_transcript().pop().unwrap());
+    assert!(old.block(layout::ROOTS[0]).ends_with(&root.ciphertext));
+    let volume = rig.open().unwrap();
+    volume.rekey(&[(0, &secret(0).1)]).unwrap();
+
+    // All that can be learnt without the new key: the counter, and the hash of any commit.
+    let (value, now) = (rig.host.counters.chips().value(ADDRESS).unwrap(), rig.device.cut());
+    let hashes = layout::log(64).map(|at| Blake2b256::digest(&now.block(at)[..]).into());
+    for digest in hashes.chain([value.digest]) {
+        let mut body = root.plaintext.clone();
+        body[HEAD_AT..][..40]
+            .copy_from_slice(&[&value.version.to_le_bytes()[..], &digest].concat());
+        let mut batch = [Message::new([0; 12], &mut body, &mut [])];
+        flexcrypt_ciphers::by_name(&root.crypt).unwrap().seal(&root.key, &mut batch);
+        let (tag, mut image) = (batch[0].tag, old.clone());
+        let forged = [&old.block(layout::ROOTS[0])[..TAG_AT], &tag, &body].concat();
+        let forged: Block = std::sync::Arc::new(forged.try_into().unwrap());
+        layout::ROOTS.into_iter().for_each(|at| image.set_block(at, forged.clone()));
+        let error = rig.with_image(image).open_read_only().err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::RolledBack, "{error}");
     }
 }

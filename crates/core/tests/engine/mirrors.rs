@@ -130,6 +130,27 @@ fn a_store_that_went_back_to_older_keys_is_not_refilled() {
 }
 
 #[test]
+fn a_mirror_with_a_dead_branch_is_never_called_complete() {
+    let rig = Rig::new(tiny_format(SIZE), 2);
+    let (volume, data) = rig.create_filled(SIZE);
+    volume.add_mirror("chacha20", Some(rig.second_store())).unwrap();
+    volume.convert_step().unwrap();
+    volume.close().unwrap();
+    let mut image = rig.device.cut();
+    let region =
+        image.used_blocks().into_iter().filter(|&at| at >= SECOND_STORE + layout::log(64).end);
+    region.for_each(|at| image.set_block(at, Arc::new([1; BLOCK])));
+    let volume = rig.with_image(image).open().unwrap();
+    assert_eq!(finish_sweep(&volume).unwrap_err().kind(), ErrorKind::Damaged);
+    assert_eq!(roles(&volume)[1], RegionRole::Filling);
+
+    volume.repair(&mut |_, _| ()).unwrap();
+    finish_sweep(&volume).unwrap();
+    volume.drop_region(0).unwrap();
+    assert!(read(&volume, 0..SIZE).unwrap() == data);
+}
+
+#[test]
 fn a_drop_never_destroys_the_last_working_store() {
     for call in [Call::Write, Call::Sync] {
         for after in 0..8 {
