@@ -24,9 +24,9 @@ pub(crate) fn crypt(name: &'static str, rounds: Rounds) -> Arc<dyn Crypt> {
     }
 }
 
-struct ChaChaPoly {
-    name: &'static str,
-    rounds: Rounds,
+pub(crate) struct ChaChaPoly {
+    pub name: &'static str,
+    pub rounds: Rounds,
 }
 
 impl ChaChaPoly {

@@ -7,6 +7,7 @@ use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipher
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
 use flexcrypt_core::{Crypt, Message};
+use flexcrypt_kernels::Rounds;
 use serde_json::Value;
 
 use crate::chacha::ChaChaPoly;
@@ -106,7 +107,7 @@ fn aeads() {
 /// Our construction, given 20 rounds, must be the standard one. Extra bytes are associated data.
 #[test]
 fn our_tags_are_those_of_rfc_8439() {
-    let ours = ChaChaPoly::<ChaCha20>::new("twenty");
+    let ours = ChaChaPoly { name: "twenty", rounds: Rounds::Twenty };
     let theirs = LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &[3; 32]).unwrap());
     for (data_bytes, extra_bytes) in [(16, 0), (4080, 71), (4096, 0), (4096, 92)] {
         let (mut data, mut extra) = (vec![1; data_bytes], vec![2; extra_bytes]);
