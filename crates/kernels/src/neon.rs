@@ -1,7 +1,7 @@
 //! NEON on AArch64: 4 blocks of ChaCha, or 2 of Poly1305, at a time.
 
 use std::arch::aarch64::*;
-use std::arch::is_aarch64_feature_detected;
+use std::arch::{asm, is_aarch64_feature_detected};
 
 use crate::lanes::{Limbs, MAX_LANES, Words};
 
@@ -115,7 +115,7 @@ impl Limbs for Wide {
     #[inline(always)]
     fn multiply(self, other: Self) -> Self {
         // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vmull_u32(vmovn_u64(self.0), vmovn_u64(other.0)) })
+        Self(unsafe { vmull_u32(low_halves(self.0), low_halves(other.0)) })
     }
 
     #[inline(always)]
@@ -123,6 +123,24 @@ impl Limbs for Wide {
         // SAFETY: the CPU has the feature; see `lanes`.
         unsafe { vaddvq_u64(self.0) }
     }
+}
+
+/// `vmovn_u64`, hidden from the compiler. It would drop the narrowing of limbs that it knows to be
+/// small, and then multiply them one at a time in the integer registers.
+#[inline]
+#[target_feature(enable = "neon")]
+fn low_halves(limbs: uint64x2_t) -> uint32x2_t {
+    let halves;
+    // SAFETY: the instruction reads one register and writes another.
+    unsafe {
+        asm!(
+            "xtn {halves:v}.2s, {limbs:v}.2d",
+            halves = lateout(vreg) halves,
+            limbs = in(vreg) limbs,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    halves
 }
 
 /// Where each byte comes from when words are rotated left by 8.
