@@ -14,7 +14,7 @@ use flexcrypt::{Error, Result, Status, StoreLatency, Volume};
 use crate::decide::{Decider, Reading};
 use crate::policy::{Choice, blame};
 use crate::power::{KERNEL_ROOT, Power};
-use crate::{Mistake, Policy};
+use crate::{Mistake, Policy, bargain};
 
 /// Applies a policy until it is dropped, or the volume stops taking writes.
 pub struct Governor {
@@ -24,7 +24,7 @@ pub struct Governor {
 impl Governor {
     /// Returns with the volume under the cipher that the policy wants now. If any of the policy's
     /// ciphers does not fit the volume, it fails and changes nothing.
-    pub fn start(policy: Policy, volume: Arc<Volume>) -> Result<Self> {
+    pub fn start(mut policy: Policy, volume: Arc<Volume>) -> Result<Self> {
         if let Some(choice) = policy.choices().find(|choice| !volume.can_use(choice.cipher)) {
             let problem = format!(
                 "{} stores extra bytes, and the volume was created without --expansion; pick \
@@ -32,6 +32,9 @@ impl Governor {
                 choice.cipher
             );
             return Err(blame(&policy.path, &Mistake { line: choice.line, problem }));
+        }
+        for warning in bargain::refuse_bad_ones(&mut policy, bargain::measure_seconds)? {
+            tracing::warn!("the policy {:?}, {warning}", policy.path);
         }
         let status = volume.status()?;
         warn_of_weak_data(&policy, &status);

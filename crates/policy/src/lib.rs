@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bargain;
 mod decide;
 mod fields;
 mod floor;

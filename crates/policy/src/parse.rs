@@ -23,6 +23,7 @@ const TOP_KEYS: &[&str] = &[
     "latency_margin",
     "poll_seconds",
     "sweep_on_battery",
+    "measure",
     "power_supply",
     "rule",
 ];
@@ -62,6 +63,7 @@ pub(crate) fn policy(text: &str) -> Result<Policy, Mistake> {
         },
         poll: Duration::from_secs_f64(poll_seconds),
         sweep_on_battery: top.flag("sweep_on_battery")?.unwrap_or(false),
+        measure: top.flag("measure")?.unwrap_or(true),
         power_supply: top.get("power_supply").map(folder).transpose()?,
         rules: top.get("rule").map_or(Ok(Vec::new()), |field| rules(&field, floor))?,
     })

@@ -22,6 +22,8 @@ pub struct Policy {
     pub(crate) hysteresis: Hysteresis,
     pub(crate) poll: Duration,
     pub(crate) sweep_on_battery: bool,
+    /// Whether a weaker cipher is refused if it is slower too.
+    pub(crate) measure: bool,
     /// Another folder than the kernel's, and the line that names it.
     pub(crate) power_supply: Option<(PathBuf, usize)>,
 }

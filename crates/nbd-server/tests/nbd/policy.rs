@@ -10,8 +10,9 @@ use flexcrypt::{CreateOptions, Switch};
 use crate::program::{Folder, Process, Served, expect};
 use crate::{MIB, noise, wait_until};
 
+/// Without `measure`, the choices are the same on any CPU.
 const HEAD: &str = "floor = 'chacha8'\ndefault = 'chacha20'\npower_supply = 'power'\n\
-                    poll_seconds = 0.01\n";
+                    poll_seconds = 0.01\nmeasure = false\n";
 const BATTERY_RULES: &str = "[[rule]]\nbattery_below = 20\ncipher = 'chacha8'\n\
                              [[rule]]\non_battery = true\ncipher = 'chacha12'\n";
 /// For showing that nothing happens. On a busy machine it proves less, but still passes.
@@ -111,6 +112,20 @@ fn the_first_reading_counts_at_once_and_later_ones_must_last() {
     served.open().write(0, &noise(2, MIB)).unwrap();
     served.stop();
     folder.assert_mix(&[("chacha12", 1)]);
+}
+
+/// HC-128 builds its tables for every flake, which takes many times as long as all of ChaCha20.
+#[test]
+fn a_weaker_and_slower_cipher_gives_way_to_the_default() {
+    let folder = laptop("");
+    let head = HEAD.replace("measure = false\n", "");
+    fs::write(folder.path("policy"), head + "[[rule]]\non_battery = false\ncipher = 'hc128'")
+        .unwrap();
+    let served = serve(&folder, "volume");
+    assert!(folder.log().contains("line 7: hc128 is weaker than chacha20"), "{}", folder.log());
+    served.open().write(0, &noise(6, MIB)).unwrap();
+    served.stop();
+    folder.assert_mix(&[("chacha20", 1)]);
 }
 
 #[test]

@@ -53,6 +53,7 @@ fn every_key_is_read() {
         },
         poll: Duration::from_millis(500),
         sweep_on_battery: true,
+        measure: true,
         power_supply: Some(("supplies".into(), 10)),
     };
     assert_eq!(policy, Ok(expected));
