@@ -11,7 +11,8 @@ pub(crate) static KERNEL: LazyLock<Option<Kernel>> = LazyLock::new(|| {
     Kernel::available().find(|kernel| wanted.as_ref().is_none_or(|name| name == kernel.name()))
 });
 
-/// AWS-LC has ChaCha20-Poly1305 in assembly for AVX2 and NEON, and nothing wider.
+/// AWS-LC has ChaCha20-Poly1305 in assembly for AVX2 and NEON, and nothing wider. For NEON,
+/// docs/arm.md has the counts.
 pub(crate) fn kernel_beats_aws_lc() -> bool {
     KERNEL.is_some_and(|kernel| kernel.name().starts_with("avx512"))
 }

@@ -16,12 +16,12 @@ pub fn lock_memory() -> io::Result<()> {
     mlockall(MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT)?;
     // Under a limit that binds, some later allocation would fail, which is worse than swapping.
     // Whether it binds depends on capabilities and namespaces, so the kernel is asked.
-    if let Some(limit_bytes) = maximum {
-        let beyond = usize::try_from(limit_bytes.saturating_add(1)).unwrap_or(usize::MAX);
-        if let Err(error) = MmapOptions::new().len(beyond).no_reserve_swap().map_anon() {
-            munlockall()?;
-            return Err(error);
-        }
+    // One beyond the address space, which 32 bits make possible, never does.
+    if let Some(beyond) = maximum.and_then(|limit| usize::try_from(limit).ok()?.checked_add(1))
+        && let Err(error) = MmapOptions::new().len(beyond).no_reserve_swap().map_anon()
+    {
+        munlockall()?;
+        return Err(error);
     }
     Ok(())
 }
