@@ -11,7 +11,7 @@ pub struct CounterValue {
     pub volume_id: [u8; 16],
     /// The number of a commit.
     pub version: u64,
-    /// The digest of that commit, which tells forks apart.
+    /// A hash of that commit's digest, which tells forks apart.
     pub digest: [u8; 32],
 }
 

@@ -1,8 +1,8 @@
 //! The loop of a connection's own thread: read a request, and serve it or pass it on.
 //!
 //! A write reaches the disk only once all of its data has come. The outbox is sent before any wait
-//! for the client, for memory or for a worker. On a fast disk, a read or write costs no allocation
-//! and no switch of thread.
+//! for the client, for memory or for a worker. On a fast disk, a small read or write costs no
+//! allocation and no switch of thread.
 
 use std::io::{self, ErrorKind};
 use std::thread::{self, Scope};
