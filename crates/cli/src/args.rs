@@ -29,6 +29,11 @@ pub struct VolumeArgs {
 }
 
 impl VolumeArgs {
+    /// Whether an option was given that means nothing unless the volume is unlocked.
+    pub fn implies_unlocking(&self) -> bool {
+        self.counter.is_some() || self.secret.file().is_some()
+    }
+
     pub fn location(&self) -> Result<Location> {
         Location::parse(&self.volume)
     }

@@ -145,7 +145,7 @@ fn remove(volume: &VolumeArgs, request: RemoveKey) -> Result<()> {
 }
 
 fn list(volume: &VolumeArgs, unlock: bool, as_json: bool) -> Result<()> {
-    let (slots, opened) = if unlock || volume.counter.is_some() || volume.secret.file().is_some() {
+    let (slots, opened) = if unlock || volume.implies_unlocking() {
         let report = volume.session::<ListKeys>()?.call(ListKeys)?;
         (report.key_slots, Some(report.affected))
     } else {

@@ -28,7 +28,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let volume = &args.volume;
-    let session = match args.unlock || volume.counter.is_some() || volume.secret.file().is_some() {
+    let session = match args.unlock || volume.implies_unlocking() {
         true => Some(volume.session::<GetStatus>()?),
         false => volume.served::<GetStatus>()?,
     };

@@ -17,7 +17,7 @@ use crate::host::SystemHost;
 use crate::store::{Intent, Store};
 use crate::{
     BlockDevice, Crypt, Error, ErrorKind, Integrity, Location, Result, Secret, Volume, blank,
-    counter, kdf,
+    counter, invalid, kdf,
 };
 
 /// The room per flake for ciphers that store more than they are given.
@@ -332,8 +332,4 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 fn holds_data(store: impl std::fmt::Display) -> Error {
     let problem = format!("{store} already holds data; to destroy it, create with --force");
     Error::new(ErrorKind::WouldOverwrite, problem)
-}
-
-fn invalid(problem: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, problem)
 }

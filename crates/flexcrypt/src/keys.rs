@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use flexcrypt_core::{KeySlot, SlotKey, Volume as Engine};
 
-use crate::{Error, ErrorKind, Result, Secret, SecretKind, Volume, kdf};
+use crate::{Error, ErrorKind, Result, Secret, SecretKind, Volume, invalid, kdf};
 
 /// What a derivation leaves free while clients use the volume: their buffers may grow meanwhile.
 const SPARE_FOR_CLIENTS_BYTES: u64 = 64 << 20;
@@ -257,8 +257,4 @@ impl Volume {
         }
         numbers.iter().try_for_each(|&number| engine.set_key_slot(number, None))
     }
-}
-
-fn invalid(problem: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, problem)
 }

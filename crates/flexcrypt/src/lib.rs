@@ -68,3 +68,7 @@ pub use remote_image::RemoteImage;
 pub use secret::Secret;
 pub use store::Identity as StoreIdentity;
 pub use volume::Volume;
+
+fn invalid(problem: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, problem)
+}

@@ -7,7 +7,7 @@ use flexcrypt_core::SecondStore;
 
 use crate::create::{check_folder, folder_of, sync_folder};
 use crate::store::{Intent, Store};
-use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, blank};
+use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, blank, invalid};
 
 impl Volume {
     /// Makes a cipher the one that seals new writes, at once. What is written already is converted
@@ -158,8 +158,4 @@ impl Volume {
             .limit_bytes_per_second
             .store(bytes_per_second.map_or(0, |limit| limit.max(1)), Relaxed);
     }
-}
-
-fn invalid(problem: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, problem)
 }
