@@ -1,5 +1,10 @@
-//! Whatever answers in a TPM's place, the client neither panics nor believes it.
+//! Whatever answers in a TPM's place, the client does not panic, and believes no forger.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|replies: &[u8]| assert!(!flexcrypt_tpm::fuzzing::believes(replies)));
+use flexcrypt_tpm::fuzzing::{believes_a_forger, believes_the_tpm};
+
+libfuzzer_sys::fuzz_target!(|replies: &[u8]| {
+    assert!(!believes_a_forger(replies));
+    believes_the_tpm(replies);
+});

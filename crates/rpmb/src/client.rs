@@ -41,17 +41,14 @@ impl<T: Transport> Client<T> {
     }
 
     /// The write counter, authentic and fresh.
-    ///
-    /// # Errors
-    /// [`Error::NoKey`], [`Error::ForeignKey`], or whatever spoiled the last of ten attempts.
-    pub fn write_counter(&mut self) -> Result<WriteCounter> {
+    pub(crate) fn write_counter(&mut self) -> Result<WriteCounter> {
         read_counter(&mut self.transport, &self.key)
     }
 
     /// The content of a block, authentic and fresh.
     ///
     /// # Errors
-    /// As for [`write_counter`](Self::write_counter).
+    /// [`Error::NoKey`], [`Error::ForeignKey`], or whatever spoiled the last of ten attempts.
     pub fn read(&mut self, address: u16) -> Result<Block> {
         retry(|| {
             let request = Frame::read(address, &nonce()?);

@@ -1,56 +1,14 @@
-//! One block as one volume's trusted counter: a 16-byte mark, the value, then zeros.
-//!
-//! A block that is neither blank nor marked belongs to other software, and is never written.
+//! One block as one volume's trusted counter.
 
 use flexcrypt_core::{Counter, CounterValue};
 use parking_lot::Mutex;
 
-use crate::frame::{BLOCK_BYTES, Block};
+use crate::frame::Block;
+use crate::record::{Content, decode, encode};
 use crate::{Client, Error, Result, Transport};
 
 /// Counters live in the blocks below this: 128 KiB, which even the smallest RPMB has.
 pub const COUNTER_BLOCKS: u16 = 512;
-
-const MARK: &[u8; 16] = b"FlexCrypt RPMB 1";
-
-/// What a block holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Content {
-    /// Nothing: all zeros, or all ones, as some chips are delivered.
-    Blank,
-    /// The counter of a FlexCrypt volume.
-    Counter(CounterValue),
-    /// The data of other software.
-    Foreign,
-}
-
-impl Content {
-    /// Classifies a block.
-    pub fn of(block: &Block) -> Self {
-        if *block == [0; BLOCK_BYTES] || *block == [0xff; BLOCK_BYTES] {
-            return Self::Blank;
-        }
-        let value = CounterValue::from_bytes(&std::array::from_fn(|at| block[MARK.len() + at]));
-        if *block == encode(Some(&value)) { Self::Counter(value) } else { Self::Foreign }
-    }
-}
-
-fn encode(value: Option<&CounterValue>) -> Block {
-    let mut block = [0; BLOCK_BYTES];
-    if let Some(value) = value {
-        block[..MARK.len()].copy_from_slice(MARK);
-        block[MARK.len()..][..CounterValue::BYTES].copy_from_slice(&value.to_bytes());
-    }
-    block
-}
-
-fn decode(block: &Block, address: u16) -> Result<Option<CounterValue>> {
-    match Content::of(block) {
-        Content::Blank => Ok(None),
-        Content::Counter(value) => Ok(Some(value)),
-        Content::Foreign => Err(Error::ForeignBlock(address)),
-    }
-}
 
 /// The block for a new counter: the `named` one, or else a blank one. It writes nothing.
 ///

@@ -27,6 +27,13 @@ pub enum Error {
     Busy,
     /// This block holds the data of other software.
     ForeignBlock(u16),
+    /// A block holds a counter in a format that this release does not know.
+    NewerBlock {
+        /// The block's number.
+        address: u16,
+        /// The character that names the format.
+        version: u8,
+    },
     /// No block is blank.
     Full,
     /// A device, key file or option is unsuitable, as described.
@@ -44,6 +51,7 @@ impl Error {
     pub fn at(self, device: impl fmt::Display) -> flexcrypt_core::Error {
         let kind = match self {
             Self::Invalid(_) | Self::ForeignBlock(_) => ErrorKind::InvalidInput,
+            Self::NewerBlock { .. } => ErrorKind::NewerFormat,
             _ => ErrorKind::Io,
         };
         flexcrypt_core::Error::new(kind, format!("{device}: {self}"))
@@ -88,6 +96,12 @@ impl fmt::Display for Error {
             Self::ForeignBlock(block) => write!(
                 f,
                 "block {block} holds data that is not FlexCrypt's and is left alone; choose another"
+            ),
+            Self::NewerBlock { address, version } => write!(
+                f,
+                "block {address} holds a counter of format version {}, which this release cannot \
+                 read; upgrade FlexCrypt",
+                version.escape_ascii()
             ),
             Self::Full => f.write_str(
                 "no block is blank; `flexcrypt rpmb status` lists them, and `block=N` with \

@@ -8,9 +8,9 @@ use zeroize::Zeroize;
 use crate::Key;
 
 /// The length of a frame.
-pub const FRAME_BYTES: usize = 512;
+pub(crate) const FRAME_BYTES: usize = 512;
 /// The length of a block.
-pub const BLOCK_BYTES: usize = 256;
+pub(crate) const BLOCK_BYTES: usize = 256;
 /// The unit in which the chip stores data.
 pub type Block = [u8; BLOCK_BYTES];
 
@@ -60,19 +60,19 @@ pub struct Frame(pub [u8; FRAME_BYTES]);
 
 impl Frame {
     /// A request with no other field set.
-    pub fn new(request: Request) -> Self {
+    pub(crate) fn new(request: Request) -> Self {
         Self([0; FRAME_BYTES]).with(TYPE_AT, &(request as u16).to_be_bytes())
     }
 
     /// The request that programs `key`, which it carries in the clear.
-    pub fn program_key(key: &Key) -> Self {
+    pub(crate) fn program_key(key: &Key) -> Self {
         let mut frame = Self::new(Request::ProgramKey);
         frame.0[MAC_AT..DATA_AT].copy_from_slice(key.bytes());
         frame
     }
 
     /// A request for the write counter.
-    pub fn read_counter(nonce: &[u8; 16]) -> Self {
+    pub(crate) fn read_counter(nonce: &[u8; 16]) -> Self {
         Self::new(Request::ReadCounter).with(NONCE_AT, nonce)
     }
 
@@ -122,13 +122,13 @@ impl Frame {
         u16::from_be_bytes(self.field(ADDRESS_AT))
     }
 
-    /// The result code, less the flag that [`is_expired`](Self::is_expired) reports. 0 is success.
+    /// The result code, less the flag that tells of an expired write counter. 0 is success.
     pub fn outcome(&self) -> u16 {
         u16::from_be_bytes(self.field(RESULT_AT)) & !outcome::EXPIRED
     }
 
     /// Whether the chip says that its write counter has expired.
-    pub fn is_expired(&self) -> bool {
+    pub(crate) fn is_expired(&self) -> bool {
         u16::from_be_bytes(self.field(RESULT_AT)) & outcome::EXPIRED != 0
     }
 

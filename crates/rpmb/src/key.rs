@@ -19,7 +19,7 @@ pub struct Key(Box<Zeroizing<[u8; Key::BYTES]>>);
 
 impl Key {
     /// The length of a key.
-    pub const BYTES: usize = 32;
+    const BYTES: usize = 32;
 
     /// A copy of `bytes`.
     pub fn new(bytes: &[u8; Self::BYTES]) -> Self {
@@ -32,7 +32,7 @@ impl Key {
     ///
     /// # Errors
     /// If it cannot be read, or is not a file of exactly 32 bytes.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
         Self::load_if_present(path)?.ok_or_else(|| {
             Error::Invalid(format!(
                 "there is no key file {}; if the key is elsewhere, add `,key=PATH` to the counter",

@@ -1,17 +1,12 @@
 //! The `rpmb:` counter scheme: from `DEVICE[,key=PATH][,block=N]` to a link, and on to a counter.
-//!
-//! The link's credential is the key, the block (little-endian) and the CID (big-endian). The volume
-//! keeps it sealed, so opening needs no key file.
 
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use flexcrypt_core::{Counter, CounterLink, Error, ErrorKind, Result};
-use zeroize::Zeroizing;
 
-use crate::{
-    BlockCounter, COUNTER_BLOCKS, Cid, Client, Device, Key, KeyState, choose_block, key_state,
-};
+use crate::credential::{Credential, no_link};
+use crate::{BlockCounter, COUNTER_BLOCKS, Client, Device, Key, KeyState, choose_block, key_state};
 
 const SCHEME: &str = "rpmb:";
 
@@ -55,15 +50,15 @@ impl<'a> Target<'a> {
         Ok(format!("{SCHEME}{device}"))
     }
 
-    fn credential(&self) -> crate::Result<Zeroizing<Vec<u8>>> {
+    fn credential(&self) -> crate::Result<Credential> {
         let mut device = Device::open(&self.device)?;
         if key_state(&mut device, None)? == KeyState::Blank {
             return Err(crate::Error::NoKey);
         }
         let key = Key::load(self.key.unwrap_or(&device.default_key_path()))?;
-        let cid = device.cid().0.to_be_bytes();
+        let cid = device.cid();
         let block = choose_block(&mut Client::new(device, Key::new(key.bytes())), self.block)?;
-        Ok(Zeroizing::new([&key.bytes()[..], &block.to_le_bytes(), &cid].concat()))
+        Ok(Credential { key, block, cid })
     }
 }
 
@@ -102,25 +97,20 @@ pub fn absolute(target: &str) -> Result<String> {
 pub fn link(target: &str) -> Result<CounterLink> {
     let target = Target::parse(target)?;
     let credential = target.credential().map_err(|error| error.at(target.device.display()))?;
-    Ok(CounterLink { address: target.address()?, credential, interval_seconds: 0 })
+    Ok(CounterLink {
+        address: target.address()?,
+        credential: credential.to_bytes(),
+        interval_seconds: 0,
+    })
 }
 
 /// The counter behind a link that [`link`] made.
 ///
 /// # Errors
-/// If the link is of another kind, or the device cannot be opened.
+/// If the link is of another kind or version, or the device cannot be opened.
 pub fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
-    let (path, key, block, cid) = unpack(link).ok_or_else(|| {
-        let message = "the volume's RPMB counter is of an unknown form; use a newer FlexCrypt";
-        Error::new(ErrorKind::NewerFormat, message)
-    })?;
+    let path = link.address.strip_prefix(SCHEME).ok_or_else(no_link)?;
+    let Credential { key, block, cid } = Credential::from_bytes(&link.credential)?;
     let device = Device::find(Path::new(path), cid).map_err(|error| error.at(path))?;
     Ok(Arc::new(BlockCounter::new(Client::new(device, key), block, path)))
-}
-
-fn unpack(link: &CounterLink) -> Option<(&str, Key, u16, Cid)> {
-    let (key, rest) = link.credential.split_first_chunk()?;
-    let (block, cid) = rest.split_first_chunk()?;
-    let cid = Cid(u128::from_be_bytes(cid.try_into().ok()?));
-    Some((link.address.strip_prefix(SCHEME)?, Key::new(key), u16::from_le_bytes(*block), cid))
 }

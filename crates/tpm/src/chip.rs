@@ -122,7 +122,7 @@ impl<'a> Chip<'a> {
 
     /// Runs a command outside any session. Its reply may be forged.
     pub fn ask(&mut self, op: Op, body: Writer) -> Outcome<Vec<u8>> {
-        let command = wire::command(NO_SESSIONS, op, &body.0);
+        let command = wire::frame(NO_SESSIONS, op as u32, &body.0);
         let frame = self.transport.exchange(&command).map_err(Fault::Lost)?;
         Ok(wire::reply_body(NO_SESSIONS, &frame)?.to_vec())
     }

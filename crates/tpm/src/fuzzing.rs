@@ -1,4 +1,8 @@
 //! Plays arbitrary bytes to the client as a TPM's replies.
+//!
+//! Each reply is a byte that says how to send it, a length byte, and that many bytes. An even first
+//! byte sends them as they are. An odd one makes them the parameters of a successful reply, with the
+//! right HMAC in a session, since no fuzzer could follow the client's nonces.
 
 use std::io;
 
@@ -7,33 +11,96 @@ use zeroize::Zeroizing;
 use crate::address::Address;
 use crate::chip::Chip;
 use crate::counter::TpmCounter;
+use crate::fault::Outcome;
 use crate::index::{Index, Stage};
+use crate::session::{mac, sha256};
 use crate::transport::Transport;
-use crate::wire::Reader;
+use crate::wire::{self, NO_SESSIONS, Op, Reader, SESSIONS, Writer};
 
-struct Script<'a>(Reader<'a>);
+const AUTH: [u8; 32] = [1; 32];
+/// The length of a command's session area, which no handle of these commands equals.
+const AREA_BYTES: u32 = 73;
 
-impl Transport for Script<'_> {
-    fn exchange(&mut self, _: &[u8]) -> io::Result<Vec<u8>> {
-        self.0.sized().map(<[u8]>::to_vec).map_err(|_| io::ErrorKind::UnexpectedEof.into())
+struct Script<'a> {
+    replies: Reader<'a>,
+    key: &'a [u8],
+}
+
+impl Script<'_> {
+    fn reply(&mut self, mut command: Reader) -> Outcome<Vec<u8>> {
+        let (how, length) = (self.replies.u8()?, self.replies.u8()?);
+        let bytes = self.replies.bytes(length.into())?;
+        let (tag, _length, op) = (command.u16()?, command.u32()?, command.u32()?);
+        if how % 2 == 0 {
+            return Ok(bytes.to_vec());
+        } else if tag == NO_SESSIONS {
+            return Ok(wire::frame(tag, 0, bytes));
+        }
+        while command.u32()? != AREA_BYTES {}
+        let (_session, their_nonce, attributes) = (command.u32()?, command.sized()?, command.u8()?);
+        let (hash, nonce) = (sha256(&[&[0; 4], &op.to_be_bytes(), bytes]), [how; 32]);
+        let hmac = mac(self.key, &[&hash, &nonce, their_nonce, &[attributes]]);
+        let handle: &[u8] = if op == Op::CreatePrimary as u32 { &[0x80, 0, 0, 0] } else { &[] };
+        let body = Writer::default().bytes(handle).u32(length.into()).bytes(bytes);
+        Ok(wire::frame(SESSIONS, 0, &body.sized(&nonce).u8(attributes).sized(hmac.as_ref()).0))
     }
 }
 
-/// Whether any operation believes `replies`, each of which follows its 16-bit length.
-pub fn believes(replies: &[u8]) -> bool {
-    let index = || Index { handle: 0x0180_0000, auth: Zeroizing::new([1; 32]), tpm: [2; 32] };
+impl Transport for Script<'_> {
+    fn exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
+        self.reply(Reader(command)).map_err(|_| io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+fn index() -> Index {
+    Index { handle: 0x0180_0000, auth: Zeroizing::new(AUTH), tpm: [2; 32] }
+}
+
+fn play<T>(replies: &[u8], key: &[u8], talk: impl Fn(&mut Chip) -> Outcome<T>) -> Outcome<T> {
+    let mut script = Script { replies: Reader(replies), key };
+    let mut chip = Chip::new(&mut script);
+    talk(&mut chip).inspect_err(|fault| drop(chip.make_room(fault)))
+}
+
+/// Starts past the index's mark and the TPM's fingerprint, which a fuzzer would hardly guess.
+fn reads(replies: &[u8], key: &[u8], stage: Stage) -> bool {
+    let talk = |chip: &mut Chip| {
+        let mut session = chip.start_session(None)?;
+        index().read(chip, &mut session, stage)
+    };
+    play(replies, key, talk).is_ok()
+}
+
+/// Whether any operation believes `replies` from a forger, who can sign only with the empty key.
+pub fn believes_a_forger(replies: &[u8]) -> bool {
     let address = Address::parse("device:/unused").expect("the address is valid");
     let counter = TpmCounter::new(address, index());
-    let succeeds = |talk: &dyn Fn(&mut Chip) -> crate::fault::Outcome<()>| {
-        let mut script = Script(Reader(replies));
-        let mut chip = Chip::new(&mut script);
-        talk(&mut chip).inspect_err(|fault| drop(chip.make_room(fault))).is_ok()
-    };
-    succeeds(&|chip| counter.read_once(chip).map(drop))
-        || succeeds(&|chip| counter.swap_once(chip, None, None).map(drop))
-        // Past the index's mark, which a fuzzer would hardly guess.
-        || succeeds(&|chip| {
-            let mut session = chip.start_session(None)?;
-            index().read(chip, &mut session, Stage::Written).map(drop)
-        })
+    play(replies, &[], |chip| counter.read_once(chip)).is_ok()
+        || play(replies, &[], |chip| counter.swap_once(chip, None, None)).is_ok()
+        || reads(replies, &[], Stage::Written)
+}
+
+/// Whether `replies` from a TPM that has the keys confirm a missing, unwritten and written index.
+pub fn believes_the_tpm(replies: &[u8]) -> [bool; 3] {
+    [(Stage::Missing, &[][..]), (Stage::Unwritten, &[]), (Stage::Written, &AUTH)]
+        .map(|(stage, key)| reads(replies, key, stage))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A session's start, then `parameters` in that session.
+    fn replies(parameters: &[u8]) -> Vec<u8> {
+        let start = Writer::default().u32(0x0200_0000).sized(&[0; 32]).0;
+        [&start, parameters].map(|bytes| [&[1, bytes.len() as u8], bytes].concat()).concat()
+    }
+
+    #[test]
+    fn inputs_reach_past_the_hmac_only_with_the_key() {
+        let content = Writer::default().sized(&[&b"FlexCrypt TPM v1"[..], &[0; 56]].concat()).0;
+        assert!(believes_the_tpm(&replies(&content))[2]);
+        assert!(!believes_a_forger(&replies(&content)));
+        assert_eq!(believes_the_tpm(&replies(&[0; 9])), [true, false, false]);
+    }
 }

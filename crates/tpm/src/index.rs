@@ -8,7 +8,8 @@ use zeroize::Zeroizing;
 
 use crate::chip::{Chip, Hierarchy};
 use crate::fault::{Fault, Outcome, code};
-use crate::session::{Digest, Entity, Request, Secret, Session, sha256};
+use crate::session::{Digest, Entity, Request, Session, sha256};
+use crate::stored::{CONTENT_BYTES, decode_content, encode_content};
 use crate::wire::{Op, Reader, SHA256, Writer};
 
 // Bits of `TPMA_NV`.
@@ -17,8 +18,6 @@ const WRITE_ALL: u32 = 1 << 12;
 const AUTH_READ: u32 = 1 << 18;
 const NO_DA: u32 = 1 << 25;
 const WRITTEN: u32 = 1 << 29;
-
-const VALUE_BYTES: u16 = CounterValue::BYTES as u16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stage {
@@ -38,27 +37,13 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub fn to_credential(&self) -> Secret {
-        Zeroizing::new([&self.handle.to_be_bytes()[..], &*self.auth, &self.tpm].concat())
-    }
-
-    pub fn from_credential(bytes: &[u8]) -> Option<Self> {
-        let mut reader = Reader(bytes);
-        let index = Self {
-            handle: reader.u32().ok()?,
-            auth: Zeroizing::new(reader.array().ok()?),
-            tpm: reader.array().ok()?,
-        };
-        reader.end().ok().map(|()| index)
-    }
-
     /// Its `TPMS_NV_PUBLIC`. The policy, which nothing satisfies, tells it from other volumes'.
     fn public(&self, stage: Stage) -> Vec<u8> {
         let written = if stage == Stage::Written { WRITTEN } else { 0 };
         let attributes = AUTH_WRITE | WRITE_ALL | AUTH_READ | NO_DA | written;
         let mark = sha256(&[b"FlexCrypt TPM index", &*self.auth]);
         let public = Writer::default().u32(self.handle).u16(SHA256).u32(attributes);
-        public.sized(&mark).u16(VALUE_BYTES).0
+        public.sized(&mark).u16(CONTENT_BYTES).0
     }
 
     fn entity(&self, stage: Stage) -> Entity {
@@ -102,10 +87,9 @@ impl Index {
                 self.stage_in(&chip.run(session, &request)?)? == Stage::Unwritten
             }
             Stage::Written => {
-                let range = Writer::default().u16(VALUE_BYTES).u16(0);
+                let range = Writer::default().u16(CONTENT_BYTES).u16(0);
                 let reply = self.access(chip, session, Op::NvRead, &entity, range)?;
-                let bytes = Reader(&reply).sized()?.try_into().map_err(|_| Fault::Untrusted)?;
-                return Ok(Some(CounterValue::from_bytes(bytes)));
+                return decode_content(Reader(&reply).sized()?).map(Some);
             }
             Stage::Foreign => false,
         };
@@ -119,7 +103,7 @@ impl Index {
         stage: Stage,
         value: &CounterValue,
     ) -> Outcome<()> {
-        let data = Writer::default().sized(&value.to_bytes()).u16(0);
+        let data = Writer::default().sized(&encode_content(value)).u16(0);
         self.access(chip, session, Op::NvWrite, &self.entity(stage), data).map(drop)
     }
 

@@ -104,7 +104,7 @@ impl Session {
 
         let handles = request.entities.iter().fold(Writer::default(), |w, e| w.u32(e.handle));
         let body = handles.u32(area.len() as u32).bytes(&area).bytes(&parameters);
-        Ok(wire::command(SESSIONS, request.op, &body.0))
+        Ok(wire::frame(SESSIONS, request.op as u32, &body.0))
     }
 
     /// The parameters in `reply`, which starts after the header and any handle.
@@ -154,7 +154,7 @@ pub(crate) fn sha256(parts: &[&[u8]]) -> Digest {
     context.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
-fn mac(key: &[u8], parts: &[&[u8]]) -> hmac::Tag {
+pub(crate) fn mac(key: &[u8], parts: &[&[u8]]) -> hmac::Tag {
     let mut context = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
     parts.iter().for_each(|part| context.update(part));
     context.sign()

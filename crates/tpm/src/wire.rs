@@ -89,8 +89,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(crate) fn command(tag: u16, op: Op, body: &[u8]) -> Vec<u8> {
-    Writer::default().u16(tag).u32((HEADER_BYTES + body.len()) as u32).u32(op as u32).bytes(body).0
+/// `code` is a command's [`Op`], or a reply's response code.
+pub(crate) fn frame(tag: u16, code: u32, body: &[u8]) -> Vec<u8> {
+    Writer::default().u16(tag).u32((HEADER_BYTES + body.len()) as u32).u32(code).bytes(body).0
 }
 
 /// The length that a frame claims to have, once enough of it is there.

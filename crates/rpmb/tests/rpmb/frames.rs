@@ -2,11 +2,8 @@
 
 use std::array::from_fn;
 
-use flexcrypt_core::Counter;
 use flexcrypt_rpmb::Key;
 use flexcrypt_rpmb::frame::{Frame, Request};
-
-use crate::chip::{Chip, value};
 
 fn key() -> Key {
     Key::new(&from_fn(|at| at as u8))
@@ -37,12 +34,4 @@ fn a_known_reply_verifies_until_any_signed_byte_changes() {
         forged.0[at] ^= 1;
         assert!(!forged.is_signed_by(&key()), "byte {at}");
     }
-}
-
-#[test]
-fn the_record_on_the_chip_keeps_its_layout() {
-    let chip = Chip::new();
-    assert!(chip.counter(3).swap(None, Some(&value(9, 2))).unwrap());
-    let record = [b"FlexCrypt RPMB 1", &[9; 16][..], &2u64.to_le_bytes(), &[2; 32], &[0; 184]];
-    assert_eq!(chip.state().blocks[3][..], record.concat());
 }

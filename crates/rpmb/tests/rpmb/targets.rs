@@ -1,7 +1,7 @@
 //! What users write after `rpmb:`.
 
-use flexcrypt_core::{CounterLink, ErrorKind};
-use flexcrypt_rpmb::{address, connect, link};
+use flexcrypt_core::ErrorKind;
+use flexcrypt_rpmb::{address, link};
 
 #[test]
 fn an_address_is_the_absolute_device_alone() {
@@ -26,15 +26,6 @@ fn a_file_is_not_taken_for_a_chip() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let error = link(file.path().to_str().unwrap()).err().unwrap();
     assert!(error.to_string().contains("not the RPMB of an eMMC chip"), "{error}");
-}
-
-#[test]
-fn a_credential_of_another_length_is_refused() {
-    for length in [0, 49, 51] {
-        let (address, credential) = ("rpmb:/a/chip".into(), vec![0; length].into());
-        let error = connect(&CounterLink { address, credential, interval_seconds: 0 }).err();
-        assert_eq!(error.unwrap().kind(), ErrorKind::NewerFormat);
-    }
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::net::UnixListener;
 
-use flexcrypt_core::{CounterLink, ErrorKind};
-use flexcrypt_tpm::{address, connect, link};
+use flexcrypt_core::ErrorKind;
+use flexcrypt_tpm::{address, link};
 
 use crate::fails;
 
@@ -43,8 +43,6 @@ fn bad_addresses_say_why() {
         assert_eq!(address(target).unwrap_err().kind(), ErrorKind::InvalidInput);
         fails(address(target), why);
     }
-    let (address, credential) = ("tpm:device:/a".into(), vec![0; 3].into());
-    fails(connect(&CounterLink { address, credential, interval_seconds: 0 }), "no link to a TPM");
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn no_changed_byte_of_a_reply_is_believed() {
     let (tpm, proxy, counter) = rig();
     assert!(swap(&*counter, None, Some(1)).unwrap());
     // The header, the value and the session's nonce, attributes and HMAC.
-    for at in 0..10 + 4 + 58 + 69 {
+    for at in 0..10 + 4 + 74 + 69 {
         proxy.plan(move |command, tpm| {
             let mut reply = pass(command, tpm)?;
             if code(command) == READ {
@@ -215,5 +215,5 @@ fn no_secret_crosses_the_bus() {
     let traffic: Vec<u8> = recorded.try_iter().flatten().collect();
     let seen = |bytes: &[u8]| traffic.windows(bytes.len()).any(|window| window == bytes);
     assert!(seen(&value(1).to_bytes()));
-    assert!(!seen(&link.credential[4..36]) && !seen(b"open-sesame"));
+    assert!(!seen(&link.credential[5..37]) && !seen(b"open-sesame"));
 }

@@ -10,6 +10,7 @@ use crate::swtpm::Swtpm;
 
 pub const UNDEFINE: u32 = 0x122;
 pub const DEFINE: u32 = 0x12a;
+pub const CREATE_PRIMARY: u32 = 0x131;
 pub const WRITE: u32 = 0x137;
 pub const READ: u32 = 0x14e;
 pub const FLUSH: u32 = 0x165;
