@@ -1,6 +1,7 @@
 //! `mount` and `unmount`, through the kernel's FUSE.
 
 mod commands;
+mod frozen;
 mod image;
 mod lifetime;
 mod system;
