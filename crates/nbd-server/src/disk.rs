@@ -35,7 +35,7 @@ pub struct Extent {
 pub trait Disk: Send + Sync {
     /// The size that clients see.
     fn size_bytes(&self) -> u64;
-    /// Whether changes are refused.
+    /// Whether changes are refused. The answer never changes.
     fn is_read_only(&self) -> bool;
     /// Fills `data`.
     fn read(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()>;

@@ -11,7 +11,7 @@ use crate::{Disk, Export, Extent};
 pub fn all(volume: &Arc<Volume>, policy: Option<&Policy>) -> Vec<Export> {
     let named = ciphers::all().map(|info| Export {
         name: info.name.to_owned(),
-        disk: Arc::new(VolumeDisk { volume: volume.clone(), cipher: Some(info.name) }),
+        disk: VolumeDisk::shared(volume, Some(info.name)),
         refusal: objection(info.name, volume, policy)
             .map(|objection| format!("{objection}; `nbdinfo --list` shows the other exports")),
     });
@@ -20,7 +20,7 @@ pub fn all(volume: &Arc<Volume>, policy: Option<&Policy>) -> Vec<Export> {
 
 /// The disk that writes with the volume's active cipher.
 pub fn default_disk(volume: &Arc<Volume>) -> Arc<dyn Disk> {
-    Arc::new(VolumeDisk { volume: volume.clone(), cipher: None })
+    VolumeDisk::shared(volume, None)
 }
 
 fn objection(cipher: &str, volume: &Volume, policy: Option<&Policy>) -> Option<String> {
@@ -36,6 +36,15 @@ struct VolumeDisk {
     volume: Arc<Volume>,
     /// What writes ask for, instead of the active cipher.
     cipher: Option<&'static str>,
+    /// As at the start. A volume that fails later must not pass for a read-only disk, whose flushes
+    /// succeed: a flush on a new connection vouches for the writes of the earlier ones.
+    is_read_only: bool,
+}
+
+impl VolumeDisk {
+    fn shared(volume: &Arc<Volume>, cipher: Option<&'static str>) -> Arc<dyn Disk> {
+        Arc::new(Self { volume: volume.clone(), cipher, is_read_only: volume.is_read_only() })
+    }
 }
 
 impl Disk for VolumeDisk {
@@ -44,7 +53,7 @@ impl Disk for VolumeDisk {
     }
 
     fn is_read_only(&self) -> bool {
-        self.volume.is_read_only()
+        self.is_read_only
     }
 
     fn read(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {

@@ -6,6 +6,7 @@ mod command_line;
 mod end_to_end;
 mod exports;
 mod ext4;
+mod failing_store;
 mod manual;
 mod memory_disk;
 mod overlap;

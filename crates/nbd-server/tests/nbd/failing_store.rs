@@ -1,0 +1,65 @@
+//! What clients hear once the volume's store has failed.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use flexcrypt::{BlockDevice, CreateOptions, Secret};
+use flexcrypt_nbd::{Limits, Server, Socket, exports};
+use parking_lot::Mutex;
+
+use crate::MIB;
+use crate::client::Client;
+
+struct Store {
+    bytes: Mutex<Vec<u8>>,
+    fails_to_sync: AtomicBool,
+}
+
+impl BlockDevice for Store {
+    fn size_bytes(&self) -> io::Result<u64> {
+        Ok(self.bytes.lock().len() as u64)
+    }
+
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
+        buffer.copy_from_slice(&self.bytes.lock()[offset_bytes as usize..][..buffer.len()]);
+        Ok(())
+    }
+
+    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
+        self.bytes.lock()[offset_bytes as usize..][..data.len()].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.fails_to_sync.load(Relaxed) { Err(io::Error::other("worn out")) } else { Ok(()) }
+    }
+}
+
+#[test]
+fn reconnecting_does_not_make_a_failed_flush_succeed() {
+    let store = Arc::new(Store { bytes: vec![0; 64 * MIB].into(), fails_to_sync: false.into() });
+    let options = CreateOptions::new().size_bytes(1 << 20);
+    let options = options.kdf_time(Duration::ZERO).kdf_memory_bytes(64 << 10);
+    let volume = Arc::new(options.create_on(store.clone(), &Secret::key(b"k").unwrap()).unwrap());
+    let server = Server::new(exports::all(&volume, None), Limits::default());
+    let connect = || {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        server.admit(Arc::new(Socket::unix(theirs).unwrap())).unwrap();
+        Client::new(ours).greet().open(false)
+    };
+
+    let mut first = connect();
+    first.write(0, b"safe").unwrap();
+    first.flush().unwrap();
+    store.fails_to_sync.store(true, Relaxed);
+    first.write(8192, b"in doubt").unwrap();
+    assert!(first.flush().is_err());
+
+    store.fails_to_sync.store(false, Relaxed);
+    let mut second = connect();
+    assert!(second.flush().is_err() && second.write(0, b"more").is_err());
+    assert_eq!(second.read(0, 4), Ok(b"safe".to_vec()));
+}
