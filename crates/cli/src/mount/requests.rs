@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
-use flexcrypt::{Error, ErrorKind, Result, Volume};
-use flexcrypt_control::requests::{BackUp, Check, Erase, Export, GetStatus, Repair, Resize};
+use flexcrypt::{Result, Volume};
+use flexcrypt_control::requests::{BackUp, Check, Erase, Export, GetStatus, Repair};
 use flexcrypt_control::{Job, Operation, Service};
 use flexcrypt_fuse::{Mount, holds_filesystem};
 
@@ -86,14 +86,5 @@ fn aware(
             let mended_blocks = repaired.damaged_bytes.saturating_sub(left.damaged_bytes) / 4096;
             left.mended_copies = repaired.mended_copies + mended_blocks;
             Ok(left)
-        })
-        .handle(|request: Resize, job| {
-            let shrinks = request.size.is_some_and(|size| size < job.volume().size_bytes());
-            if shrinks && holds_filesystem(job.volume())? {
-                let problem = "the volume holds a FlexCrypt filesystem, which cannot shrink; copy \
-                               the files to a smaller volume";
-                return Err(Error::new(ErrorKind::WouldOverwrite, problem));
-            }
-            request.run(job)
         })
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use super::{Mounted, is_mounted, write_durably};
 use crate::rig::{CHEAP, MIB, PW, Rig, pattern};
+use crate::server::Served;
 
 fn bytes_under(rig: &Rig, cipher: &str) -> usize {
     rig.json("status v")["bytes_by_cipher"][cipher].as_u64().unwrap_or(0) as usize
@@ -85,6 +86,9 @@ fn the_filesystem_grows_and_never_shrinks() {
     rig.fails("resize v --size 28M --force", 1, "cannot shrink");
     mounted.unmount();
     rig.fails(&format!("resize v --size 28M --force {PW}"), 1, "cannot shrink");
+    let server = Served::start(&rig, "v");
+    rig.fails("resize v --size 28M --force", 1, "cannot shrink");
+    server.stop();
     rig.ok(&format!("resize v --size 48M {PW}"));
     let _mounted = Mounted::new(&rig, "");
     assert_eq!(rustix::fs::statvfs(rig.path("m")).unwrap().f_blocks, 48 * 256);
