@@ -82,9 +82,6 @@ fn aware(
             if let Err(error) = mend() {
                 tracing::warn!("cannot mend the filesystem: {error}");
             }
-            let mut left = Check.run(job)?;
-            let mended_blocks = repaired.damaged_bytes.saturating_sub(left.damaged_bytes) / 4096;
-            left.mended_copies = repaired.mended_copies + mended_blocks;
-            Ok(left)
+            repaired.revise(job)
         })
 }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use flexcrypt::Result;
+use flexcrypt::{ErrorKind, Result, Volume};
 use serde::{Deserialize, Serialize};
+use tracing::subscriber::{self, NoSubscriber};
+use zeroize::Zeroizing;
 
 use crate::{Job, Operation, Request, Task};
 
@@ -53,6 +55,60 @@ impl From<&Range<u64>> for ByteRange {
 }
 
 const MAX_FILES: usize = 1000;
+const BLOCK_BYTES: usize = 4096;
+/// Beyond this, trying each block may take longer than a check, which goes by nuggets. Up to
+/// here a report has room for every range.
+const MAX_REREAD_BYTES: u64 = 256 << 20;
+
+impl CheckReport {
+    /// Brings the report of a [`Repair`] up to date, after some of the damage was overwritten or
+    /// trimmed. That counts as mended.
+    pub fn revise(mut self, job: &mut Job<'_>) -> Result<Self> {
+        let (damaged_bytes, mended_copies) = (self.damaged_bytes, self.mended_copies);
+        if damaged_bytes > MAX_REREAD_BYTES {
+            self = Check.run(job)?;
+        } else {
+            // The volume would warn of each block, and the report names them all.
+            let reread = || reread(job.volume(), &self.damaged);
+            let (left, rewritten_bytes) = subscriber::with_default(NoSubscriber::new(), reread)?;
+            self.verified_bytes += rewritten_bytes;
+            self.damaged = left.iter().map(ByteRange::from).collect();
+            self.damaged_bytes = self.damaged.iter().map(|range| range.length).sum();
+            self.damaged_files = files_in(job, &left);
+            self.clean = left.is_empty() && self.bad_copies == 0;
+        }
+        let mended_blocks = damaged_bytes.saturating_sub(self.damaged_bytes) / BLOCK_BYTES as u64;
+        Ok(Self { mended_copies: mended_copies + mended_blocks, ..self })
+    }
+}
+
+/// The parts of `damaged` that still are, and how much of the rest holds data.
+fn reread(volume: &Volume, damaged: &[ByteRange]) -> Result<(Vec<Range<u64>>, u64)> {
+    let (mut left, mut written_bytes) = (Vec::<Range<u64>>::new(), 0);
+    let mut block = Zeroizing::new([0; BLOCK_BYTES]);
+    let starts =
+        |range: &ByteRange| (range.offset..range.offset + range.length).step_by(BLOCK_BYTES);
+    for start in damaged.iter().flat_map(starts) {
+        let end = start + BLOCK_BYTES as u64;
+        match volume.read_at(start, &mut *block) {
+            Ok(()) if volume.extents(start, end - start, 1)?.iter().any(|run| run.written) => {
+                written_bytes += end - start;
+            }
+            Err(error) if error.kind() == ErrorKind::Damaged => match left.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => left.push(start..end),
+            },
+            outcome => outcome?,
+        }
+    }
+    Ok((left, written_bytes))
+}
+
+fn files_in(job: &Job<'_>, damaged: &[Range<u64>]) -> Vec<String> {
+    let mut files = job.files_in(damaged);
+    files.truncate(MAX_FILES);
+    files
+}
 
 impl Request for Check {
     const NAME: &str = "check";
@@ -81,14 +137,12 @@ impl Operation for Repair {
 }
 
 fn report(job: &Job<'_>, found: &flexcrypt::CheckReport) -> CheckReport {
-    let mut damaged_files = job.files_in(&found.damaged);
-    damaged_files.truncate(MAX_FILES);
     CheckReport {
         clean: found.is_clean(),
         verified_bytes: found.verified_bytes,
         damaged_bytes: found.damaged_bytes,
         damaged: found.damaged.iter().map(ByteRange::from).collect(),
-        damaged_files,
+        damaged_files: files_in(job, &found.damaged),
         bad_copies: found.bad_copies,
         mended_copies: found.mended_copies,
         lost_commits: job.volume().lost_commits(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flexcrypt::{KeyOptions, Result, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{GetStatus, SlotReport, invalid};
+use super::{SlotReport, invalid};
 use crate::{Job, Operation, Request};
 
 /// Lists the key slots, and finds those that the proved secret opens.
@@ -23,8 +23,9 @@ pub struct KeysReport {
 }
 
 impl KeysReport {
-    fn new(job: &mut Job<'_>, affected: Vec<usize>) -> Result<Self> {
-        Ok(Self { affected, key_slots: GetStatus.run(job)?.header.key_slots })
+    fn new(job: &Job<'_>, affected: Vec<usize>) -> Self {
+        let key_slots = job.volume().key_slots().iter().map(SlotReport::from).collect();
+        Self { affected, key_slots }
     }
 }
 
@@ -37,7 +38,7 @@ impl Request for ListKeys {
 
 impl Operation for ListKeys {
     fn run(self, job: &mut Job<'_>) -> Result<KeysReport> {
-        KeysReport::new(job, job.volume().slots_of(job.secret()?)?)
+        Ok(KeysReport::new(job, job.volume().slots_of(job.secret()?)?))
     }
 }
 
@@ -72,7 +73,7 @@ impl Operation for SetKey {
             true => job.volume().change_key(job.secret()?, new, &options)?,
             false => job.volume().add_key(new, &options)?,
         };
-        KeysReport::new(job, vec![number])
+        Ok(KeysReport::new(job, vec![number]))
     }
 }
 
@@ -99,7 +100,7 @@ impl Operation for RemoveKey {
             Some(number) => job.volume().remove_slot(number, self.force).map(|()| vec![number])?,
             None => job.volume().remove_key(job.secret()?, self.force)?,
         };
-        KeysReport::new(job, numbers)
+        Ok(KeysReport::new(job, numbers))
     }
 }
 

@@ -7,7 +7,9 @@ use std::{fs, thread};
 
 use flexcrypt::{Error, ErrorKind, Result, Secret};
 use flexcrypt_control::requests::{Check, DetachCounter, Repair};
-use flexcrypt_control::{Control, Observer, Progress, Request, Service, Session, Task, serve};
+use flexcrypt_control::{
+    Control, Observer, Operation, Progress, Request, Service, Session, Task, serve,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::rig::{PATIENCE, Rig, secret};
@@ -147,11 +149,32 @@ fn an_unknown_request_is_named() {
 }
 
 #[test]
-fn a_check_names_the_damaged_files() {
+fn a_revised_repair_agrees_with_a_check_and_scans_nothing() {
     let rig = Rig::new();
+    rig.volume.write_at(1 << 20, &vec![1; 1 << 20]).unwrap();
+    (0..5).for_each(|block| write_damaged(&rig, block * 4096));
+    let service = Service::new(rig.volume.clone()).handle(|request: Repair, job| {
+        let (repaired, volume) = (request.run(job)?, job.volume());
+        assert_eq!(repaired.damaged_bytes, 5 * 4096);
+        volume.write_at(0, &[2; 4096])?;
+        volume.zero(3 * 4096, 4096)?;
+        let read_bytes = || volume.status().unwrap().io.store_read_bytes;
+        let (before, revised) = (read_bytes(), repaired.revise(job));
+        assert!(read_bytes() - before < 1 << 20);
+        revised
+    });
+    let service = service.name_files(|ranges| vec![format!("{ranges:?}")]);
+    let mut session = Session::local_service(service, None);
+    let mut revised = session.call(Repair).unwrap();
+    assert_eq!(revised.damaged_files, ["[4096..12288, 16384..20480]"]);
+    assert_eq!(std::mem::take(&mut revised.mended_copies), 2);
+    assert_eq!(format!("{revised:?}"), format!("{:?}", session.call(Check).unwrap()));
+}
+
+fn write_damaged(rig: &Rig, offset_bytes: u64) {
     let path = rig.at("v").as_path().unwrap().to_owned();
     let before = fs::read(&path).unwrap();
-    rig.volume.write_at(8192, &[1; 4096]).unwrap();
+    rig.volume.write_at(offset_bytes, &[1; 4096]).unwrap();
     let after = fs::read(&path).unwrap();
     // Until a commit, nothing else is written.
     let at = before.iter().zip(&after).rposition(|(a, b)| a != b).unwrap();
@@ -161,7 +184,12 @@ fn a_check_names_the_damaged_files() {
         .unwrap()
         .write_all_at(&[!after[at]], at as u64)
         .unwrap();
+}
 
+#[test]
+fn a_check_names_the_damaged_files() {
+    let rig = Rig::new();
+    write_damaged(&rig, 8192);
     let service = Service::new(rig.volume.clone());
     let _control = service.name_files(|ranges| vec![format!("{ranges:?}")]).serve().unwrap();
     assert_eq!(rig.session().call(Check).unwrap().damaged_files, ["[8192..12288]"]);
