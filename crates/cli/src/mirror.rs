@@ -70,8 +70,7 @@ fn add(args: &AddArgs) -> Result<()> {
     if let Some(path) = store.as_ref().and_then(Location::as_path) {
         crate::mount::must_be_outside(&args.volume.location()?, path)?;
     }
-    let store = store.as_ref().map(Location::address).transpose()?;
-    let request = AddMirror { cipher: args.cipher.clone(), store, force: args.force };
+    let request = AddMirror::new(&args.cipher, store.as_ref(), args.force)?;
     args.work.start(&args.volume, request, |state| {
         let line =
             |region: &RegionReport| format!("Region {}: {}", region.number, describe(region));

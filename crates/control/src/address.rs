@@ -14,7 +14,10 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use flexcrypt::StoreIdentity;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::geteuid;
+use rustix::process::{Pid, geteuid, test_kill_process};
+
+/// `nobody`, and also what a user namespace shows for every user that it does not map.
+const OVERFLOW_USER: u32 = 65534;
 
 fn name_of(store: StoreIdentity) -> String {
     format!("flexcrypt/control/{}/{store}", geteuid().as_raw())
@@ -82,5 +85,24 @@ pub(crate) fn peer_user(stream: &UnixStream) -> Option<u32> {
         let (socket, peer) = (stream.as_raw_fd(), (&raw mut peer).cast());
         libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &raw mut length)
     };
-    (outcome == 0).then_some(peer.uid)
+    (outcome == 0).then_some(peer).and_then(user_of)
+}
+
+/// Where the id could stand for anyone, it counts only for a process that this one may signal.
+fn user_of(peer: libc::ucred) -> Option<u32> {
+    let is_ours = || Pid::from_raw(peer.pid).is_some_and(|pid| test_kill_process(pid).is_ok());
+    (peer.uid != OVERFLOW_USER || is_ours()).then_some(peer.uid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unmapped_user_is_not_taken_for_nobody() {
+        let user = |pid, uid| user_of(libc::ucred { pid, uid, gid: 0 });
+        assert_eq!(user(0, 1000), Some(1000));
+        assert_eq!(user(std::process::id() as i32, OVERFLOW_USER), Some(OVERFLOW_USER));
+        assert_eq!((user(0, OVERFLOW_USER), user(i32::MAX, OVERFLOW_USER)), (None, None));
+    }
 }

@@ -1,6 +1,6 @@
 //! Adding and dropping regions.
 
-use flexcrypt::{Location, RegionRole, RegionStatus, Result};
+use flexcrypt::{Error, ErrorKind, Location, RegionRole, RegionStatus, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{GetStatus, RegionReport, StatusReport, invalid};
@@ -12,11 +12,32 @@ use crate::{Job, Operation, Request};
 #[serde(deny_unknown_fields)]
 pub struct AddMirror {
     /// Its cipher.
-    pub cipher: String,
+    cipher: String,
     /// The [address](Location::address) of a store of its own.
-    pub store: Option<String>,
+    store: Option<String>,
+    /// What the client sees there. In a container, the same path may lead to another file.
+    landmark: Option<String>,
     /// Whether to destroy what that store holds.
-    pub force: bool,
+    force: bool,
+}
+
+impl AddMirror {
+    /// In `store`, or else in the volume's own.
+    pub fn new(cipher: &str, store: Option<&Location>, force: bool) -> Result<Self> {
+        let store = store.map(Location::address).transpose()?;
+        let landmark = parse(store.as_deref())?.as_ref().and_then(landmark);
+        Ok(Self { cipher: cipher.to_owned(), store, landmark, force })
+    }
+}
+
+fn parse(address: Option<&str>) -> Result<Option<Location>> {
+    address.map(|address| Location::parse(address.as_ref())).transpose()
+}
+
+/// The identity of a local store, or of its folder while it is missing.
+fn landmark(store: &Location) -> Option<String> {
+    let mut places = store.as_path()?.ancestors().take(2).map(Location::from);
+    places.find_map(|place| Some(place.identities().ok()?.first()?.to_string()))
 }
 
 impl Request for AddMirror {
@@ -29,7 +50,14 @@ impl Operation for AddMirror {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         let volume = job.volume();
         let cipher = volume.resolve_cipher(&self.cipher)?;
-        let store = self.store.map(|address| Location::parse(address.as_ref())).transpose()?;
+        let store = parse(self.store.as_deref())?;
+        if let Some(store) = store.as_ref().filter(|store| landmark(store) != self.landmark) {
+            let problem = format!(
+                "the program that has the volume open does not see the same {store}; give a store \
+                 that both see"
+            );
+            return Err(Error::new(ErrorKind::Io, problem));
+        }
         let is_asked_for = |region: &RegionStatus| {
             region.role != RegionRole::Stale
                 && region.crypt == cipher

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use flexcrypt::{Error, ErrorKind, Result, Secret};
-use flexcrypt_control::requests::{Check, DetachCounter, Repair};
+use flexcrypt_control::requests::{AddMirror, Check, DetachCounter, Repair};
 use flexcrypt_control::{
     Control, Observer, Operation, Progress, Request, Service, Session, Task, serve,
 };
@@ -193,4 +193,27 @@ fn a_check_names_the_damaged_files() {
     let service = Service::new(rig.volume.clone());
     let _control = service.name_files(|ranges| vec![format!("{ranges:?}")]).serve().unwrap();
     assert_eq!(rig.session().call(Check).unwrap().damaged_files, ["[8192..12288]"]);
+}
+
+#[test]
+fn a_mirror_goes_only_to_the_file_that_the_client_meant() {
+    let rig = Rig::new();
+    let _control = serve(rig.volume.clone()).unwrap();
+    let path = |name: &str| rig.at(name).as_path().unwrap().to_owned();
+    let ask = |name: &str| AddMirror::new("chacha8", Some(&rig.at(name)), true).unwrap();
+    fs::create_dir(path("dir")).unwrap();
+    fs::write(path("dir/old"), "scrap").unwrap();
+    let requests = ["dir/old", "dir/new", "dir/missing"].map(ask);
+
+    // The server sees another folder there, as it would from another mount namespace.
+    fs::rename(path("dir"), path("elsewhere")).unwrap();
+    fs::create_dir(path("dir")).unwrap();
+    let precious = ["dir/old", "dir/new"].map(path);
+    precious.iter().for_each(|file| fs::write(file, "my thesis").unwrap());
+    for request in requests {
+        let error = rig.session().call(request).unwrap_err();
+        assert!(error.to_string().contains("both see"), "{error}");
+    }
+    assert!(precious.iter().all(|file| fs::read(file).unwrap() == b"my thesis"));
+    assert_eq!(rig.session().call(ask("dir/missing")).unwrap().state.regions.len(), 2);
 }
