@@ -77,10 +77,10 @@ fn change<R: Request<Reply = Option<CounterReport>>>(
 
 /// Whether rollback protection is on, and its window.
 pub fn describe(counter: Option<&CounterReport>) -> String {
-    let Some(CounterReport { address, interval, .. }) = counter else {
+    let Some(CounterReport { address, interval_seconds, .. }) = counter else {
         return "off; an older copy of this volume would open unnoticed".to_owned();
     };
-    let window = match interval {
+    let window = match interval_seconds {
         0 => "every flush is protected".to_owned(),
         seconds => format!("the last {seconds} s before a crash are not protected"),
     };

@@ -168,7 +168,7 @@ fn list(volume: &VolumeArgs, unlock: bool, as_json: bool) -> Result<()> {
 
 /// A slot's kind and cost.
 pub fn describe(slot: &SlotReport) -> String {
-    let (kind, memory, passes) = (&slot.kind, format_size(slot.memory), slot.passes);
+    let (kind, memory, passes) = (&slot.kind, format_size(slot.memory_bytes), slot.passes);
     format!("{kind} (Argon2id, memory {memory}, passes {passes})")
 }
 

@@ -135,7 +135,10 @@ pub fn describe(state: &StateReport) -> String {
         None => vec!["none".to_owned()],
         Some(sweep) => {
             let tasks: Vec<_> = sweep.tasks.iter().copied().map(progress::verb).collect();
-            vec![tasks.join(" and ").to_lowercase(), progress::share(sweep.done, sweep.total)]
+            vec![
+                tasks.join(" and ").to_lowercase(),
+                progress::share(sweep.done_bytes, sweep.total_bytes),
+            ]
         }
     };
     parts.extend(state.sweep_rate.map(|rate| format!("at most {}/s", format_size(rate))));

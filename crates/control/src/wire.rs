@@ -102,8 +102,8 @@ pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
 pub(crate) fn not_understood(detail: &str) -> Error {
     let detail: String = detail.chars().take(200).flat_map(char::escape_debug).collect();
     let problem = format!(
-        "a control message was not understood ({detail}); use the same release of FlexCrypt as \
-         the program that has the volume open"
+        "a control message was not understood ({detail}); restart the program that has the volume \
+         open, so that it is of the same release of FlexCrypt"
     );
     Error::new(ErrorKind::Io, problem)
 }

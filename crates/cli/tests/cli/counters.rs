@@ -35,7 +35,7 @@ fn status_shows_the_counter_and_its_window() {
     assert!(text("v").contains("every flush is protected"));
 
     rig.ok(&format!("counter attach v --counter file:./c --counter-interval 90 {PW}"));
-    assert_eq!(rig.json(&format!("status v {PW}"))["counter"]["interval"], 90);
+    assert_eq!(rig.json(&format!("status v {PW}"))["counter"]["interval_seconds"], 90);
     assert!(text("v").contains("last 90 s"));
 
     rig.ok(&format!("counter detach v {PW}"));

@@ -23,7 +23,7 @@ fn choices_reach_the_volume() {
     assert_eq!(status["cipher"], "chacha20");
     assert_eq!(status["nugget_size"], 65536);
     assert_eq!(status["expansion"], false);
-    assert_eq!(status["key_slots"][0]["memory"], 65536);
+    assert_eq!(status["key_slots"][0]["memory_bytes"], 65536);
 }
 
 #[test]

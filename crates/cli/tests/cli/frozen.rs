@@ -201,7 +201,7 @@ fn an_unreplayed_journal_under_a_counter() {
     frozen.has_status(json!({
         "/nugget_size": 16 << 10,
         "/counter/address": "file:/var/opt/counter",
-        "/counter/interval": 0,
+        "/counter/interval_seconds": 0,
         "/bytes_by_cipher": {"aes256-gcm": 11 * FLAKE, "freestyle-min": FLAKE},
     }));
     assert!(frozen.reader_agrees(&format!("{PW} --counter counter v"), &[20]) >= 3);

@@ -115,7 +115,7 @@ fn interrupt(child: Child, last_words: &str) {
 }
 
 fn done_bytes(status: &Value) -> u64 {
-    status["sweep"]["done"].as_u64().expect("a sweep is under way")
+    status["sweep"]["done_bytes"].as_u64().expect("a sweep is under way")
 }
 
 #[test]
@@ -153,7 +153,10 @@ fn a_paused_sweep_waits() {
     );
     rig.ok("switch v --cipher chacha8 --converge");
     let status = rig.json("status v");
-    assert_eq!(status["sweep"], json!({"tasks": ["converge"], "done": 0, "total": 8 * MIB}));
+    assert_eq!(
+        status["sweep"],
+        json!({"tasks": ["converge"], "done_bytes": 0, "total_bytes": 8 * MIB})
+    );
     assert_eq!(status["sweep_rate"], 2 * MIB);
     rig.ok("sweep v --resume --rate unlimited");
     eventually(|| rig.json("status v")["sweep"].is_null());

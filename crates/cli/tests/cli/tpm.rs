@@ -20,7 +20,7 @@ fn a_rollback_is_refused_until_it_is_accepted() {
     let rig = guarded(&tpm);
     let counter = &rig.json(&format!("status v {PW}"))["counter"];
     assert_eq!(counter["address"], format!("tpm:{}", tpm.target()));
-    assert_eq!(counter["interval"], 600);
+    assert_eq!(counter["interval_seconds"], 600);
 
     rig.write("old", rig.read("v"));
     rig.import("v", &pattern(2, MIB));

@@ -41,6 +41,7 @@ pub struct CheckReport {
 
 /// A part of the volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ByteRange {
     /// Where it starts.
     pub offset: u64,

@@ -15,14 +15,18 @@ pub struct CounterReport {
     /// Where it is.
     pub address: String,
     /// The seconds between writes to it. With 0, it is written at every flush.
-    pub interval: u32,
+    pub interval_seconds: u32,
     /// The commit that it names.
     pub commit: Option<u64>,
 }
 
 impl From<CounterStatus> for CounterReport {
     fn from(status: CounterStatus) -> Self {
-        Self { address: status.address, interval: status.interval_seconds, commit: status.version }
+        Self {
+            address: status.address,
+            interval_seconds: status.interval_seconds,
+            commit: status.version,
+        }
     }
 }
 

@@ -16,6 +16,7 @@ const ZERO: u8 = 2;
 
 /// Runs [`Volume::export`](flexcrypt::Volume::export). Send it with [`to`](Self::to).
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Export {
     /// Whether damage becomes zeros, and not an error.
     pub salvage: bool,

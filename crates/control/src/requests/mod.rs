@@ -2,6 +2,10 @@
 //!
 //! Field names are the protocol. Those of the reports are also what `flexcrypt --json` prints, and
 //! sizes are in bytes throughout.
+//!
+//! A server outlives upgrades of the command, so releases must understand each other. A request
+//! refuses fields that it does not know: a new one is left out while it has its default. A reply
+//! ignores them: a new one needs `#[serde(default)]`. The test `releases` holds both to that.
 
 mod backup;
 mod check;

@@ -51,7 +51,7 @@ pub struct SlotReport {
     /// The key derivation function.
     pub kdf: String,
     /// The memory that unlocking takes.
-    pub memory: u64,
+    pub memory_bytes: u64,
     /// Passes over that memory.
     pub passes: u32,
     /// Argon2's lanes.
@@ -247,7 +247,7 @@ impl From<&SlotInfo> for SlotReport {
             slot: slot.number,
             kind: kind.to_owned(),
             kdf: "argon2id".to_owned(),
-            memory: slot.memory_bytes,
+            memory_bytes: slot.memory_bytes,
             passes: slot.passes,
             lanes: slot.lanes,
         }

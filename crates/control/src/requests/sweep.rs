@@ -13,9 +13,9 @@ pub struct SweepReport {
     /// What it is for. There is at least one.
     pub tasks: Vec<Task>,
     /// How much of its span it has passed, written or not.
-    pub done: u64,
+    pub done_bytes: u64,
     /// Its span.
-    pub total: u64,
+    pub total_bytes: u64,
 }
 
 impl From<&SweepStatus> for SweepReport {
@@ -30,7 +30,7 @@ impl From<&SweepStatus> for SweepReport {
         if tasks.is_empty() {
             tasks.push(Task::Pin);
         }
-        Self { tasks, done: sweep.done_bytes, total: sweep.total_bytes }
+        Self { tasks, done_bytes: sweep.done_bytes, total_bytes: sweep.total_bytes }
     }
 }
 
@@ -77,8 +77,8 @@ impl Operation for WaitForSweep {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         let mut heard = Ok(());
         job.volume().wait_for_sweep(|sweep| {
-            let SweepReport { tasks, done, total } = sweep.into();
-            heard = job.progress(tasks[0], done, total);
+            let SweepReport { tasks, done_bytes, total_bytes } = sweep.into();
+            heard = job.progress(tasks[0], done_bytes, total_bytes);
             heard.is_ok()
         })?;
         heard.and_then(|()| GetStatus.run(job))

@@ -2,6 +2,7 @@
 
 mod extending;
 mod finding;
+mod releases;
 mod rig;
 mod rude_clients;
 mod strangers;
