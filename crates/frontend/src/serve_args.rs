@@ -41,7 +41,7 @@ pub struct ServeArgs {
     #[command(flatten)]
     stores: StoreArgs,
 
-    /// Create the volume with this size, such as 10G, if it is missing
+    /// Create the volume with this size, such as 10G, if it is missing or blank
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Creating")]
     pub create: Option<u64>,
 
@@ -76,7 +76,7 @@ impl ServeArgs {
     }
 }
 
-/// All that opening needs from the user. Getting it starts no thread, so a fork may follow.
+/// All that opening needs from the user. Getting it leaves no thread, so a fork may follow.
 pub struct Unlock {
     location: Location,
     secret: Secret,
@@ -87,13 +87,15 @@ pub struct Unlock {
 impl Unlock {
     /// Reads the secret, or asks for it.
     pub fn ask(location: Location, args: &ServeArgs) -> Result<Self> {
-        let (secret, create_bytes) = match (location.exists(), args.create) {
-            (true, _) => (args.secret.read(&location)?, None),
-            (false, Some(size_bytes)) => (args.secret.read_new(&location)?, Some(size_bytes)),
-            (false, None) => {
+        let (secret, create_bytes) = match args.create {
+            Some(size_bytes) if is_vacant(&location, size_bytes)? => {
+                (args.secret.read_new(&location)?, Some(size_bytes))
+            }
+            None if !location.exists() => {
                 let message = format!("{location} does not exist; add --create SIZE to make it");
                 return Err(Error::new(ErrorKind::Io, message));
             }
+            _ => (args.secret.read(&location)?, None),
         };
         Ok(Self { location, secret, create_bytes })
     }
@@ -128,7 +130,14 @@ impl Unlock {
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
-        let volume = args.stores.apply(options)?.open(self.location, &self.secret)?;
+        let opened = args.stores.apply(options)?.open(self.location, &self.secret);
+        let volume = opened.map_err(|error| match (error.kind(), args.create) {
+            (kind @ ErrorKind::NotAVolume, Some(_)) => {
+                let advice = "It holds other data, which only `flexcrypt create --force` destroys";
+                Error::new(kind, format!("{error}. {advice}"))
+            }
+            _ => error,
+        })?;
         if args.counter.interval().is_some() && args.create.is_none() {
             tracing::warn!("--counter-interval applies only to a volume that --create makes");
         }
@@ -139,5 +148,22 @@ impl Unlock {
             tracing::warn!("the volume exists already, and keeps its size of {size}");
         }
         Ok(volume)
+    }
+}
+
+/// Whether the store is missing or blank. It is a rehearsal of creating, up to the point where that
+/// asks for the secret, so the rule is that of `flexcrypt create`. The real one applies it again.
+fn is_vacant(location: &Location, size_bytes: u64) -> Result<bool> {
+    if !location.exists() {
+        return Ok(true);
+    }
+    let mut was_asked = false;
+    let rehearsal = CreateOptions::new().size_bytes(size_bytes).create_with(location, || {
+        was_asked = true;
+        Err(Error::new(ErrorKind::Io, "this was a rehearsal"))
+    });
+    match rehearsal {
+        Err(error) if !was_asked && error.kind() != ErrorKind::WouldOverwrite => Err(error),
+        _ => Ok(was_asked),
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
-use crate::server::Served;
+use crate::server::{Served, nbd_command};
 
 pub const URI: &str = "nbd+unix:///?socket=sock";
 const PLAIN: &str = "file disk";
@@ -63,6 +63,25 @@ fn a_remote_volume_is_the_same_as_a_local_one() {
     rig.fails(&format!("create {URI} --size 1G --force {PW} {CHEAP}"), 2, "all that fits");
     rig.ok(&format!("create {URI} --force {PW} {CHEAP}"));
     assert!(rig.json(&format!("status {URI}"))["size"].as_u64().unwrap() > 16 << 20);
+}
+
+#[test]
+fn a_server_creates_a_volume_only_in_a_blank_export() {
+    let rig = Rig::new();
+    let mut disk = vec![0; 32 * MIB];
+    disk[5 * MIB] = 1;
+    rig.write("disk", &disk);
+    let _server = Server::start(&rig, PLAIN);
+    let creating = format!("{URI} --create 1M {CHEAP}");
+    let refused = nbd_command(&rig, &format!("{creating} --run true")).output().unwrap();
+    expect(refused, 7, "holds other data");
+    assert!(rig.read("disk") == disk);
+
+    rig.write("disk", vec![0; 32 * MIB]);
+    let (served, image) = (Served::start(&rig, &creating), pattern(1, MIB));
+    served.write(&image);
+    served.stop();
+    assert!(Served::start(&rig, &creating).read_all() == image);
 }
 
 #[test]

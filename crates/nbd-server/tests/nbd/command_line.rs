@@ -114,8 +114,18 @@ fn create_leaves_what_exists_alone() {
     let (size, warning) = expect(folder.server("--create 1G --run").arg("nbdinfo --size $uri"), 0);
     assert!(size == "8388608\n" && warning.contains("keeps its size"), "{size} {warning}");
     fs::write(folder.path("volume"), "my thesis").unwrap();
-    expect(&mut folder.server("--create 8M --run true"), 7);
+    let (_, error) = expect(&mut folder.server("--create 8M --run true"), 7);
+    assert!(error.contains("flexcrypt create --force"), "{error}");
     assert_eq!(fs::read(folder.path("volume")).unwrap(), b"my thesis");
+}
+
+#[test]
+fn create_takes_an_empty_file() {
+    let folder = Folder::new();
+    fs::write(folder.path("volume"), "").unwrap();
+    expect(&mut folder.server("--run true"), 7);
+    expect(&mut folder.server(&format!("{CREATE} 8M --run true")), 0);
+    assert_eq!(folder.inspect().size_bytes(), 8 << 20);
 }
 
 #[test]
