@@ -16,6 +16,7 @@ mod serve_args;
 mod signals;
 mod size;
 mod store_args;
+mod text;
 
 pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
@@ -28,3 +29,4 @@ pub use serve_args::{ServeArgs, Unlock};
 pub use signals::{ignore_stop_signals, stop_signals};
 pub use size::{format_size, parse_rate, parse_size};
 pub use store_args::StoreArgs;
+pub use text::{NotText, decode_text};

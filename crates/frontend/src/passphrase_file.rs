@@ -7,6 +7,8 @@ use std::io::{self, Read};
 
 use zeroize::Zeroizing;
 
+use crate::decode_text;
+
 const MAX_BYTES: usize = 64 << 10;
 const ENCODING: &str =
     "its encoding is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8";
@@ -19,16 +21,7 @@ pub(crate) enum Fault {
 }
 
 pub(crate) fn first_line(source: impl Read) -> Result<Zeroizing<String>, Fault> {
-    let bytes = read_line(source)?;
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).ok().map(|text| Zeroizing::new(text.to_owned()))
-        }
-    };
-    // NULs are how UTF-32, and UTF-16 without its mark, look from here.
-    let mut text = text.filter(|text| !text.contains('\0')).ok_or(Fault::Text(ENCODING))?;
+    let mut text = decode_text(&read_line(source)?).map_err(|_| Fault::Text(ENCODING))?;
     let length = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).len();
     text.truncate(length);
     if text.is_empty() {
@@ -62,16 +55,6 @@ fn read_line(mut source: impl Read) -> Result<Zeroizing<Vec<u8>>, Fault> {
             return Ok(bytes);
         }
     }
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<Zeroizing<String>> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    // Room for the worst case, so that growing leaves no copy behind.
-    let mut text = Zeroizing::new(String::with_capacity(pairs.len() * 3));
-    for c in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(c.ok()?);
-    }
-    Some(text)
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
-//! From the bytes of a policy file to its text, whichever editor saved it.
+//! The text of a policy file, and the place of a mistake in it.
 
 use std::fmt;
+
+use flexcrypt_frontend::{NotText, decode_text};
 
 /// The largest policy file.
 pub(crate) const MAX_BYTES: usize = 64 << 10;
@@ -40,30 +42,8 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
         let problem = "a policy is at most 64 KiB; check that this is the right file".into();
         return Err(Mistake { line: line_at(bytes, MAX_BYTES), problem });
     }
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map_err(|error| bad_encoding(rest, error.valid_up_to()))?
-            .to_owned(),
-    };
-    // NULs are how UTF-32, and UTF-16 without its mark, look from here.
-    if let Some(offset) = text.find('\0') {
-        return Err(bad_encoding(text.as_bytes(), offset));
-    }
-    Ok(text)
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Mistake> {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| bad_encoding(text.as_bytes(), text.len()))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(bad_encoding(text.as_bytes(), text.len())) }
-}
-
-fn bad_encoding(bytes: &[u8], offset: usize) -> Mistake {
-    let problem = "this is not UTF-8 text; save the file as UTF-8".into();
-    Mistake { line: line_at(bytes, offset), problem }
+    decode_text(bytes).map(|text| text.to_string()).map_err(|NotText { line }| Mistake {
+        line,
+        problem: "this is not UTF-8 text; save the file as UTF-8".into(),
+    })
 }
