@@ -112,12 +112,12 @@ impl<'a> Job<'a> {
     }
 
     /// Whether the request came over the socket, so that others may be using the volume.
-    pub fn is_served(&self) -> bool {
+    pub(crate) fn is_served(&self) -> bool {
         self.is_served
     }
 
     /// The secret that the client has proved.
-    pub fn secret(&self) -> Result<&'a Secret> {
+    pub(crate) fn secret(&self) -> Result<&'a Secret> {
         let missing = || Error::new(ErrorKind::WrongSecret, "this needs the volume's secret");
         self.secrets.proved.as_deref().ok_or_else(missing)
     }
@@ -139,7 +139,7 @@ impl<'a> Job<'a> {
     }
 
     /// The files that lie in these byte ranges, if the serving program [knows](Service::name_files).
-    pub fn files_in(&self, ranges: &[Range<u64>]) -> Vec<String> {
+    pub(crate) fn files_in(&self, ranges: &[Range<u64>]) -> Vec<String> {
         let namer = self.service.file_namer.as_ref().filter(|_| !ranges.is_empty());
         namer.map_or_else(Vec::new, |namer| namer(ranges))
     }

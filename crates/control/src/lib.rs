@@ -1,34 +1,36 @@
-//! Managing a volume, whether it is closed or open in another process.
-//!
-//! A program that holds a volume open calls [`serve`]. Another program of the same user then gets a
-//! [`Session`] from the volume's name alone, and sends it [`requests`]. On a closed volume the same
-//! session runs the same code in the calling process.
+//! Lets `flexcrypt` commands reach a volume that your program holds open.
 //!
 //! ```
 //! use std::sync::Arc;
 //!
 //! use flexcrypt::{Secret, Volume};
-//! use flexcrypt_control::{Session, requests::GetStatus, serve};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # let path = folder.path().join("vault.fc");
-//! let volume = Volume::create(&path, 1 << 20, &Secret::passphrase("open sesame")?)?;
-//! let _control = serve(Arc::new(volume))?;
-//!
-//! // In any process:
-//! let mut session = Session::find(&path.into())?.expect("it is being served");
-//! assert_eq!(session.call(GetStatus)?.header.size, 1 << 20);
+//! let volume = Arc::new(Volume::create(&path, 1 << 20, &Secret::passphrase("open sesame")?)?);
+//! let control = flexcrypt_control::serve(volume.clone())?;
+//! // From here on `flexcrypt status vault.fc`, `switch`, `backup` and the rest work.
+//! drop(control);
+//! volume.close()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A new request is a type in `requests` that implements [`Request`] and [`Operation`], and a line
-//! in `requests::register`. One that only some programs can answer goes to [`Service::handle`].
+//! [`serve`] and [`Control`] are the whole API. All else in this crate is hidden, is internal to
+//! FlexCrypt's programs, and may change in any release.
+
+// A command gets a `Session` from a volume's name alone, and sends it requests. On a closed volume
+// the same session runs the same code in the calling process.
+//
+// A new request is a type in `requests` that implements `Request` and `Operation`, and a line in
+// `requests::register`. One that only some programs can answer goes to `Service::handle`.
 
 mod address;
 mod connection;
 #[cfg(feature = "fuzzing")]
+#[doc(hidden)]
 pub mod fuzzing;
 mod job;
+#[doc(hidden)]
 pub mod requests;
 mod server;
 mod service;
@@ -36,8 +38,12 @@ mod session;
 mod watch;
 mod wire;
 
+#[doc(hidden)]
 pub use job::{Job, Observer, Operation, Progress, Request, Task};
 pub use server::{Control, serve};
+#[doc(hidden)]
 pub use service::Service;
+#[doc(hidden)]
 pub use session::Session;
+#[doc(hidden)]
 pub use watch::{MountName, Watch, Watchers};

@@ -1,5 +1,6 @@
 //! Listening under the names of a volume's stores, with a thread for each client.
 
+use std::fmt;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -23,9 +24,15 @@ const REFRESH: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const GRACE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// Answers the [`requests`](crate::requests) of this user's other processes until the result is
-/// dropped. It starts a thread, so call it after any `fork`. A volume on a device of your own has no
-/// name to be found by.
+/// Answers `flexcrypt` commands until the result is dropped. It starts a thread, so call it after
+/// any `fork`. A volume on a device of your own has no name to be found by.
+///
+/// Any process of this user in this network namespace can then resize the volume, switch its
+/// ciphers and have this process write backups and mirrors. Only the commands that touch keys,
+/// counters or plaintext need the secret.
+///
+/// # Errors
+/// If the socket or its thread cannot be made.
 pub fn serve(volume: Arc<Volume>) -> Result<Control> {
     Service::new(volume).serve()
 }
@@ -61,6 +68,12 @@ impl Control {
             Ok(Self { server, thread: Some(thread) })
         };
         start().map_err(|error| Error::io("open the control socket", error))
+    }
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Control").finish_non_exhaustive()
     }
 }
 

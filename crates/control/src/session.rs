@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt::{Error, ErrorKind, Header, Location, Result, Secret, Volume};
+use flexcrypt::{Error, ErrorKind, Header, Location, Result, Secret};
 
 use crate::job::Secrets;
 use crate::requests::{GetStatus, HeaderReport};
@@ -41,13 +41,8 @@ impl Session {
         Ok(None)
     }
 
-    /// Runs requests in this process. `secret` is the one that opened `volume`, if any request
+    /// Runs requests in this process. `secret` is the one that opened the volume, if any request
     /// will need it.
-    pub fn local(volume: Volume, secret: Option<Arc<Secret>>) -> Self {
-        Self::local_service(Service::new(Arc::new(volume)), secret)
-    }
-
-    /// Like [`local`](Self::local), for a service that answers in its own way.
     pub fn local_service(service: Service, secret: Option<Arc<Secret>>) -> Self {
         let service = Arc::new(service);
         let secrets = Secrets { proved: secret, lent: Vec::new() };

@@ -1,4 +1,8 @@
 //! What FlexCrypt's programs share, so that they unlock, read sizes and fail in the same way.
+//!
+//! This crate is internal to FlexCrypt, and has no stable API. Programs use the crate `flexcrypt`.
+
+#![doc(hidden)]
 
 pub mod background;
 mod counter_args;
@@ -22,7 +26,7 @@ pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;
 pub use manual::{Shell, print_completions, write_man_pages};
-pub use process::{abort_on_panic, exit_code, init, report};
+pub use process::{abort_on_panic, init, report};
 pub use scheme::integrity_parser;
 pub use secret_args::{KeptSecretArgs, NewSecretArgs, SecretArgs, is_stdin};
 pub use serve_args::{ServeArgs, Unlock};

@@ -49,7 +49,7 @@ pub fn abort_on_panic() {
 }
 
 /// The exit code that scripts expect for this error.
-pub fn exit_code(error: &Error) -> u8 {
+fn exit_code(error: &Error) -> u8 {
     match error.kind() {
         ErrorKind::InvalidInput => 2,
         ErrorKind::WrongSecret => 3,

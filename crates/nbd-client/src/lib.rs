@@ -10,10 +10,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The server is not trusted: nothing that it sends sizes a buffer beyond 64 KiB, and
-//! every wait has a deadline. There is one connection and never a second, since a server that went
-//! away may have dropped writes that it had answered. Once it is lost, every call fails at once.
+//! The server is not trusted: what it sends takes memory only in proportion to what was asked, and
+//! every wait has a deadline. A client never reconnects, since a server that went away may have
+//! dropped writes that it had answered. Once the connection is lost, every call fails at once.
+//!
+//! This crate is internal to FlexCrypt, and has no stable API. Programs use the crate `flexcrypt`.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod chunks;

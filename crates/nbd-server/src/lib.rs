@@ -1,5 +1,5 @@
-//! The protocol half of `flexcrypt-nbd`. It is a library only for the sake of tests and fuzzing,
-//! and promises no stable interface.
+//! The protocol half of `flexcrypt-nbd`. It is a library only for the sake of tests and fuzzing:
+//! it is internal to FlexCrypt, and has no stable API.
 //!
 //! A [`Server`] gives each client's [`Stream`] a thread, which negotiates an [`Export`] and then
 //! turns requests into calls on its [`Disk`].

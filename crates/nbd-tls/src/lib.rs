@@ -2,7 +2,10 @@
 //! [`Session`] on which one thread sends while another receives.
 //!
 //! The peer's certificate is always verified. There are no pre-shared keys, which rustls lacks.
+//!
+//! This crate is internal to FlexCrypt, and has no stable API. Programs use the crate `flexcrypt`.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod certificates;

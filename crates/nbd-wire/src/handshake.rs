@@ -79,8 +79,6 @@ pub mod info {
     pub const EXPORT: u16 = 0;
     /// The canonical name.
     pub const NAME: u16 = 1;
-    /// Text for people.
-    pub const DESCRIPTION: u16 = 2;
     /// Limits on the size of requests.
     pub const BLOCK_SIZE: u16 = 3;
 }

@@ -2,7 +2,10 @@
 //!
 //! Nothing here does I/O or keeps state, so servers and clients can share it. Parsers take any
 //! bytes without panicking, and allocate no more than a small multiple of their input.
+//!
+//! This crate is internal to FlexCrypt, and has no stable API. Programs use the crate `flexcrypt`.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod fields;
