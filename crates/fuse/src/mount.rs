@@ -1,6 +1,5 @@
 //! A volume while it is mounted.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +15,7 @@ pub(crate) trait Contents: Send + Sync {
     /// Makes every answered request durable.
     fn sync(&self) -> Result<()>;
 
-    /// Shuts its [`Gate`](crate::session::Gate), and saves everything. Called once.
+    /// Shuts its [`Gate`](crate::gate::Gate), and saves everything. Called once.
     fn close(&self) -> Result<()>;
 
     /// The inodes that a program may have mapped for writing.
@@ -68,15 +67,9 @@ impl Mount {
         self.contents.mend()
     }
 
-    /// Unmounts, or fails with [`InUse`](flexcrypt::ErrorKind::InUse) while a program uses the
-    /// folder. [`close`](Self::close) comes next.
-    pub fn unmount(&self) -> Result<()> {
-        self.session.unmount(false)
-    }
-
     /// Takes the mount off its folder at once. Programs that use it go on until they are done.
     pub fn unmount_lazily(&self) -> Result<()> {
-        self.session.unmount(true)
+        self.session.detach()
     }
 
     /// Waits until it is unmounted, by anyone, and no program uses it.
@@ -113,11 +106,5 @@ impl Drop for Mount {
         if let Err(error) = self.close() {
             tracing::error!("{error}");
         }
-    }
-}
-
-impl fmt::Debug for Mount {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Mount").field("folder", &self.folder()).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! How a volume is to be mounted.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -97,12 +96,5 @@ impl MountOptions {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         config.n_threads = Some(cores.clamp(4, 12));
         config
-    }
-}
-
-impl fmt::Debug for MountOptions {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = formatter.debug_struct("MountOptions");
-        fields.field("flags", &self.flags).field("source", &self.source).finish_non_exhaustive()
     }
 }

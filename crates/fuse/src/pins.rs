@@ -15,9 +15,7 @@ use crate::fs::MAX_PINS;
 pub(crate) const ATTRIBUTE: &str = "user.flexcrypt.pins";
 
 /// Bytes of a file that stay under a cipher of their own.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Pin {
+pub(crate) struct Pin {
     /// Where they start in the file: a multiple of 4096.
     pub offset_bytes: u64,
     /// How many they are: a multiple of 4096.
@@ -28,7 +26,7 @@ pub struct Pin {
 
 impl Pin {
     /// The cipher is empty if the line names none.
-    pub(crate) fn parse(line: &str) -> Option<Self> {
+    pub fn parse(line: &str) -> Option<Self> {
         let mut words = trim(line).splitn(3, ' ');
         let (offset_bytes, length_bytes) =
             (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
@@ -61,19 +59,14 @@ pub fn unpin(path: impl AsRef<Path>, offset_bytes: u64, length_bytes: u64) -> Re
     set(path.as_ref(), &Pin { offset_bytes, length_bytes, cipher: String::new() })
 }
 
-/// The pins of a mounted file, in order.
-pub fn pins(path: impl AsRef<Path>) -> Result<Vec<Pin>> {
-    let (path, mut text) = (path.as_ref(), vec![0; MAX_PINS * 300]);
-    let length = rustix::fs::getxattr(path, ATTRIBUTE, &mut text[..])
-        .map_err(|errno| failure(path, "", errno))?;
-    let pins: Option<_> =
-        String::from_utf8_lossy(&text[..length]).lines().map(Pin::parse).collect();
-    pins.ok_or_else(|| failure(path, "", Errno::NODATA))
-}
-
 fn set(path: &Path, pin: &Pin) -> Result<()> {
     // Any other filesystem would store the attribute, and report success.
-    pins(path)?;
+    let mut text = vec![0; MAX_PINS * 300];
+    let length = rustix::fs::getxattr(path, ATTRIBUTE, &mut text[..])
+        .map_err(|errno| failure(path, "", errno))?;
+    if !String::from_utf8_lossy(&text[..length]).lines().all(|line| Pin::parse(line).is_some()) {
+        return Err(failure(path, "", Errno::NODATA));
+    }
     if pin.length_bytes == 0 {
         return Err(Error::new(ErrorKind::InvalidInput, "the range is empty; give a length"));
     }

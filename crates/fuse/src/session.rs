@@ -1,73 +1,13 @@
 //! The connection to the kernel, whatever is served over it.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
-use std::time::Duration;
 
 use flexcrypt::{Error, ErrorKind, Result};
-use parking_lot::{Condvar, Mutex, RwLock};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
-use rustix::io::Errno;
-use rustix::mount::UnmountFlags;
 
-/// Something that happens once, and that threads can wait for.
-#[derive(Default)]
-pub(crate) struct Latch {
-    is_set: Mutex<bool>,
-    changed: Condvar,
-}
-
-impl Latch {
-    pub fn set(&self) {
-        *self.is_set.lock() = true;
-        self.changed.notify_all();
-    }
-
-    /// Whether it has happened, at the latest after `timeout`.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        let mut is_set = self.is_set.lock();
-        self.changed.wait_while_for(&mut is_set, |is_set| !*is_set, timeout);
-        *is_set
-    }
-
-    pub fn is_set(&self) -> bool {
-        *self.is_set.lock()
-    }
-}
-
-/// Every request passes here, so that none is answered with success after the last save.
-#[derive(Default)]
-pub(crate) struct Gate {
-    is_shut: RwLock<bool>,
-}
-
-impl Gate {
-    /// Runs a request. A panic fails only that request, and leaves its thread to serve the next.
-    pub fn pass<T>(
-        &self,
-        request: impl FnOnce() -> crate::fs::Result<T>,
-    ) -> std::result::Result<T, fuser::Errno> {
-        let is_shut = self.is_shut.read();
-        if *is_shut {
-            return Err(fuser::Errno::ENOTCONN);
-        }
-        let outcome = catch_unwind(AssertUnwindSafe(request)).map_err(|_| fuser::Errno::EIO)?;
-        outcome.map_err(|fault| {
-            if let crate::fs::Fault::Volume(error) = &fault {
-                tracing::warn!("{error}");
-            }
-            fuser::Errno::from_i32(fault.errno().raw_os_error())
-        })
-    }
-
-    /// Waits for the requests under way, and refuses all later ones.
-    pub fn shut(&self) {
-        *self.is_shut.write() = true;
-    }
-}
+use crate::latch::Latch;
 
 /// Gives the full path of a folder that can be mounted on.
 pub(crate) fn mount_point(folder: &Path) -> Result<PathBuf> {
@@ -150,39 +90,14 @@ impl Session {
         }
     }
 
-    pub fn unmount(&self, lazily: bool) -> Result<()> {
+    /// Takes the mount off its folder, unless somebody has already.
+    pub fn detach(&self) -> Result<()> {
         if !self.is_attached() {
             return Ok(());
         }
-        let detach = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
-        let outcome = match rustix::mount::unmount(&self.folder, detach | UnmountFlags::NOFOLLOW) {
-            Err(Errno::PERM) => self.unmount_as_user(lazily),
-            outcome => outcome.map_err(io::Error::from),
-        };
-        match outcome {
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                let message = format!(
-                    "{:?} is in use; close its files and leave it (`fuser -vm` lists who has not)",
-                    self.folder
-                );
-                Err(Error::new(ErrorKind::InUse, message))
-            }
-            Err(error) if self.is_attached() => {
-                Err(Error::io(format_args!("unmount {:?}", self.folder), error))
-            }
+        match crate::system::unmount(&self.folder, true) {
+            Err(error) if self.is_attached() => Err(error),
             _ => Ok(()),
-        }
-    }
-
-    fn unmount_as_user(&self, lazily: bool) -> io::Result<()> {
-        let mut command = Command::new("fusermount3");
-        command.env("LC_ALL", "C").args([if lazily { "-uz" } else { "-u" }, "--"]);
-        let output = command.arg(&self.folder).output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        match said.trim_end() {
-            _ if output.status.success() => Ok(()),
-            said if said.ends_with("busy") => Err(Errno::BUSY.into()),
-            said => Err(io::Error::other(said)),
         }
     }
 }

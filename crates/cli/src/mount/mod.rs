@@ -6,21 +6,21 @@
 
 mod folder;
 pub mod fstab;
+mod inside;
 pub mod requests;
 mod table;
 pub mod unmount;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use flexcrypt::{Error, ErrorKind, Location, Result, Volume};
-use flexcrypt_control::requests::GetStatus;
-use flexcrypt_control::{Session, Watchers};
+use flexcrypt::{Error, Location, Result, Volume};
+use flexcrypt_control::Watchers;
 use flexcrypt_frontend::background::{self, Forked, Parent};
 use flexcrypt_frontend::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
 use flexcrypt_fuse::{Mount, MountFlag, MountOptions};
@@ -28,12 +28,11 @@ use flexcrypt_policy::{Governor, Policy};
 use signal_hook::iterator::Signals;
 
 use self::folder::Folder;
-pub use self::folder::file_of_counter;
+pub use self::inside::{device_around, file_of_counter, must_be_outside};
 use crate::image::usage;
 
 /// The volume's share of 128 MiB, beside the namespace's cache and the kernel's requests.
 const FOLDER_CACHE_BYTES: u64 = 48 << 20;
-const MIN_FOLDER_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -121,11 +120,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
 impl Plan {
     fn make(args: &Args, location: &Location) -> Result<Self> {
-        let is_tiny = args.serve.create.is_some_and(|bytes| bytes < MIN_FOLDER_BYTES);
-        if is_tiny && !args.image && !location.exists() {
-            return Err(usage("a filesystem needs a volume of at least 4M; give --create more"));
+        if let Some(size_bytes) = args.serve.create.filter(|_| !args.image && !location.exists()) {
+            flexcrypt_fuse::check_size(size_bytes, "give --create more")?;
         }
-        folder::require_fuse(args.allow_other)?;
+        flexcrypt_fuse::require_fuse(args.allow_other)?;
         let folder = Folder::examine(&args.dir)?;
         for (what, file) in [
             ("the volume", location.as_path()),
@@ -227,29 +225,4 @@ fn stop_after(stop: &Sender<()>, event: impl FnOnce() + Send + 'static) -> Resul
         let _ = stop.send(());
     });
     thread.map(drop).map_err(|error| Error::io("start a thread", error))
-}
-
-/// Whether `path`, or else the folder that it would be made in, is in any FlexCrypt mount. If so,
-/// this gives the mount's device number.
-pub fn device_around(path: &Path) -> Option<u64> {
-    let path = std::path::absolute(path).ok()?;
-    let device = path.ancestors().find_map(|path| path.metadata().ok())?.dev();
-    table::with_device(device).ok()?.map(|_| device)
-}
-
-/// Refuses a file in the volume's own mount. Writing it would wait for the very command that writes.
-pub fn must_be_outside(volume: &Location, path: &Path) -> Result<()> {
-    let Some(device) = device_around(path) else { return Ok(()) };
-    let Some(mut session) = Session::find(volume)? else { return Ok(()) };
-    let folder = session.call(GetStatus)?.state.mounted_on;
-    let is_there = |entry: &table::Entry| {
-        Some(&*entry.folder.to_string_lossy()) == folder.as_deref()
-            && entry.ours.as_ref().is_some_and(|mount| mount.device == device)
-    };
-    if !table::read()?.iter().any(is_there) {
-        return Ok(());
-    }
-    let problem =
-        format!("{} is inside {volume} itself; name a place outside", Location::from(path));
-    Err(Error::new(ErrorKind::InvalidInput, problem))
 }

@@ -27,7 +27,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let Some(watch) = Watch::begin(&mount) else {
         let is_dead = folder::is_dead(&path);
-        folder::unmount(&path, is_dead || args.force)?;
+        flexcrypt_fuse::unmount(&path, is_dead || args.force)?;
         match is_dead {
             true => tracing::warn!("the mount's process had died; what was synced is safe"),
             false => {
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     // With --force the process unmounts, once it has had the kernel hand over what it holds.
     if !args.force {
-        folder::unmount(&path, false)?;
+        flexcrypt_fuse::unmount(&path, false)?;
         if let Some((other, _)) =
             table::with_device(mount.device)?.filter(|(_, it)| it.source == mount.source)
         {

@@ -18,8 +18,10 @@ use fuser::{FileHandle, OpenAccMode, OpenFlags};
 use parking_lot::Mutex;
 
 use crate::fs::{self, Filesystem, Ino};
+use crate::gate::Gate;
+use crate::latch::Latch;
 use crate::mount::Contents;
-use crate::session::{Gate, Latch, Session, mount_point};
+use crate::session::{Session, mount_point};
 use crate::{Mount, MountOptions};
 
 /// How often changes go to the volume unasked.

@@ -22,13 +22,12 @@ use rustix::io::Errno;
 use super::attributes::presence;
 use super::convert::{self, ABSENT, attributes};
 use super::server::{CACHE_TIME, GENERATION, Server, answer, listing};
+use crate::flags::{SEEK_DATA, SEEK_HOLE, is_direct, is_synchronous};
 use crate::fs::{
     BLOCK_BYTES, Changes, Entry, Filesystem, Ino, MAX_NAME_BYTES, NewFile, Presence, Renaming,
 };
 
 const OPENED: FopenFlags = FopenFlags::FOPEN_KEEP_CACHE.union(FopenFlags::FOPEN_NOFLUSH);
-const SEEK_DATA: i32 = 3;
-const SEEK_HOLE: i32 = 4;
 
 thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -258,7 +257,7 @@ impl fuser::Filesystem for Server {
         offset: u64,
         data: &[u8],
         flags: WriteFlags,
-        _: OpenFlags,
+        open_flags: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
@@ -267,7 +266,12 @@ impl fuser::Filesystem for Server {
             if drops_set_id && fs.inode(ino)?.set_id_bits() != 0 {
                 fs.set(ino, Changes { drops_set_id, ..Changes::default() })?;
             }
-            fs.write(ino, offset, data)
+            let count = fs.write(ino, offset, data)?;
+            // The kernel follows up with an fsync, but not if a direct write is asynchronous.
+            if is_direct(open_flags) && is_synchronous(open_flags) {
+                fs.sync()?;
+            }
+            Ok(count)
         };
         answer!(self, reply, write, count => reply.written(count as u32));
     }

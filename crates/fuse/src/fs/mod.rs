@@ -37,7 +37,7 @@ pub use self::inode::{Inode, Time};
 pub use self::names::{Entry, MAX_NAME_BYTES, NewFile, Renaming};
 pub use self::record::{BLOCK_BYTES, Ino};
 use self::store::Store;
-pub use self::store::is_formatted;
+pub use self::store::{check_size, is_formatted};
 
 /// Files share this many locks.
 const FILE_LOCKS: usize = 64;

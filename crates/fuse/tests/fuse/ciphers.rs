@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use flexcrypt_fuse::{MountOptions, pin, pins, unpin};
-use rustix::fs::{XattrFlags, removexattr, setxattr};
+use flexcrypt_fuse::{MountOptions, pin, unpin};
+use rustix::fs::{XattrFlags, getxattr, removexattr, setxattr};
 use rustix::io::Errno;
 
 use crate::rig::Rig;
@@ -12,6 +12,12 @@ const CIPHER: &str = "user.flexcrypt.cipher";
 
 fn set(path: &Path, value: &[u8]) -> Result<(), Errno> {
     setxattr(path, CIPHER, value, XattrFlags::empty())
+}
+
+fn pins(path: &Path) -> Vec<String> {
+    let mut text = [0; 4096];
+    let length = getxattr(path, "user.flexcrypt.pins", &mut text).unwrap();
+    str::from_utf8(&text[..length]).unwrap().lines().map(String::from).collect()
 }
 
 #[test]
@@ -65,11 +71,10 @@ fn a_range_is_pinned_listed_and_unpinned() {
     pin(rig.path("f"), 5000, 10_000, "salsa20").unwrap();
     unpin(rig.path("f"), 8192, 1).unwrap();
     let rig = rig.remount();
-    let shown: Vec<_> = pins(rig.path("f")).unwrap().iter().map(ToString::to_string).collect();
-    assert_eq!(shown, ["4096 4096 salsa20", "12288 4096 salsa20"]);
+    assert_eq!(pins(&rig.path("f")), ["4096 4096 salsa20", "12288 4096 salsa20"]);
     assert_eq!(rig.blocks_under("salsa20"), 2);
     rig.shell("cmp f ../data");
     let refusal = (10..80).find_map(|at| pin(rig.path("f"), at * 8192, 1, "hc128").err());
     assert!(refusal.unwrap().to_string().contains("at most 64"));
-    assert_eq!(pins(rig.path("f")).unwrap().len(), 64);
+    assert_eq!(pins(&rig.path("f")).len(), 64);
 }

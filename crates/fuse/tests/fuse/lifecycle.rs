@@ -1,12 +1,12 @@
 //! Mounting, saving and unmounting.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use flexcrypt::ErrorKind;
-use flexcrypt_fuse::{MountFlag, MountOptions, files_in, holds_filesystem, mend};
+use flexcrypt_fuse::{MountFlag, MountOptions, files_in, holds_filesystem, mend, unmount};
 use tempfile::TempDir;
 
 use crate::rig::{PATIENCE, Rig, create, eventually};
@@ -15,7 +15,7 @@ use crate::rig::{PATIENCE, Rig, create, eventually};
 fn a_busy_folder_is_unmounted_only_lazily() {
     let rig = Rig::new(16 << 20);
     let mut file = File::create(rig.path("f")).unwrap();
-    assert_eq!(rig.mount.unmount().unwrap_err().kind(), ErrorKind::InUse);
+    assert_eq!(unmount(rig.mount.folder(), false).unwrap_err().kind(), ErrorKind::InUse);
     rig.mount.unmount_lazily().unwrap();
     assert!(!rig.path("f").exists());
     file.write_all(b"late").unwrap();
@@ -63,6 +63,17 @@ fn fsync_on_a_file_or_a_folder_survives_a_kill() {
 }
 
 #[test]
+fn an_asynchronous_direct_write_that_asks_for_a_sync_survives_a_kill() {
+    let rig = Rig::new(16 << 20);
+    rig.shell("head -c 4096 /dev/zero >f; sync f");
+    rig.shell(
+        "fio --name=f --filename=f --ioengine=libaio --direct=1 --sync=dsync --rw=write --size=4k \
+         --buffer_pattern=0x78",
+    );
+    assert_eq!(rig.snapshot(true).shell("head -c 3 f"), "xxx");
+}
+
+#[test]
 fn changes_are_saved_unasked_within_seconds() {
     let rig = Rig::new(16 << 20);
     rig.shell("echo one >f");
@@ -91,6 +102,26 @@ fn sync_takes_in_a_mapping_that_is_still_open() {
     });
 }
 
+/// Linux maps an image from 6.6 on.
+#[test]
+fn an_image_too_is_synced_with_its_open_mapping() {
+    let scratch = TempDir::new().unwrap();
+    let (volume, folder) = (create(scratch.path(), 1 << 20), scratch.path().join("mount"));
+    fs::create_dir(&folder).unwrap();
+    let mount = MountOptions::new().mount_image(volume.clone(), &folder).unwrap();
+    let script = "import mmap, os, sys; m = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 3)\n\
+                  m[:] = b'new'; print(flush=True); sys.stdin.read()";
+    let mut python = Command::new("python3");
+    python.args(["-c", script]).arg(folder.join("volume.img"));
+    let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    python.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("the image cannot be mapped");
+    mount.sync().unwrap();
+    let mut found = [0; 3];
+    volume.read_at(0, &mut found).unwrap();
+    assert!(python.wait().unwrap().success());
+    assert_eq!(&found, b"new");
+}
+
 #[test]
 fn options_reach_the_mount_table() {
     let options = MountOptions::new().source("a b,c").flag(MountFlag::NoExec, true);
@@ -102,7 +133,8 @@ fn options_reach_the_mount_table() {
 fn a_refused_mount_changes_nothing() {
     let scratch = TempDir::new().unwrap();
     let volume = create(scratch.path(), 8 << 20);
-    let refusal = |name| MountOptions::new().mount(volume.clone(), scratch.path().join(name));
+    let refusal =
+        |name| MountOptions::new().mount(volume.clone(), scratch.path().join(name)).map(drop);
     assert!(refusal("nowhere").unwrap_err().to_string().contains("make it first"));
     assert!(refusal("volume").unwrap_err().to_string().contains("not a folder"));
     mend(&volume).unwrap();

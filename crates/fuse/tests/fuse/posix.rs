@@ -146,6 +146,21 @@ fn attributes_keep_to_their_limits() {
     assert_eq!(rig.remount().python("print(sum(os.getxattr('.', 'user.big')))"), "458752");
 }
 
+/// The mount tells the kernel that privileges are its own business, so that writes are quick.
+#[test]
+fn a_changed_file_loses_its_capabilities() {
+    if !rustix::process::geteuid().is_root() {
+        // Straight to the stream, which the test harness does not capture.
+        return writeln!(io::stderr(), "SKIPPED: the test of capabilities needs root").unwrap();
+    }
+    let script = "
+for change in 'echo x >>f', 'truncate -s 1 f', 'chown 1 f', 'fallocate -l 9 f':
+    open('f', 'w').write('old')
+    os.setxattr('f', 'security.capability', bytes([0, 0, 0, 2, 1]) + bytes(15))
+    assert os.system(change) == 0 and os.listxattr('f') == [], change";
+    Rig::new(8 << 20).python(script);
+}
+
 #[test]
 fn a_full_volume_fails_the_write_and_deleting_or_growing_helps() {
     let rig = Rig::new(16 << 20);

@@ -21,6 +21,7 @@ use rustix::io::Errno;
 use self::page_map::Run;
 pub use self::page_map::is_formatted;
 use self::pages::Pages;
+pub use self::recovery::check_size;
 pub use self::table::Order;
 use self::table::Table;
 use super::fault::{Fault, Result};

@@ -3,7 +3,7 @@
 //! The map is a chain of sheets. The first, at blocks 0 and 128, is also the superblock.
 //!
 //! ```text
-//! sheet   0 magic (16)   16 version   20 features   24 length of the tree in bytes (8)
+//! sheet   0 magic (16)   16 version (4)   20 features (4)   24 length of the tree in bytes (8)
 //!        32 next sheet (2 × 8)   48 zero (16)   64 runs
 //! run     0 first page (8)   8 pages (8)   16 where they are (2 × 8)
 //! ```
@@ -25,7 +25,7 @@ const HEAD_BYTES: usize = 64;
 const RUN_BYTES: usize = 32;
 const RUNS_PER_SHEET: usize = (BLOCK_BYTES as usize - HEAD_BYTES) / RUN_BYTES;
 /// Pages get their blocks this many at a time.
-pub const WINDOW_PAGES: u64 = 16;
+const WINDOW_PAGES: u64 = 16;
 const SUPERBLOCK: Twin = Twin([0, MIN_DISTANCE]);
 
 #[derive(Clone, Copy)]
@@ -56,6 +56,12 @@ fn superblock(volume: &Volume) -> flexcrypt::Result<Option<Page>> {
     Ok(page.starts_with(MAGIC).then_some(page))
 }
 
+fn newer(what: std::fmt::Arguments<'_>) -> Fault {
+    let message =
+        format!("the filesystem has {what}, which this release cannot read; upgrade FlexCrypt");
+    Error::new(ErrorKind::NewerFormat, message).into()
+}
+
 /// Whether a filesystem was made in the volume.
 pub fn is_formatted(volume: &Volume) -> flexcrypt::Result<bool> {
     Ok(superblock(volume)?.is_some())
@@ -79,12 +85,10 @@ impl PageMap {
         let Some(mut page) = superblock(volume)? else { return Ok(None) };
         let mut head = Fields(&page[MAGIC.len()..]);
         let (version, features, length_bytes) = (head.u32()?, head.u32()?, head.u64()?);
-        if (version, features) != (VERSION, 0) {
-            let message = format!(
-                "the filesystem has format version {version} and feature flags {features:#x}, but \
-                 this release reads only version {VERSION} with no flags; upgrade FlexCrypt"
-            );
-            return Err(Error::new(ErrorKind::NewerFormat, message).into());
+        if version != VERSION {
+            return Err(newer(format_args!("format version {version}")));
+        } else if features != 0 {
+            return Err(newer(format_args!("the feature flags {features:#x}")));
         }
         let mut map = Self { length_bytes, stale_sheets: BTreeSet::new(), ..Self::blank() };
         if length_bytes == 0 {

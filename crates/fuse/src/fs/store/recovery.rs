@@ -36,11 +36,19 @@ fn check_blank(volume: &Volume) -> flexcrypt::Result<()> {
     Ok(())
 }
 
-fn check_can_format(volume: &Volume) -> flexcrypt::Result<()> {
-    if volume.size_bytes() < MIN_BYTES {
-        let message = "a filesystem needs a volume of at least 4M; resize it";
+/// Fails with `advice` unless a volume of this size can hold a filesystem.
+pub fn check_size(size_bytes: u64, advice: &str) -> flexcrypt::Result<()> {
+    if size_bytes < MIN_BYTES {
+        let message =
+            format!("a filesystem needs a volume of at least {}M; {advice}", MIN_BYTES >> 20);
         return Err(Error::new(ErrorKind::InvalidInput, message));
-    } else if volume.is_read_only() {
+    }
+    Ok(())
+}
+
+fn check_can_format(volume: &Volume) -> flexcrypt::Result<()> {
+    check_size(volume.size_bytes(), "resize it")?;
+    if volume.is_read_only() {
         let message = "the volume holds no filesystem yet; mount it for writing once";
         return Err(Error::new(ErrorKind::ReadOnly, message));
     }

@@ -82,17 +82,12 @@ fn an_open_file_outlives_its_name_but_not_a_crash() {
 }
 
 #[test]
-fn other_data_and_newer_formats_are_left_alone() {
+fn other_data_and_tiny_volumes_are_left_alone() {
     let (_, volume) = create(8 << 20);
     volume.write_at((8 << 20) - 1, &[1]).unwrap();
     assert_eq!(refusal(volume.clone()).kind(), ErrorKind::WouldOverwrite);
     assert_eq!(written_bytes(&volume, "aes256-gcm"), 4096);
     assert!(refusal(create(1 << 20).1).to_string().contains("at least 4M"));
-
-    let (_, volume) = create(8 << 20);
-    mount(&volume).close().unwrap();
-    volume.write_at(20, &[0x80]).unwrap();
-    assert!(refusal(volume).to_string().contains("feature flags 0x80000000"));
 }
 
 #[test]
@@ -158,7 +153,7 @@ fn a_file_keeps_its_cipher_through_writes_and_sweeps() {
 fn half_a_change_that_panicked_is_never_saved() {
     let (_, volume) = create(8 << 20);
     let filesystem = mount(&volume);
-    let gate = crate::session::Gate::default();
+    let gate = crate::gate::Gate::default();
     let halfway = |store: &mut crate::fs::store::Store| -> Result<()> {
         store.edit(Ino::ROOT, |inode| inode.size = 99)?;
         panic!("halfway");
