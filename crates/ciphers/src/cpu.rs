@@ -26,3 +26,10 @@ pub(crate) fn has_aes_instructions() -> bool {
     #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
     false
 }
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn has_vector_aes_without_avx512() -> bool {
+    is_x86_feature_detected!("vaes")
+        && is_x86_feature_detected!("vpclmulqdq")
+        && !is_x86_feature_detected!("avx512f")
+}

@@ -1,6 +1,7 @@
-//! The ciphers of FlexCrypt. Each is a [`Crypt`], so each is authenticated.
+//! The ciphers of FlexCrypt. Each is a [`Crypt`], so each is authenticated. This crate is internal:
+//! only what `flexcrypt::ciphers` re-exports is stable.
 //!
-//! `registry` lists them. The AEADs (`aead`, `chacha`) and Adiantum (`wide`) are crypts by
+//! `registry` lists them. The AEADs (`aead`, `chacha`, `gcm`) and Adiantum (`wide`) are crypts by
 //! themselves; the rest are bare ciphers, which `adapters` gives keys and tags.
 
 mod adapters;
@@ -8,6 +9,7 @@ mod aead;
 mod chacha;
 mod cpu;
 mod freestyle;
+mod gcm;
 mod keys;
 mod primitives;
 #[cfg(test)]

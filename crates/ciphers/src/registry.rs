@@ -8,7 +8,7 @@ use flexcrypt_kernels::Rounds;
 use crate::adapters::{from_encrypt_decrypt, from_keystream};
 use crate::freestyle::{self, Parameters};
 use crate::primitives::{self, xts_decrypt, xts_encrypt};
-use crate::{aead, chacha, sosemanuk, wide};
+use crate::{chacha, gcm, sosemanuk, wide};
 
 /// A built-in cipher and its scores. The scores are ordinal: they rank ciphers, and measure nothing.
 ///
@@ -47,7 +47,7 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
         (from_keystream("aes128-ctr", primitives::aes128_ctr), 0.0, 0.0, 128),
         (from_keystream("aes256-ctr", primitives::aes256_ctr), 1.0, 0.0, 256),
         (from_encrypt_decrypt("aes256-xts", 0, xts_encrypt, xts_decrypt), 1.0, 0.0, 512),
-        (Arc::new(aead::AES256_GCM), 1.0, 0.0, 256),
+        (gcm::crypt(), 1.0, 0.0, 256),
         (from_keystream("hc128", primitives::hc128), 0.0, 0.0, 128),
         (from_keystream("hc256", primitives::hc256), 1.0, 0.0, 256),
         (from_keystream("rabbit", primitives::rabbit), 0.0, 0.0, 128),
