@@ -11,7 +11,7 @@ use super::session::{MAX_HEAD_BYTES, Reply};
 
 const CAPACITY_BYTES: usize = 2 * SMALL_BYTES;
 /// Holding replies for longer than this leaves the client idle to save little.
-const MAX_DELAY: Duration = Duration::from_micros(12);
+const MAX_DELAY: Duration = Duration::from_micros(25);
 
 pub(super) struct Outbox<'a> {
     link: &'a Link<'a>,
