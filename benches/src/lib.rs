@@ -4,6 +4,7 @@
 
 pub mod batch;
 pub mod cost;
+pub mod memory;
 pub mod mix;
 pub mod samples;
 pub mod store;

@@ -155,7 +155,7 @@ impl<'a> Rig<'a> {
     fn check_mix(&self, volume: &Volume) -> Result<()> {
         let (regions, mirrored) = (volume.status()?.regions, self.case.model == Model::Mirrored);
         let found = self.ciphers.map(|cipher| {
-            regions.iter().filter_map(|region| region.bytes_by_crypt.get(cipher)).sum::<u64>()
+            regions.iter().filter_map(|region| region.bytes_by_cipher.get(cipher)).sum::<u64>()
         });
         let wanted = if mirrored {
             [PASS_BYTES; 2]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt::{BlockDevice, CreateOptions, Secret, Volume};
+use flexcrypt::{BlockDevice, CreateOptions, OpenOptions, Secret, Volume};
 use tempfile::TempDir;
 
 use crate::Result;
@@ -65,6 +65,11 @@ impl Store {
 /// Like [`Store::create_with`], on a device of the benchmark's own.
 pub fn create_on(device: Arc<dyn BlockDevice>, options: CreateOptions) -> Result<Volume> {
     Ok(quick(options).create_on(device, &secret()?)?)
+}
+
+/// Opens what [`create_on`] made.
+pub fn open_on(device: Arc<dyn BlockDevice>) -> Result<Volume> {
+    Ok(OpenOptions::new().open_on(device, &secret()?)?)
 }
 
 fn quick(options: CreateOptions) -> CreateOptions {

@@ -57,6 +57,7 @@ class Root:
         self.counted = fields.each(fields.stamp)
         self.addresses = [fields.text(), fields.text()]
         self.settings = Settings(fields)
+        self.pairing = fields.take(16)
         fields.zeros(fields.left())
 
 

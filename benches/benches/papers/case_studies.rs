@@ -209,7 +209,7 @@ fn mebibytes(length_bytes: u64) -> impl Iterator<Item = u64> {
 /// Closes a volume, which must hold just these bytes under these ciphers.
 fn close_holding(volume: Volume, wanted: &[(&str, u64)]) -> Result<()> {
     let regions = volume.status()?.regions;
-    let found = regions.iter().flat_map(|region| &region.bytes_by_crypt);
+    let found = regions.iter().flat_map(|region| &region.bytes_by_cipher);
     let mut found: Vec<_> = found.map(|(cipher, &bytes)| (cipher.as_str(), bytes)).collect();
     let mut wanted = wanted.to_vec();
     for list in [&mut found, &mut wanted] {

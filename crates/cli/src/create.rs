@@ -73,13 +73,13 @@ pub fn run(args: &Args) -> Result<()> {
     let status = volume.status()?;
     volume.close()?;
     let is_wide =
-        flexcrypt::ciphers::by_name(&status.crypt).is_some_and(|it| it.wide_block().is_some());
+        flexcrypt::ciphers::by_name(&status.cipher).is_some_and(|it| it.wide_block().is_some());
     if args.integrity == Integrity::Entropy && !is_wide {
         tracing::warn!(
             "under {} every flake keeps its tag; only adiantum spares them",
-            status.crypt
+            status.cipher
         );
     }
     let size = format_size(status.size_bytes);
-    output::print(&format!("Created {location}: {size}, {}", status.crypt))
+    output::print(&format!("Created {location}: {size}, {}", status.cipher))
 }

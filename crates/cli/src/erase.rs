@@ -13,7 +13,7 @@ pub struct Args {
     #[arg(long)]
     yes: bool,
 
-    /// Do not consult the counter, as when it is gone or this is an older copy
+    /// Erase even a damaged volume, an older copy, or one whose counter is gone
     #[arg(long)]
     force: bool,
 
@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<()> {
         return Err(usage(format!("this destroys all data in {location} for good; add --yes")));
     }
     let policy = if args.force { CounterPolicy::SetAside } else { CounterPolicy::Verify };
-    let options = OpenOptions::new().counter_policy(policy);
+    let options = OpenOptions::new().counter_policy(policy).salvage(args.force);
     let mut session = volume.session_as::<Erase>(options, volume.counter.as_deref())?;
     let stores = session.call(Erase)?;
     session.close()?;

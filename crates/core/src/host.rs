@@ -13,6 +13,12 @@ pub trait Host: Send + Sync {
     /// The crypt of this name, if this program has it.
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>>;
 
+    /// Sees the address of the volume's counter, if it has one, before opening writes anything. An
+    /// error refuses the volume. The address is authentic.
+    fn admit_counter(&self, _address: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
     /// Connects to a volume's trusted counter. The link is authentic.
     fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
         Err(Error::invalid(format!("this program cannot reach the counter {:?}", link.address)))

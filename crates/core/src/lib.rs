@@ -1,4 +1,5 @@
-//! The storage engine of FlexCrypt. Programs should depend on the `flexcrypt` crate instead.
+//! The storage engine of FlexCrypt. It is internal: only what the `flexcrypt` crate re-exports is
+//! stable, so depend on that.
 //!
 //! This crate opens no file, reads no clock and starts no thread. Storage is a [`BlockDevice`],
 //! ciphers are [`Crypt`]s and randomness comes from a [`Host`], so a seeded simulator can drive all

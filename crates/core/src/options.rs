@@ -118,12 +118,12 @@ pub enum CounterPolicy {
     SetAside,
 }
 
-/// A change of the crypt that seals new writes.
+/// A change of the cipher that seals new writes. Start from [`Switch::to`], and set the other fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Switch {
-    /// The new crypt.
-    pub crypt: String,
+    /// The new cipher.
+    pub cipher: String,
     /// When a read has its nugget converted.
     pub on_read: OnRead,
     /// How many further nuggets such a read has converted: up to 256.
@@ -134,8 +134,8 @@ pub struct Switch {
 
 impl Switch {
     /// A switch that converts each nugget when it is first read, and nothing else.
-    pub fn to(crypt: &str) -> Self {
-        Self { crypt: crypt.to_owned(), on_read: OnRead::First, ahead: 0, converge: false }
+    pub fn to(cipher: &str) -> Self {
+        Self { cipher: cipher.to_owned(), on_read: OnRead::First, ahead: 0, converge: false }
     }
 }
 

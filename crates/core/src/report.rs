@@ -17,14 +17,14 @@ pub struct Status {
     pub store_bytes: u64,
     /// The size of a nugget.
     pub nugget_bytes: u32,
-    /// The room for a crypt's extra bytes, per flake.
+    /// The room for a cipher's extra bytes, per flake.
     pub extra_room_bytes: u32,
-    /// The crypt that seals new writes.
-    pub crypt: String,
-    /// The crypt that seals metadata.
-    pub metadata_crypt: String,
-    /// Written bytes of the region that serves reads, by the name of the crypt that seals them.
-    pub bytes_by_crypt: BTreeMap<String, u64>,
+    /// The cipher that seals new writes.
+    pub cipher: String,
+    /// The cipher that seals metadata.
+    pub metadata_cipher: String,
+    /// Written bytes of the region that serves reads, by the name of the cipher that seals them.
+    pub bytes_by_cipher: BTreeMap<String, u64>,
     /// How flakes are proved authentic.
     pub integrity: Integrity,
     /// The written bytes of that region whose flakes have no tag in the tree.
@@ -61,12 +61,12 @@ pub struct RegionStatus {
     pub number: usize,
     /// What it does now.
     pub role: RegionRole,
-    /// The crypt that seals new writes in it.
-    pub crypt: String,
+    /// The cipher that seals new writes in it.
+    pub cipher: String,
     /// The address of its store, if the volume spans two.
     pub store: Option<String>,
-    /// Written bytes, by the name of the crypt that seals them. Empty if it is stale.
-    pub bytes_by_crypt: BTreeMap<String, u64>,
+    /// Written bytes, by the name of the cipher that seals them. Empty if it is stale.
+    pub bytes_by_cipher: BTreeMap<String, u64>,
 }
 
 /// What a region does.
@@ -83,7 +83,7 @@ pub enum RegionRole {
     Stale,
 }
 
-/// A range that keeps one crypt.
+/// A range that keeps one cipher.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pin {
@@ -91,8 +91,8 @@ pub struct Pin {
     pub offset_bytes: u64,
     /// Its length.
     pub length_bytes: u64,
-    /// Its crypt.
-    pub crypt: String,
+    /// Its cipher.
+    pub cipher: String,
 }
 
 /// A pass over the volume in the background. It always enforces pins.
@@ -103,7 +103,7 @@ pub struct SweepStatus {
     pub done_bytes: u64,
     /// Its span.
     pub total_bytes: u64,
-    /// It converts data to the active crypt.
+    /// It converts data to the active cipher.
     pub converging: bool,
     /// It fills a mirror.
     pub filling: bool,

@@ -17,7 +17,7 @@ fn xchacha20() -> Arc<dyn Crypt> {
     })
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+pub(crate) fn main() -> Result<(), Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("example.fc");
     let secret = Secret::passphrase("only an example")?;
@@ -37,15 +37,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut greeting = [0; 5];
     volume.read_at(0, &mut greeting)?;
     assert_eq!(&greeting, b"hello");
-    println!("Bytes by cipher: {:?}", volume.status()?.bytes_by_crypt);
+    println!("Bytes by cipher: {:?}", volume.status()?.bytes_by_cipher);
     volume.close()?;
 
     let speed = ciphers::measure(&*xchacha20(), Duration::from_millis(100))?;
     println!("It seals {:.0} MB/s", speed.seal_bytes_per_second / 1e6);
     Ok(())
-}
-
-#[test]
-fn runs() {
-    main().unwrap();
 }

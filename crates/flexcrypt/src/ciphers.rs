@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub use flexcrypt_ciphers::{
     CipherInfo, all, auto, by_name, from_encrypt_decrypt, from_keystream, info,
 };
+pub use flexcrypt_core::{KEY_BYTES, NONCE_BYTES, TAG_BYTES};
 pub use speed::{Speed, fastest, measure};
 
 use crate::{Crypt, Error, ErrorKind, Result};

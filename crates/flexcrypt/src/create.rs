@@ -3,17 +3,16 @@
 //! Nothing is changed until every choice is validated, the lock is held and the key is derived. A
 //! create that fails after that leaves no half-made file.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flexcrypt_core::{Access, CounterLink, Format, KeySlot, SlotKey, Volume as Engine};
 
 use crate::ciphers::Ciphers;
-use crate::file::unless_unsupported;
 use crate::host::SystemHost;
+use crate::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
 use crate::{
     BlockDevice, Crypt, Error, ErrorKind, Integrity, Location, Result, Secret, Volume, blank,
@@ -174,7 +173,7 @@ impl CreateOptions {
         if store.as_file().is_none() && needed_bytes > found_bytes {
             return Err(invalid(format!(
                 "a volume of {} bytes needs a store of {needed_bytes}, and {location} has \
-                 {found_bytes}; leave the size out to use all that fits",
+                 {found_bytes}; give a smaller size, or leave the size out to use all that fits",
                 format.size_bytes
             )));
         }
@@ -261,7 +260,7 @@ impl CreateOptions {
                 file.set_size(0)?;
                 file.set_size(needed_bytes)?;
             }
-            new_path.map_or(Ok(()), |path| sync_folder(folder_of(path)))
+            sync_name(location)
         };
         prepare().map_err(failed).and_then(|()| start()).inspect_err(|_| {
             // The first failure is the one to report.
@@ -303,30 +302,6 @@ enum Site {
     /// Locked.
     Existing(Store),
     NewFile(PathBuf),
-}
-
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
-}
-
-pub(crate) fn check_folder(path: &Path) -> Result<()> {
-    use rustix::fs::{Access, AtFlags, CWD, accessat};
-    let location = Location::from(path);
-    if path.is_symlink() {
-        return Err(invalid(format!("{location} is a link to nothing; give the file's own path")));
-    }
-    let folder = folder_of(path);
-    // A mistyped device name would otherwise give a volume in memory, gone at the next boot.
-    if fs::canonicalize(folder).is_ok_and(|folder| folder == Path::new("/dev")) {
-        return Err(invalid(format!("there is no device {location}; check its name")));
-    }
-    unless_unsupported(accessat(CWD, folder, Access::WRITE_OK, AtFlags::EACCESS))
-        .map_err(|error| Error::io(format_args!("create {location}"), error))
-}
-
-/// Makes a new file's name durable.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    unless_unsupported(rustix::fs::fsync(File::open(folder)?))
 }
 
 fn holds_data(store: impl std::fmt::Display) -> Error {

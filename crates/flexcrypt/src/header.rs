@@ -19,8 +19,8 @@ pub struct Header {
     pub size_bytes: u64,
     /// The size of a nugget.
     pub nugget_bytes: u32,
-    /// The crypt that seals metadata. The one that seals data is secret.
-    pub metadata_crypt: String,
+    /// The cipher that seals metadata. The one that seals data is secret.
+    pub metadata_cipher: String,
     /// How data is proved authentic.
     pub integrity: Integrity,
     /// The key slots in use.
@@ -54,7 +54,7 @@ impl Header {
             volume_id: locked.volume_id(),
             size_bytes: locked.size_bytes(),
             nugget_bytes: locked.nugget_bytes(),
-            metadata_crypt: locked.metadata_crypt().to_owned(),
+            metadata_cipher: locked.metadata_crypt().to_owned(),
             integrity: locked.integrity(),
             slots: describe(locked.slots()),
         })

@@ -12,7 +12,7 @@ use crate::converter::Pace;
 use crate::latency::Stopwatch;
 use crate::stores::Stores;
 use crate::worker::Bell;
-use crate::{BlockDevice, Error, Result, counter};
+use crate::{BlockDevice, Error, ErrorKind, Result, counter};
 
 /// The host of one volume.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(crate) struct SystemHost {
     pub resizing: Mutex<()>,
     pub erased: AtomicBool,
     /// The address of the only counter that the volume may have when it is opened.
-    pub insisted_counter: Mutex<Option<String>>,
+    pub insisted_counter: Option<String>,
 }
 
 /// Asks the kernel every time: a generator in this process would repeat itself after a fork or in
@@ -46,14 +46,16 @@ impl Host for SystemHost {
         self.ciphers.get(name)
     }
 
+    fn admit_counter(&self, address: Option<&str>) -> Result<()> {
+        self.insisted_counter.as_ref().map_or(Ok(()), |insisted| counter::insist(insisted, address))
+    }
+
     fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
-        if let Some(insisted) =
-            self.insisted_counter.lock().take().filter(|insisted| *insisted != link.address)
-        {
-            return Err(counter::not_insisted(&insisted, Some(&link.address)));
-        }
         counter::connect(link).and_then(|counter| counter.read().map(|_| counter)).map_err(
             |error| {
+                if error.kind() == ErrorKind::NewerFormat {
+                    return error;
+                }
                 let advice =
                     "if the counter is gone for good, run `flexcrypt counter detach --force`";
                 Error::new(error.kind(), format!("{error}; {advice}"))

@@ -9,7 +9,7 @@ use flexcrypt_core::{KeySlot, Locked, SlotKey, Unlocked};
 use rustix::time::{ClockId, clock_gettime};
 use zeroize::{Zeroize, Zeroizing};
 
-use crate::{Error, ErrorKind, Result, Secret, SecretKind, host, memory, recovery};
+use crate::{Error, ErrorKind, Result, Secret, SecretKind, host, memory, recovery_key};
 
 const MIN_KIB: u32 = 8;
 const MAX_KIB: u32 = 4 << 20;
@@ -111,7 +111,7 @@ pub(crate) fn unlock(locked: &Locked, secret: &Secret) -> Result<Unlocked> {
     try_slots(locked.slots(), secret, |_, slot, key| locked.unlock(slot, key))
 }
 
-/// Tries the secret on every slot, until `open` gives anything but `WrongSecret`: those of its own
+/// Tries the secret on every slot, until one opens or the store fails: those of its own
 /// kind first, and cheap ones before dear ones.
 pub(crate) fn try_slots<T>(
     slots: Vec<(usize, KeySlot)>,
@@ -128,11 +128,11 @@ pub(crate) fn try_slots_sparing<T>(
     secret: &Secret,
     open: impl Fn(usize, &KeySlot, SlotKey) -> Result<T>,
 ) -> Result<T> {
-    let is_recovery = recovery::respell(secret.expose_bytes()).is_some();
+    let is_recovery = recovery_key::respell(secret.expose_bytes()).is_some();
     let kind = if is_recovery { SecretKind::Recovery } else { secret.kind() };
     slots.retain(|(_, slot)| is_recovery || slot.kind != SecretKind::Recovery);
     slots.sort_by_key(|(_, slot)| (slot.kind != kind, work(slot)));
-    let mut untried = None;
+    let mut failure = None;
     for (number, slot) in slots {
         if work(&slot) > SLOW_WORK {
             let (mib, passes) = (slot.memory_kib / 1024, slot.passes);
@@ -142,31 +142,33 @@ pub(crate) fn try_slots_sparing<T>(
             Err(error) if error.kind() == ErrorKind::WrongSecret => {}
             Err(error) if error.kind() == ErrorKind::NoMemory => {
                 let problem = format!("key slot {number} could not be tried: {error}");
-                untried.get_or_insert(Error::new(ErrorKind::NoMemory, problem));
+                failure.get_or_insert(Error::new(ErrorKind::NoMemory, problem));
             }
+            // The slot may be of a bad copy of the header, and a later one of the good copy.
+            Err(error) if error.kind() == ErrorKind::Damaged => failure = Some(error),
             result => return result,
         }
     }
     // A slip in a recovery key is a likelier cause than a slot that was too large to try.
-    let untried = untried.filter(|_| recovery::typo(secret.expose_bytes()).is_none());
-    Err(untried.unwrap_or_else(|| wrong(secret)))
+    let failure = failure.filter(|_| recovery_key::typo(secret.expose_bytes()).is_none());
+    Err(failure.unwrap_or_else(|| wrong(secret)))
 }
 
 /// The error for a secret that opens no slot.
 pub(crate) fn wrong(secret: &Secret) -> Error {
     let noun = match secret.kind() {
-        _ if recovery::respell(secret.expose_bytes()).is_some() => "recovery key",
+        _ if recovery_key::respell(secret.expose_bytes()).is_some() => "recovery key",
         SecretKind::KeyFile => "key",
         _ => "passphrase",
     };
-    let problem = recovery::typo(secret.expose_bytes())
+    let problem = recovery_key::typo(secret.expose_bytes())
         .unwrap_or_else(|| format!("wrong {noun}: no key slot opens with it"));
     Error::new(ErrorKind::WrongSecret, problem)
 }
 
 fn derive(secret: &Secret, slot: &KeySlot, spare_bytes: u64) -> Result<SlotKey> {
     let typed = secret.expose_bytes();
-    let respelled = recovery::respell(typed).filter(|_| slot.kind == SecretKind::Recovery);
+    let respelled = recovery_key::respell(typed).filter(|_| slot.kind == SecretKind::Recovery);
     // So small a slot fits in the headroom.
     if slot.memory_kib > RECOVERY_KIB {
         afford(slot.memory_kib, spare_bytes)?;

@@ -187,6 +187,7 @@ impl Volume {
     }
 
     /// Whether [`erase`](Self::erase) has ended this volume, even with an error.
+    #[doc(hidden)]
     pub fn is_erased(&self) -> bool {
         self.host.erased.load(SeqCst)
     }

@@ -19,7 +19,10 @@
 //!
 //! [`CreateOptions`] and [`OpenOptions`] hold the other choices, among them a [`BlockDevice`] of
 //! your own. [`Volume::cursor`] gives a `Read + Write + Seek` handle. Trouble in background work
-//! is logged through `tracing`.
+//! is logged through `tracing`. The crate's `examples` folder has a program for each use.
+//!
+//! What these pages show keeps working in every later release. Hidden items, and the crates that
+//! this one is built from, are internal.
 
 pub mod backup;
 mod blank;
@@ -38,7 +41,8 @@ mod latency;
 mod location;
 mod memory;
 mod open;
-mod recovery;
+mod paths;
+mod recovery_key;
 mod remote;
 mod remote_image;
 mod repair;
@@ -50,7 +54,6 @@ mod switching;
 mod volume;
 mod worker;
 
-pub use counter::absolute_counter_spec;
 pub use create::CreateOptions;
 pub use cursor::Cursor;
 pub use export::{ImageSink, Skipped};
@@ -64,10 +67,13 @@ pub use keys::{KeyOptions, Rekeying};
 pub use latency::StoreLatency;
 pub use location::Location;
 pub use open::OpenOptions;
-pub use remote_image::RemoteImage;
 pub use secret::Secret;
-pub use store::Identity as StoreIdentity;
 pub use volume::Volume;
+// Like the hidden methods, these are for FlexCrypt's own programs, and may change in any release.
+#[doc(hidden)]
+pub use {
+    counter::absolute_counter_spec, remote_image::RemoteImage, store::Identity as StoreIdentity,
+};
 
 fn invalid(problem: String) -> Error {
     Error::new(ErrorKind::InvalidInput, problem)

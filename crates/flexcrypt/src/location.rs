@@ -47,6 +47,7 @@ impl Location {
 
     /// Whether anything is there, volume or not. In doubt it says yes, so that the open that
     /// follows reports the cause.
+    #[doc(hidden)]
     pub fn exists(&self) -> bool {
         self.as_path().is_none_or(|path| path.try_exists().unwrap_or(true))
     }
@@ -62,12 +63,14 @@ impl Location {
     /// What tells this store from others: one identity, or for a URI one for each way to its server.
     /// Spellings of one store share at least one. Those after the first may pass to another store
     /// when the server restarts. This neither opens nor locks.
+    #[doc(hidden)]
     pub fn identities(&self) -> Result<Vec<StoreIdentity>> {
         Store::identities_at(self)
     }
 
     /// Text that [`parse`](Self::parse) turns back into this store from any working directory. The
     /// store need not exist, but its folder must.
+    #[doc(hidden)]
     pub fn address(&self) -> Result<String> {
         Store::address(self)?.into_string().map_err(|_| {
             let problem = format!("the path of {self} is not UTF-8; rename it to use two stores");

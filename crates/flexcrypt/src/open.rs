@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
+use flexcrypt_core::{Access, Locked};
 
 use crate::ciphers::Ciphers;
 use crate::host::SystemHost;
@@ -96,10 +96,9 @@ impl OpenOptions {
 
     /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
     pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
-        let host = self.host();
+        let host = self.host()?;
         let locked = Locked::read(host.stopwatch.watch(device), host.clone())?;
-        let counter = self.counter.as_deref().map(counter::address).transpose()?;
-        Volume::start(self.recover(kdf::unlock(&locked, secret)?, &host, counter)?, host)
+        Volume::start(kdf::unlock(&locked, secret)?.open(&self.access)?, host)
     }
 
     fn open_store<S: Borrow<Secret>>(
@@ -108,38 +107,23 @@ impl OpenOptions {
         ask: impl FnOnce() -> Result<S>,
     ) -> Result<Volume> {
         let blame = |error| location.blame(error);
-        let counter = self.counter.as_deref().map(counter::address).transpose()?;
+        let host = self.host()?;
         let intent = if self.access.read_only { Intent::Read } else { Intent::Write };
         let store = Store::open(location, intent)?;
         if intent == Intent::Write {
             store.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
         }
-        let host = self.host();
         host.stores.add(location, &store, None);
         let locked =
             Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        Volume::start(self.recover(unlocked, &host, counter).map_err(blame)?, host)
+        Volume::start(unlocked.open(&self.access).map_err(blame)?, host)
     }
 
-    fn host(&self) -> Arc<SystemHost> {
+    fn host(&self) -> Result<Arc<SystemHost>> {
         let mut host = SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() };
         host.stores.other.clone_from(&self.other_store);
-        Arc::new(host)
-    }
-
-    fn recover(
-        &self,
-        unlocked: Unlocked,
-        host: &SystemHost,
-        counter: Option<String>,
-    ) -> Result<Engine> {
-        *host.insisted_counter.lock() = counter;
-        let engine = unlocked.open(&self.access)?;
-        // Still there if the engine asked for no counter.
-        if let Some(insisted) = host.insisted_counter.lock().take() {
-            counter::insist(&engine, &insisted)?;
-        }
-        Ok(engine)
+        host.insisted_counter = self.counter.as_deref().map(counter::address).transpose()?;
+        Ok(Arc::new(host))
     }
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
-use crate::{Error, ErrorKind, Result, SecretKind, recovery};
+use crate::{Error, ErrorKind, Result, SecretKind, recovery_key};
 
 /// A passphrase, the content of a key file, or a recovery key.
 pub struct Secret {
@@ -39,13 +39,13 @@ impl Secret {
     /// [bytes](Self::expose_bytes), which are ASCII. Given as a [passphrase](Self::passphrase), it
     /// unlocks in any case and with any spacing.
     pub fn generate_recovery_key() -> Result<Self> {
-        Ok(Self { kind: SecretKind::Recovery, bytes: recovery::generate()? })
+        Ok(Self { kind: SecretKind::Recovery, bytes: recovery_key::generate()? })
     }
 
     /// The recovery key that `text` spells. Only a key that was generated is fit for a new slot.
     pub fn recovery_key(text: &str) -> Result<Self> {
-        let bytes = recovery::respell(text.as_bytes()).ok_or_else(|| {
-            let typo = recovery::typo(text.as_bytes());
+        let bytes = recovery_key::respell(text.as_bytes()).ok_or_else(|| {
+            let typo = recovery_key::typo(text.as_bytes());
             Error::new(ErrorKind::InvalidInput, typo.unwrap_or("this is no recovery key".into()))
         })?;
         Ok(Self { kind: SecretKind::Recovery, bytes })

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use flexcrypt_core::SecondStore;
 
-use crate::create::{check_folder, folder_of, sync_folder};
+use crate::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
 use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, blank, invalid};
 
@@ -14,7 +14,7 @@ impl Volume {
     /// as `switch` says. If a complete mirror has that cipher, the mirror serves reads instead.
     pub fn switch(&self, switch: &Switch) -> Result<()> {
         let mut resolved = switch.clone();
-        resolved.crypt = self.host.ciphers.resolve(&switch.crypt)?.to_owned();
+        resolved.cipher = self.host.ciphers.resolve(&switch.cipher)?.to_owned();
         self.open_engine()?.switch(&resolved)
     }
 
@@ -47,11 +47,13 @@ impl Volume {
     }
 
     /// The cipher that `name` stands for: itself, unless it is `auto`. An unknown one is an error.
+    #[doc(hidden)]
     pub fn resolve_cipher<'a>(&self, name: &'a str) -> Result<&'a str> {
         self.host.ciphers.resolve(name)
     }
 
     /// Whether this program has `cipher`, and the volume has room for its extra bytes.
+    #[doc(hidden)]
     pub fn can_use(&self, cipher: &str) -> bool {
         let crypt =
             self.host.ciphers.resolve(cipher).ok().and_then(|name| self.host.ciphers.get(name));
@@ -100,7 +102,7 @@ impl Volume {
                 let problem = format!("{location} already holds data; to destroy it, give --force");
                 return Err(Error::new(ErrorKind::WouldOverwrite, problem));
             }
-            new_path.map_or(Ok(()), |path| sync_folder(folder_of(path))).map_err(failed)?;
+            sync_name(&location).map_err(failed)?;
             let device = self.host.stopwatch.watch(store.device());
             let second = SecondStore { device, address: address.clone(), first_address };
             engine.add_mirror(cipher, Some(second))

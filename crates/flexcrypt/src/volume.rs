@@ -72,6 +72,7 @@ impl Volume {
     }
 
     /// The [identities](Location::identities) of those stores.
+    #[doc(hidden)]
     pub fn store_identities(&self) -> Vec<StoreIdentity> {
         self.host.stores.identities()
     }
@@ -142,22 +143,16 @@ impl Volume {
     }
 
     /// Verifies all data and metadata, calling `progress` with the work done and the total. Damage
-    /// is in the report, and is not an error.
-    pub fn check(&self, mut progress: impl FnMut(u64, u64)) -> Result<CheckReport> {
+    /// is in the report, and is not an error. An error from `progress` ends the check.
+    pub fn check(&self, mut progress: impl FnMut(u64, u64) -> Result<()>) -> Result<CheckReport> {
         self.open_engine()?.check(&mut progress)
     }
 
-    /// Like [`check`](Self::check), but ends with the first error that `progress` returns.
-    pub fn try_check(
-        &self,
-        mut progress: impl FnMut(u64, u64) -> Result<()>,
-    ) -> Result<CheckReport> {
-        self.open_engine()?.try_check(&mut progress)
-    }
-
     /// Fails unless the volume has this counter, as [`OpenOptions::counter`] would have.
+    #[doc(hidden)]
     pub fn insist_on_counter(&self, spec: &str) -> Result<()> {
-        counter::insist(self.open_engine()?, &counter::address(spec)?)
+        let found = self.open_engine()?.status()?.counter.map(|counter| counter.address);
+        counter::insist(&counter::address(spec)?, found.as_deref())
     }
 
     /// Turns rollback protection on, or moves it to another counter. `spec` and `interval` are as

@@ -1,9 +1,11 @@
-//! ChaCha and Poly1305 in vector registers, picked at run time.
+//! ChaCha and Poly1305 in vector registers, picked at run time. Internal to FlexCrypt, with no
+//! stable API.
 //!
 //! Each algorithm is written once, over the few operations in `lanes`. A module for each instruction
 //! set supplies those, and holds all the `unsafe`. Nothing branches on a secret, or indexes by one.
 //! Keys are left on the stack: wiping it is up to the caller, once for a whole batch.
 
+#![doc(hidden)]
 #![allow(unsafe_code)]
 // With no instruction set to run them on, the algorithms go unused.
 #![cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused))]

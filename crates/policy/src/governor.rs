@@ -44,7 +44,7 @@ impl Governor {
         let decider = Decider::new(policy, &first);
         let choice = decider.choice();
         // Switching again would start a sweep at every start. An unfinished one resumes by itself.
-        let applied = (status.crypt == choice.cipher && status.on_read == choice.on_read)
+        let applied = (status.cipher == choice.cipher && status.on_read == choice.on_read)
             .then(|| choice.clone());
         let mut driver = Driver { volume, decider, totals, applied, paused: false };
         driver.apply(&first)?;
@@ -130,10 +130,10 @@ fn take_reading(policy: &Policy, volume: &Volume, totals: &mut StoreLatency) -> 
 
 /// The floor binds what the policy does. It cannot vouch for what was there before.
 fn warn_of_weak_data(policy: &Policy, status: &Status) {
-    let written = status.regions.iter().flat_map(|region| region.bytes_by_crypt.keys());
-    let mirrored = status.regions.iter().map(|region| &region.crypt);
-    let mirrored = mirrored.filter(|cipher| **cipher != status.crypt);
-    let pinned = status.pins.iter().map(|pin| &pin.crypt);
+    let written = status.regions.iter().flat_map(|region| region.bytes_by_cipher.keys());
+    let mirrored = status.regions.iter().map(|region| &region.cipher);
+    let mirrored = mirrored.filter(|cipher| **cipher != status.cipher);
+    let pinned = status.pins.iter().map(|pin| &pin.cipher);
     let mut weak: Vec<_> = (written.chain(mirrored).chain(pinned))
         .filter(|cipher| policy.objection(cipher).is_some())
         .map(String::as_str)

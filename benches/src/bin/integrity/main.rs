@@ -124,5 +124,5 @@ fn measure(args: &Args, scheme: (Integrity, &str), trace: &[u8]) -> Result<(Stri
         cold_bytes as f64 / offsets.len() as f64,
         before.leaf_bytes as f64 / 1024.0 / gib,
     ];
-    Ok((format!("{}, {}", scheme.0.name(), before.crypt), values))
+    Ok((format!("{}, {}", scheme.0.name(), before.cipher), values))
 }

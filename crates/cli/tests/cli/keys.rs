@@ -228,6 +228,16 @@ fn a_server_that_runs_a_command_serves_it_nothing_after_an_erase() {
 }
 
 #[test]
+fn a_truncated_volume_can_be_erased() {
+    let rig = Rig::with_volume();
+    let store = rig.read("v");
+    rig.write("v", &store[..store.len() - 4096]);
+    rig.fails(&format!("erase v --yes {PW}"), 4, "truncated");
+    rig.ok(&format!("erase v --yes --force {PW}"));
+    rig.fails("status v", 7, "");
+}
+
+#[test]
 fn erasing_does_without_a_lost_counter_and_names_an_absent_store() {
     let rig = Rig::with_volume();
     rig.ok(&format!("mirror add v --cipher chacha8 --store w --wait {PW}"));

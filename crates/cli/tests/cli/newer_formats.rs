@@ -141,6 +141,6 @@ fn a_newer_counter_file_is_left_alone() {
     let mut counter = rig.read("counter");
     counter["FlexCrypt counter ".len()] = b'2';
     rig.write("counter", &counter);
-    assert_refused(&rig, 1, "counter");
+    assert_refused(&rig, 7, "format version 2");
     assert_eq!(rig.read("counter"), counter);
 }

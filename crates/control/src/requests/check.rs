@@ -119,7 +119,7 @@ impl Request for Check {
 
 impl Operation for Check {
     fn run(self, job: &mut Job<'_>) -> Result<CheckReport> {
-        let found = job.volume().try_check(|done, total| job.progress(Task::Check, done, total))?;
+        let found = job.volume().check(|done, total| job.progress(Task::Check, done, total))?;
         Ok(report(job, &found))
     }
 }
@@ -132,7 +132,7 @@ impl Request for Repair {
 
 impl Operation for Repair {
     fn run(self, job: &mut Job<'_>) -> Result<CheckReport> {
-        let left = job.volume().try_repair(|done, total| job.progress(Task::Check, done, total))?;
+        let left = job.volume().repair(|done, total| job.progress(Task::Check, done, total))?;
         Ok(report(job, &left))
     }
 }

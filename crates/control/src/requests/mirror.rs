@@ -60,7 +60,7 @@ impl Operation for AddMirror {
         }
         let is_asked_for = |region: &RegionStatus| {
             region.role != RegionRole::Stale
-                && region.crypt == cipher
+                && region.cipher == cipher
                 && is_in(region, store.as_ref())
         };
         let regions = volume.status()?.regions;
@@ -118,7 +118,7 @@ impl Operation for DropRegion {
         let regions = job.volume().status()?.regions;
         let present: Vec<_> = regions
             .iter()
-            .map(|region| format!("region {} ({})", region.number, region.crypt))
+            .map(|region| format!("region {} ({})", region.number, region.cipher))
             .collect();
         let (mut named, mut others): (Vec<_>, Vec<_>) =
             regions.into_iter().map(RegionReport::from).partition(|region| match &self {

@@ -181,22 +181,22 @@ impl Operation for GetStatus {
             id: hex(status.volume_id),
             size: status.size_bytes,
             nugget_size: status.nugget_bytes,
-            metadata_cipher: status.metadata_crypt,
+            metadata_cipher: status.metadata_cipher,
             integrity: status.integrity.name().to_owned(),
             key_slots: volume.key_slots().iter().map(SlotReport::from).collect(),
         };
         let pins = status.pins.into_iter().map(|pin| PinReport {
             offset: pin.offset_bytes,
             length: pin.length_bytes,
-            cipher: pin.crypt,
+            cipher: pin.cipher,
         });
-        let written_bytes: u64 = status.bytes_by_crypt.values().sum();
+        let written_bytes: u64 = status.bytes_by_cipher.values().sum();
         let state = StateReport {
             tagless_bytes: status.tagless_bytes,
             tagless_share: (status.tagless_bytes as f64 / written_bytes.max(1) as f64).min(1.0),
             record_page_bytes: status.leaf_bytes,
-            cipher: status.crypt,
-            bytes_by_cipher: status.bytes_by_crypt,
+            cipher: status.cipher,
+            bytes_by_cipher: status.bytes_by_cipher,
             on_read: status.on_read.into(),
             ahead: status.ahead,
             regions: status.regions.into_iter().map(RegionReport::from).collect(),
@@ -228,7 +228,7 @@ impl From<&Header> for HeaderReport {
             id: hex(header.volume_id),
             size: header.size_bytes,
             nugget_size: header.nugget_bytes,
-            metadata_cipher: header.metadata_crypt.clone(),
+            metadata_cipher: header.metadata_cipher.clone(),
             integrity: header.integrity.name().to_owned(),
             key_slots: header.slots.iter().map(SlotReport::from).collect(),
         }
@@ -262,8 +262,7 @@ impl From<RegionStatus> for RegionReport {
             RegionRole::Filling => Role::Filling,
             _ => Role::Stale,
         };
-        let RegionStatus { number, crypt: cipher, store, bytes_by_crypt: bytes_by_cipher, .. } =
-            region;
+        let RegionStatus { number, cipher, store, bytes_by_cipher, .. } = region;
         Self { number, role, cipher, store, bytes_by_cipher }
     }
 }

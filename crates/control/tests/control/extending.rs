@@ -122,7 +122,7 @@ fn a_server_stops_in_spite_of_busy_and_idle_clients() {
 fn a_check_can_be_cancelled() {
     let rig = Rig::new();
     rig.volume.write_at(0, &vec![1; 4 << 20]).unwrap();
-    let outcome = rig.volume.try_check(|done, _| Err(Error::new(ErrorKind::Io, done.to_string())));
+    let outcome = rig.volume.check(|done, _| Err(Error::new(ErrorKind::Io, done.to_string())));
     assert_eq!(outcome.unwrap_err().to_string(), (512 << 10).to_string());
 }
 

@@ -57,6 +57,9 @@ pub(crate) struct Root {
     pub pins: Pins,
     pub read_rule: ReadRule,
     pub sweep: Option<Sweep>,
+    /// Drawn whenever a second store is added. Copies and restored backups share the volume's id
+    /// and keys, so only this shows that two stores belong together.
+    pub pairing: [u8; 16],
 }
 
 /// One full copy of the data.
@@ -205,6 +208,7 @@ impl Root {
         writer.text(&self.addresses[0]).text(&self.addresses[1]);
         self.read_rule.encode(self.pins.encode(&mut writer));
         writer.optional(self.sweep.as_ref(), |writer, sweep| sweep.encode(writer));
+        writer.bytes(&self.pairing);
         body
     }
 
@@ -238,6 +242,7 @@ impl Root {
             read_rule: ReadRule::decode(reader)?,
             sweep: reader
                 .optional(|reader| Sweep::decode(reader, geometry.nugget_count(size_bytes)))?,
+            pairing: *reader.array()?,
         };
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()

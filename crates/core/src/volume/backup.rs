@@ -224,6 +224,7 @@ impl Backup<'_> {
             counter_heads: Vec::new(),
             addresses: Default::default(),
             sweep: None,
+            pairing: Default::default(),
             ..view.root.clone()
         };
         Ok(Moment { header: keyed.block_for(StoreId::default()).to_vec(), root: root.encode() })

@@ -12,29 +12,14 @@ use crate::{CheckReport, Result};
 type Mend<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
 type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
-/// A progress report that never asks for an early end.
-pub(super) fn endless(mut progress: impl FnMut(u64, u64)) -> impl FnMut(u64, u64) -> Result<()> {
-    move |done_bytes, total_bytes| {
-        progress(done_bytes, total_bytes);
-        Ok(())
-    }
-}
-
 impl Volume {
     /// Reads and verifies every written flake, and both copies of all metadata. `progress` is
-    /// given the bytes of the volume that are done, and the bytes in all.
+    /// given the bytes of the volume that are done, and the bytes in all, and can end it.
     ///
     /// # Errors
-    /// If the store as a whole fails, or a cipher is missing. Damage is reported, and is no error.
-    pub fn check(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<CheckReport> {
-        self.try_check(&mut endless(progress))
-    }
-
-    /// Like [`check`](Self::check), but `progress` can end it.
-    ///
-    /// # Errors
-    /// As `check`, and the first that `progress` returns.
-    pub fn try_check(&self, progress: Progress<'_>) -> Result<CheckReport> {
+    /// The first that `progress` returns, or if the store as a whole fails or a cipher is missing.
+    /// Damage is reported, and is no error.
+    pub fn check(&self, progress: Progress<'_>) -> Result<CheckReport> {
         self.verify(progress, &mut |_, _| Ok(()))
     }
 

@@ -137,7 +137,9 @@ impl Volume {
         } else {
             drop(state);
         }
-        self.move_counter_if_due(&mut log)
+        self.move_counter_if_due(&mut log)?;
+        drop(log);
+        self.record_staleness()
     }
 
     /// Whether [`commit_anyway`](Self::commit_anyway) would start with a checkpoint.

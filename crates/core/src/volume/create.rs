@@ -79,6 +79,7 @@ impl Volume {
                 pins: Pins::default(),
                 read_rule: ReadRule::default(),
                 sweep: None,
+                pairing: Default::default(),
             },
             geometry,
             key: Arc::new(key),

@@ -1,4 +1,4 @@
-//! Changing key slots, replacing every key, and destroying them.
+//! Changing key slots, and replacing every key.
 //!
 //! A change goes to the header first and is then named by the root, so that the old header is
 //! refused from then on. Replacing the volume key takes three steps, and an open for writing
@@ -10,12 +10,10 @@
 
 use std::sync::Arc;
 
-use super::mirror::wipe;
-use super::{Stop, Volume, copies};
+use super::{Volume, copies};
 use crate::format::header::{FilledSlot, KEY_SLOTS, KeyedHeader, Wrapped};
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::format::layout::HEADER_BLOCKS;
 use crate::keys::{RegionKey, VolumeKey};
-use crate::store::Store;
 use crate::{Error, ErrorKind, KeySlot, Result, SlotKey};
 
 impl Volume {
@@ -47,7 +45,10 @@ impl Volume {
         if number >= KEY_SLOTS {
             return Err(Error::invalid(format!("key slots are numbered 0 to {}", KEY_SLOTS - 1)));
         }
-        let (_admin, view) = (self.admin.lock(), self.view());
+        let _admin = self.admin.lock();
+        // Otherwise a rekey that failed half way would count as begun after this slot went.
+        self.finish_key_change()?;
+        let view = self.view();
         self.change_header(|keyed| {
             let fill =
                 |content| FilledSlot::new(&*self.host, &*view.metadata_crypt, content, &keyed.key);
@@ -184,58 +185,9 @@ impl Volume {
             copies::write_in_turn(store, HEADER_BLOCKS, &keyed.block_for(id))
         }))?;
         if view.store_down().is_some() {
-            tracing::warn!(
-                "the store that is out of use keeps its old key slots until it is refilled"
-            );
+            tracing::warn!("the store that is out of use keeps its old key slots");
         }
         *self.header.lock() = keyed;
         Ok(())
     }
-
-    /// Overwrites every copy of every key, in both stores, and frees the counter. The data is gone
-    /// for good, and this handle reads and writes no more.
-    ///
-    /// # Errors
-    /// If the volume is read-only, or a store is out of reach or fails. What could be destroyed is.
-    pub fn erase(&self) -> Result<()> {
-        let (_admin, _writers) = (self.admin.lock(), self.ranges.lock_all());
-        let (_steady, mut log) = (self.checkpoint.lock(), self.log.lock());
-        let mut state = self.state.lock();
-        if matches!(state.stop, Some(Stop::OpenedReadOnly | Stop::Closed)) {
-            return state.check_writable();
-        }
-        state.stop = Some(Stop::Closed);
-        log.durable = state.published;
-        let view = Arc::clone(&state.view);
-        // Reads end too, and the keys leave memory with the last of them.
-        self.size_bytes.store(0, std::sync::atomic::Ordering::Relaxed);
-        for region in Arc::make_mut(&mut state.view).root.regions.iter_mut().flatten() {
-            (region.key, region.old_key) = (Arc::new(RegionKey::from_bytes(&[0; 32])), None);
-        }
-        drop(state);
-
-        // Even a store that has failed gets one more try.
-        let outcomes: Vec<_> =
-            view.stores.iter().flatten().map(|store| destroy_keys(&store.revived())).collect();
-        super::freshness::release(log.anchor.take());
-        outcomes.into_iter().collect::<Result<()>>()?;
-        let mut absent = crate::units::StoreId::ALL
-            .into_iter()
-            .filter(|&id| view.root.uses(id) && view.stores[id.index()].is_none());
-        absent.next().map_or(Ok(()), |id| {
-            let address = &view.root.addresses[id.index()];
-            let problem = format!(
-                "this store is erased, but {address:?} still has its keys; erase it with --alone"
-            );
-            Err(Error::new(ErrorKind::Io, problem))
-        })
-    }
-}
-
-/// The roots go first: they alone hold the keys of the data.
-pub(super) fn destroy_keys(store: &Store) -> Result<()> {
-    ROOT_BLOCKS.into_iter().try_for_each(|block| wipe(store, block, ROOT_MAX_BLOCKS as u64))?;
-    store.sync()?;
-    HEADER_BLOCKS.into_iter().try_for_each(|block| wipe(store, block, 1))?;
-    store.sync()
 }

@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
+use super::erase::{destroy_keys, wipe_log};
 use super::{Volume, copies};
-use crate::format::layout::{Geometry, HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
 use crate::format::root::{MAX_ADDRESS_BYTES, RegionRoot, RegionState, StoreExtent};
 use crate::keys::RegionKey;
 use crate::store::Store;
@@ -38,20 +39,9 @@ impl Volume {
             view.stores[store.index()] = Some(Arc::new(Store::new(device)));
             view.root.addresses[own.index()] = first_address;
             view.root.addresses[store.index()] = address;
+            self.host.fill_random(&mut view.root.pairing)?;
         }
         self.start_region(&view, id, store, crypt_id)
-    }
-
-    /// Has the root say so, if a store went down since it was written.
-    pub(super) fn record_staleness(&self) -> Result<()> {
-        let view = self.view();
-        let is_unmarked = |region: &RegionRoot| {
-            Some(region.store) == view.store_down() && region.state != RegionState::Stale
-        };
-        if view.root.regions.iter().flatten().any(is_unmarked) {
-            self.replace_root(|_| Ok(()))?;
-        }
-        Ok(())
     }
 
     /// Starts a stale region afresh, if its store is there.
@@ -127,6 +117,7 @@ impl Volume {
             view.crypts.clone_from(&draft.crypts);
             view.root.crypt_names.clone_from(&draft.root.crypt_names);
             view.root.addresses.clone_from(&draft.root.addresses);
+            view.root.pairing = draft.root.pairing;
             view.root.primary = id.other();
             view.root.regions[id.index()] = Some(region);
             view.root.start_sweep(0..self.geometry.nugget_count(view.root.size_bytes), false);
@@ -220,46 +211,12 @@ impl Volume {
         // A discard that landed late would wipe the blocks' next user.
         self.sync(&view)
     }
-
-    /// Lets the volume go on without a failing store, if another holds a complete copy. Otherwise
-    /// gives the error back. Every later commit and root says that the store's region is stale.
-    pub(super) fn excuse(&self, number: StoreId, error: Error) -> Result<()> {
-        if error.kind() != ErrorKind::Io {
-            return Err(error);
-        }
-        // Under the lock, so that two failing stores cannot excuse each other.
-        let state = self.state.lock();
-        let covered = (state.view.regions()).any(|region| {
-            region.root.store != number
-                && region.root.state == RegionState::Complete
-                && state.leaving != Some(region.id)
-        });
-        if !covered {
-            return Err(error);
-        }
-        if let Some(store) = state.view.store(number) {
-            store.mark_down();
-            let address = &state.view.root.addresses[number.index()];
-            tracing::error!("going on without the store {address:?}: {error}");
-        }
-        Ok(())
-    }
 }
 
 /// Leaves nothing in a store that says it is a volume.
 fn retire(store: &Store) -> Result<()> {
-    super::key_slots::destroy_keys(store)?;
+    destroy_keys(store)?;
     let start = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
     store.discard(start, (store.size_bytes()? / bytes_of(1)).saturating_sub(start));
     Ok(())
-}
-
-/// Leaves no commit in a store.
-pub(super) fn wipe_log(store: &Store, geometry: &Geometry) -> Result<()> {
-    let start = geometry.log_start(0);
-    wipe(store, start, geometry.fixed_blocks() - start)
-}
-
-pub(super) fn wipe(store: &Store, block: u64, blocks: u64) -> Result<()> {
-    store.write(block, &vec![0; blocks as usize * BLOCK_BYTES])
 }

@@ -16,6 +16,8 @@ mod chores;
 mod commit;
 mod copies;
 mod create;
+mod erase;
+mod failover;
 mod fold;
 mod freshness;
 mod key_slots;

@@ -151,7 +151,12 @@ impl Locked {
             let newest =
                 self.headers.iter().find_map(|copy| Some((copy.verify(&key)?, copy.store)));
             match newest.map(|(header, number)| (KeyedHeader::new(header, key, &*crypt), number)) {
-                Some((header, _)) if self.is_foreign(&header, &*crypt)? => {}
+                Some((header, _)) if self.is_foreign(&header, &*crypt)? => {
+                    failure = Error::damaged(
+                        "the secret opens only a copy of the header that came from another volume; \
+                         try another secret, or restore a backup",
+                    );
+                }
                 Some((header, number)) if header.header.slot(slot).is_some() => {
                     return Ok(Unlocked {
                         store: Arc::clone(&self.store),
@@ -170,24 +175,15 @@ impl Locked {
         Err(failure)
     }
 
-    /// Overwrites the keys in this store, with no secret and whatever state the volume is in. A
-    /// second store and a counter are left as they are; [`Volume::erase`] reaches those too.
-    ///
-    /// # Errors
-    /// If the device fails.
-    pub fn erase(self) -> Result<()> {
-        super::key_slots::destroy_keys(&self.store)
-    }
-
     /// Whether one copy of the header came from another volume. The same secret may well open it,
-    /// and its root may have come along, so what lies beyond the first MiB decides.
+    /// and its root may have come along, so the other root or the log decides.
     fn is_foreign(&self, header: &KeyedHeader, crypt: &dyn Crypt) -> Result<bool> {
         if self.headers.iter().all(|copy| copy.claims.volume_id == header.header.volume_id) {
             return Ok(false);
         }
         let root = match copies::read_roots(&self.store, header, crypt)? {
-            [_, Some(_)] => return Ok(false),
-            [Some(root), None] => root,
+            [Some(_), Some(_)] => return Ok(false),
+            [Some(root), None] | [None, Some(root)] => root,
             [None, None] => return Ok(true),
         };
         let geometry = &header.header.geometry;
@@ -229,6 +225,7 @@ impl Unlocked {
             stores,
             cache: Arc::new(PageCache::new(access.cache_bytes)),
         };
+        host.admit_counter(view.root.counter.as_ref().map(|link| &*link.address))?;
         survey(&view, access, &mut recovery)?;
 
         let link = view.root.counter.as_ref().filter(|_| access.counter != CounterPolicy::SetAside);

@@ -93,6 +93,10 @@ impl Unlocked {
         };
         let roots = copies::read_roots(&store, &self.header, &*self.metadata_crypt)?;
         let theirs = roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version);
+        if theirs.as_ref().is_some_and(|copy| copy.root.pairing != root.pairing) {
+            let problem = "it is a restored backup, or was paired with another store";
+            return Err(Error::new(ErrorKind::NotAVolume, problem));
+        }
         if newest.claims.stamp.version > self.header.header.stamp.version {
             // A change of keys that never got as far as the roots was never answered. If it shuts
             // out the secret that was given, it is abandoned.
@@ -111,12 +115,11 @@ impl Unlocked {
                     return Err(Error::new(ErrorKind::WrongSecret, message));
                 }
             }
-        } else if theirs.is_none()
-            && trusts(root, other)
-            && newest.verify(&self.header.key).is_none()
-        {
-            // It was up to date, so these keys are no earlier state of it. Do not refill over it.
-            return Err(Error::new(ErrorKind::NotAVolume, "a backup was restored over it"));
+        } else if theirs.is_none() && newest.verify(&self.header.key).is_none() {
+            // Its root cannot be read, so nothing shows that a refill would lose no writes.
+            let problem = "it missed a rekey, or a backup was restored over it; to use it again, \
+                           drop its region and add it with --force";
+            return Err(Error::new(ErrorKind::NotAVolume, problem));
         }
         Ok((store, theirs))
     }

@@ -18,22 +18,11 @@ use crate::{CheckReport, Error, Result};
 
 impl Volume {
     /// Like [`check`](Self::check), but mends what it can and records the rest as lost. The report
-    /// tells what is left.
+    /// tells what is left. If `progress` ends it, what is mended by then stays so.
     ///
     /// # Errors
-    /// If the volume is read-only, the store as a whole fails, or a cipher is missing.
-    pub fn repair(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<CheckReport> {
-        self.try_repair(&mut super::check::endless(progress))
-    }
-
-    /// Like [`repair`](Self::repair), but `progress` can end it. What is mended by then stays so.
-    ///
-    /// # Errors
-    /// As `repair`, and the first that `progress` returns.
-    pub fn try_repair(
-        &self,
-        progress: &mut dyn FnMut(u64, u64) -> Result<()>,
-    ) -> Result<CheckReport> {
+    /// As `check`, and if the volume is read-only.
+    pub fn repair(&self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<CheckReport> {
         self.state.lock().check_writable()?;
         let mut mended = 0;
         for id in RegionId::ALL {

@@ -142,20 +142,27 @@ struct Chain {
     gaps: Vec<(u64, Mend)>,
     /// The authentic commits outside the chain: their versions, stores and blocks.
     strays: Vec<(u64, StoreId, u64)>,
+    /// No store could read all of one half, so the last commit may be missing.
+    has_bad_block: bool,
 }
 
 impl Chain {
     fn read(view: &View) -> Result<Self> {
         let (root, geometry) = (&view.root, &view.geometry);
         let half_blocks = geometry.journal().log_blocks;
-        let mut chain = Self { commits: Vec::new(), gaps: Vec::new(), strays: Vec::new() };
+        let mut chain = Self {
+            commits: Vec::new(),
+            gaps: Vec::new(),
+            strays: Vec::new(),
+            has_bad_block: false,
+        };
         let mut head = root.head;
         for generation in [root.generation, root.generation + 1] {
             let start = geometry.log_start(generation);
-            let mut halves = Vec::new();
+            let (mut halves, mut has_whole_copy) = (Vec::new(), false);
             for (id, store) in view.stores() {
                 let mut half = vec![0; half_blocks as usize * BLOCK_BYTES];
-                store.read_around_damage(start, &mut half)?;
+                has_whole_copy |= store.read_around_damage(start, &mut half)?;
                 halves.push((id, half));
             }
             let mut block = 0;
@@ -175,6 +182,7 @@ impl Chain {
                 (head, block) = (commit.head, commit.blocks.end);
                 chain.commits.push(commit);
             }
+            chain.has_bad_block |= !has_whole_copy;
             for (id, half) in &halves {
                 let mut block = block;
                 while block < half_blocks {
@@ -201,7 +209,7 @@ pub(super) fn replay(
     recovery: &mut Recovery,
 ) -> Result<Replayed> {
     let root = &view.root;
-    let Chain { mut commits, mut gaps, strays } = Chain::read(view)?;
+    let Chain { mut commits, mut gaps, strays, has_bad_block } = Chain::read(view)?;
     let version = commits.last().map_or(root.head, |last| last.head).version;
     let mut replayed = Replayed::nothing(root);
     if let Some(newest) =
@@ -220,6 +228,11 @@ pub(super) fn replay(
         recovery.lost_commits = newest - version;
         let later = strays.into_iter().filter(|stray| stray.0 > version);
         replayed.mends.extend(later.map(|(_, id, block)| (id, block, vec![0; BLOCK_BYTES])));
+    }
+    if has_bad_block {
+        let warning = "a block of the journal cannot be read; if the volume was not closed cleanly, \
+                       the writes of its last flush may be lost";
+        recovery.warnings.push(warning.to_owned());
     }
     let disowns_root = |last: &Found| {
         last.root.version > root.stamp.version || !root.marks.contains(&last.root.digest)

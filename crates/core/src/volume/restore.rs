@@ -9,7 +9,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use super::backup::{ChunkList, chunk_region};
-use super::key_slots::destroy_keys;
+use super::erase::{destroy_keys, wipe_log};
 use super::replay::Replayed;
 use super::transaction::Piece;
 use super::{Volume, copies};
@@ -74,11 +74,6 @@ impl LockedBackup {
             _ => damaged("the summary"),
         })?;
         Ok(Self { host, header, sealed: sealed.to_vec() })
-    }
-
-    /// The id of the volume that was backed up.
-    pub fn volume_id(&self) -> [u8; 16] {
-        self.header.claims.volume_id
     }
 
     /// The key slots that the volume had, with their numbers.
@@ -182,7 +177,7 @@ impl UnlockedBackup {
         view.primary().reserve_journal()?;
         destroy_keys(&store)?;
         // The store may have held this same volume, whose later commits would open under our key.
-        super::mirror::wipe_log(&store, &geometry)?;
+        wipe_log(&store, &geometry)?;
         copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
 
         let replayed = Replayed::nothing(&view.root);

@@ -24,7 +24,7 @@ impl Volume {
     /// # Errors
     /// If the store fails.
     pub fn status(&self) -> Result<Status> {
-        let metadata_crypt = self.header.lock().header.metadata_crypt.clone();
+        let metadata_cipher = self.header.lock().header.metadata_crypt.clone();
         let _steady = self.checkpoint.lock();
         let view = self.view();
         let primary = view.primary();
@@ -62,9 +62,11 @@ impl Volume {
             ),
             nugget_bytes: self.geometry.nugget_bytes(),
             extra_room_bytes: self.geometry.extra_room_bytes() as u32,
-            crypt: view.crypt_name(primary.root.crypt).to_owned(),
-            metadata_crypt,
-            bytes_by_crypt: serving.map(|region| region.bytes_by_crypt.clone()).unwrap_or_default(),
+            cipher: view.crypt_name(primary.root.crypt).to_owned(),
+            metadata_cipher,
+            bytes_by_cipher: serving
+                .map(|region| region.bytes_by_cipher.clone())
+                .unwrap_or_default(),
             integrity: self.geometry.integrity(),
             tagless_bytes: bytes_of(usage.tagless),
             leaf_bytes: bytes_of(usage.leaves),
@@ -75,7 +77,7 @@ impl Volume {
                 .map(|pin| Pin {
                     offset_bytes: bytes_of(pin.flakes.start),
                     length_bytes: bytes_of(pin.flakes.end - pin.flakes.start),
-                    crypt: view.crypt_name(pin.crypt).to_owned(),
+                    cipher: view.crypt_name(pin.crypt).to_owned(),
                 })
                 .collect(),
             sweep: self.sweep_status(),
@@ -145,9 +147,9 @@ impl Volume {
             statuses.push(RegionStatus {
                 number: id.index(),
                 role,
-                crypt: view.crypt_name(root.crypt).to_owned(),
+                cipher: view.crypt_name(root.crypt).to_owned(),
                 store: self.store_address(id.index()),
-                bytes_by_crypt: (usage.iter())
+                bytes_by_cipher: (usage.iter())
                     .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                     .collect(),
             });

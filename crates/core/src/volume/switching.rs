@@ -25,7 +25,7 @@ impl Volume {
             )));
         }
         self.change_settings(|view| {
-            let crypt = self.intern(view, &switch.crypt)?;
+            let crypt = self.intern(view, &switch.cipher)?;
             let was = view.primary();
             let takes_over = |region: &crate::region::Region<'_>| {
                 region.root.crypt == crypt && region.root.state == RegionState::Complete
@@ -73,14 +73,6 @@ impl Volume {
         self.change_settings(|view| {
             set_pins(view, self.whole_flakes(offset_bytes, length_bytes)?, None)
         })
-    }
-
-    /// Gets the volume ready for writes that name `crypt`, so that the first need not.
-    ///
-    /// # Errors
-    /// If the crypt is unknown or does not fit the volume, or the store fails.
-    pub fn admit_crypt(&self, crypt: &str) -> Result<()> {
-        self.crypt_id(crypt).map(drop)
     }
 
     pub(super) fn crypt_id(&self, name: &str) -> Result<CryptId> {

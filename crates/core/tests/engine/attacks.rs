@@ -121,7 +121,7 @@ fn a_header_mutated_online_is_found_by_check_and_by_the_next_open() {
         for (bad_copies, header) in (1..).zip(layout::HEADERS) {
             mutate(&rig, [header]);
             assert_eq!(damaged(&volume, NEW), [], "I/O does not depend on the stored header");
-            assert_eq!(volume.check(&mut |_, _| ()).unwrap().bad_copies, bad_copies);
+            assert_eq!(volume.check(&mut |_, _| Ok(())).unwrap().bad_copies, bad_copies);
             let reopened = rig.with_image(rig.device.copy()).open_read_only();
             match bad_copies {
                 1 => assert_eq!(reopened.unwrap().recovery().warnings.len(), 1),
@@ -142,7 +142,7 @@ fn cipher_metadata_mutated_online_fails_the_read_that_loads_it() {
         mutate(&rig, pages);
         assert_eq!(damaged(&cold, NEW), [0, 1, 2, 3]);
         assert_eq!(damaged(&warm, NEW), [], "verified pages in the cache stay good");
-        assert!(!warm.check(&mut |_, _| ()).unwrap().is_clean());
+        assert!(!warm.check(&mut |_, _| Ok(())).unwrap().is_clean());
     }
 }
 
@@ -190,7 +190,7 @@ fn a_store_mutated_offline_with_the_counter_in_step_fails_on_access() {
     for Target { rig, blocks, .. } in targets() {
         mutate(&rig, blocks[1].clone());
         let volume = rig.open().unwrap();
-        assert_eq!(volume.check(&mut |_, _| ()).unwrap().damaged, [nugget(1)]);
+        assert_eq!(volume.check(&mut |_, _| Ok(())).unwrap().damaged, [nugget(1)]);
         assert_eq!(damaged(&volume, NEW), [1]);
         volume.close().unwrap();
         mutate(&rig, layout::ROOTS);
@@ -214,7 +214,7 @@ fn a_nugget_read_out_of_band_is_sealed_under_its_own_cipher() {
         // The owner can tell which cipher is the weakest in use.
         let mut expected = BTreeMap::new();
         mix.iter().for_each(|&name| *expected.entry(name.to_owned()).or_default() += NUGGET_BYTES);
-        assert_eq!(rig.open_read_only().unwrap().status().unwrap().bytes_by_crypt, expected);
+        assert_eq!(rig.open_read_only().unwrap().status().unwrap().bytes_by_cipher, expected);
 
         // No nugget, under whichever cipher, can stand in for another.
         for (donor, from) in targets.iter().flat_map(|donor| (1..NUGGETS).map(move |n| (donor, n)))

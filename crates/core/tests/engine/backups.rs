@@ -89,7 +89,7 @@ fn a_cut_restore_leaves_no_volume_or_the_whole_one() {
         }
         assert!(refused > 0 && restored > 0, "seed {seed}");
         let volume = target.with_image(target.device.cut()).open().unwrap();
-        assert!(content(&volume) == whole && volume.check(&mut |_, _| ()).unwrap().is_clean());
+        assert!(content(&volume) == whole && volume.check(&mut |_, _| Ok(())).unwrap().is_clean());
         rig.host.check_nonces().unwrap();
     }
 }

@@ -132,7 +132,7 @@ fn a_power_cut_during_create_leaves_an_empty_volume_or_no_header() {
     for cut in rig.device.take_log().cuts {
         let rig = rig.after(cut);
         if rig.locked().is_ok() {
-            assert!(rig.open().unwrap().check(&mut |_, _| ()).unwrap().is_clean());
+            assert!(rig.open().unwrap().check(&mut |_, _| Ok(())).unwrap().is_clean());
             opened += 1;
         }
     }

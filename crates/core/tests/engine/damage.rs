@@ -136,7 +136,7 @@ pub fn lost_flakes(volume: &Volume, flakes: &[u64], expected: &Contents) -> BTre
 pub fn survey(rig: &Rig, subject: &Subject, expected: &Contents) -> (BTreeSet<u64>, bool) {
     let volume = rig.open_read_only().expect("one bad block must not stop an open");
     let lost = lost_flakes(&volume, &subject.flakes, expected);
-    let report = volume.check(&mut |_, _| ()).unwrap();
+    let report = volume.check(&mut |_, _| Ok(())).unwrap();
     let listed = report.damaged.iter().flat_map(|r| r.start / BLOCK_BYTES..r.end / BLOCK_BYTES);
     assert_eq!(listed.collect::<BTreeSet<_>>(), lost, "check disagrees with reads");
     assert_eq!(report.damaged_bytes, lost.len() as u64 * BLOCK_BYTES);

@@ -43,10 +43,10 @@ fn no_single_bad_block_costs_a_mirrored_volume_anything() {
             let mut image = whole.clone();
             image.set_block(index, Arc::new([0x33; BLOCK]));
             let volume = rig.with_image(image).open().unwrap();
-            noticed += u64::from(!volume.check(&mut |_, _| ()).unwrap().is_clean());
+            noticed += u64::from(!volume.check(&mut |_, _| Ok(())).unwrap().is_clean());
             assert!(read(&volume, 0..SIZE).unwrap() == data, "block {index}");
-            assert!(volume.repair(&mut |_, _| ()).unwrap().is_clean(), "block {index}");
-            assert!(volume.check(&mut |_, _| ()).unwrap().is_clean(), "block {index}");
+            assert!(volume.repair(&mut |_, _| Ok(())).unwrap().is_clean(), "block {index}");
+            assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean(), "block {index}");
         }
         assert!(noticed > 2 * SIZE / BLOCK as u64);
     }
@@ -99,20 +99,66 @@ fn going_on_without_a_store_is_explicit() {
     assert!(read(&volume, 0..SIZE).unwrap() == data);
 }
 
+/// The machine after one store was opened without the other, and written to.
+fn after_using_alone(rig: &Rig, store: usize, more: impl Fn(&Volume)) -> Rig {
+    let alone = rig.alone(store);
+    let volume = alone.open().unwrap();
+    volume.write(0, &[store as u8; 10]).unwrap();
+    more(&volume);
+    volume.close().unwrap();
+    rig.with_image(alone.device.cut())
+}
+
 #[test]
 fn stores_that_each_went_on_alone_are_never_merged() {
     let (rig, volume, _) = mirrored(true);
     volume.close().unwrap();
-    let mut image = rig.device.cut();
-    for store in [0, 1] {
-        let alone = rig.with_image(image).alone(store);
-        let volume = alone.open().unwrap();
-        volume.write(0, &[store as u8; 10]).unwrap();
-        volume.close().unwrap();
-        image = alone.device.cut();
-    }
-    let error = rig.with_image(image).open().err().unwrap();
+    let rig = after_using_alone(&after_using_alone(&rig, 0, |_| ()), 1, |_| ());
+    let error = rig.open().err().unwrap();
     assert!(error.to_string().contains("each used without the other"), "{error}");
+
+    // A rekey hides the other's root, and with it the evidence.
+    let rig = after_using_alone(&rig, 0, |volume| volume.rekey(&[(0, &secret(0).1)]).unwrap());
+    assert_eq!(roles(&rig.open().unwrap())[1], RegionRole::Stale);
+    assert!(rig.device.take_log().written.iter().all(|&index| index < SECOND_STORE));
+}
+
+#[test]
+fn writes_flushed_without_a_failed_store_outlive_its_use_alone() {
+    let (rig, volume, _) = mirrored(true);
+    volume.checkpoint().unwrap();
+    fail_store(&rig, 1, Some(Fault::outage(0)));
+    volume.write(0, b"flushed").unwrap();
+    volume.flush().unwrap();
+    let rig = after_using_alone(&rig.with_image(rig.device.cut()), 1, |_| ());
+    let error = rig.open().err().unwrap();
+    assert!(error.to_string().contains("each used without the other"), "{error}");
+}
+
+#[test]
+fn the_mirror_of_another_copy_is_not_taken_for_a_newer_partner() {
+    let rig = Rig::new(tiny_format(SIZE), 3);
+    rig.create_filled(SIZE).0.close().unwrap();
+    let [ours, theirs] = [1, 9].map(|checkpoints| {
+        let copy = rig.with_image(rig.device.cut());
+        let volume = copy.open().unwrap();
+        volume.add_mirror("chacha20", Some(copy.second_store())).unwrap();
+        finish_sweep(&volume).unwrap();
+        for _ in 0..checkpoints {
+            volume.write(0, &[checkpoints]).and_then(|()| volume.checkpoint()).unwrap();
+        }
+        copy.device.cut()
+    });
+    for store in [0, 1] {
+        let mut image = ours.clone();
+        let second = theirs.used_blocks().into_iter().filter(|&index| index >= SECOND_STORE);
+        second.for_each(|index| image.set_block(index, theirs.block(index).clone()));
+        image.way.store = store;
+        let rig = rig.with_image(image);
+        let error = rig.open().err().unwrap();
+        assert!(error.to_string().contains("paired with another store"), "{error}");
+        assert_eq!(rig.device.take_log().written, []);
+    }
 }
 
 #[test]
@@ -144,7 +190,7 @@ fn a_mirror_with_a_dead_branch_is_never_called_complete() {
     assert_eq!(finish_sweep(&volume).unwrap_err().kind(), ErrorKind::Damaged);
     assert_eq!(roles(&volume)[1], RegionRole::Filling);
 
-    volume.repair(&mut |_, _| ()).unwrap();
+    volume.repair(&mut |_, _| Ok(())).unwrap();
     finish_sweep(&volume).unwrap();
     volume.drop_region(0).unwrap();
     assert!(read(&volume, 0..SIZE).unwrap() == data);

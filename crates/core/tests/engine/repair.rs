@@ -38,8 +38,8 @@ fn under_cuts(rig: &Rig, subject: &Subject, work: impl Fn(&Volume) -> Result<()>
 }
 
 fn repair(volume: &Volume) -> Result<()> {
-    let report = volume.repair(&mut |_, _| ())?;
-    let after = volume.check(&mut |_, _| ())?;
+    let report = volume.repair(&mut |_, _| Ok(()))?;
+    let after = volume.check(&mut |_, _| Ok(()))?;
     assert_eq!((report.bad_copies, after.bad_copies), (0, 0));
     assert_eq!(report.damaged, after.damaged);
     Ok(())
@@ -134,7 +134,7 @@ fn the_first_mebibyte_holds_nothing_that_is_not_elsewhere() {
     let volume = rig.open().unwrap();
     assert_eq!(volume.recovery().warnings.len(), 1);
     assert!(lost(&volume, &subject).is_empty());
-    assert!(volume.check(&mut |_, _| ()).unwrap().is_clean());
+    assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean());
 }
 
 #[test]

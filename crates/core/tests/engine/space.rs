@@ -2,7 +2,7 @@
 
 use flexcrypt_core::{ErrorKind, Format, Volume};
 
-use crate::rig::{BLOCK_BYTES, Rig, Rng, read};
+use crate::rig::{BLOCK_BYTES, Rig, Rng, read, secret};
 
 const MIB: u64 = 1 << 20;
 
@@ -124,4 +124,18 @@ fn ranges_outside_the_volume_are_refused_whole() {
     assert_eq!(volume.zero(1, u64::MAX).unwrap_err().kind(), ErrorKind::OutOfRange);
     volume.write(MIB, &[]).unwrap();
     assert_eq!(read(&volume, MIB - 1..MIB).unwrap(), [0]);
+}
+
+#[test]
+fn a_rekey_that_ran_out_of_space_does_not_cover_a_slot_removed_later() {
+    let rig = default_rig(8 * MIB);
+    let volume = rig.create().unwrap();
+    let (kept, (slot, removed)) = (secret(0).1, secret(1));
+    volume.set_key_slot(1, Some((&slot, &removed))).unwrap();
+    volume.write(0, b"its pages need room").unwrap();
+    rig.device.behave(|behaviour| behaviour.full = true);
+    assert_eq!(volume.rekey(&[(0, &kept), (1, &removed)]).unwrap_err().kind(), ErrorKind::NoSpace);
+    rig.device.behave(|behaviour| behaviour.full = false);
+    volume.set_key_slot(1, None).unwrap();
+    assert!(!volume.can_join_rekey());
 }

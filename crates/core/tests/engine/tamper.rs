@@ -8,7 +8,10 @@ use crate::damage::{
     HARMS, NUGGET, OnPanic, Subject, bytes, five_commits, flipped, lost_flakes, survey,
     without_block, write,
 };
-use crate::rig::{BLOCK, BLOCK_BYTES, Data, EXTRA_CRYPT, Image, Rig, Rng, SCHEMES, tiny_format};
+use crate::rig::{
+    BLOCK, BLOCK_BYTES, Data, EXTRA_CRYPT, Image, Rig, Rng, SCHEMES, layout, read, secret,
+    tiny_format,
+};
 
 /// Works on and around the damage, then overwrites it.
 fn live_with_damage(rig: &Rig, subject: &Subject, mut lost: BTreeSet<u64>, rng: &mut Rng) {
@@ -100,6 +103,24 @@ fn every_used_block_is_harmed_under_each_scheme() {
 }
 
 #[test]
+fn the_header_and_root_of_another_volume_never_stand_in() {
+    let format = tiny_format(4 * NUGGET * BLOCK_BYTES);
+    let (rig, other) = (Rig::new(format.clone(), 1), Rig::new(format, 2));
+    let (volume, data) = rig.create_filled(BLOCK_BYTES);
+    volume.close().unwrap();
+    // With a newer header, which is tried first.
+    let (slot, key) = secret(1);
+    other.create().unwrap().set_key_slot(1, Some((&slot, &key))).unwrap();
+    for first in layout::HEADERS {
+        let (mut image, foreign) = (rig.device.cut(), other.device.cut());
+        (first..first + 16).for_each(|at| image.set_block(at, foreign.block(at).clone()));
+        let rig = rig.with_image(image);
+        assert_eq!(rig.unlock(1).err().unwrap().kind(), ErrorKind::Damaged);
+        assert!(read(&rig.open().unwrap(), 0..BLOCK_BYTES).unwrap() == data);
+    }
+}
+
+#[test]
 fn many_bad_blocks_never_give_wrong_bytes() {
     let subject = Subject::new(&tiny_format(200 * NUGGET * BLOCK_BYTES), &[0, 1, 70, 71, 199], 4);
     let (mut rng, used) = (Rng::new(5), subject.image().used_blocks());
@@ -165,4 +186,13 @@ fn a_last_commit_without_its_flake_is_dropped_and_reported() {
     let volume = without_block(&rig, commits[4].0[0]).open().unwrap();
     assert!(volume.recovery().dropped_commit);
     assert!(lost_flakes(&volume, &flakes, &commits[3].1).is_empty());
+}
+
+#[test]
+fn a_last_commit_that_cannot_be_read_is_reported() {
+    let (rig, commits) = five_commits();
+    let rig = rig.with_image(rig.device.cut());
+    rig.device.behave(|behaviour| behaviour.unreadable.extend(commits[4].0.last()));
+    let warnings = rig.open_read_only().unwrap().recovery().warnings.join("\n");
+    assert!(warnings.contains("a block of the journal cannot be read"), "{warnings}");
 }

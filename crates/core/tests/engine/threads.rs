@@ -96,7 +96,7 @@ fn writers_that_share_nuggets_each_keep_their_order_and_their_flushes() {
             model.flush();
             model.allows(&observe(&volume, &stripes(writer)).unwrap()).unwrap();
         }
-        assert!(volume.check(&mut |_, _| ()).unwrap().is_clean());
+        assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean());
         rig.host.check_nonces().unwrap();
     }
 }
@@ -124,7 +124,7 @@ fn reads_and_checks_that_race_with_overwrites_see_whole_flakes_and_no_damage() {
                 let start = rng.below(12) * BLOCK_BYTES;
                 let length = rng.within(1..7) * BLOCK_BYTES;
                 match rng.below(20) {
-                    0 => assert!(volume.check(&mut |_, _| ()).unwrap().is_clean()),
+                    0 => assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean()),
                     1 => volume.checkpoint().unwrap(),
                     2 | 3 => volume.zero(start, length).unwrap(),
                     4..12 => volume.write(start, &vec![rng.word() as u8; length as usize]).unwrap(),
@@ -173,7 +173,7 @@ fn writers_lose_nothing_while_ciphers_and_mirrors_change() {
             writing.fetch_sub(u64::from(id > 0), Ordering::Relaxed);
             outcome.unwrap();
         });
-        assert!(volume.check(&mut |_, _| ()).unwrap().is_clean());
+        assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean());
         rig.host.check_nonces().unwrap();
     }
 }

@@ -6,16 +6,15 @@
 
 use std::fmt;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use flexcrypt_core::Chunk;
-use rustix::fs::OFlags;
 
 use super::manifest::{Entry, Fault, Head, Manifest, Root, sha256};
 use super::{from_hex, to_hex};
-use crate::create::{folder_of, sync_folder};
+use crate::paths::{folder_of, open_plain, publish, sync_folder};
 use crate::store::patiently;
 use crate::{Error, ErrorKind, Location, Result};
 
@@ -177,7 +176,7 @@ impl Folder {
         let path = self.chunk_path(entry);
         let levels: Vec<_> = path.ancestors().skip(1).take(3).collect();
         (levels.into_iter().rev().try_for_each(make_folder))
-            .and_then(|()| publish(&path, |file| file.write_all(bytes)))
+            .and_then(|()| publish(&path, PARTIAL, |file| file.write_all(bytes)))
             .map_err(|error| failed("write to", &self.path, error))
     }
 
@@ -195,7 +194,8 @@ impl Folder {
         let commit = || {
             self.for_each_level(|level, _| sync_folder(level))?;
             sync_folder(&self.path)?;
-            let root = publish(&self.path.join(MANIFEST), |file| head.write(entries, file))?;
+            let root =
+                publish(&self.path.join(MANIFEST), PARTIAL, |file| head.write(entries, file))?;
             sync_folder(&self.path).map(|()| root)
         };
         commit().map_err(|error| failed("write to", &self.path, error))
@@ -273,33 +273,6 @@ fn parse_name(name: &str) -> Option<Entry> {
         voucher: from_hex(parts.next()?)?,
     };
     (name_of(&entry) == name).then_some(entry)
-}
-
-/// Gives `path` new content all at once. The name is durable once its folder is synced.
-fn publish<T>(
-    path: &Path,
-    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
-) -> io::Result<T> {
-    let mut partial = path.as_os_str().to_owned();
-    partial.push(PARTIAL);
-    let _ = fs::remove_file(&partial);
-    let write = || {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
-        let mut file = BufWriter::new(file);
-        let outcome = fill(&mut file)?;
-        file.into_inner()?.sync_all()?;
-        fs::rename(&partial, path).map(|()| outcome)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&partial)))
-}
-
-/// Opens a regular file, and does not hang on a pipe.
-fn open_plain(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
-    let file = options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
-    match file.metadata()?.is_file() {
-        true => Ok(file),
-        false => Err(io::Error::other("it is not a regular file")),
-    }
 }
 
 fn make_folder(path: &Path) -> io::Result<()> {

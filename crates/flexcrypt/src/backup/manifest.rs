@@ -146,13 +146,16 @@ impl From<io::Error> for Fault {
 impl Manifest {
     /// Memory grows only with entries that are really there.
     pub fn read(input: &mut impl Read) -> Result<Self, Fault> {
-        let require = |holds: bool| holds.then_some(()).ok_or(Fault::Damaged);
         require(array(input)? == MAGIC)?;
-        match u32::from_le_bytes(array(input)?) {
-            VERSION => {}
-            0 => return Err(Fault::Damaged),
-            version => return Err(Fault::Newer(version)),
+        match (u32::from_le_bytes(array(input)?), Self::read_rest(input)) {
+            (VERSION, outcome) | (_, outcome @ Err(Fault::Io(_))) => outcome,
+            // The root covers the version. If it fits ours, only that number is damaged.
+            (0, _) | (_, Ok(_)) => Err(Fault::Damaged),
+            (version, Err(_)) => Err(Fault::Newer(version)),
         }
+    }
+
+    fn read_rest(input: &mut impl Read) -> Result<Self, Fault> {
         let mut head = Head {
             volume_id: array(input)?,
             size_bytes: u64::from_le_bytes(array(input)?),
@@ -179,6 +182,10 @@ impl Manifest {
         require(array(input)? == root.0 && input.read(&mut [0])? == 0)?;
         Ok(Self { head, entries, root })
     }
+}
+
+fn require(holds: bool) -> Result<(), Fault> {
+    holds.then_some(()).ok_or(Fault::Damaged)
 }
 
 fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {

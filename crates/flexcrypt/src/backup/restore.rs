@@ -8,8 +8,8 @@ use flexcrypt_core::{Access, LockedBackup, UnlockedBackup};
 
 use super::Backup;
 use crate::ciphers::Ciphers;
-use crate::create::{check_folder, folder_of, sync_folder};
 use crate::host::SystemHost;
+use crate::paths::{check_folder, folder_of, sync_name};
 use crate::store::{Intent, Store};
 use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Result, Secret, blank, kdf};
 
@@ -80,9 +80,7 @@ impl RestoreOptions {
             None => {
                 let path = location.as_path().expect("only a file can be missing");
                 let store = Store::create_file(path)?;
-                let failed = |error| Error::io(format_args!("create {location}"), error);
-                (sync_folder(folder_of(path)).map_err(failed))
-                    .and_then(|()| write(unlocked, &store, &location, chunks))
+                write(unlocked, &store, &location, chunks)
                     .inspect_err(|_| drop(fs::remove_file(path)))?
             }
         };
@@ -131,6 +129,7 @@ fn write(
     location: &Location,
     mut chunks: impl Iterator<Item = Result<Vec<u8>>>,
 ) -> Result<u64> {
+    sync_name(location).map_err(|error| Error::io(format_args!("create {location}"), error))?;
     if let Some(file) = store.as_file() {
         // A size that the filesystem cannot hold must fail while the old content is still there.
         let needed_bytes = backup.store_bytes();

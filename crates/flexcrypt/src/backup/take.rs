@@ -110,7 +110,7 @@ impl BackupOptions {
     ) -> Result<BackupReport> {
         let engine = volume.open_engine()?;
         // Each nugget is checked too, but this spares the wait for it.
-        self.admit(engine.status()?.bytes_by_crypt.keys())?;
+        self.admit(engine.status()?.bytes_by_cipher.keys())?;
         let sealer = engine.backup();
         let folder = Folder::claim(folder.as_ref(), &sealer.volume_id())?;
         let Copied { catalog, moment, size_bytes, held } = thread::scope(|scope| {

@@ -5,17 +5,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flexcrypt_core::{Counter, CounterLink, CounterValue};
-use rustix::fs::OFlags;
 
+use crate::paths::{folder_of, open_plain, publish};
 use crate::{Error, ErrorKind, Result};
 
-const MAGIC: &[u8] = b"FlexCrypt counter 1\n";
+const MAGIC: &[u8] = b"FlexCrypt counter ";
+const VERSION: &[u8] = b"1";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn address(target: &str) -> Result<String> {
@@ -23,8 +24,7 @@ pub(super) fn address(target: &str) -> Result<String> {
     let resolve = || match fs::canonicalize(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
             let name = path.file_name().ok_or(error)?;
-            let folder = path.parent().filter(|folder| *folder != Path::new(""));
-            Ok(fs::canonicalize(folder.unwrap_or(Path::new(".")))?.join(name))
+            Ok(fs::canonicalize(folder_of(path))?.join(name))
         }
         found => found,
     };
@@ -58,59 +58,31 @@ impl FileCounter {
         File::open(self.0.parent().unwrap_or(Path::new("/")))
     }
 
-    fn load(&self) -> io::Result<Option<CounterValue>> {
-        let foreign =
-            || io::Error::other("it is no counter file; name a file that does not exist yet");
-        // Without the flag, a pipe would block.
-        let file = match File::options()
-            .read(true)
-            .custom_flags(OFlags::NONBLOCK.bits() as i32)
-            .open(&self.0)
-        {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return self.folder().map(|_| None);
-            }
-            file => file?,
-        };
-        if !file.metadata()?.is_file() {
-            return Err(foreign());
-        }
+    /// Nothing if the counter is blank.
+    fn load(&self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        file.take(1024).read_to_end(&mut bytes)?;
-        if bytes.is_empty() {
-            return Ok(None);
+        match open_plain(&self.0, File::options().read(true)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => drop(self.folder()?),
+            file => _ = file?.take(1024).read_to_end(&mut bytes)?,
         }
-        let value = bytes
-            .strip_prefix(MAGIC)
-            .and_then(|value| value.try_into().ok())
-            .ok_or_else(foreign)?;
-        Ok(Some(CounterValue::from_bytes(value)))
+        Ok(bytes)
     }
 
     fn store(&self, value: &CounterValue) -> io::Result<()> {
-        let mut name = self.0.clone().into_os_string();
-        name.push(".flexcrypt-new");
-        // What a crash left there may since have become a link to something else.
-        fs::remove_file(&name).or_else(|error| match error.kind() {
-            io::ErrorKind::NotFound => Ok(()),
-            _ => Err(error),
-        })?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&name)?;
-        if let Ok(old) = fs::metadata(&self.0) {
-            use std::os::unix::fs::MetadataExt;
-            // Root may open a user's volume, and must leave the user a counter that they can read.
-            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
-        }
-        file.write_all(&[MAGIC, &value.to_bytes()].concat())?;
-        file.sync_all()?;
-        fs::rename(name, &self.0)
+        publish(&self.0, ".flexcrypt-new", |file| {
+            if let Ok(old) = fs::metadata(&self.0) {
+                // Root may open a user's volume, and must leave them a counter that they can read.
+                let _ = fchown(file.get_ref(), Some(old.uid()), Some(old.gid()));
+            }
+            file.write_all(&[MAGIC, VERSION, b"\n", &value.to_bytes()].concat())
+        })
     }
 
-    fn replace(
-        &self,
-        expected: Option<&CounterValue>,
-        new: Option<&CounterValue>,
-    ) -> io::Result<bool> {
+    fn failed(&self, action: &str) -> impl Fn(io::Error) -> Error {
+        move |error| Error::io(format_args!("{action} the counter {:?}", self.0), error)
+    }
+
+    fn lock(&self) -> io::Result<File> {
         let folder = self.folder()?;
         let deadline = Instant::now() + LOCK_PATIENCE;
         while let Err(error) = folder.try_lock() {
@@ -119,37 +91,59 @@ impl FileCounter {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        let outcome = self.replace_locked(&folder, expected, new);
-        // A child between fork and exec would otherwise keep the lock alive.
-        let _ = folder.unlock();
-        outcome
+        Ok(folder)
     }
 
-    fn replace_locked(
+    fn swap_locked(
         &self,
         folder: &File,
         expected: Option<&CounterValue>,
         new: Option<&CounterValue>,
-    ) -> io::Result<bool> {
-        let held = self.load()?;
-        if held.as_ref() != new {
-            if held.as_ref() != expected {
-                return Ok(false);
-            }
-            new.map_or_else(|| fs::remove_file(&self.0), |value| self.store(value))?;
+    ) -> Result<bool> {
+        let held = self.read()?;
+        if held.as_ref() != new && held.as_ref() != expected {
+            return Ok(false);
         }
-        // Also when the value was there already: an earlier try may have failed at just this point.
-        folder.sync_all().map(|()| true)
+        // Even a value that is there already: an earlier try may have failed to sync the folder,
+        // and another sync with nothing to write would prove nothing.
+        let written = match new {
+            Some(value) => self.store(value),
+            None if held.is_some() => fs::remove_file(&self.0),
+            None => Ok(()),
+        };
+        written.and_then(|()| folder.sync_all()).map(|()| true).map_err(self.failed("write"))
     }
 }
 
 impl Counter for FileCounter {
     fn read(&self) -> Result<Option<CounterValue>> {
-        self.load().map_err(|error| Error::io(format_args!("read the counter {:?}", self.0), error))
+        let bytes = self.load().map_err(self.failed("read"))?;
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let foreign = || {
+            let problem = "it is no counter file; name a file that does not exist yet";
+            self.failed("read")(io::Error::other(problem))
+        };
+        let rest = bytes.strip_prefix(MAGIC).ok_or_else(foreign)?;
+        let (version, rest) = rest.split_at(rest.iter().take_while(|b| b.is_ascii_digit()).count());
+        let value = rest.strip_prefix(b"\n").filter(|_| !version.is_empty()).ok_or_else(foreign)?;
+        if version != VERSION {
+            let problem = format!(
+                "the counter {:?} has format version {}, unknown to this release; upgrade FlexCrypt",
+                self.0,
+                version.escape_ascii()
+            );
+            return Err(Error::new(ErrorKind::NewerFormat, problem));
+        }
+        Ok(Some(CounterValue::from_bytes(value.try_into().map_err(|_| foreign())?)))
     }
 
     fn swap(&self, expected: Option<&CounterValue>, new: Option<&CounterValue>) -> Result<bool> {
-        self.replace(expected, new)
-            .map_err(|error| Error::io(format_args!("write the counter {:?}", self.0), error))
+        let folder = self.lock().map_err(self.failed("write"))?;
+        let outcome = self.swap_locked(&folder, expected, new);
+        // A child between fork and exec would otherwise keep the lock alive.
+        let _ = folder.unlock();
+        outcome
     }
 }

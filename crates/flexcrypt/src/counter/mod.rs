@@ -5,7 +5,7 @@ mod file;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt_core::{Counter, CounterLink, Volume as Engine};
+use flexcrypt_core::{Counter, CounterLink};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -69,14 +69,6 @@ pub fn absolute_counter_spec(spec: &str) -> Result<String> {
     (scheme.absolute)(target)
 }
 
-/// Fails unless the volume has the counter at the address `insisted`.
-pub(crate) fn insist(engine: &Engine, insisted: &str) -> Result<()> {
-    match engine.status()?.counter.map(|counter| counter.address) {
-        Some(found) if found == insisted => Ok(()),
-        found => Err(not_insisted(insisted, found.as_deref())),
-    }
-}
-
 /// A link to the counter that `spec` names. Left out, `interval` is the scheme's own.
 pub(crate) fn link(spec: &str, interval: Option<Duration>) -> Result<CounterLink> {
     let (scheme, target) = parse(spec)?;
@@ -93,7 +85,14 @@ pub(crate) fn link(spec: &str, interval: Option<Duration>) -> Result<CounterLink
 }
 
 pub(crate) fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
-    (parse(&link.address)?.0.connect)(link)
+    let (scheme, _) = parse(&link.address).map_err(|_| {
+        let problem = format!(
+            "the counter {:?} is of a kind unknown to this release; upgrade FlexCrypt",
+            link.address
+        );
+        Error::new(ErrorKind::NewerFormat, problem)
+    })?;
+    (scheme.connect)(link)
 }
 
 /// Fails unless the counter answers and is blank or may be taken over.
@@ -109,13 +108,16 @@ pub(crate) fn require_free(link: &CounterLink, force: bool) -> Result<()> {
     Err(Error::new(ErrorKind::WouldOverwrite, problem))
 }
 
-/// The error for a volume that lacks the counter which its opener insists on. Dropping or swapping
-/// the counter is how an adversary would get an old copy opened.
-pub(crate) fn not_insisted(insisted: &str, found: Option<&str>) -> Error {
+/// Fails unless the address `found` in a volume is `insisted`. Dropping or swapping the counter is
+/// how an adversary would get an old copy opened.
+pub(crate) fn insist(insisted: &str, found: Option<&str>) -> Result<()> {
+    if found == Some(insisted) {
+        return Ok(());
+    }
     let found = found.map_or("no counter".to_owned(), |address| format!("the counter {address:?}"));
     let problem = format!(
         "the volume has {found} and not {insisted:?}, so it may be an old copy or another volume; \
          if it is the right one, run `flexcrypt counter attach`"
     );
-    Error::new(ErrorKind::RolledBack, problem)
+    Err(Error::new(ErrorKind::RolledBack, problem))
 }

@@ -62,10 +62,10 @@ fn every_cipher_keeps_data_by_every_route() {
             volume = Volume::open(&file, &secret()).unwrap();
             assert!(read(&volume, 0, model.len()) == model, "{name}");
         }
-        let report = volume.check(|_, _| {}).unwrap();
+        let report = volume.check(|_, _| Ok(())).unwrap();
         let written = 3 * NUGGET as u64;
         assert_eq!((report.verified_bytes, report.damaged_bytes), (written, 0), "{name}");
-        assert_eq!(volume.status().unwrap().bytes_by_crypt, [(name.into(), written)].into());
+        assert_eq!(volume.status().unwrap().bytes_by_cipher, [(name.into(), written)].into());
     }
 }
 
@@ -81,7 +81,7 @@ fn one_nugget_holds_every_cipher_at_once() {
     volume.close().unwrap();
     let volume = Volume::open(&file, &secret()).unwrap();
     assert!(read(&volume, 0, model.len()) == model);
-    assert_eq!(volume.status().unwrap().bytes_by_crypt.len(), 19);
+    assert_eq!(volume.status().unwrap().bytes_by_cipher.len(), 19);
 }
 
 #[test]
@@ -155,6 +155,6 @@ fn extra_bytes_follow_data_through_sweeps_and_mirrors() {
         volume.close().unwrap();
         volume = Volume::open(&file, &secret()).unwrap();
         assert!(read(&volume, 0, model.len()) == model, "{name}");
-        assert_eq!(volume.status().unwrap().bytes_by_crypt, [(name.into(), 600 << 10)].into());
+        assert_eq!(volume.status().unwrap().bytes_by_cipher, [(name.into(), 600 << 10)].into());
     }
 }

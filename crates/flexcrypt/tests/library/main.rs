@@ -2,6 +2,7 @@
 
 mod backups;
 mod ciphers;
+mod examples;
 mod export;
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -123,7 +124,7 @@ fn threads_share_a_volume_on_a_store_of_the_embedder() {
     for n in 0..4 {
         assert!(read(&volume, u64::from(n) * length as u64, length) == vec![n + 1; length]);
     }
-    assert!(volume.check(|_, _| {}).unwrap().is_clean());
+    assert!(volume.check(|_, _| Ok(())).unwrap().is_clean());
 }
 
 #[test]

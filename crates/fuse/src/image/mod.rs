@@ -83,7 +83,7 @@ impl Image {
 
     /// In doubt it says all, since `tar` and `cp` skip what they take for holes.
     fn written_bytes(&self) -> u64 {
-        let written = self.volume.status().map(|status| status.bytes_by_crypt.values().sum());
+        let written = self.volume.status().map(|status| status.bytes_by_cipher.values().sum());
         written.unwrap_or_else(|_| self.volume.size_bytes())
     }
 

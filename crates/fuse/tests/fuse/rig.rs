@@ -89,7 +89,7 @@ impl Rig {
 
     /// How many 4 KiB blocks of the volume are under a cipher.
     pub fn blocks_under(&self, cipher: &str) -> u64 {
-        self.volume.status().unwrap().bytes_by_crypt.get(cipher).map_or(0, |bytes| bytes / 4096)
+        self.volume.status().unwrap().bytes_by_cipher.get(cipher).map_or(0, |bytes| bytes / 4096)
     }
 }
 

@@ -216,7 +216,7 @@ fn a_cipher_that_does_not_fit_is_refused_and_weak_data_is_pointed_out() {
     let complaint =
         run(&format!("{head}[[rule]]\non_battery = true\ncipher = 'freestyle-strong'"), 2);
     assert!(complaint.contains("line 5: freestyle-strong stores extra bytes"), "{complaint}");
-    assert_eq!(folder.inspect().status().unwrap().crypt, "chacha8");
+    assert_eq!(folder.inspect().status().unwrap().cipher, "chacha8");
     let warning = run(head, 0);
     assert!(warning.contains("below the policy's floor, under chacha8"), "{warning}");
 }

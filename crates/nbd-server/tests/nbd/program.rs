@@ -76,7 +76,7 @@ impl Folder {
     /// Checks how many MiB of the closed `volume` are under each cipher.
     #[track_caller]
     pub fn assert_mix(&self, expected: &[(&str, u64)]) {
-        let mut found = self.inspect().status().unwrap().bytes_by_crypt;
+        let mut found = self.inspect().status().unwrap().bytes_by_cipher;
         found.retain(|_, bytes| *bytes > 0);
         assert_eq!(found, expected.iter().map(|&(name, mib)| (name.into(), mib << 20)).collect());
     }

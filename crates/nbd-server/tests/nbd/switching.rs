@@ -84,7 +84,7 @@ impl Load {
     fn settle(&self, expected: &[&str]) {
         wait_until("the sweep has ended", || self.volume.status().unwrap().sweep.is_none());
         let regions = self.volume.status().unwrap().regions;
-        let held = regions.iter().flat_map(|region| &region.bytes_by_crypt);
+        let held = regions.iter().flat_map(|region| &region.bytes_by_cipher);
         let held: Vec<_> = held.filter(|(_, bytes)| **bytes > 0).collect();
         assert_eq!(held.iter().map(|(cipher, _)| *cipher).collect::<Vec<_>>(), expected);
         assert!(held.iter().all(|(_, bytes)| **bytes > HALF_BYTES), "{held:?}");
@@ -101,7 +101,7 @@ impl Load {
         self.volume.read_at(0, &mut image).unwrap();
         self.volume.close().unwrap();
 
-        assert!(self.folder.inspect().check(|_, _| ()).unwrap().is_clean());
+        assert!(self.folder.inspect().check(|_, _| Ok(())).unwrap().is_clean());
         let served = self.folder.serve("");
         assert!(served.open().read(0, image.len()) == Ok(image));
         expect(&mut fio(&self.folder, "socket", &format!("{OLD} --rw=read")), 0);

@@ -95,6 +95,10 @@ fn the_root_refuses_any_other_manifest() {
     let mut manifest = rig.read("b/manifest");
     manifest[16] = 2;
     rig.write("b/manifest", &manifest);
+    rig.fails("verify-backup b", 4, "damaged manifest");
+    // A later release's root would cover its own version.
+    *manifest.last_mut().unwrap() ^= 1;
+    rig.write("b/manifest", &manifest);
     rig.fails("verify-backup b", 7, "newer release");
     rig.fails(&format!("backup v b {PW}"), 7, "newer release");
     rig.write("b/manifest", &manifest[..10]);

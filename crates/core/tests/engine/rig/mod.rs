@@ -184,7 +184,7 @@ pub fn secret(number: u8) -> (KeySlot, SlotKey) {
 
 /// Written flakes by crypt, in the region that serves reads.
 pub fn flakes_by_crypt(volume: &Volume) -> String {
-    let usage = volume.status().unwrap().bytes_by_crypt;
+    let usage = volume.status().unwrap().bytes_by_cipher;
     let parts = usage.iter().map(|(crypt, bytes)| format!("{crypt} {}", bytes / BLOCK_BYTES));
     parts.collect::<Vec<_>>().join(", ")
 }

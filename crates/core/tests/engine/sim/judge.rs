@@ -101,7 +101,7 @@ impl Sim<'_> {
         if !plausible.contains(&status.tagless_bytes) {
             return Err(format!("{} of {written_bytes} bytes have no tag", status.tagless_bytes));
         }
-        match status.bytes_by_crypt.values().sum::<u64>() {
+        match status.bytes_by_cipher.values().sum::<u64>() {
             counted if counted == written_bytes => Ok(contents),
             counted => Err(format!("status counts {counted} bytes, extents {written_bytes}")),
         }

@@ -78,7 +78,7 @@ fn resize(sim: &mut Sim<'_>) -> Verdict {
 }
 
 fn repair(sim: &mut Sim<'_>) -> Verdict {
-    let repaired = sim.attempt("repair", |sim| match sim.volume().repair(&mut |_, _| ()) {
+    let repaired = sim.attempt("repair", |sim| match sim.volume().repair(&mut |_, _| Ok(())) {
         Err(error) if error.kind() == ErrorKind::ReadOnly => Ok(0),
         report => report.map(|report| report.damaged_bytes),
     })?;

@@ -121,7 +121,7 @@ pub fn read_everything(sim: &mut Sim<'_>) -> Verdict {
 fn check(sim: &mut Sim<'_>) -> Verdict {
     // After a failed write of a root, one copy of it may well be bad.
     let stopped = sim.is_read_only() || sim.scenario.second_store;
-    match sim.attempt("check", |sim| sim.volume().check(&mut |_, _| ()))? {
+    match sim.attempt("check", |sim| sim.volume().check(&mut |_, _| Ok(())))? {
         Some(report) if report.damaged_bytes > 0 || !(stopped || report.is_clean()) => {
             Err(format!("check found damage: {report:?}"))
         }

@@ -19,7 +19,7 @@ struct Settings {
 impl Settings {
     fn of(volume: &Volume) -> Verdict<Self> {
         let Status { size_bytes, regions, pins, .. } = status(volume)?;
-        let regions = regions.into_iter().map(|region| (region.number, region.crypt)).collect();
+        let regions = regions.into_iter().map(|region| (region.number, region.cipher)).collect();
         Ok(Self { size_bytes, regions, pins })
     }
 }
@@ -51,17 +51,17 @@ pub fn store_of(region: &RegionStatus) -> Option<usize> {
 /// With no sweep left, every region is full and has at least its pinned bytes under each crypt.
 pub fn check_converged(volume: &Volume) -> Verdict<Status> {
     let (status, mut pinned) = (status(volume)?, BTreeMap::new());
-    for Pin { offset_bytes, length_bytes, crypt, .. } in &status.pins {
+    for Pin { offset_bytes, length_bytes, cipher: crypt, .. } in &status.pins {
         let extents = volume.extents(*offset_bytes, *length_bytes, usize::MAX);
         let extents = extents.map_err(|error| error.to_string())?;
         let written = extents.iter().filter(|extent| extent.written);
         *pinned.entry(crypt).or_insert(0) += written.map(|it| it.length_bytes).sum::<u64>();
     }
-    let written: u64 = status.bytes_by_crypt.values().sum();
+    let written: u64 = status.bytes_by_cipher.values().sum();
     for region in status.regions.iter().filter(|region| region.role != RegionRole::Stale) {
-        let under = |crypt: &str| region.bytes_by_crypt.get(crypt).copied().unwrap_or(0);
+        let under = |crypt: &str| region.bytes_by_cipher.get(crypt).copied().unwrap_or(0);
         if region.role == RegionRole::Filling
-            || region.bytes_by_crypt.values().sum::<u64>() != written
+            || region.bytes_by_cipher.values().sum::<u64>() != written
             || pinned.iter().any(|(crypt, &bytes)| under(crypt) < bytes)
         {
             return Err(format!("a sweep left {region:?}, of {written} with pins {pinned:?}"));

@@ -11,7 +11,7 @@ use super::rig::{FILE, FOLDER, audit, create, make, mount, open, read_all};
 use crate::fs::{Filesystem, Ino, Renaming, Result};
 
 fn written_bytes(volume: &Volume, cipher: &str) -> u64 {
-    volume.status().unwrap().bytes_by_crypt.get(cipher).copied().unwrap_or(0)
+    volume.status().unwrap().bytes_by_cipher.get(cipher).copied().unwrap_or(0)
 }
 
 fn refusal(volume: Arc<Volume>) -> Error {
@@ -117,7 +117,7 @@ fn one_bad_block_costs_only_files_of_its_nugget_and_check_names_them() {
             (0..6).filter(fails).map(|it| PathBuf::from(format!("d/{it}"))).collect();
         assert!(failed.len() <= 4, "block {index}");
         filesystem.mend_namespace().unwrap();
-        let damaged = volume.check(|_, _| ()).unwrap().damaged;
+        let damaged = volume.check(|_, _| Ok(())).unwrap().damaged;
         assert_eq!(filesystem.files_in(&damaged).unwrap(), failed, "block {index}");
         assert_eq!(damaged.is_empty(), failed.is_empty(), "block {index}");
         ever_failed.extend(failed);
