@@ -4,18 +4,22 @@
 //! nothing and accepts every tag, and the header's MAC and the log's chain are made good after each
 //! edit. Whatever the result, the engine must not panic, hang or allocate without bound.
 
+#![allow(dead_code, reason = "each target uses one part")]
+
+pub mod backup;
+mod machine;
+
 use std::collections::BTreeMap;
-use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use blake2::digest::consts::U32;
 use blake2::digest::{FixedOutput, Update};
 use blake2::{Blake2b256, Blake2bMac, Digest};
 use flexcrypt_core::{
-    Access, BlockDevice, Crypt, Forged, Format, Host, JournalSize, KeySlot, Locked, Message,
-    Result, SecretKind, SlotKey, Volume,
+    Access, Format, JournalSize, KeySlot, Locked, Result, SecretKind, SlotKey, Volume,
 };
+use machine::{Memory, OpenHost};
 
 const BLOCK: usize = 4096;
 const NUGGET_BYTES: u64 = 16 << 10;
@@ -33,31 +37,23 @@ type Blocks = BTreeMap<u64, Arc<[u8; BLOCK]>>;
 
 /// The metadata that a target edits.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "each target uses one")]
 pub enum Part {
     HeaderAndRoot,
     Journal,
     Tree,
 }
 
-/// Edits `part` as `input` says, then uses the volume. Each edit is a choice of block (1 byte), an
-/// offset (2), a length (1), and that many bytes.
-pub fn fuzz(part: Part, mut input: &[u8]) {
+/// Edits `part` as `input` says, then uses the volume.
+pub fn fuzz(part: Part, input: &[u8]) {
     let mut blocks = BASE.blocks.clone();
     let choices: Vec<&[u64]> = match part {
         Part::HeaderAndRoot => vec![&HEADERS, &ROOTS, &HEADERS[..1], &ROOTS[1..]],
         Part::Journal => BASE.commits.chunks(1).collect(),
         Part::Tree => BASE.pages.chunks(1).collect(),
     };
-    while let Some((&[choice, low, high, length], rest)) = input.split_first_chunk() {
-        // Most fields are near the start of their block.
-        let offset = usize::from(u16::from_le_bytes([low, high]));
-        let offset = offset % if high < 0xe0 { 512 } else { BLOCK };
-        let bytes;
-        (bytes, input) = rest.split_at(usize::from(length % 32 + 1).min(rest.len()));
-        for index in choices[usize::from(choice) % choices.len()] {
-            let block = edit(&mut blocks, *index);
-            block[offset..].iter_mut().zip(bytes).for_each(|(old, new)| *old = *new);
+    for edit in edits(input) {
+        for index in choices[edit.choice % choices.len()] {
+            edit.apply(block_mut(&mut blocks, *index));
         }
     }
     authenticate(&mut blocks);
@@ -71,19 +67,47 @@ pub fn fuzz(part: Part, mut input: &[u8]) {
     }
 }
 
-fn edit(blocks: &mut Blocks, index: u64) -> &mut [u8; BLOCK] {
+/// New bytes for a place in one of several blocks.
+struct Edit<'a> {
+    choice: usize,
+    offset: usize,
+    bytes: &'a [u8],
+}
+
+impl Edit<'_> {
+    fn apply(&self, block: &mut [u8]) {
+        block[self.offset..].iter_mut().zip(self.bytes).for_each(|(old, new)| *old = *new);
+    }
+}
+
+/// Each edit is a choice of block (1 byte), an offset (2), a length (1), and that many bytes.
+fn edits(mut input: &[u8]) -> impl Iterator<Item = Edit<'_>> {
+    std::iter::from_fn(move || {
+        let (&[choice, low, high, length], rest) = input.split_first_chunk()?;
+        // Most fields are near the start of their block.
+        let reach = if high < 0xe0 { 768 } else { BLOCK };
+        let offset = usize::from(u16::from_le_bytes([low, high])) % reach;
+        let bytes;
+        (bytes, input) = rest.split_at(usize::from(length % 32 + 1).min(rest.len()));
+        Some(Edit { choice: choice.into(), offset, bytes })
+    })
+}
+
+fn block_mut(blocks: &mut Blocks, index: u64) -> &mut [u8; BLOCK] {
     Arc::make_mut(blocks.get_mut(&index).expect("the block was written"))
 }
 
 fn authenticate(blocks: &mut Blocks) {
-    for index in HEADERS {
-        let (signed, checksum) = edit(blocks, index).split_at_mut(BLOCK - 32);
-        let (fields, mac) = signed.split_at_mut(BLOCK - 64);
-        let label = b"flexcrypt header";
-        let keyed = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&KEY), &[], label).unwrap();
-        mac.copy_from_slice(&keyed.chain(fields).finalize_fixed());
-        checksum.copy_from_slice(&Blake2b256::digest(signed));
-    }
+    HEADERS.into_iter().for_each(|index| sign_header(block_mut(blocks, index)));
+}
+
+fn sign_header(block: &mut [u8]) {
+    let (signed, checksum) = block.split_at_mut(BLOCK - 32);
+    let (fields, mac) = signed.split_at_mut(BLOCK - 64);
+    let label = b"flexcrypt header";
+    let keyed = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&KEY), &[], label).unwrap();
+    mac.copy_from_slice(&keyed.chain(fields).finalize_fixed());
+    checksum.copy_from_slice(&Blake2b256::digest(signed));
 }
 
 fn rechain(blocks: &mut Blocks, commits: &[u64]) {
@@ -91,14 +115,14 @@ fn rechain(blocks: &mut Blocks, commits: &[u64]) {
         let label = b"flexcrypt chain ";
         let keyed = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&KEY), &[], label).unwrap();
         let digest = keyed.chain(&blocks[&pair[0]][..]).finalize_fixed();
-        edit(blocks, pair[1])[CHAIN].copy_from_slice(&digest);
+        block_mut(blocks, pair[1])[CHAIN].copy_from_slice(&digest);
     }
 }
 
 fn exercise(volume: &Volume) {
     let _ = volume.status();
     let _ = volume.extents(0, volume.size_bytes(), 64);
-    let _ = volume.check(&mut |_, _| ());
+    let _ = volume.check(&mut |_, _| Ok(()));
     for nugget in NUGGETS {
         let _ = volume.read(nugget * NUGGET_BYTES + 1, &mut [0; 4 * BLOCK - 2]);
     }
@@ -175,81 +199,4 @@ fn access(read_only: bool) -> Access {
 fn open(device: &Arc<Memory>, host: &Arc<OpenHost>, read_only: bool) -> Result<Volume> {
     let (slot, key) = secret();
     Locked::read(device.clone(), host.clone())?.unlock(&slot, &key)?.open(&access(read_only))
-}
-
-struct Memory {
-    size_bytes: u64,
-    blocks: Mutex<Blocks>,
-}
-
-impl Memory {
-    fn first_block(&self, offset_bytes: u64, length_bytes: usize) -> io::Result<u64> {
-        let inside = offset_bytes.saturating_add(length_bytes as u64) <= self.size_bytes;
-        inside.then_some(offset_bytes / BLOCK as u64).ok_or(io::ErrorKind::UnexpectedEof.into())
-    }
-}
-
-impl BlockDevice for Memory {
-    fn size_bytes(&self) -> io::Result<u64> {
-        Ok(self.size_bytes)
-    }
-
-    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let (first, blocks) = (self.first_block(offset_bytes, buffer.len())?, self.blocks.lock());
-        let blocks = blocks.unwrap();
-        for (index, bytes) in (first..).zip(buffer.as_chunks_mut().0) {
-            *bytes = blocks.get(&index).map_or([0; BLOCK], |block| **block);
-        }
-        Ok(())
-    }
-
-    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        let blocks = data.as_chunks().0.iter().map(|bytes| Arc::new(*bytes));
-        let first = self.first_block(offset_bytes, data.len())?;
-        self.blocks.lock().unwrap().extend((first..).zip(blocks));
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Keys are fixed, and nonces come from a counter.
-struct OpenHost(AtomicU64);
-
-impl Host for OpenHost {
-    fn fill_random(&self, bytes: &mut [u8]) -> Result<()> {
-        bytes.fill(KEY[0]);
-        if bytes.len() == flexcrypt_core::NONCE_BYTES {
-            bytes[4..].copy_from_slice(&self.0.fetch_add(1, Ordering::Relaxed).to_le_bytes());
-        }
-        Ok(())
-    }
-
-    fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
-        match name {
-            "plain" => Some(Arc::new(Identity("plain", 0))),
-            "extra" => Some(Arc::new(Identity("extra", 24))),
-            _ => None,
-        }
-    }
-}
-
-struct Identity(&'static str, usize);
-
-impl Crypt for Identity {
-    fn name(&self) -> &str {
-        self.0
-    }
-
-    fn extra_bytes(&self) -> usize {
-        self.1
-    }
-
-    fn seal(&self, _: &[u8; 32], _: &mut [Message<'_>]) {}
-
-    fn open(&self, _: &[u8; 32], _: &mut [Message<'_>]) -> Result<(), Forged> {
-        Ok(())
-    }
 }
