@@ -177,3 +177,38 @@ impl Store {
         counts.integrity_written_bytes += self.integrity_written_bytes.load(Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    /// Reports a failure to one sync only, as Linux does.
+    struct FailsOnce(AtomicBool);
+
+    impl BlockDevice for FailsOnce {
+        fn size_bytes(&self) -> io::Result<u64> {
+            Ok(0)
+        }
+
+        fn read_at(&self, _: u64, _: &mut [u8]) -> io::Result<()> {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
+
+        fn write_at(&self, _: u64, _: &[u8]) -> io::Result<()> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+
+        fn sync(&self) -> io::Result<()> {
+            if self.0.swap(false, SeqCst) { Err(io::ErrorKind::Other.into()) } else { Ok(()) }
+        }
+    }
+
+    #[test]
+    fn a_sync_after_a_failed_one_fails_too() {
+        let store = Store::new(Arc::new(FailsOnce(true.into())));
+        assert!(store.sync().is_err() && store.sync().is_err());
+        assert!(store.revived().sync().is_ok());
+    }
+}

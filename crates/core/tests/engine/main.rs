@@ -12,6 +12,7 @@ mod backups;
 mod crashes;
 mod freshness;
 mod mirrors;
+mod recovery;
 mod repair;
 mod schemes;
 mod space;

@@ -15,7 +15,7 @@ mod switching;
 
 use std::collections::BTreeMap;
 
-use flexcrypt_core::{CounterPolicy, CounterStatus, ErrorKind, Volume};
+use flexcrypt_core::{CounterPolicy, CounterStatus, ErrorKind, RegionRole, RegionStatus, Volume};
 
 use crate::rig::{Call, Cut, Fault, Image, Log, Mishap, Model, Rig, Rng, Verdict};
 use scenario::Scenario;
@@ -324,7 +324,12 @@ impl Sim<'_> {
             self.volume = self.attempt("open", |sim| sim.rig.open())?;
             self.count("cuts during recovery", self.cuts.len() as u64);
             self.in_flux(Self::judge_cuts)?;
-            self.has_seen_faults &= fault.is_some() || self.volume.is_none();
+            // A healthy open refills a stale store, unless that has missed a rekey.
+            let is_whole = |volume: &Volume| {
+                let is_stale = |region: &RegionStatus| region.role == RegionRole::Stale;
+                volume.status().is_ok_and(|status| !status.regions.iter().any(is_stale))
+            };
+            self.has_seen_faults &= fault.is_some() || !self.volume.as_ref().is_some_and(is_whole);
             if self.volume.is_none() || self.is_read_only() {
                 if fault.is_none() && self.mishaps().len() == earlier_mishaps {
                     return Err("a full store does not open".into());
