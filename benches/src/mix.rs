@@ -80,7 +80,7 @@ impl<'a> Rig<'a> {
             Model::Mirrored => volume.add_mirror(to)?,
             Model::Plain | Model::Forward | Model::Named => {}
         }
-        volume.wait_for_sweep(|_| true)?;
+        volume.wait_for_sweep(|_| Ok(()))?;
         // Twice, so that the store has allocated its spare slots too.
         fill(&volume, Workload::LARGE_WRITES.offsets())?;
         rig.lay_out(volume)?;

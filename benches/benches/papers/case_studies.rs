@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flexcrypt::{CreateOptions, Switch, Volume};
+use flexcrypt::{CreateOptions, Error, ErrorKind, Switch, Volume};
 use flexcrypt_benches::Result;
 use flexcrypt_benches::cost::Meter;
 use flexcrypt_benches::store::{Store, create_on};
@@ -97,7 +97,7 @@ fn variable_security(
     let volume = store.create(FILE_BYTES, LIGHT)?;
     if pinned_bytes > 0 {
         volume.pin(0, pinned_bytes, BALANCED)?;
-        volume.wait_for_sweep(|_| true)?;
+        volume.wait_for_sweep(|_| Ok(()))?;
     }
     let (write, mut buffer) = (|| fill(&volume, mebibytes(FILE_BYTES)), workload.buffer());
     let time = if workload.writes {
@@ -150,11 +150,12 @@ impl Route {
     /// `meanwhile` is called until the data is all there.
     fn finish(self, volume: &Volume, mut meanwhile: impl FnMut() -> Result<()>) -> Result<()> {
         let mut outcome = Ok(());
-        volume.wait_for_sweep(|_| {
+        let waited = volume.wait_for_sweep(|_| {
             outcome = meanwhile();
-            outcome.is_ok()
-        })?;
+            outcome.as_ref().map_err(|_| Error::new(ErrorKind::Io, "the client failed")).copied()
+        });
         outcome?;
+        waited?;
         Ok(match self {
             Self::Sweep => volume.flush(),
             Self::Mirror => volume.drop_region(0),
@@ -169,7 +170,7 @@ fn custody_panic(folder: &Path, meter: &mut Meter, route: Route) -> Result<Durat
     let is_prepared = matches!(route, Route::Mirror);
     if is_prepared {
         route.start(&volume, STRONG)?;
-        volume.wait_for_sweep(|_| true)?;
+        volume.wait_for_sweep(|_| Ok(()))?;
     }
     fill(&volume, mebibytes(FILE_BYTES))?;
     let time = meter.time(|| {

@@ -17,7 +17,7 @@ const STACK_BYTES: usize = 32 << 10;
 
 pub(crate) struct Adiantum;
 
-fn with_cipher<T>(key: &[u8; KEY_BYTES], work: impl FnOnce(&Cipher) -> T) -> T {
+fn register_cipher<T>(key: &[u8; KEY_BYTES], work: impl FnOnce(&Cipher) -> T) -> T {
     wiping_stack::<STACK_BYTES, _>(|| work(&Cipher::new(key.into())))
 }
 
@@ -32,14 +32,14 @@ impl Crypt for Adiantum {
 
     fn seal(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
         let keys = Keys { key, name: self.name() };
-        with_cipher(&keys.tweakable_key(), |cipher| {
+        register_cipher(&keys.tweakable_key(), |cipher| {
             tag::seal_each(keys, batch, |message| cipher.encrypt(message.data, &message.nonce));
         });
     }
 
     fn open(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) -> Result<(), Forged> {
         let keys = Keys { key, name: self.name() };
-        with_cipher(&keys.tweakable_key(), |cipher| {
+        register_cipher(&keys.tweakable_key(), |cipher| {
             tag::open_each(keys, batch, |message| {
                 cipher.decrypt(message.data, &message.nonce);
                 Ok(())
@@ -50,13 +50,13 @@ impl Crypt for Adiantum {
 
 impl WideBlock for Adiantum {
     fn encipher(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
-        with_cipher(key, |cipher| {
+        register_cipher(key, |cipher| {
             batch.iter_mut().for_each(|message| cipher.encrypt(message.data, &message.nonce));
         });
     }
 
     fn decipher(&self, key: &[u8; KEY_BYTES], batch: &mut [Message<'_>]) {
-        with_cipher(key, |cipher| {
+        register_cipher(key, |cipher| {
             batch.iter_mut().for_each(|message| cipher.decrypt(message.data, &message.nonce));
         });
     }

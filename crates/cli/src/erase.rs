@@ -13,7 +13,7 @@ pub struct Args {
     #[arg(long)]
     yes: bool,
 
-    /// Erase even a damaged volume, an older copy, or one whose counter is gone
+    /// Do without the counter, and accept a truncated store or a broken journal
     #[arg(long)]
     force: bool,
 

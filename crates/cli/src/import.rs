@@ -10,6 +10,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use flexcrypt::{Error, ErrorKind, Header, Location, RemoteImage, Result, Volume};
+use flexcrypt_control::requests::holds_filesystem;
 use flexcrypt_frontend::{format_size, is_stdin};
 use rustix::io::Errno;
 
@@ -24,6 +25,10 @@ pub struct Args {
 
     /// The raw image to read: a file, a block device, an NBD URI, or - for standard input
     file: PathBuf,
+
+    /// Even if that destroys the files that `flexcrypt mount` keeps in the volume
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -33,9 +38,24 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut source = Source::open(&args.file, &location)?;
     // Once to spare the user the prompt, and again because only then is the size authentic.
-    source.must_fit(Header::read(&location)?.size_bytes)?;
+    let header = Header::read(&location).map_err(|error| match error.kind() {
+        // The usual advice, to create a volume there, would destroy the image.
+        ErrorKind::NotAVolume if args.file.is_file() && Header::read(&args.file).is_ok() => usage(
+            format!("{} is the volume and {location} is not; name the volume first", source.name),
+        ),
+        _ => error,
+    })?;
+    source.must_fit(header.size_bytes)?;
     let volume = args.volume.open_writable()?;
     source.must_fit(volume.size_bytes())?;
+    // An image is how a damaged disk is mended, so a failed read is no reason to refuse.
+    if !args.force && holds_filesystem(&volume).unwrap_or(false) {
+        let problem = format!(
+            "{location} holds files, which an image would destroy; to add a file, copy it into \
+             the folder of `flexcrypt mount`, or else give --force"
+        );
+        return Err(Error::new(ErrorKind::WouldOverwrite, problem));
+    }
     let copied_bytes = copy(&mut source, &volume)?;
     volume.close()?;
     output::print(&format!("Imported {} into {location}", format_size(copied_bytes)))
@@ -51,6 +71,13 @@ fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
         offset += hole_bytes;
         if chunk.is_empty() {
             return Ok(offset);
+        }
+        if offset == 0 && chunk.starts_with(b"QFI\xfb") {
+            tracing::warn!(
+                "{} looks like qcow2, and is copied as it is; for the disk inside, serve it with \
+                 qemu-nbd and import that",
+                source.name
+            );
         }
         let fitting = (volume.size_bytes() - offset).min(chunk.len() as u64) as usize;
         for (run, is_zero) in image::runs(&chunk[..fitting]) {

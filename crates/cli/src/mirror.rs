@@ -41,13 +41,14 @@ pub struct AddArgs {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").args(["cipher", "region"]).required(true))]
 pub struct DropArgs {
     /// The copy that has this cipher
-    #[arg(long, value_name = "NAME", required_unless_present = "region")]
+    #[arg(long, value_name = "NAME")]
     cipher: Option<String>,
 
     /// The copy that has this number in `flexcrypt status`
-    #[arg(long, value_name = "N", conflicts_with = "cipher")]
+    #[arg(long, value_name = "N")]
     region: Option<usize>,
 
     #[command(flatten)]

@@ -153,7 +153,7 @@ impl<'a> Job<'a> {
             self.secret()?;
         }
         if R::WRITES && self.is_served && self.volume().is_read_only() {
-            let reason = self.volume().status()?.read_only.unwrap_or_default();
+            let reason = self.volume().status()?.read_only_reason.unwrap_or_default();
             let process = std::process::id();
             let problem =
                 format!("the volume is in use, read-only ({reason}); stop process {process} first");

@@ -41,6 +41,14 @@ impl<'a> Message<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Forged;
 
+impl std::fmt::Display for Forged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a message failed authentication")
+    }
+}
+
+impl std::error::Error for Forged {}
+
 /// An authenticated cipher. Messages come in batches so that vector code can fill its lanes.
 pub trait Crypt: Send + Sync {
     /// The name that users type and that volumes store: up to 32 of `a-z`, `0-9` and `-`. It must

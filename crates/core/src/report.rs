@@ -48,7 +48,7 @@ pub struct Status {
     /// The trusted counter, if rollback protection is on.
     pub counter: Option<CounterStatus>,
     /// Why the volume takes no writes, if it takes none.
-    pub read_only: Option<String>,
+    pub read_only_reason: Option<String>,
     /// Traffic since the volume was opened.
     pub io: IoCounts,
 }

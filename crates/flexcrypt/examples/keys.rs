@@ -21,7 +21,7 @@ pub(crate) fn main() -> Result<(), Box<dyn Error>> {
     volume.change_key(&old, &new, &cheap)?;
     // Until this, the old passphrase and a copy of the old header would still open the data.
     volume.rekey(&[&new, &recovery], false)?;
-    volume.wait_for_sweep(|_progress| true)?;
+    volume.wait_for_sweep(|_progress| Ok(()))?;
     volume.close()?;
 
     assert_eq!(Volume::open(&path, &old).unwrap_err().kind(), ErrorKind::WrongSecret);

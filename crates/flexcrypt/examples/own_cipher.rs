@@ -26,14 +26,14 @@ pub(crate) fn main() -> Result<(), Box<dyn Error>> {
         .size_bytes(16 << 20)
         .kdf_time(Duration::from_millis(10))
         .kdf_memory_bytes(1 << 20)
-        .with_cipher(xchacha20())
+        .register_cipher(xchacha20())
         .cipher("xchacha20")
         .create(&path, &secret)?;
     volume.write_at(0, b"hello")?;
     volume.close()?;
 
     // The volume stores only the cipher's name, so each opener brings the cipher.
-    let volume = OpenOptions::new().with_cipher(xchacha20()).open(&path, &secret)?;
+    let volume = OpenOptions::new().register_cipher(xchacha20()).open(&path, &secret)?;
     let mut greeting = [0; 5];
     volume.read_at(0, &mut greeting)?;
     assert_eq!(&greeting, b"hello");

@@ -11,7 +11,7 @@ const MIB: u64 = 1 << 20;
 
 /// Waits for background work, and says how many MiB each cipher then seals.
 fn settle(volume: &Volume) -> flexcrypt::Result<String> {
-    volume.wait_for_sweep(|_progress| true)?;
+    volume.wait_for_sweep(|_progress| Ok(()))?;
     let shares = volume.status()?.bytes_by_cipher.into_iter();
     let line: Vec<_> = shares.map(|(name, bytes)| format!("{name} {}", bytes / MIB)).collect();
     println!("{}", line.join(", "));

@@ -7,8 +7,8 @@
 //!
 //! [`from_keystream`] and [`from_encrypt_decrypt`] add keys and authentication to a bare cipher.
 //! An AEAD implements [`Crypt`] itself. Give the result to
-//! [`CreateOptions::with_cipher`](crate::CreateOptions::with_cipher) and
-//! [`OpenOptions::with_cipher`](crate::OpenOptions::with_cipher), as `examples/own_cipher.rs` does.
+//! [`CreateOptions::register_cipher`](crate::CreateOptions::register_cipher) and
+//! [`OpenOptions::register_cipher`](crate::OpenOptions::register_cipher), as `examples/own_cipher.rs` does.
 
 mod speed;
 

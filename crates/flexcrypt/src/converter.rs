@@ -41,7 +41,7 @@ impl Pace {
     pub fn wait(
         &self,
         engine: &Engine,
-        mut progress: impl FnMut(&SweepStatus) -> bool,
+        mut progress: impl FnMut(&SweepStatus) -> Result<()>,
     ) -> Result<()> {
         let failures_before = self.failures.lock().0;
         self.waiters.fetch_add(1, Relaxed);
@@ -58,8 +58,8 @@ impl Pace {
                                is next opened for writing";
                 break Err(Error::new(ErrorKind::ReadOnly, problem));
             }
-            if !progress(&sweep) {
-                break Ok(());
+            if let Err(error) = progress(&sweep) {
+                break Err(error);
             }
             std::thread::sleep(POLL);
         };

@@ -3,6 +3,7 @@
 //! Nothing is changed until every choice is validated, the lock is held and the key is derived. A
 //! create that fails after that leaves no half-made file.
 
+use std::borrow::Borrow;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -64,7 +65,7 @@ impl CreateOptions {
     }
 
     /// Makes a cipher of your own known, by its name.
-    pub fn with_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
+    pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
         self.ciphers.0.push(cipher);
         self
     }
@@ -126,14 +127,14 @@ impl CreateOptions {
 
     /// Like [`create`](Self::create), but calls `ask` for the secret only once all else is in
     /// order, so that nobody types a passphrase in vain.
-    pub fn create_with(
+    pub fn create_with<S: Borrow<Secret>>(
         &self,
         location: impl Into<Location>,
-        ask: impl FnOnce() -> Result<Secret>,
+        ask: impl FnOnce() -> Result<S>,
     ) -> Result<Volume> {
         let location = location.into();
         let target = self.examine(&location)?;
-        self.write(&location, target, &ask()?)
+        self.write(&location, target, ask()?.borrow())
     }
 
     /// Creates a volume on a store of your own. Keeping other writers away from it is up to you.

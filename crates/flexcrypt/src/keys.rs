@@ -49,7 +49,7 @@ impl KeyOptions {
 /// What [`Volume::rekey`] did.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Rekeying {
+pub struct RekeyReport {
     /// A rekey was under way already, and no other was started.
     pub joined: bool,
     /// The key slots that were emptied.
@@ -67,6 +67,7 @@ impl Volume {
     }
 
     /// The numbers of all key slots that `secret` opens. It tries each, and fails if none opens.
+    #[doc(hidden)]
     pub fn slots_of(&self, secret: &Secret) -> Result<Vec<usize>> {
         let _turn = self.host.keying.lock();
         self.numbers_of(secret)
@@ -136,7 +137,7 @@ impl Volume {
     ///
     /// A rekey that is under way is joined, unless a slot has gone since it began or is to go now.
     /// Then the error is [`ErrorKind::InUse`], because whoever held that slot may know its keys.
-    pub fn rekey(&self, secrets: &[&Secret], force: bool) -> Result<Rekeying> {
+    pub fn rekey(&self, secrets: &[&Secret], force: bool) -> Result<RekeyReport> {
         let _turn = self.host.keying.lock();
         let engine = self.open_engine()?;
         let joined = engine.can_join_rekey();
@@ -158,7 +159,7 @@ impl Volume {
         }
         let dropped_slots: Vec<_> = left.iter().map(|(number, _)| *number).collect();
         if joined && (!force || dropped_slots.is_empty()) {
-            return Ok(Rekeying { joined, dropped_slots: Vec::new() });
+            return Ok(RekeyReport { joined, dropped_slots: Vec::new() });
         }
         if !force && !dropped_slots.is_empty() {
             let numbers: Vec<_> = dropped_slots.iter().map(usize::to_string).collect();
@@ -171,7 +172,7 @@ impl Volume {
             return Err(Error::new(ErrorKind::WouldOverwrite, problem));
         }
         engine.rekey(&kept.iter().map(|(number, key)| (*number, key)).collect::<Vec<_>>())?;
-        Ok(Rekeying { joined: false, dropped_slots })
+        Ok(RekeyReport { joined: false, dropped_slots })
     }
 
     /// Overwrites every copy of every key, in both stores, frees the counter and closes the volume.

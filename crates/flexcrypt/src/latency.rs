@@ -28,6 +28,7 @@ pub struct StoreLatency {
 
 impl Volume {
     /// How long the stores have taken to answer, since this was first called.
+    #[doc(hidden)]
     pub fn store_latency(&self) -> StoreLatency {
         let stopwatch = &self.host.stopwatch.0;
         stopwatch.running.store(true, Relaxed);

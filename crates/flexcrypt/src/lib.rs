@@ -63,8 +63,7 @@ pub use flexcrypt_core::{
     SecretKind, Status, SweepStatus, Switch, WideBlock,
 };
 pub use header::{Header, SlotInfo};
-pub use keys::{KeyOptions, Rekeying};
-pub use latency::StoreLatency;
+pub use keys::{KeyOptions, RekeyReport};
 pub use location::Location;
 pub use open::OpenOptions;
 pub use secret::Secret;
@@ -72,7 +71,8 @@ pub use volume::Volume;
 // Like the hidden methods, these are for FlexCrypt's own programs, and may change in any release.
 #[doc(hidden)]
 pub use {
-    counter::absolute_counter_spec, remote_image::RemoteImage, store::Identity as StoreIdentity,
+    counter::absolute_counter_spec, latency::StoreLatency, remote_image::RemoteImage,
+    store::Identity as StoreIdentity,
 };
 
 fn invalid(problem: String) -> Error {

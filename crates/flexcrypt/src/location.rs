@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use flexcrypt_nbd_client::Uri;
 
@@ -102,6 +103,14 @@ impl<P: AsRef<Path>> From<P> for Location {
     }
 }
 
+impl FromStr for Location {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text.as_ref())
+    }
+}
+
 impl From<&Location> for Location {
     fn from(location: &Location) -> Self {
         location.clone()
@@ -136,7 +145,7 @@ mod tests {
     #[test]
     fn uris_are_not_paths() {
         for text in ["nbd://host/disk", "nbd+unix:///?socket=s"] {
-            let location = Location::parse(text.as_ref()).unwrap();
+            let location: Location = text.parse().unwrap();
             assert_eq!((location.as_path(), &*location.to_string()), (None, text));
         }
         for text in ["nbd://", "https://host/disk", "", "-"] {

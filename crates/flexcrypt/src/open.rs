@@ -54,7 +54,7 @@ impl OpenOptions {
     }
 
     /// Makes a cipher of your own known, by its name.
-    pub fn with_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
+    pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
         self.ciphers.0.push(cipher);
         self
     }

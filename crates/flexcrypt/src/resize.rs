@@ -27,6 +27,7 @@ impl Volume {
 
     /// Notices NBD stores that have grown since the volume was opened, which takes a second
     /// connection to each. Files and block devices need no such call.
+    #[doc(hidden)]
     pub fn rescan_stores(&self) -> Result<()> {
         let _turn = self.host.resizing.lock();
         let engine = self.open_engine()?;

@@ -130,8 +130,8 @@ impl Volume {
     }
 
     /// Waits until no sweep, fill or rekey is left, even if they are paused. `progress` is called
-    /// often meanwhile, and ends the wait by returning false.
-    pub fn wait_for_sweep(&self, progress: impl FnMut(&SweepStatus) -> bool) -> Result<()> {
+    /// often meanwhile, and an error from it ends the wait.
+    pub fn wait_for_sweep(&self, progress: impl FnMut(&SweepStatus) -> Result<()>) -> Result<()> {
         self.host.pace.wait(self.open_engine()?, progress)
     }
 

@@ -89,6 +89,13 @@ impl Unlock {
     pub fn ask(location: Location, args: &ServeArgs) -> Result<Self> {
         let (secret, create_bytes) = match args.create {
             Some(size_bytes) if is_vacant(&location, size_bytes)? => {
+                if args.stores.is_given() {
+                    let message = format!(
+                        "{location} holds no volume; if it was one of two stores, open the other \
+                         with --alone"
+                    );
+                    return Err(Error::new(ErrorKind::NotAVolume, message));
+                }
                 (args.secret.read_new(&location)?, Some(size_bytes))
             }
             None if !location.exists() => {
@@ -130,9 +137,14 @@ impl Unlock {
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
-        let opened = args.stores.apply(options)?.open(self.location, &self.secret);
+        let mut has_header = false;
+        let opened = args.stores.apply(options)?.open_with(self.location, || {
+            has_header = true;
+            Ok(&self.secret)
+        });
         let volume = opened.map_err(|error| match (error.kind(), args.create) {
-            (kind @ ErrorKind::NotAVolume, Some(_)) => {
+            // Otherwise the complaint is of the other store, and this one may be the only copy.
+            (kind @ ErrorKind::NotAVolume, Some(_)) if !has_header => {
                 let advice = "It holds other data, which only `flexcrypt create --force` destroys";
                 Error::new(kind, format!("{error}. {advice}"))
             }
@@ -160,7 +172,7 @@ fn is_vacant(location: &Location, size_bytes: u64) -> Result<bool> {
     let mut was_asked = false;
     let rehearsal = CreateOptions::new().size_bytes(size_bytes).create_with(location, || {
         was_asked = true;
-        Err(Error::new(ErrorKind::Io, "this was a rehearsal"))
+        Err::<Secret, _>(Error::new(ErrorKind::Io, "this was a rehearsal"))
     });
     match rehearsal {
         Err(error) if !was_asked && error.kind() != ErrorKind::WouldOverwrite => Err(error),

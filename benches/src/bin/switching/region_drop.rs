@@ -31,7 +31,7 @@ fn milliseconds(args: &Args, size_bytes: u64) -> Result<f64> {
     let pieces = PASS_BYTES / MIB;
     fill(&volume, (0..pieces).map(|piece| size_bytes / MIB * piece / pieces * MIB))?;
     volume.add_mirror(&args.to)?;
-    volume.wait_for_sweep(|_| true)?;
+    volume.wait_for_sweep(|_| Ok(()))?;
     let start = Instant::now();
     volume.drop_region(0)?;
     let time = start.elapsed();

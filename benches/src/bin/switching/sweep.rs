@@ -59,7 +59,7 @@ fn swept_bytes(volume: &Volume) -> Result<Option<u64>> {
 
 /// Finishes any sweep, and starts one towards the other cipher.
 fn start_sweep(args: &Args, volume: &Volume) -> Result<()> {
-    volume.wait_for_sweep(|_| true)?;
+    volume.wait_for_sweep(|_| Ok(()))?;
     let other = if volume.status()?.cipher == args.from { &args.to } else { &args.from };
     let mut switch = Switch::to(other);
     switch.converge = true;

@@ -23,7 +23,8 @@ pub fn run(args: &Args) -> Result<()> {
     let path = folder::resolve(&args.dir)
         .map_err(|error| Error::io(format_args!("find {name}"), error))?;
     let Some(mount) = table::mounted_on(&path)? else {
-        return Err(Error::new(ErrorKind::Io, format!("no FlexCrypt volume is mounted on {name}")));
+        let problem = format!("no FlexCrypt volume is mounted on {name}; name the mount's folder");
+        return Err(Error::new(ErrorKind::Io, problem));
     };
     let Some(watch) = Watch::begin(&mount) else {
         let is_dead = folder::is_dead(&path);

@@ -17,7 +17,7 @@ fn rolled_on() -> Rig {
 #[test]
 fn an_old_copy_is_refused_until_it_is_accepted() {
     let rig = rolled_on();
-    rig.fails(&format!("export old - {PW}"), 5, "commits behind");
+    rig.fails(&format!("export old - {PW}"), 5, "behind its counter");
     rig.fails(&format!("status old {PW}"), 5, "flexcrypt counter accept");
     assert_eq!(rig.export("v"), pattern(2, 1 << 20));
 

@@ -243,7 +243,7 @@ fn erasing_does_without_a_lost_counter_and_names_an_absent_store() {
     rig.ok(&format!("mirror add v --cipher chacha8 --store w --wait {PW}"));
     rig.ok(&format!("counter attach v --counter file:c {PW}"));
     fs::remove_file(rig.path("c")).unwrap();
-    rig.fails(&format!("erase v --yes --alone --force {PW}"), 1, "still has its keys");
+    rig.fails(&format!("erase v --yes --alone --force {PW}"), 1, "may still have its keys");
     rig.fails("status v", 7, "");
     rig.command(&format!("erase w --yes --alone --force {PW}")).output().unwrap();
     rig.fails("status w", 7, "");

@@ -107,7 +107,8 @@ fn data_under_an_unknown_cipher_is_named_and_never_taken_for_damage() {
     });
     let secret = Secret::passphrase("open sesame").unwrap();
     let options = CreateOptions::new().size_bytes(MIB as u64).kdf_time(Duration::ZERO);
-    let options = options.kdf_memory_bytes(64 << 10).cipher("future-1").with_cipher(future.clone());
+    let options =
+        options.kdf_memory_bytes(64 << 10).cipher("future-1").register_cipher(future.clone());
     let volume = options.create(rig.path("v"), &secret).unwrap();
     volume.write_at(0, &[5; 8192]).unwrap();
     volume.close().unwrap();
@@ -115,7 +116,7 @@ fn data_under_an_unknown_cipher_is_named_and_never_taken_for_damage() {
     for command in COMMANDS {
         rig.fails(&format!("{command} {PW}"), 1, "`future-1`");
     }
-    let volume = flexcrypt::OpenOptions::new().with_cipher(future).open(rig.path("v"), &secret);
+    let volume = flexcrypt::OpenOptions::new().register_cipher(future).open(rig.path("v"), &secret);
     let mut data = [0; 8192];
     volume.unwrap().read_at(0, &mut data).unwrap();
     assert!(data == [5; 8192]);

@@ -85,6 +85,25 @@ fn a_server_creates_a_volume_only_in_a_blank_export() {
 }
 
 #[test]
+fn a_server_creates_nothing_in_place_of_one_of_two_stores() {
+    let rig = Rig::with_volume();
+    let refusal = |arguments: &str, message: &str| {
+        let line = format!("{arguments} --create 1M {CHEAP} --run true");
+        let output = expect(nbd_command(&rig, &line).output().unwrap(), 7, message);
+        String::from_utf8(output.stderr).unwrap()
+    };
+    rig.ok(&format!("mirror add v --cipher chacha8 --store w --wait {PW}"));
+    let mirror = rig.read("w");
+    rig.write("w", "");
+    assert!(!refusal("v", "give --alone").contains("create"), "v is the only copy");
+    refusal("w --other-store v", "open the other with --alone");
+
+    rig.write("w", mirror);
+    rig.ok(&format!("mirror drop w --region 0 {PW}"));
+    refusal("v", "holds other data");
+}
+
+#[test]
 fn openers_exclude_each_other_by_every_name_until_they_are_killed() {
     let (rig, _server) = served(PLAIN);
     symlink("sock", rig.path("soft")).unwrap();

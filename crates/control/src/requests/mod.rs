@@ -24,7 +24,7 @@ pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, In
 pub use export::{Export, ExportReport};
 pub use keys::{Erase, KeysReport, ListKeys, Rekey, RekeyReport, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped};
-pub use resize::{Resize, Resized};
+pub use resize::{Resize, Resized, holds_filesystem};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
     StatusReport,

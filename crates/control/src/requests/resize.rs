@@ -59,7 +59,8 @@ impl Operation for Resize {
     }
 }
 
-fn holds_filesystem(volume: &Volume) -> Result<bool> {
+/// Whether the volume holds the filesystem of a mount.
+pub fn holds_filesystem(volume: &Volume) -> Result<bool> {
     let mut start = [0; FILESYSTEM_MAGIC.len()];
     match volume.read_at(0, &mut start) {
         Err(_) if volume.size_bytes() > SECOND_SUPERBLOCK_BYTES => {

@@ -211,7 +211,7 @@ impl Operation for GetStatus {
             commit: status.version,
             served_by: job.is_served().then(std::process::id),
             mounted_on: None,
-            read_only: status.read_only.filter(|_| job.is_served()),
+            read_only: status.read_only_reason.filter(|_| job.is_served()),
             io: status.io.into(),
         };
         Ok(StatusReport { header, state })

@@ -75,12 +75,10 @@ impl Request for WaitForSweep {
 
 impl Operation for WaitForSweep {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
-        let mut heard = Ok(());
         job.volume().wait_for_sweep(|sweep| {
             let SweepReport { tasks, done_bytes, total_bytes } = sweep.into();
-            heard = job.progress(tasks[0], done_bytes, total_bytes);
-            heard.is_ok()
+            job.progress(tasks[0], done_bytes, total_bytes)
         })?;
-        heard.and_then(|()| GetStatus.run(job))
+        GetStatus.run(job)
     }
 }

@@ -43,7 +43,7 @@ impl Volume {
         absent.next().map_or(Ok(()), |id| {
             let address = &view.root.addresses[id.index()];
             let problem = format!(
-                "this store is erased, but {address:?} still has its keys; erase it with --alone"
+                "this store is erased, but {address:?} may still have its keys; erase it with --alone"
             );
             Err(Error::new(ErrorKind::Io, problem))
         })

@@ -95,10 +95,12 @@ impl Anchor {
             (None, _) => {
                 "its counter is blank: it was erased, or a later copy detached it".to_owned()
             }
-            (_, Some(CounterValue { version, .. })) if version > newest => format!(
-                "it is {} commits behind its counter (at {newest}, not {version})",
-                version - newest
-            ),
+            (_, Some(CounterValue { version, .. })) if version > newest => {
+                let (gap, plural) = (version - newest, if version - newest > 1 { "s" } else { "" });
+                format!(
+                    "it is {gap} commit{plural} behind its counter (at {newest}, not {version})"
+                )
+            }
             (_, Some(CounterValue { version, .. })) => {
                 format!(
                     "another copy of it went on, and moved the counter to its own commit {version}"

@@ -213,9 +213,13 @@ impl Volume {
     }
 }
 
-/// Leaves nothing in a store that says it is a volume.
+/// Leaves nothing in a store that says it is a volume. It is not left blank either, or a program
+/// that still names it would create an empty volume there, and serve that.
 fn retire(store: &Store) -> Result<()> {
     destroy_keys(store)?;
+    let mut note = b"This store was dropped from a FlexCrypt volume.\n".to_vec();
+    note.resize(BLOCK_BYTES, 0);
+    store.write(ROOT_BLOCKS[0], &note)?;
     let start = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
     store.discard(start, (store.size_bytes()? / bytes_of(1)).saturating_sub(start));
     Ok(())

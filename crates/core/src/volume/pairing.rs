@@ -50,7 +50,7 @@ impl Unlocked {
                 Err(error) if error.kind() == ErrorKind::WrongSecret => return Err(error),
                 Err(error) if needed && !access.alone => {
                     let message = format!(
-                        "the volume's other store, {address:?}, is not to be had ({error}); bring it \
+                        "the volume's other store, {address:?}, cannot be used ({error}); bring it \
                          back, or give --alone to go on without it"
                     );
                     return Err(Error::new(error.kind(), message));
@@ -84,7 +84,10 @@ impl Unlocked {
         if !access.read_only {
             store.sync()?;
         }
-        let mut headers = read_headers(&store)?;
+        let mut headers = match read_headers(&store) {
+            Err(error) if error.kind() == ErrorKind::NotAVolume => Vec::new(),
+            outcome => outcome?,
+        };
         headers.retain(|copy| {
             copy.claims.volume_id == self.header.header.volume_id && copy.store == other
         });

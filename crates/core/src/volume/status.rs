@@ -84,7 +84,7 @@ impl Volume {
             queued_nuggets,
             version,
             counter,
-            read_only: self.state.lock().stop.as_ref().map(Stop::reason),
+            read_only_reason: self.state.lock().stop.as_ref().map(Stop::reason),
             io,
         })
     }

@@ -45,7 +45,7 @@ impl RestoreOptions {
     }
 
     /// Makes a cipher of your own known, by its name.
-    pub fn with_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
+    pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
         self.ciphers.0.push(cipher);
         self
     }

@@ -90,7 +90,7 @@ fn a_cipher_that_does_not_fit_is_refused() {
     let (name, tight) = ("freestyle-fast", cheap().expansion(false));
     let refused = |error| assert_refused(error, ErrorKind::InvalidInput, "--expansion");
     refused(tight.clone().cipher(name).create(&file, &secret()).unwrap_err());
-    let huge = cheap().with_cipher(own(97)).cipher("home-made").create(&file, &secret());
+    let huge = cheap().register_cipher(own(97)).cipher("home-made").create(&file, &secret());
     assert_refused(huge.unwrap_err(), ErrorKind::InvalidInput, "more than 96");
 
     let volume = tight.create(&file, &secret()).unwrap();
@@ -106,7 +106,7 @@ fn a_cipher_that_does_not_fit_is_refused() {
 #[test]
 fn a_volume_names_the_cipher_that_this_program_lacks() {
     let file = NamedTempFile::new().unwrap();
-    let options = cheap().with_cipher(own(96)).cipher("home-made");
+    let options = cheap().register_cipher(own(96)).cipher("home-made");
     let volume = options.create(&file, &secret()).unwrap();
     volume.write_at(0, b"mine").unwrap();
     volume.flush().unwrap();
@@ -118,7 +118,7 @@ fn a_volume_names_the_cipher_that_this_program_lacks() {
     for file in [&file, &crashed] {
         let error = Volume::open(file, &secret()).and_then(|volume| volume.read_at(0, &mut [0; 4]));
         assert_refused(error.unwrap_err(), ErrorKind::MissingCipher, "`home-made`");
-        let volume = OpenOptions::new().with_cipher(own(96)).open(file, &secret()).unwrap();
+        let volume = OpenOptions::new().register_cipher(own(96)).open(file, &secret()).unwrap();
         assert_eq!(read(&volume, 0, 4), b"mine");
     }
 }
@@ -148,7 +148,7 @@ fn extra_bytes_follow_data_through_sweeps_and_mirrors() {
         let mut switch = Switch::to(name);
         switch.converge = true;
         if is_mirror { volume.add_mirror(name) } else { volume.switch(&switch) }.unwrap();
-        volume.wait_for_sweep(|_| true).unwrap();
+        volume.wait_for_sweep(|_| Ok(())).unwrap();
         if is_mirror {
             volume.drop_region(0).unwrap();
         }

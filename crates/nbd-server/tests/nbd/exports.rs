@@ -72,7 +72,7 @@ fn a_named_write_outlasts_a_sweep_but_yields_to_a_pin_and_to_the_next_write() {
     let mut switch = Switch::to("aes256-gcm");
     switch.converge = true;
     volume.switch(&switch).unwrap();
-    volume.wait_for_sweep(|_| true).unwrap();
+    volume.wait_for_sweep(|_| Ok(())).unwrap();
     volume.close().unwrap();
     folder.assert_mix(&[("salsa20", 1), ("chacha8", 4), ("aes256-gcm", 2)]);
 }

@@ -96,6 +96,22 @@ fn the_filesystem_grows_and_never_shrinks() {
 }
 
 #[test]
+fn an_image_replaces_files_only_by_force() {
+    let rig = Rig::new();
+    let mounted = Mounted::create(&rig, "");
+    rig.write("m/a", "kept");
+    mounted.unmount();
+    rig.write("image", b"QFI\xfb");
+    rig.fails(&format!("import v image {PW}"), 1, "holds files");
+    rig.fails(&format!("import image v {PW}"), 2, "name the volume first");
+    let mounted = Mounted::new(&rig, "");
+    assert_eq!(rig.read("m/a"), b"kept");
+    mounted.unmount();
+    rig.fails(&format!("import v image --force {PW}"), 0, "looks like qcow2");
+    assert!(rig.export("v").starts_with(b"QFI\xfb"));
+}
+
+#[test]
 fn erasing_ends_the_mount() {
     let rig = Rig::new();
     let mounted = Mounted::create(&rig, "");

@@ -139,7 +139,7 @@ fn a_file_keeps_its_cipher_through_writes_and_sweeps() {
     let mut switch = Switch::to("chacha20");
     switch.converge = true;
     volume.switch(&switch).unwrap();
-    volume.wait_for_sweep(|_| true).unwrap();
+    volume.wait_for_sweep(|_| Ok(())).unwrap();
     let blocks = || ["salsa20", "hc128"].map(|cipher| written_bytes(&volume, cipher) / 4096);
     assert_eq!(blocks(), [8, 2]);
     filesystem.pin(ino, 0, 8192, None).unwrap();
