@@ -185,7 +185,9 @@ fn retry<V>(mut attempt: impl FnMut() -> Result<V>) -> Result<V> {
 }
 
 fn back_off(failures: u32) {
-    thread::sleep(Duration::from_millis(u64::from(failures - 1)));
+    if !cfg!(feature = "fuzzing") {
+        thread::sleep(Duration::from_millis(u64::from(failures - 1)));
+    }
 }
 
 fn nonce() -> Result<[u8; 16]> {
