@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use crate::format::envelope::{self, Sealer};
-use crate::format::header::KeyedHeader;
-use crate::format::layout::{ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::format::header::{KeyedHeader, UnverifiedHeader};
+use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
 use crate::format::root::Root;
 use crate::keys::{Purpose, VolumeKey};
 use crate::store::Store;
@@ -21,6 +21,23 @@ pub(super) fn write_in_turn(store: &Store, places: [u64; 2], bytes: &[u8]) -> Re
         store.sync()?;
     }
     Ok(())
+}
+
+/// The places of the header and of the root, each pair in an order that is safe to write. A store
+/// that failed in the middle of a write has only one whole copy, which must go last.
+pub(super) fn bad_places_first(
+    store: &Store,
+    header: &KeyedHeader,
+    crypt: &dyn Crypt,
+) -> Result<[[u64; 2]; 2]> {
+    let mut block = [0; BLOCK_BYTES];
+    store.read_around_damage(HEADER_BLOCKS[1], &mut block)?;
+    let [_, root] = read_roots(store, header, crypt)?;
+    let order = |[a, b]: [u64; 2], b_is_whole| if b_is_whole { [a, b] } else { [b, a] };
+    Ok([
+        order(HEADER_BLOCKS, UnverifiedHeader::parse(&block).is_ok()),
+        order(ROOT_BLOCKS, root.is_some()),
+    ])
 }
 
 /// Which of the two places do not hold `bytes`.

@@ -96,13 +96,17 @@ impl Volume {
             // leads to the other. Nothing from an earlier life of it may be taken for news.
             store.reserve(0, self.geometry.fixed_blocks())?;
             let view = self.view();
+            let header = self.header.lock().clone();
             // A store gets no keys before the volume knows of it, or nothing could destroy them.
-            let root = match view.root.uses(number) {
-                true => copies::seal_root(&*self.host, &view)?,
-                false => vec![0; ROOT_MAX_BLOCKS * BLOCK_BYTES],
+            let (root, [header_places, root_places]) = match view.root.uses(number) {
+                true => (
+                    copies::seal_root(&*self.host, &view)?,
+                    copies::bad_places_first(store, &header, &*view.metadata_crypt)?,
+                ),
+                false => (vec![0; ROOT_MAX_BLOCKS * BLOCK_BYTES], [HEADER_BLOCKS, ROOT_BLOCKS]),
             };
-            copies::write_in_turn(store, ROOT_BLOCKS, &root)?;
-            copies::write_in_turn(store, HEADER_BLOCKS, &self.header.lock().block_for(number))?;
+            copies::write_in_turn(store, root_places, &root)?;
+            copies::write_in_turn(store, header_places, &header.block_for(number))?;
             wipe_log(store, &self.geometry)?;
         }
         region.extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));

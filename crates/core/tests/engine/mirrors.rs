@@ -87,6 +87,25 @@ fn a_store_that_dies_in_use_is_left_behind_and_refilled_later() {
 }
 
 #[test]
+fn a_refill_spares_the_last_whole_header_and_root_of_its_store() {
+    let (rig, volume, data) = mirrored(true);
+    volume.close().unwrap();
+    let stale = after_using_alone(&rig, 0, |_| ()).device.cut();
+    for bad in layout::HEADERS.into_iter().chain(layout::ROOTS) {
+        let mut image = stale.clone();
+        image.set_block(SECOND_STORE + bad, Arc::new([0; BLOCK]));
+        let rig = rig.with_image(image);
+        rig.device.behave(|behaviour| behaviour.cuts_per_sync = 8);
+        rig.open().unwrap();
+        for mut cut in rig.device.take_log().cuts {
+            cut.image.way.store = 1;
+            let volume = rig.after(cut).open_read_only().unwrap();
+            assert!(read(&volume, 10..SIZE).unwrap() == data[10..]);
+        }
+    }
+}
+
+#[test]
 fn going_on_without_a_store_is_explicit() {
     let (rig, volume, data) = mirrored(true);
     volume.close().unwrap();

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flexcrypt_core::{
-    Access, ErrorKind, Format, Integrity, JournalSize, KeySlot, Locked, Result, SecondStore,
+    Access, Error, ErrorKind, Format, Integrity, JournalSize, KeySlot, Locked, Result, SecondStore,
     SecretKind, SlotKey, Unlocked, Volume,
 };
 use zeroize::Zeroizing;
@@ -144,7 +144,11 @@ impl Rig {
         let [first, second] = self.device.way().secrets;
         match self.unlock(first).and_then(|unlocked| unlocked.open(&access)) {
             Err(error) if error.kind() == ErrorKind::WrongSecret && first != second => {
-                self.unlock(second).map_err(|_| error)?.open(&access)
+                let is_wrong = |other: &Error| other.kind() == ErrorKind::WrongSecret;
+                let unlocked = self.unlock(second);
+                unlocked
+                    .map_err(|other| if is_wrong(&other) { error } else { other })?
+                    .open(&access)
             }
             outcome => outcome,
         }
