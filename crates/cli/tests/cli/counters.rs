@@ -84,3 +84,13 @@ fn a_counter_that_is_gone_can_be_detached() {
     rig.ok(&format!("counter detach v --force {PW}"));
     rig.ok(&format!("check v {PW}"));
 }
+
+#[test]
+fn a_volume_without_the_counter_is_refused_before_it_is_mended() {
+    let rig = Rig::with_volume();
+    let mut store = rig.read("v");
+    store[100] ^= 1;
+    rig.write("v", &store);
+    rig.fails(&format!("check v --repair --counter file:c {PW}"), 5, "no counter");
+    assert!(rig.read("v") == store);
+}
