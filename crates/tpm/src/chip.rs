@@ -4,6 +4,7 @@
 //! flushed once the TPM runs out of room.
 
 use std::io::Read;
+use std::time::Duration;
 
 use flexcrypt_core::{Error, ErrorKind};
 use rustix::fs::{Mode, OFlags};
@@ -19,6 +20,8 @@ const NULL_HANDLE: u32 = 0x4000_0007;
 const FIRST_LOADED_SESSION: u32 = 0x0200_0000;
 const FIRST_TRANSIENT_OBJECT: u32 = 0x8000_0000;
 const CAPABILITY_HANDLES: u32 = 1;
+const CAPABILITY_PROPERTIES: u32 = 6;
+const NV_WRITE_RECOVERY: u32 = 0x212;
 const HMAC_SESSION: u8 = 0;
 
 const NULL_ALGORITHM: u16 = 0x0010;
@@ -198,6 +201,17 @@ impl<'a> Chip<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The time between writes that the TPM asks for, if it names one. The reply may be forged.
+    pub fn write_recovery(&mut self) -> Option<Duration> {
+        let query = Writer::default().u32(CAPABILITY_PROPERTIES).u32(NV_WRITE_RECOVERY).u32(1);
+        let reply = self.ask(Op::GetCapability, query).ok()?;
+        // After the flag for more, the capability and the count. A TPM that lacks the property
+        // gives the next one.
+        let mut reply = Reader(reply.get(9..)?);
+        let (property, millis) = (reply.u32().ok()?, reply.u32().ok()?);
+        (property == NV_WRITE_RECOVERY && millis > 0).then(|| Duration::from_millis(millis.into()))
     }
 
     fn is_our_key(&mut self, handle: u32) -> bool {

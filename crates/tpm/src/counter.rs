@@ -4,20 +4,18 @@
 //! reply is resolved by the next conversation's read.
 
 use std::thread;
-use std::time::Duration;
+use std::time::Instant;
 
 use flexcrypt_core::{Counter, CounterValue, Error, ErrorKind, Result};
 use zeroize::Zeroizing;
 
 use crate::address::Address;
 use crate::chip::{Chip, Hierarchy};
-use crate::fault::{Fault, Outcome};
+use crate::fault::{Fault, Outcome, code};
 use crate::index::{Index, Stage};
+use crate::patience::Patience;
 use crate::session::{Session, random};
 use crate::transport::Connection;
-
-const RETRIES: u32 = 7;
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 /// The range that the TCG leaves to the TPM's owner.
 const FIRST_OWNER_INDEX: u32 = 0x0180_0000;
@@ -125,7 +123,7 @@ pub(crate) fn enrol(address: &Address) -> Result<Index> {
 
 fn converse<T>(address: &Address, talk: impl Fn(&mut Chip) -> Outcome<T>) -> Result<T> {
     let endpoint = &address.endpoint;
-    let mut retries = 0;
+    let (mut patience, start) = (Patience::default(), Instant::now());
     loop {
         let fault = {
             let mut connection = Connection::open(endpoint)
@@ -133,13 +131,16 @@ fn converse<T>(address: &Address, talk: impl Fn(&mut Chip) -> Outcome<T>) -> Res
             let mut chip = Chip::new(&mut connection);
             match talk(&mut chip) {
                 Ok(answer) => return Ok(answer),
+                Err(fault @ Fault::Refused(code::NV_RATE)) => {
+                    chip.write_recovery().map_or(fault, Fault::Recovering)
+                }
                 Err(fault) => chip.make_room(&fault).err().unwrap_or(fault),
             }
         };
-        if retries == RETRIES || !fault.may_pass() {
-            return Err(fault.explain(endpoint));
+        // The connection is closed by now, so others have their turn during the pause.
+        match patience.pause_after(&fault, start.elapsed()) {
+            Some(pause) => thread::sleep(pause),
+            None => return Err(fault.explain(endpoint)),
         }
-        thread::sleep(FIRST_PAUSE * (1 << retries));
-        retries += 1;
     }
 }

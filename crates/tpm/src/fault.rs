@@ -3,6 +3,7 @@
 //! A TPM's refusals carry no HMAC, so none of them is ever taken for a fact about the counter.
 
 use std::io;
+use std::time::Duration;
 
 use flexcrypt_core::{Error, ErrorKind};
 
@@ -19,9 +20,15 @@ pub(crate) mod code {
     pub const NV_SPACE: u32 = 0x14b;
     pub const OBJECT_MEMORY: u32 = 0x902;
     pub const SESSION_MEMORY: u32 = 0x903;
+    pub const MEMORY: u32 = 0x904;
+    pub const SESSION_HANDLES: u32 = 0x905;
+    pub const OBJECT_HANDLES: u32 = 0x906;
     pub const YIELDED: u32 = 0x908;
     pub const CANCELED: u32 = 0x909;
     pub const TESTING: u32 = 0x90a;
+    /// The command's first handle, or its session, is not loaded: another program flushed it.
+    pub const REFERENCE_H0: u32 = 0x910;
+    pub const REFERENCE_S0: u32 = 0x918;
     pub const NV_RATE: u32 = 0x920;
     pub const RETRY: u32 = 0x922;
     pub const NV_UNAVAILABLE: u32 = 0x923;
@@ -35,6 +42,8 @@ pub(crate) enum Fault {
     Lost(io::Error),
     /// The TPM, or someone in its place, answered with this code.
     Refused(u32),
+    /// The TPM spares its flash, and says that it needs this long between writes.
+    Recovering(Duration),
     /// The reply is malformed, or fails its HMAC.
     Untrusted,
     /// Another try would end the same way.
@@ -60,6 +69,11 @@ impl Fault {
                 EXCLUSIVE
                     | OBJECT_MEMORY
                     | SESSION_MEMORY
+                    | MEMORY
+                    | SESSION_HANDLES
+                    | OBJECT_HANDLES
+                    | REFERENCE_H0
+                    | REFERENCE_S0
                     | YIELDED
                     | CANCELED
                     | TESTING
@@ -67,6 +81,7 @@ impl Fault {
                     | RETRY
                     | NV_UNAVAILABLE
             ),
+            Self::Recovering(_) => true,
             Self::Untrusted | Self::Final(_) => false,
         }
     }
@@ -80,6 +95,10 @@ impl Fault {
             Self::Untrusted => "gave a reply that is not authentic; check that it is a TPM 2.0 \
                                 and that nothing tampers with the path to it"
                 .into(),
+            Self::Recovering(time) => format!(
+                "takes no write now, and wants {time:?} between writes; try again later, and \
+                 give the volume a longer --counter-interval"
+            ),
             Self::Refused(code::BAD_TAG) => "is no TPM 2.0; use another counter".into(),
             Self::Refused(code::INITIALIZE) => "is not started; run `tpm2_startup -c`".into(),
             Self::Refused(code::NV_SPACE) => "has no room for another counter; detach one, or \

@@ -16,6 +16,7 @@ mod fault;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod index;
+mod patience;
 mod session;
 mod stored;
 mod transport;

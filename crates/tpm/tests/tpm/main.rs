@@ -1,6 +1,7 @@
 //! The TPM counter against swtpm, directly and through a hostile proxy.
 
 mod addresses;
+mod busy;
 mod format;
 mod hostile;
 mod lifecycle;
