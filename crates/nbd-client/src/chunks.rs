@@ -47,7 +47,11 @@ impl Assembly {
                 self.data.resize(payload.limit().min(MAX_STATUS_BYTES) as usize, 0);
                 payload.read_exact(&mut self.data)?;
             }
-            (ERROR_BIT.., _, 6..) => self.error = Some(u32::from_be_bytes(receive(&mut payload)?)),
+            (ERROR_BIT.., _, 6..) => {
+                let number = u32::from_be_bytes(receive(&mut payload)?);
+                // No later error may hide that the server is stopping.
+                self.error = self.error.filter(|&first| first == errno::ESHUTDOWN).or(Some(number));
+            }
             _ => return Err(nonsense("a chunk does not fit its request")),
         }
         io::copy(&mut payload, &mut io::sink()).map(drop)
@@ -67,10 +71,8 @@ impl Assembly {
     }
 
     pub fn finish(mut self, sent: &Request) -> io::Result<Reply> {
-        match self.error {
-            Some(errno::ESHUTDOWN) => return Err(io::Error::other("the server is stopping")),
-            Some(number) => return Ok(Err(number)),
-            None => {}
+        if let Some(number) = self.error {
+            return Ok(Err(number));
         }
         self.covered.sort_by_key(|part| part.start);
         let is_whole = self.covered_bytes == sent.length_bytes as usize

@@ -275,8 +275,11 @@ impl Step<'_> {
 }
 
 fn server_error(number: u32) -> io::Error {
+    // A server should send ENOSPC for these, but an old one passes on Linux's own numbers.
+    const EFBIG: u32 = 27;
+    const EDQUOT: u32 = 122;
     let (kind, what) = match number {
-        errno::ENOSPC => {
+        errno::ENOSPC | EFBIG | EDQUOT => {
             return io::Error::new(io::ErrorKind::StorageFull, "the server has no space left");
         }
         errno::EPERM => (io::ErrorKind::PermissionDenied, "a lack of permission"),

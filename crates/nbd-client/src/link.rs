@@ -5,7 +5,8 @@
 //! oldest request is overdue, which frees every thread that is stuck on the socket.
 //!
 //! Every request gets exactly one outcome. The first failure of the connection is final, and is
-//! the outcome of all requests then in flight and of all later ones.
+//! the outcome of all requests then in flight and of all later ones. Only a server
+//! that says it is stopping still gets to answer those in flight, and is then told goodbye.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
@@ -13,7 +14,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use flexcrypt_nbd_wire::transmission::{ChunkHeader, Request, SimpleReply, command, errno};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::chunks::Assembly;
 use crate::negotiate::nonsense;
@@ -23,6 +24,7 @@ use crate::transport::{Transport, receive};
 const INBOX_BYTES: usize = 32 << 10;
 /// How long a server gets to close its end, after which it is ready for the next client.
 const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSED: &str = "the connection is closed";
 
 /// The data of a read, or the server's error number.
 pub(crate) type Reply = Result<Vec<u8>, u32>;
@@ -36,7 +38,7 @@ pub(crate) struct Link {
     /// Held while a request goes out. Taken before `state`.
     next_cookie: Mutex<u64>,
     state: Mutex<State>,
-    /// Signals a failure, and the end of the handshake.
+    /// Signals the end of the handshake, a failure, and all progress after a failure.
     changed: Condvar,
 }
 
@@ -47,7 +49,10 @@ struct State {
     pending: BTreeMap<u64, Pending>,
     /// That of the request now going out, which a server could answer and then never read.
     send_deadline: Option<Instant>,
+    /// Once this is set, no request is sent.
     failure: Option<(io::ErrorKind, String)>,
+    /// No reply can come any more.
+    has_hung_up: bool,
 }
 
 struct Pending {
@@ -60,6 +65,11 @@ impl State {
     fn check(&self) -> io::Result<()> {
         self.failure.as_ref().map_or(Ok(()), |(kind, why)| Err(io::Error::new(*kind, &**why)))
     }
+
+    /// Whether a stopping server has answered everything, and waits for the goodbye.
+    fn is_drained(&self) -> bool {
+        self.failure.is_some() && self.pending.is_empty() && self.send_deadline.is_none()
+    }
 }
 
 impl Link {
@@ -70,6 +80,7 @@ impl Link {
             send_deadline: None,
             pending: BTreeMap::new(),
             failure: None,
+            has_hung_up: false,
         };
         Self {
             transport,
@@ -111,7 +122,11 @@ impl Link {
             self.lose(error);
             self.check()?;
         }
-        self.state.lock().send_deadline = None;
+        let mut state = self.state.lock();
+        state.send_deadline = None;
+        if state.is_drained() {
+            self.changed.notify_all();
+        }
         Ok(Ticket(ticket))
     }
 
@@ -172,7 +187,6 @@ impl Link {
                 inbox.read_exact(&mut data)?;
                 Ok(data)
             }
-            errno::ESHUTDOWN => return Err(io::Error::other("the server is stopping")),
             number => Err(number),
         };
         self.deliver(header.cookie, reply);
@@ -185,7 +199,18 @@ impl Link {
     }
 
     fn deliver(&self, cookie: u64, reply: Reply) {
-        let pending = self.state.lock().pending.remove(&cookie);
+        let mut state = self.state.lock();
+        let mut pending = state.pending.remove(&cookie);
+        if reply == Err(errno::ESHUTDOWN) {
+            let why = lost("the server is stopping");
+            state.failure.get_or_insert((io::ErrorKind::NotConnected, why));
+            // Its caller finds no reply, and so looks for the failure.
+            pending = None;
+        }
+        if state.is_drained() {
+            self.changed.notify_all();
+        }
+        drop(state);
         if let Some(pending) = pending {
             // There is room for this one reply, and nothing to do if its caller has left.
             let _ = pending.reply_to.try_send(reply);
@@ -195,7 +220,11 @@ impl Link {
     /// The watchdog thread. Returns once the connection has failed.
     pub fn watch_deadlines(&self) {
         let mut state = self.state.lock();
-        while state.failure.is_none() {
+        while !state.has_hung_up {
+            if state.is_drained() {
+                drop(state);
+                return drop(self.say_goodbye());
+            }
             let now = Instant::now();
             let oldest = state.pending.first_key_value().map(|(_, pending)| pending.deadline);
             let oldest = oldest.or(state.send_deadline);
@@ -217,15 +246,18 @@ impl Link {
 
     /// Says goodbye if that takes little time, and ends the connection.
     pub fn close(&self) {
-        const CLOSED: &str = "the connection is closed";
+        self.say_goodbye().failure = Some((io::ErrorKind::NotConnected, CLOSED.to_owned()));
+    }
+
+    fn say_goodbye(&self) -> MutexGuard<'_, State> {
         let sending = self.next_cookie.try_lock_for(FAREWELL);
         let mut state = self.state.lock();
         let goodbye = Request { command: command::DISC, ..Request::default() };
-        if sending.is_some() && state.failure.is_none() && self.transport.offer(&goodbye.encode()) {
-            self.changed.wait_for(&mut state, FAREWELL);
+        if sending.is_some() && !state.has_hung_up && self.transport.offer(&goodbye.encode()) {
+            self.changed.wait_while_for(&mut state, |state| !state.has_hung_up, FAREWELL);
         }
         self.fail(&mut state, io::ErrorKind::NotConnected, CLOSED.to_owned());
-        state.failure = Some((io::ErrorKind::NotConnected, CLOSED.to_owned()));
+        state
     }
 
     /// Ends the connection at once.
@@ -235,6 +267,7 @@ impl Link {
 
     fn fail(&self, state: &mut State, kind: io::ErrorKind, why: String) {
         state.failure.get_or_insert((kind, why));
+        state.has_hung_up = true;
         state.pending.clear();
         self.transport.hang_up();
         self.changed.notify_all();

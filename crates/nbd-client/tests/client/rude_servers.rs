@@ -185,3 +185,53 @@ fn a_write_that_is_answered_but_never_read_times_out() {
         server.write_all(&done(Request::parse(&header).unwrap(), 0)).unwrap();
     });
 }
+
+#[test]
+fn a_stopping_server_finishes_its_replies_and_is_told_goodbye() {
+    let (client, mut server) = connected(PATIENT);
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            let mut data = [0; 512];
+            client.read_at(0, &mut data).map(|()| data)
+        });
+        let read = next_request(&mut server);
+        let flusher = scope.spawn(|| fails(client.sync(), "is stopping"));
+        let flush = next_request(&mut server);
+        server.write_all(&done(flush, errno::ESHUTDOWN)).unwrap();
+        flusher.join().unwrap();
+
+        // Nothing is sent while a reply is due: neither a new request nor the goodbye.
+        fails(client.write_at(0, &[0; 512]), "is stopping");
+        server.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        assert_eq!(server.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        server.set_read_timeout(Some(PATIENT)).unwrap();
+        server.write_all(&[&done(read, 0)[..], &[7; 512]].concat()).unwrap();
+        assert_eq!(reader.join().unwrap().unwrap(), [7; 512]);
+    });
+    assert_eq!(next_request(&mut server).command, command::DISC);
+    fails(client.sync(), "is stopping");
+    drop(client);
+    assert_eq!(server.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_stopping_server_that_falls_silent_times_out() {
+    let (client, mut server) = connected(HASTY);
+    thread::scope(|scope| {
+        scope.spawn(|| fails(client.write_many(&[(0, &[0; 512]), (512, &[0; 512])]), "stopping"));
+        let (first, _) = (next_request(&mut server), next_request(&mut server));
+        server.write_all(&done(first, errno::ESHUTDOWN)).unwrap();
+    });
+}
+
+#[test]
+fn every_kind_of_full_is_full() {
+    let (client, mut server) = connected(PATIENT);
+    for error in [rustix::io::Errno::NOSPC, rustix::io::Errno::FBIG, rustix::io::Errno::DQUOT] {
+        thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(client.sync().unwrap_err().kind(), ErrorKind::StorageFull));
+            let request = next_request(&mut server);
+            server.write_all(&done(request, error.raw_os_error() as u32)).unwrap();
+        });
+    }
+}
