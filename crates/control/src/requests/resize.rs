@@ -1,14 +1,9 @@
 //! Changing the size.
 
-use flexcrypt::{Error, ErrorKind, Result, Volume};
+use flexcrypt::{ErrorKind, Result, Volume};
 use serde::{Deserialize, Serialize};
 
 use crate::{Job, Operation, Request};
-
-/// How the filesystem of a mount starts, and where its second copy is. They are repeated here so
-/// that a program that mounts nothing need not carry the filesystem.
-const FILESYSTEM_MAGIC: [u8; 16] = *b"FlexCrypt files\0";
-const SECOND_SUPERBLOCK_BYTES: u64 = 512 << 10;
 
 /// Changes the size that clients see. It never cuts off a part of a mount's filesystem.
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,11 +40,6 @@ impl Operation for Resize {
             Some(size) => size,
             None => rescan().and_then(|()| volume.largest_size_bytes())?,
         };
-        if self.size.is_some() && size < old_size && holds_filesystem(volume)? {
-            let problem = "the volume holds a FlexCrypt filesystem, which cannot shrink; copy the \
-                           files to a smaller volume";
-            return Err(Error::new(ErrorKind::WouldOverwrite, problem));
-        }
         let resize = || volume.resize(size, self.force && self.size.is_some());
         match resize() {
             Err(error) if error.kind() == ErrorKind::NoSpace => rescan().and_then(|()| resize())?,
@@ -61,12 +51,5 @@ impl Operation for Resize {
 
 /// Whether the volume holds the filesystem of a mount.
 pub fn holds_filesystem(volume: &Volume) -> Result<bool> {
-    let mut start = [0; FILESYSTEM_MAGIC.len()];
-    match volume.read_at(0, &mut start) {
-        Err(_) if volume.size_bytes() > SECOND_SUPERBLOCK_BYTES => {
-            volume.read_at(SECOND_SUPERBLOCK_BYTES, &mut start)?;
-        }
-        outcome => outcome?,
-    }
-    Ok(start == FILESYSTEM_MAGIC)
+    volume.holds_filesystem()
 }

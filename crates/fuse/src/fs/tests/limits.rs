@@ -64,6 +64,18 @@ fn a_full_filesystem_takes_overwrites_and_grows_with_its_volume() {
 }
 
 #[test]
+fn the_library_does_not_shrink_a_filesystem() {
+    let (_, volume) = create(8 << 20);
+    mount(&volume).close().unwrap();
+    for force in [false, true] {
+        let error = volume.resize(6 << 20, force).unwrap_err();
+        assert!(error.to_string().contains("cannot shrink"), "{error}");
+    }
+    assert_eq!(volume.size_bytes(), 8 << 20);
+    audit(&mount(&volume));
+}
+
+#[test]
 fn an_open_file_outlives_its_name_but_not_a_crash() {
     let (disk, volume) = create(8 << 20);
     let filesystem = mount(&volume);
