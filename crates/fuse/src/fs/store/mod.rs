@@ -188,7 +188,7 @@ impl Store {
                 let (place, count) = self.atomically(|store| store.allocate_twin(length(&gap)))?;
                 let first_page =
                     if count < length(&gap) { page.min(gap.end - count) } else { gap.start };
-                pages.lock().map.add_run(Run { first_page, pages: count, place });
+                pages.lock().add_run(Run { first_page, pages: count, place });
             }
         }
         pages.lock().write_out()?;

@@ -162,6 +162,16 @@ impl PageMap {
         (page < run.first_page + run.pages).then(|| run.place.skip(page - run.first_page))
     }
 
+    /// Where the pages from `first` on are, each place with its length.
+    pub fn places_from(&self, first: u64) -> impl Iterator<Item = (Twin, u64)> {
+        let start = self.run_up_to(first).map_or(first, |run| run.first_page);
+        let runs = self.slot_by_page.range(start..).filter_map(|(_, &slot)| self.slots[slot]);
+        runs.filter_map(move |run| {
+            let skipped = first.saturating_sub(run.first_page);
+            (skipped < run.pages).then(|| (run.place.skip(skipped), run.pages - skipped))
+        })
+    }
+
     /// The pages of the window around `page` that, like it, have no blocks.
     pub fn gap_around(&self, page: u64) -> Range<u64> {
         let start = page / WINDOW_PAGES * WINDOW_PAGES;

@@ -3,6 +3,9 @@
 //! Its writes wait in memory, in stages that end where redb asks for a sync. So redb never meets a
 //! full volume, and blocks are found for new pages between its transactions. The volume keeps a
 //! prefix of its writes, so writing the stages in order gives redb all that a sync would.
+//!
+//! As in a file, a read past the end fails, and space that is new or grown again reads as zeros,
+//! whatever its blocks held before.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -12,15 +15,25 @@ use flexcrypt::Volume;
 use parking_lot::Mutex;
 use redb::BackendError;
 
-use super::page_map::PageMap;
+use super::page_map::{PageMap, Run};
 use super::twin::{Page, Twin};
 use crate::fs::fault::Result;
 use crate::fs::record::BLOCK_BYTES;
 
 #[derive(Default)]
 struct Stage {
+    /// The file grew, so the pages from this one on are zeros, unless they are in `pages`.
+    blank_from: Option<u64>,
     pages: BTreeMap<u64, Box<Page>>,
     length_bytes: u64,
+}
+
+impl Stage {
+    /// What this stage makes of a page, unless it leaves it alone.
+    fn page(&self, number: u64) -> Option<&Page> {
+        let blank = self.blank_from.is_some_and(|first| number >= first).then_some(&[0; _]);
+        self.pages.get(&number).map(|page| &**page).or(blank)
+    }
 }
 
 pub struct Pages {
@@ -29,12 +42,14 @@ pub struct Pages {
     /// Oldest first.
     closed: VecDeque<Stage>,
     open: Stage,
+    /// Runs whose blocks may still hold what their last owner left.
+    unwiped: Vec<Run>,
 }
 
 impl Pages {
     pub fn new(volume: Arc<Volume>, map: PageMap) -> Self {
         let open = Stage { length_bytes: map.length_bytes, ..Stage::default() };
-        Self { volume, map, closed: VecDeque::new(), open }
+        Self { volume, map, closed: VecDeque::new(), open, unwiped: Vec::new() }
     }
 
     pub fn length_bytes(&self) -> u64 {
@@ -47,11 +62,28 @@ impl Pages {
         waiting.filter(|&page| self.map.find(page).is_none()).collect()
     }
 
+    /// Gives blocks to pages that have none. The map must not be full.
+    pub fn add_run(&mut self, run: Run) {
+        self.map.add_run(run);
+        self.unwiped.push(run);
+    }
+
     /// Hands everything that waits to the volume. No page may be homeless.
     pub fn write_out(&mut self) -> Result<()> {
         self.close_stage();
         let is_formatting = self.map.length_bytes == 0;
-        while let Some(stage) = self.closed.front() {
+        while let Some(run) = self.unwiped.last() {
+            run.place.wipe(&self.volume, run.pages)?;
+            self.unwiped.pop();
+        }
+        while let Some(stage) = self.closed.front_mut() {
+            if let Some(first) = stage.blank_from {
+                for (place, count) in self.map.places_from(first) {
+                    place.wipe(&self.volume, count)?;
+                }
+                // Another try at this stage must not wipe pages that its header already names.
+                stage.blank_from = None;
+            }
             if !is_formatting {
                 self.map.set_length(self.map.length_bytes.max(stage.length_bytes));
             }
@@ -75,16 +107,38 @@ impl Pages {
     }
 
     fn close_stage(&mut self) {
-        let pages = std::mem::take(&mut self.open.pages);
-        if !pages.is_empty() {
-            self.closed.push_back(Stage { pages, length_bytes: self.open.length_bytes });
+        if !self.open.pages.is_empty() || self.open.blank_from.is_some() {
+            let next = Stage { length_bytes: self.open.length_bytes, ..Stage::default() };
+            self.closed.push_back(std::mem::replace(&mut self.open, next));
         }
     }
 
+    fn set_length(&mut self, length_bytes: u64) -> io::Result<()> {
+        let old_bytes = self.open.length_bytes;
+        if length_bytes < old_bytes {
+            self.close_stage();
+        } else if length_bytes > old_bytes {
+            let (last, kept) = (old_bytes / BLOCK_BYTES, (old_bytes % BLOCK_BYTES) as usize);
+            if kept > 0 {
+                let mut page: Box<Page> = Box::new([0; _]);
+                self.read_page(last, &mut page)?;
+                page[kept..].fill(0);
+                self.open.pages.insert(last, page);
+            }
+            // The file never shrinks within a stage, so its first growth covers the later ones.
+            self.open.blank_from.get_or_insert(old_bytes.div_ceil(BLOCK_BYTES));
+        }
+        self.open.length_bytes = length_bytes;
+        Ok(())
+    }
+
     fn read_page(&self, number: u64, page: &mut Page) -> io::Result<()> {
-        if let Some(waiting) = self.stages().rev().find_map(|stage| stage.pages.get(&number)) {
-            *page = **waiting;
-        } else if let Some(place) = self.map.find(number) {
+        let is_unwiped = |run: &Run| (run.first_page..run.first_page + run.pages).contains(&number);
+        if let Some(waiting) = self.stages().rev().find_map(|stage| stage.page(number)) {
+            *page = *waiting;
+        } else if let Some(place) = self.map.find(number)
+            && !self.unwiped.iter().any(is_unwiped)
+        {
             place.read(&self.volume, page).map_err(io::Error::other)?;
         } else {
             page.fill(0);
@@ -120,6 +174,10 @@ impl redb::StorageBackend for Backend {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Outcome {
         let (pages, mut page) = (self.0.lock(), [0; _]);
+        if offset.checked_add(out.len() as u64).is_none_or(|end| end > pages.length_bytes()) {
+            let problem = "a read reaches past the end of the namespace";
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, problem).into());
+        }
         for (number, skip, part) in parts(offset, out.len()) {
             pages.read_page(number, &mut page)?;
             out[part.clone()].copy_from_slice(&page[skip..][..part.len()]);
@@ -128,12 +186,7 @@ impl redb::StorageBackend for Backend {
     }
 
     fn set_len(&self, len: u64) -> Outcome {
-        let mut pages = self.0.lock();
-        if len < pages.open.length_bytes {
-            pages.close_stage();
-        }
-        pages.open.length_bytes = len;
-        Ok(())
+        Ok(self.0.lock().set_length(len)?)
     }
 
     fn sync_data(&self) -> Outcome {
@@ -143,6 +196,9 @@ impl redb::StorageBackend for Backend {
 
     fn write(&self, offset: u64, data: &[u8]) -> Outcome {
         let mut pages = self.0.lock();
+        let end = offset.checked_add(data.len() as u64);
+        let length_bytes = pages.length_bytes().max(end.ok_or(io::Error::other("no such offset"))?);
+        pages.set_length(length_bytes)?;
         for (number, skip, part) in parts(offset, data.len()) {
             let mut page: Box<Page> = Box::new([0; _]);
             if part.len() < page.len() {
@@ -152,5 +208,70 @@ impl redb::StorageBackend for Backend {
             pages.open.pages.insert(number, page);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redb::StorageBackend;
+
+    use super::*;
+    use crate::fs::tests::rig::create;
+
+    const MAX_BYTES: u64 = 24 * BLOCK_BYTES;
+
+    /// Finds blocks, which are full of rubbish, and writes out as a commit does.
+    fn publish(pages: &mut Pages) {
+        for page in pages.homeless() {
+            if pages.map.find(page).is_none() {
+                let gap = pages.map.gap_around(page);
+                let (place, count) = (Twin([256, 512]).skip(gap.start), gap.end - gap.start);
+                place.write(&pages.volume, &vec![0xee; (count * BLOCK_BYTES) as usize]).unwrap();
+                pages.add_run(Run { first_page: gap.start, pages: count, place });
+            }
+        }
+        pages.write_out().unwrap();
+        pages.map.cut();
+        pages.map.save(&pages.volume).unwrap();
+    }
+
+    #[test]
+    fn it_behaves_as_a_file_does() {
+        let (_, volume) = create(8 << 20);
+        let open = |map| Backend(Arc::new(Mutex::new(Pages::new(volume.clone(), map))));
+        let (mut backend, mut file) = (open(PageMap::blank()), vec![0]);
+        backend.set_len(1).unwrap();
+        let mut seed = 1u64;
+        let mut below = |limit: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (seed >> 33) % limit
+        };
+        for step in 0..1500 {
+            match below(8) {
+                kind @ 0..=2 => {
+                    let unit = if kind == 0 { 1 } else { BLOCK_BYTES };
+                    file.resize((below(MAX_BYTES) + 1).next_multiple_of(unit) as usize, 0);
+                    backend.set_len(file.len() as u64).unwrap();
+                }
+                3 | 4 => {
+                    let (at, data) = (below(MAX_BYTES), vec![step as u8 | 1; below(9000) as usize]);
+                    file.resize(file.len().max(at as usize + data.len()), 0);
+                    file[at as usize..][..data.len()].copy_from_slice(&data);
+                    backend.write(at, &data).unwrap();
+                }
+                5 => backend.sync_data().unwrap(),
+                6 => publish(&mut backend.0.lock()),
+                _ => {
+                    publish(&mut backend.0.lock());
+                    backend = open(PageMap::load(&volume).unwrap().unwrap());
+                }
+            }
+            let (end, mut found) = (backend.len().unwrap(), vec![0xaa; file.len()]);
+            backend.read(0, &mut found).unwrap();
+            assert!(end == file.len() as u64 && found == file, "step {step}");
+            for (offset, length) in [(end - 1, 2), (end, 1), (end + 1, 0), (u64::MAX, 2)] {
+                assert!(backend.read(offset, &mut vec![0; length]).is_err());
+            }
+        }
     }
 }

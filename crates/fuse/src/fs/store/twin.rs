@@ -37,6 +37,17 @@ impl Twin {
         self.0.iter().try_for_each(|block| volume.write_at(block * BLOCK_BYTES, pages))
     }
 
+    /// Makes both copies of some blocks zeros. Most free blocks were trimmed, and need no write.
+    pub fn wipe(self, volume: &Volume, blocks: u64) -> Result<()> {
+        let length_bytes = blocks * BLOCK_BYTES;
+        self.0.iter().try_for_each(|block| {
+            match volume.extents(block * BLOCK_BYTES, length_bytes, 1).as_deref() {
+                Ok([all]) if !all.written && all.length_bytes >= length_bytes => Ok(()),
+                _ => volume.zero(block * BLOCK_BYTES, length_bytes),
+            }
+        })
+    }
+
     /// Makes both copies of one block good and equal.
     pub fn mend(self, volume: &Volume) -> Result<()> {
         let (mut best, mut second) = ([0; _], [0; _]);

@@ -4,4 +4,4 @@ mod crashes;
 mod format;
 mod limits;
 mod model;
-mod rig;
+pub(super) mod rig;
