@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 use crate::args::VolumeArgs;
 use crate::image::{self, CHUNK_BYTES, clear, usage};
-use crate::output;
+use crate::{container, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,12 +56,12 @@ pub fn run(args: &Args) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::WouldOverwrite, problem));
     }
-    let copied_bytes = copy(&mut source, &volume)?;
+    let copied_bytes = copy(&mut source, &volume, &location)?;
     volume.close()?;
     output::print(&format!("Imported {} into {location}", format_size(copied_bytes)))
 }
 
-fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
+fn copy(source: &mut Source, volume: &Volume, location: &Location) -> Result<u64> {
     let bar = output::progress("Importing", source.size_bytes());
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
     let mut offset = 0;
@@ -72,12 +72,11 @@ fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
         if chunk.is_empty() {
             return Ok(offset);
         }
-        if offset == 0 && chunk.starts_with(b"QFI\xfb") {
-            tracing::warn!(
-                "{} looks like qcow2, and is copied as it is; for the disk inside, serve it with \
-                 qemu-nbd and import that",
-                source.name
-            );
+        if offset == 0
+            && let Some(warning) =
+                container::warning(&chunk, &source.name, source.path.as_deref(), location)
+        {
+            tracing::warn!("{warning}");
         }
         let fitting = (volume.size_bytes() - offset).min(chunk.len() as u64) as usize;
         for (run, is_zero) in image::runs(&chunk[..fitting]) {
@@ -102,6 +101,8 @@ fn copy(source: &mut Source, volume: &Volume) -> Result<u64> {
 
 struct Source {
     name: String,
+    /// Absent unless another program could open it too.
+    path: Option<PathBuf>,
     reader: Reader,
 }
 
@@ -115,14 +116,16 @@ impl Source {
         let location = if path == "-" { path.into() } else { Location::parse(path.as_os_str())? };
         if location.as_path().is_some() {
             let name = image::name(path, "standard input");
-            return Ok(Self { reader: Reader::File(FileImage::open(path, &name, volume)?), name });
+            let image = FileImage::open(path, &name, volume)?;
+            let path = (path != "-" && image.span.is_some()).then(|| path.to_owned());
+            return Ok(Self { name, path, reader: Reader::File(image) });
         }
         let own = volume.identities().unwrap_or_default();
         if location.identities().unwrap_or_default().iter().any(|store| own.contains(store)) {
             return Err(usage(format!("{location} is the volume itself; name a raw image")));
         }
         let reader = Reader::Remote(RemoteImage::open(&location)?);
-        Ok(Self { name: location.to_string(), reader })
+        Ok(Self { name: location.to_string(), path: None, reader })
     }
 
     fn size_bytes(&self) -> Option<u64> {

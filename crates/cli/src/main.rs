@@ -8,6 +8,7 @@ mod args;
 mod backup;
 mod check;
 mod ciphers;
+mod container;
 mod counter;
 mod create;
 mod erase;

@@ -1,11 +1,11 @@
 //! `import` from an NBD URI.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 
 use crate::remote::{Server, URI};
-use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
+use crate::rig::{BINARY, CHEAP, MIB, PW, Rig, expect, pattern};
 use crate::server::{Served, eventually};
 
 const SECRET: &str = "--object secret,id=old,file=old.key";
@@ -65,6 +65,52 @@ fn a_luks_image_moves_in_through_qemu_nbd() {
     assert!(rig.text(&format!("import v {URI} {PW}")).starts_with("Imported 6 MiB"));
     let found = rig.export("v");
     assert!(found[..3 * MIB] == image && found[..6 * MIB] == rig.read("expected"));
+}
+
+/// Imports `file`, whose disk starts with `image`, and runs the command in the warning.
+fn follow_advice(rig: &Rig, file: &str, format: &str, image: &[u8]) {
+    let awkward = "-it's a:b,c";
+    fs::rename(rig.path(file), rig.path(awkward)).unwrap();
+    let piped = rig.piped(&format!("import v - {PW}"), &rig.read(awkward));
+    expect(piped, 0, &format!("standard input looks like {format}"));
+    let import = rig.command(&format!("import v {PW} --")).arg(awkward).output().unwrap();
+    let warning = String::from_utf8(expect(import, 0, format).stderr).unwrap();
+    let script = format!(
+        "flexcrypt() {{ [ $1 = export ] || set -- \"$@\" {PW}; {BINARY} \"$@\"; }}; {}",
+        warning.split('`').nth(1).unwrap()
+    );
+    expect(tool(rig, "sh -c").arg(script).env("TMPDIR", rig.path("")).output().unwrap(), 0, "");
+    assert!(rig.export("v").starts_with(image), "{format}");
+}
+
+#[test]
+fn a_file_that_is_not_raw_gets_a_warning_whose_command_works() {
+    let (rig, image) = (Rig::new(), pattern(1, MIB));
+    rig.ok(&format!("create v --size 64M {PW} {CHEAP}"));
+    rig.write("plain", &image);
+    create_luks(&rig);
+    run(&rig, &format!("qemu-img convert -n -f raw {SECRET} plain --target-image-opts {LUKS}"));
+    follow_advice(&rig, "old.luks", "LUKS1", &image);
+    for format in ["qcow", "qcow2", "vmdk", "vhdx", "vpc"] {
+        run(&rig, &format!("qemu-img convert -f raw -O {format} plain old"));
+        follow_advice(&rig, "old", format, &image);
+    }
+    run(&rig, "gzip --keep plain");
+    follow_advice(&rig, "plain.gz", "gzip", &image);
+    rig.ok(&format!("create old --size 1M --passphrase-file old.key {CHEAP}"));
+    expect(rig.command("import old plain --passphrase-file old.key").output().unwrap(), 0, "");
+    follow_advice(&rig, "old", "a FlexCrypt volume", &image);
+    assert!(rig.fails(&format!("import v plain {PW}"), 0, "").stderr.is_empty());
+}
+
+/// Its command needs the kernel's dm-crypt, so it is not run.
+#[test]
+fn luks2_gets_a_warning_too() {
+    let rig = Rig::with_volume();
+    create_luks(&rig);
+    run(&rig, "/usr/sbin/cryptsetup convert -q --type luks2 old.luks");
+    rig.fails(&format!("import v old.luks {PW}"), 0, "`cryptsetup open --readonly ./old.luks old");
+    expect(rig.piped(&format!("import v - {PW}"), &rig.read("old.luks")), 0, "looks like LUKS2");
 }
 
 #[test]
