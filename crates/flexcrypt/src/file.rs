@@ -2,7 +2,8 @@
 //!
 //! The lock is `flock`: it belongs to the inode, so every path and hard link meets it, and the
 //! kernel drops it when its holder dies. A block device is also claimed with `O_EXCL`, which meets
-//! mounts and other nodes of the same device.
+//! mounts and other nodes of the same device. udev ignores a device while its `flock` is exclusive,
+//! so there a writer takes that only to see that nobody reads, and its claim keeps others out.
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, Seek};
@@ -14,6 +15,7 @@ use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl;
 
+use crate::presence::Presence;
 use crate::store::{Intent, patiently};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
@@ -21,6 +23,8 @@ pub(crate) struct FileDevice {
     /// Empty once released, so that nothing touches a store whose lock is gone.
     file: RwLock<Option<File>>,
     is_block_device: bool,
+    /// For a regular file that is open for writing.
+    presence: Option<Presence>,
 }
 
 impl FileDevice {
@@ -38,7 +42,10 @@ impl FileDevice {
         }
         let file = patiently(|| try_open(path, intent, is_block_device)).map_err(failed)?;
         let file = file.ok_or_else(|| in_use(location, is_block_device))?;
-        Ok(Self { file: RwLock::new(Some(file)), is_block_device })
+        let is_watched = intent == Intent::Write && !is_block_device;
+        let presence = is_watched.then(|| Presence::of(&file, location)).transpose();
+        let presence = presence.map_err(failed)?;
+        Ok(Self { file: RwLock::new(Some(file)), is_block_device, presence })
     }
 
     /// Makes and locks an empty file that only its owner can read.
@@ -49,7 +56,10 @@ impl FileDevice {
         options.read(true).write(true).create_new(true).mode(0o600);
         let file = options.open(path).map_err(failed)?;
         match file.try_lock() {
-            Ok(()) => Ok(Self { file: RwLock::new(Some(file)), is_block_device: false }),
+            Ok(()) => {
+                let presence = Some(Presence::of(&file, location).map_err(failed)?);
+                Ok(Self { file: RwLock::new(Some(file)), is_block_device: false, presence })
+            }
             // Whoever was quicker may be creating a volume in it, so the file stays.
             Err(TryLockError::WouldBlock) => Err(in_use(location, false)),
             Err(TryLockError::Error(error)) => {
@@ -84,6 +94,11 @@ impl FileDevice {
         })
     }
 
+    /// Fails if the file was deleted, replaced or cut short since it was opened for writing.
+    pub fn check_presence(&self) -> io::Result<()> {
+        self.presence.as_ref().map_or(Ok(()), |presence| self.with(|file| presence.check(file)))
+    }
+
     /// Unlocks and closes the store. All later I/O fails.
     pub fn release(&self) {
         if let Some(file) = self.file.write().take() {
@@ -94,6 +109,16 @@ impl FileDevice {
 
     fn with<T>(&self, action: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         action(self.file.read().as_ref().ok_or_else(|| io::Error::other("the volume is closed"))?)
+    }
+
+    /// For all that changes the store.
+    fn change(&self, action: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        // A file that was cut short may be on its way to holding something else.
+        self.presence.as_ref().map_or(Ok(()), Presence::recall)?;
+        self.with(action).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => io::Error::new(io::ErrorKind::StorageFull, error),
+            _ => error,
+        })
     }
 }
 
@@ -107,15 +132,23 @@ fn try_open(path: &Path, intent: Intent, is_block: bool) -> io::Result<Option<Fi
     if intent == Intent::Peek {
         return open(OFlags::empty()).map(Some);
     }
-    let mut file = match open(if is_block { OFlags::EXCL } else { OFlags::empty() }) {
+    let first = match open(if is_block { OFlags::EXCL } else { OFlags::empty() }) {
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Ok(None),
         result => result?,
     };
-    if is_block && intent == Intent::Read {
-        // The claim showed that nobody writes. Keeping it would shut out other readers.
-        file = open(OFlags::empty())?;
-    }
-    match if intent == Intent::Write { file.try_lock() } else { file.try_lock_shared() } {
+    // A reader's claim shows that nobody writes, and lasts until the lock keeps writers out.
+    // Keeping it longer would shut out other readers.
+    let (file, _claim) = match is_block && intent == Intent::Read {
+        true => (open(OFlags::empty())?, Some(first)),
+        false => (first, None),
+    };
+    let locked = match intent {
+        // The shared lock still holds off a partitioner that asks for the exclusive one.
+        Intent::Write if is_block => file.try_lock().and_then(|()| file.try_lock_shared()),
+        Intent::Write => file.try_lock(),
+        Intent::Read | Intent::Peek => file.try_lock_shared(),
+    };
+    match locked {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => return Ok(None),
         Err(TryLockError::Error(error)) => return Err(error),
@@ -150,6 +183,10 @@ fn discard_blocks(device: &File, offset_bytes: u64, length_bytes: u64) -> rustix
 
 impl BlockDevice for FileDevice {
     fn size_bytes(&self) -> io::Result<u64> {
+        // The engine must meet a loss as a failed write, which a mirror survives.
+        if let Some(length_bytes) = self.presence.as_ref().and_then(Presence::length_before_loss) {
+            return Ok(length_bytes);
+        }
         // All I/O is positioned, so the file's own offset is free to use.
         self.with(|mut file| file.seek(io::SeekFrom::End(0)))
     }
@@ -162,16 +199,17 @@ impl BlockDevice for FileDevice {
     }
 
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        self.with(|file| file.write_all_at(data, offset_bytes))
+        self.change(|file| file.write_all_at(data, offset_bytes))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.with(File::sync_data)
+        self.with(File::sync_data)?;
+        self.check_presence()
     }
 
     fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        self.with(|file| {
+        self.change(|file| {
             unless_unsupported(retry_on_intr(|| match self.is_block_device {
                 true => discard_blocks(file, offset_bytes, length_bytes),
                 false => rustix::fs::fallocate(file, punch, offset_bytes, length_bytes),
@@ -183,7 +221,7 @@ impl BlockDevice for FileDevice {
         if self.is_block_device {
             return Ok(());
         }
-        self.with(|file| {
+        self.change(|file| {
             unless_unsupported(retry_on_intr(|| {
                 rustix::fs::fallocate(file, FallocateFlags::empty(), offset_bytes, length_bytes)
             }))
@@ -194,6 +232,9 @@ impl BlockDevice for FileDevice {
         if self.is_block_device {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        self.with(|file| file.set_len(size_bytes))
+        self.change(|file| match &self.presence {
+            Some(presence) => presence.set_length(file, size_bytes),
+            None => file.set_len(size_bytes),
+        })
     }
 }

@@ -42,6 +42,7 @@ mod location;
 mod memory;
 mod open;
 mod paths;
+mod presence;
 mod recovery_key;
 mod remote;
 mod remote_image;

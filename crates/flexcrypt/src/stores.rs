@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::file::FileDevice;
 use crate::remote::Remote;
 use crate::store::{Identity, Intent, Store};
 use crate::{BlockDevice, Error, ErrorKind, Header, Location, Result};
@@ -14,6 +15,8 @@ struct Held {
     store: Store,
     /// What the volume calls it, while there are two.
     address: Option<String>,
+    /// Its file is lost, and the volume goes on in the other store.
+    is_given_up: bool,
 }
 
 #[derive(Default)]
@@ -28,7 +31,7 @@ impl Stores {
     pub fn add(&self, location: &Location, store: &Store, address: Option<&str>) {
         let (location, store, address) =
             (location.clone(), store.clone(), address.map(str::to_owned));
-        self.held.lock().push(Held { location, store, address });
+        self.held.lock().push(Held { location, store, address, is_given_up: false });
     }
 
     pub fn locations(&self) -> Vec<Location> {
@@ -91,6 +94,29 @@ impl Stores {
             return Err(Error::new(ErrorKind::InUse, problem));
         }
         Ok(other)
+    }
+
+    /// Fails if a store's file is lost, unless there are two and `go_on` succeeds without it.
+    pub fn check_presence(&self, go_on: impl Fn() -> Result<()>) -> Result<()> {
+        let held = self.held.lock();
+        let has_two = held.len() > 1;
+        let in_use = held.iter().filter(|held| !held.is_given_up);
+        let in_use: Vec<_> =
+            in_use.map(|held| (held.location.clone(), held.store.clone())).collect();
+        drop(held);
+        for (location, store) in in_use {
+            let Some(Err(loss)) = store.as_file().map(FileDevice::check_presence) else { continue };
+            // The other store may have been dropped, and so released, since the list was made.
+            if !self.locations().contains(&location) {
+                continue;
+            }
+            if !has_two || go_on().is_err() {
+                return Err(Error::io("save the volume", loss));
+            }
+            let mut held = self.held.lock();
+            held.iter_mut().for_each(|held| held.is_given_up |= held.location == location);
+        }
+        Ok(())
     }
 
     /// Lets go of a store that is no longer part of the volume.

@@ -123,6 +123,7 @@ impl Volume {
     /// store that held only this region is no longer part of the volume.
     pub fn drop_region(&self, number: usize) -> Result<()> {
         let engine = self.open_engine()?;
+        self.check_stores()?;
         let address = engine.store_address(number);
         engine.drop_region(number)?;
         address.inspect(|address| self.host.stores.release(address));

@@ -117,8 +117,20 @@ impl Volume {
     }
 
     /// Makes every finished write durable, whichever thread made it.
+    ///
+    /// It fails if the store's file was deleted, replaced or cut short, unless a mirror has all the
+    /// data. Reads go on working until the volume is closed, so copy the data out first.
     pub fn flush(&self) -> Result<()> {
-        self.engine.flush()
+        self.check_stores().and(self.engine.flush())
+    }
+
+    /// With nothing to commit the engine syncs nothing, and so would not notice a lost file.
+    pub(crate) fn check_stores(&self) -> Result<()> {
+        self.host.stores.check_presence(|| {
+            let _turn = self.host.resizing.lock();
+            // This writes to both stores, so the engine decides whether one of them is enough.
+            self.engine.resize(self.engine.size_bytes())
+        })
     }
 
     /// The written and unwritten runs from `offset_bytes` on, at most `max_extents` of them. They
@@ -192,7 +204,8 @@ impl Volume {
         let Some(running) = workers.take() else { return Ok(()) };
         self.closed.store(true, Ordering::Release);
         running.into_iter().for_each(Worker::stop);
-        let result = self.engine.close();
+        let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
+        let result = present.and(self.engine.close());
         self.host.stores.release_all();
         result
     }

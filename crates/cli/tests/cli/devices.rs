@@ -2,8 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::process::Command;
+
+use rustix::fs::OFlags;
 
 use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
@@ -81,6 +83,31 @@ fn a_loop_device_is_filled_locked_and_trimmed() {
     rig.ok(&format!("create {device} --size 4M --force --key-file key {CHEAP}"));
     rig.fails(&format!("check {device} {PW}"), 3, "wrong passphrase");
     assert!(rig.ok(&format!("export {device} - --key-file key")) == vec![0; 4 * MIB]);
+}
+
+#[test]
+fn udev_can_probe_a_device_that_is_being_written() {
+    if skipped_without_root("the udev lock test") {
+        return;
+    }
+    let rig = Rig::new();
+    let (device, _detach) = loop_device(&rig, "disk", 48 << 20);
+    rig.ok(&format!("create {device} {PW} {CHEAP}"));
+    let writer = stalled_import(&rig, &device, &pattern(1, 2 * MIB));
+    system(&rig, &format!("flock --shared --nonblock {device} true"));
+    rig.fails(&format!("import {device} pw"), 6, "in use");
+    rig.fails(&format!("export {device} out"), 6, "in use");
+    // Every release claims the device before it reads or writes, and a partitioner locks it.
+    let claim = File::options().read(true).custom_flags(OFlags::EXCL.bits() as i32).open(&device);
+    assert_eq!(claim.unwrap_err().kind(), io::ErrorKind::ResourceBusy);
+    let other = File::open(&device).unwrap();
+    assert!(other.try_lock().is_err());
+    kill(writer);
+
+    other.lock_shared().unwrap();
+    rig.fails(&format!("import {device} pw"), 6, "in use");
+    other.lock().unwrap();
+    rig.fails(&format!("check {device}"), 6, "in use");
 }
 
 #[test]

@@ -294,10 +294,12 @@ fn failed(action: &str, path: &Path, cause: io::Error) -> Error {
     let action = format!("{action} {}", Location::from(path));
     match cause.kind() {
         // The usual advice is about the volume's store.
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::new(
-            ErrorKind::NoSpace,
-            format!("cannot {action}: {cause}; free some space there and back up again"),
-        ),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            Error::new(
+                ErrorKind::NoSpace,
+                format!("cannot {action}: {cause}; free some space there and back up again"),
+            )
+        }
         _ => Error::io(action, cause),
     }
 }

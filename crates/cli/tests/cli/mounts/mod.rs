@@ -2,6 +2,7 @@
 
 mod commands;
 mod frozen;
+mod host;
 mod image;
 mod lifetime;
 mod system;
