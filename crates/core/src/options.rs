@@ -112,9 +112,11 @@ impl Default for Access {
 pub enum CounterPolicy {
     /// Refuse a volume that is older than the counter, or forked from it.
     Verify,
-    /// Take this copy as the true one, after a restore, and move the counter to it.
+    /// Take this copy as the true one, after a restore, and move the counter to it. Opening
+    /// read-only leaves the counter as it is.
     Accept,
-    /// Neither read nor move it, so that a counter that is gone can be detached or replaced.
+    /// Neither read nor move it, so that a counter that is gone can be detached or replaced, or an
+    /// old copy can be read.
     SetAside,
 }
 

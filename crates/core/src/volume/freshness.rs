@@ -87,7 +87,8 @@ impl Anchor {
                     ErrorKind::RolledBack,
                     format!(
                         "the counter {address:?} now guards another volume, so this one cannot be \
-                         shown to be fresh; give it another with `flexcrypt counter attach --force`"
+                         shown to be fresh; look at it with --read-only --accept-rollback, or give \
+                         it another with `flexcrypt counter attach --force`"
                     ),
                 ));
             }
@@ -110,8 +111,9 @@ impl Anchor {
         Err(Error::new(
             ErrorKind::RolledBack,
             format!(
-                "the volume was rolled back: {finding}; if you restored it on purpose, run \
-                 `flexcrypt counter accept`"
+                "the volume was rolled back: {finding}; to look at this copy, give --read-only \
+                 --accept-rollback; to go on with it in place of every other, run `flexcrypt \
+                 counter accept`"
             ),
         ))
     }
@@ -121,16 +123,29 @@ impl Anchor {
         value.is_some() && [self.held, self.unanswered].contains(&value)
     }
 
-    fn occupied(&self, address: &str) -> Error {
-        let whose =
-            if self.own_value().is_some() { "a copy of this volume" } else { "another volume" };
-        Error::new(
+    /// Carries on where `old` is, which may well be the same counter. Moving that behind its back
+    /// would, after a failure, leave it naming a commit that no root remembers.
+    fn take_over_from(&mut self, old: &Self) {
+        self.unanswered = old.unanswered.filter(|_| self.held == old.held);
+        self.candidates.clone_from(&old.candidates);
+    }
+
+    /// Fails if the counter holds a value that `own` did not leave there.
+    fn require_free(&self, own: Option<&Self>, address: &str, force: bool) -> Result<()> {
+        if self.held.is_none() || force || own.is_some_and(|own| own.has_sent(self.held)) {
+            return Ok(());
+        }
+        let (whose, unless) = match self.own_value() {
+            Some(_) => ("a copy of this volume", ", unless an interrupted attach left it so"),
+            None => ("another volume", ""),
+        };
+        Err(Error::new(
             ErrorKind::WouldOverwrite,
             format!(
-                "the counter {address:?} guards {whose}, which would no longer open; pick another \
-                 counter, or give --force"
+                "the counter {address:?} guards {whose}, which would no longer open{unless}; pick \
+                 another counter, or give --force"
             ),
-        )
+        ))
     }
 
     /// Brings the counter to `head`. If it has moved since it was read, `judge` may forbid that.
@@ -201,7 +216,8 @@ impl Volume {
             .filter(|&seconds| seconds > 0)
     }
 
-    /// Guards the volume with a counter, in place of any that it has.
+    /// Guards the volume with a counter, in place of any that it has. A failure or a crash leaves
+    /// it with the one or the other.
     ///
     /// # Errors
     /// If the counter is not blank and `force` is not set, or it or the store fails.
@@ -213,58 +229,59 @@ impl Volume {
         }
         let _admin = self.admin.lock();
         self.state.lock().check_writable()?;
-        let counter = self.host.counter(&link)?;
-        let log = self.log.lock();
-        let anchor = Anchor::connect(counter, &link, self.volume_id)?;
-        let same_counter = log.anchor.as_ref().is_some_and(|own| own.has_sent(anchor.held));
-        drop(log);
-        if anchor.held.is_some() && !same_counter && !force {
-            return Err(anchor.occupied(&link.address));
-        }
+        let anchor = Anchor::connect(self.host.counter(&link)?, &link, self.volume_id)?;
+        anchor.require_free(self.log.lock().anchor.as_ref(), &link.address, force)?;
 
-        // Between two counters the volume has none, so that no crash leaves it tied to the wrong one.
-        let old = self.unlink_counter()?;
-        self.link_counter(link, anchor, old.as_ref(), force).map_err(|error| {
-            if old.is_none() || self.view().root.counter.is_some() {
-                return error;
-            }
-            Error::new(
-                error.kind(),
-                format!("{error}; the volume now has no counter, so attach one again"),
-            )
-        })?;
-        if !same_counter {
-            release(old);
+        // No flush is answered while it is uncertain which of the two counters a crash would leave.
+        let writers = self.ranges.lock_all();
+        if !force {
+            self.commit()?;
         }
+        // A new commit, since a copy that forks from the last one must not pass as fresh. If only a
+        // checkpoint could make room for it, the one after the change has to do.
+        match self.commit_anyway() {
+            Err(error)
+                if error.kind() == ErrorKind::InvalidInput && self.counter_is_set_aside() => {}
+            outcome => outcome?,
+        }
+        let old = self.swap_anchor(link, anchor, force)?;
+        drop(writers);
+        self.commit_anyway()?;
+        self.advance_counter()?;
+        // If the two are one counter, it has moved on, and this finds nothing to blank.
+        release(old);
         Ok(())
     }
 
-    fn link_counter(
+    /// One root takes the volume from the old counter to the new, and both vouch for it just then.
+    /// It gives the old one.
+    fn swap_anchor(
         &self,
         link: CounterLink,
         mut anchor: Anchor,
-        old: Option<&Anchor>,
         force: bool,
-    ) -> Result<()> {
-        // A new commit, since a copy that forks from the last one must not pass as fresh.
-        self.commit_anyway()?;
-        {
-            let mut log = self.log.lock();
-            anchor.seize(log.head, |now| {
-                let is_own = old.is_some_and(|own| own.has_sent(now.held));
-                let may_take = now.held.is_none() || is_own || force;
-                if may_take { Ok(()) } else { Err(now.occupied(&link.address)) }
-            })?;
-            log.anchor = Some(anchor);
-        }
-        let attached = self.amend(|view| {
+    ) -> Result<Option<Anchor>> {
+        let mut replaced = None;
+        // No checkpoint can forget a commit from the moment when the new counter may name it.
+        let outcome = self.replace_root(|view| {
+            let log = &mut *self.log.lock();
+            anchor.held = anchor.counter.read()?;
+            let judge = |now: &Anchor| now.require_free(log.anchor.as_ref(), &link.address, force);
+            judge(&anchor)?;
+            match log.anchor.as_ref().filter(|old| old.has_sent(anchor.held)) {
+                Some(old) => anchor.take_over_from(old),
+                None => anchor.seize(log.head, judge)?,
+            }
+            replaced = Some(log.anchor.replace(anchor));
             view.root.counter = Some(Arc::new(link));
             Ok(())
         });
-        if self.view().root.counter.is_none() {
-            self.log.lock().anchor = None;
+        if outcome.is_err()
+            && let Some(old) = replaced.take()
+        {
+            self.log.lock().anchor = old;
         }
-        attached
+        outcome.map(|()| replaced.flatten())
     }
 
     /// Ends rollback protection, and blanks the counter if it still names this volume.

@@ -3,7 +3,7 @@
 use blake2::{Blake2b256, Digest};
 use flexcrypt_core::{CounterPolicy, ErrorKind, Message, Volume};
 
-use crate::rig::{Block, Cut, Mishap, Rig, layout, link, read, secret, tiny_format};
+use crate::rig::{Block, Cut, Fault, Mishap, Rig, layout, link, read, secret, tiny_format};
 
 const ADDRESS: &str = "sim:first";
 
@@ -64,6 +64,85 @@ fn a_swap_that_lands_during_attach_is_no_rollback() {
         flush_with(&rig, &volume, Mishap::Lags);
         rig.host.counters.with(|state| state.holds_late_swaps = false);
         volume.attach_counter(link(ADDRESS, 600), false).unwrap();
+    }
+}
+
+/// The counter under which what `cut` leaves opens, with the late swaps landed and without.
+#[track_caller]
+fn counter_after(rig: &Rig, cut: Cut) -> String {
+    let mut settled = cut.chips.clone();
+    settled.settle();
+    let [address, again] = [cut.chips, settled].map(|chips| {
+        let mut rig = rig.after(Cut { image: cut.image.clone(), chips });
+        rig.access.counter = CounterPolicy::Verify;
+        let volume = rig.open().unwrap();
+        assert_eq!(read(&volume, 0..4096).unwrap(), [1; 4096]);
+        volume.status().unwrap().counter.expect("protection is on").address
+    });
+    assert_eq!(address, again);
+    address
+}
+
+fn cut_now(rig: &Rig) -> Cut {
+    Cut { image: rig.device.cut(), chips: rig.host.counters.chips() }
+}
+
+#[test]
+fn a_power_cut_during_attach_leaves_the_old_counter_or_the_new() {
+    for (target, sets_aside) in
+        [("sim:second", false), ("sim:second", true), (ADDRESS, false), (ADDRESS, true)]
+    {
+        let mut seen = Vec::new();
+        for after in 0.. {
+            let (mut rig, mut volume) = guarded(after);
+            flush_with(&rig, &volume, Mishap::Lags);
+            if sets_aside {
+                rig.access.counter = CounterPolicy::SetAside;
+                volume = rig.open().unwrap();
+            }
+            rig.device.take_log();
+            rig.device.behave(|behaviour| {
+                (behaviour.fault, behaviour.cuts_per_sync) = (Some(Fault::outage(after)), 1);
+            });
+            let outcome = volume.attach_counter(link(target, 0), sets_aside);
+            let cuts = rig.device.take_log().cuts.pop().into_iter().chain([cut_now(&rig)]);
+            seen.extend(cuts.map(|cut| counter_after(&rig, cut)));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        assert_eq!((&*seen[0], &*seen[seen.len() - 1]), (ADDRESS, target));
+    }
+}
+
+#[test]
+fn a_counter_that_fails_during_attach_leaves_the_volume_guarded_and_in_use() {
+    for (seed, target) in (0..120).zip(["sim:second", ADDRESS].into_iter().cycle()) {
+        let (rig, volume) = guarded(seed);
+        volume.write(0, &[1; 4096]).unwrap();
+        volume.flush().unwrap();
+        rig.host.counters.with(|state| state.mishap_odds = 4);
+        let _ = volume.attach_counter(link(target, 600), false);
+        rig.host.counters.with(|state| state.mishap_odds = 0);
+        // This forgets every commit that the counter is not known to name.
+        volume.write(4096, &[2; 4096]).unwrap();
+        volume.checkpoint().unwrap();
+        counter_after(&rig, cut_now(&rig));
+        volume.close().unwrap();
+    }
+}
+
+#[test]
+fn a_counter_that_is_set_aside_is_replaced_even_if_the_log_is_full() {
+    for flushes in 50..66 {
+        let (mut rig, volume) = guarded(flushes);
+        for _ in 0..flushes {
+            volume.zero(4096, 4096).and_then(|()| volume.flush()).unwrap();
+        }
+        rig.access.counter = CounterPolicy::SetAside;
+        rig.open().unwrap().attach_counter(link("sim:second", 0), true).unwrap();
+        rig.access.counter = CounterPolicy::Verify;
+        assert_eq!(rig.open().unwrap().status().unwrap().counter.unwrap().address, "sim:second");
     }
 }
 
