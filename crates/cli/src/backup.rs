@@ -43,6 +43,10 @@ pub struct BackupArgs {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     max_hold: Option<u64>,
 
+    /// Let an older or forked copy of the volume replace the backup in DIR
+    #[arg(long)]
+    replace_newer: bool,
+
     /// Go on even if damaged data replaces a good copy in DIR
     #[arg(long)]
     force: bool,
@@ -97,6 +101,7 @@ pub fn back_up(args: &BackupArgs) -> Result<()> {
     request.min_key_bits = args.min_key_bits.unwrap_or_default();
     request.max_hold = args.max_hold.map(Duration::from_secs);
     (request.recheck, request.force) = (args.recheck, args.force);
+    request.replace_newer = args.replace_newer;
     let report = session.call_with(request, &mut Meter::default())?;
     warn_of_loss(report.lost_bytes);
     if args.json {

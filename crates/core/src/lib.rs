@@ -40,6 +40,7 @@ pub use crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES, WideB
 pub use device::BlockDevice;
 pub use error::{Error, ErrorKind, Result};
 pub use format::header::{KeySlot, SecretKind};
+pub use format::history::{Kinship, Point};
 pub use host::Host;
 pub use keys::SlotKey;
 pub use options::{

@@ -32,6 +32,9 @@ pub struct BackUp {
     pub recheck: bool,
     /// Whether damaged data may replace a good copy.
     pub force: bool,
+    /// Whether an older or forked copy may replace the backup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace_newer: bool,
     /// The longest that writes are held at a time.
     pub max_hold: Option<Duration>,
 }
@@ -75,6 +78,7 @@ impl BackUp {
             min_key_bits: 0,
             recheck: false,
             force: false,
+            replace_newer: false,
             max_hold: None,
         })
     }
@@ -105,6 +109,7 @@ impl Operation for BackUp {
             .min_randomization(self.min_randomization)
             .min_key_bits(self.min_key_bits)
             .recheck(self.recheck)
+            .replace_newer(self.replace_newer)
             .force(self.force);
         let options = self.max_hold.into_iter().fold(options, BackupOptions::max_hold);
         let volume = job.volume();

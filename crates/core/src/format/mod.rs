@@ -7,6 +7,7 @@ pub(crate) mod backup;
 pub(crate) mod commit;
 pub(crate) mod envelope;
 pub(crate) mod header;
+pub(crate) mod history;
 mod intervals;
 pub(crate) mod layout;
 pub(crate) mod page;

@@ -7,6 +7,7 @@ use zeroize::Zeroizing;
 
 use super::commit::Head;
 use super::header::is_crypt_name;
+use super::history::History;
 use super::layout::{Geometry, ROOT_MAX_BLOCKS};
 use super::page::Entry;
 use super::record::Kind;
@@ -60,6 +61,7 @@ pub(crate) struct Root {
     /// Drawn whenever a second store is added. Copies and restored backups share the volume's id
     /// and keys, so only this shows that two stores belong together.
     pub pairing: [u8; 16],
+    pub history: History,
 }
 
 /// One full copy of the data.
@@ -208,7 +210,7 @@ impl Root {
         writer.text(&self.addresses[0]).text(&self.addresses[1]);
         self.read_rule.encode(self.pins.encode(&mut writer));
         writer.optional(self.sweep.as_ref(), |writer, sweep| sweep.encode(writer));
-        writer.bytes(&self.pairing);
+        self.history.encode(writer.bytes(&self.pairing));
         body
     }
 
@@ -243,6 +245,7 @@ impl Root {
             sweep: reader
                 .optional(|reader| Sweep::decode(reader, geometry.nugget_count(size_bytes)))?,
             pairing: *reader.array()?,
+            history: History::decode(reader)?,
         };
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()

@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 use super::Volume;
 use crate::format::backup::ChunkHead;
 use crate::format::envelope::Sealer;
+use crate::format::history::Point;
 use crate::format::record::Record;
 use crate::format::root::{RegionRoot, Root, StoreExtent};
 use crate::keys::{self, Digest, Keycounts, Purpose, RegionKey, VolumeKey};
@@ -46,6 +47,14 @@ pub struct Survey {
 pub struct Moment {
     header: Vec<u8>,
     root: Zeroizing<Vec<u8>>,
+    point: Point,
+}
+
+impl Moment {
+    /// The commit that the volume was at.
+    pub fn point(&self) -> Point {
+        self.point
+    }
 }
 
 /// One nugget, sealed for a backup.
@@ -227,7 +236,8 @@ impl Backup<'_> {
             pairing: Default::default(),
             ..view.root.clone()
         };
-        Ok(Moment { header: keyed.block_for(StoreId::default()).to_vec(), root: root.encode() })
+        let header = keyed.block_for(StoreId::default()).to_vec();
+        Ok(Moment { header, root: root.encode(), point: Point::of(root.head) })
     }
 
     /// Seals a moment, bound to the chunks that the volume had then.

@@ -6,6 +6,7 @@ use super::replay::Replayed;
 use super::{Volume, copies};
 use crate::format::commit::Head;
 use crate::format::header::{FilledSlot, Header, KEY_SLOTS, KeyedHeader};
+use crate::format::history::History;
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::root::{RegionRoot, Root, StoreExtent};
 use crate::format::settings::{Pins, ReadRule};
@@ -60,13 +61,15 @@ impl Volume {
             vec![extent],
         );
         let store = Arc::new(Store::new(device));
+        let head = Head::default().next(&*host)?;
         let view = View {
             root: Root {
                 stamp: Head::default().next(&*host)?,
                 marks: [header.stamp.digest; 3],
                 header: header.stamp,
                 generation: 0,
-                head: Head::default().next(&*host)?,
+                head,
+                history: History::starting_at(head),
                 size_bytes: format.size_bytes,
                 span_bytes: format.size_bytes,
                 rekeyed_header_version: 0,

@@ -21,6 +21,7 @@ mod failover;
 mod fold;
 mod freshness;
 mod key_slots;
+mod lineage;
 mod mirror;
 mod open;
 mod pairing;
@@ -186,12 +187,13 @@ impl Volume {
     fn assemble(
         host: Arc<dyn Host>,
         header: KeyedHeader,
-        view: View,
+        mut view: View,
         replayed: Replayed,
         recovery: Recovery,
         access: &Access,
     ) -> Result<Self> {
         let (geometry, size_bytes) = (view.geometry, view.root.size_bytes);
+        view.root.history.add_opening(view.root.head, replayed.log.head);
         let mut state = State {
             sweep: view.root.sweep.clone(),
             view: Arc::new(view),

@@ -265,6 +265,7 @@ impl Unlocked {
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
         volume.resume(&torn)?;
         volume.claim_counter(access.counter)?;
+        volume.note_opening()?;
         volume.commit()?;
         // Neither is worth refusing the open for, as on a full disk.
         for (task, work) in [

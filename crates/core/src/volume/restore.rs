@@ -16,10 +16,11 @@ use super::{Volume, copies};
 use crate::format::backup::ChunkHead;
 use crate::format::envelope::Sealer;
 use crate::format::header::{KeyedHeader, UnverifiedHeader};
+use crate::format::history::Point;
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::record::Record;
 use crate::format::root::Root;
-use crate::keys::{Digest, Keycounts, Purpose, RegionKey};
+use crate::keys::{Digest, Keycounts, Purpose, RegionKey, VolumeKey};
 use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::sealing::Choice;
@@ -82,6 +83,17 @@ impl LockedBackup {
         slots
             .filter_map(|(number, slot)| Some((number, slot.as_ref()?.parameters.clone())))
             .collect()
+    }
+
+    pub(super) fn header_version(&self) -> u64 {
+        self.header.claims.stamp.version
+    }
+
+    /// The commit that was backed up, if `key` opens the summary.
+    pub(super) fn point(&self, key: &VolumeKey, crypt: &dyn Crypt) -> Option<Point> {
+        let (_, body) = Sealer { key, crypt }.open(Purpose::Summary, &self.sealed)?;
+        let (_chunks, root): (&Digest, _) = body.split_first_chunk()?;
+        Some(Point::of(Root::decode(root, &self.header.verify(key)?.geometry)?.head))
     }
 
     /// Tries one slot.
@@ -167,6 +179,7 @@ impl UnlockedBackup {
         let Self { host, header, chunks, .. } = self;
         let (geometry, root) = (view.geometry, &mut view.root);
         root.region_mut(root.primary).key = Arc::new(RegionKey::random(&*host)?);
+        root.history.add(Point::of(root.head));
         // A new branch of the volume's history, which no counter names.
         (root.head, root.stamp) = (root.head.next(&*host)?, root.stamp.next(&*host)?);
         // The header is no secret, so until the end no root may name it.

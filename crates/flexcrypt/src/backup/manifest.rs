@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::str::FromStr;
 use std::{fmt, mem};
 
-use flexcrypt_core::{Backup as Sealer, Chunk};
+use flexcrypt_core::{Backup as Sealer, Chunk, FLAKE_BYTES, Point};
 use rs_merkle::algorithms::Sha256;
 use rs_merkle::{Hasher, MerkleTree};
 
@@ -82,11 +82,17 @@ pub(super) struct Head {
     pub size_bytes: u64,
     pub unix_seconds: u64,
     pub chunks: u32,
-    /// The volume's header and its sealed settings.
+    /// The volume's header and its sealed settings, in whole blocks. Then its [`Point`].
     pub summary: Vec<u8>,
 }
 
 impl Head {
+    /// The commit that was backed up. It is in the clear, to outlast a rekey. The first release left
+    /// it out.
+    pub fn point(&self) -> Option<Point> {
+        self.summary.as_chunks::<FLAKE_BYTES>().1.try_into().ok().map(Point::from_bytes)
+    }
+
     fn encode(&self) -> Vec<u8> {
         let parts: [&[u8]; 8] = [
             &MAGIC,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use flexcrypt_core::ChunkList;
+use flexcrypt_core::{ChunkList, Kinship, LockedBackup};
 
 use super::Root;
 use super::catalog::Catalog;
@@ -22,6 +22,7 @@ pub struct BackupOptions {
     min_randomization: f64,
     min_key_bits: u32,
     force: bool,
+    replace_newer: bool,
     pub(super) recheck: bool,
     pub(super) max_hold: Duration,
 }
@@ -53,6 +54,7 @@ impl Default for BackupOptions {
             min_randomization: 0.0,
             min_key_bits: 0,
             force: false,
+            replace_newer: false,
             recheck: false,
             max_hold: Duration::from_secs(5),
         }
@@ -93,6 +95,12 @@ impl BackupOptions {
         Self { force, ..self }
     }
 
+    /// Whether an older or forked copy of the volume may replace a backup that it does not descend
+    /// from. By default that is [`WouldOverwrite`](ErrorKind::WouldOverwrite).
+    pub fn replace_newer(self, replace_newer: bool) -> Self {
+        Self { replace_newer, ..self }
+    }
+
     /// The longest that writes are held at a time, up to a day; the default is five seconds. If
     /// three holds are too short, the backup fails as [`InUse`](ErrorKind::InUse).
     pub fn max_hold(self, max_hold: Duration) -> Self {
@@ -113,6 +121,9 @@ impl BackupOptions {
         self.admit(engine.status()?.bytes_by_cipher.keys())?;
         let sealer = engine.backup();
         let folder = Folder::claim(folder.as_ref(), &sealer.volume_id())?;
+        if !self.replace_newer {
+            spare_newer_backup(&folder, volume)?;
+        }
         let Copied { catalog, moment, size_bytes, held } = thread::scope(|scope| {
             let writers = Writers::start(scope, &folder, &sealer)?;
             Copier::new(self, (engine, &sealer), &folder, writers).run(&mut progress)
@@ -123,6 +134,9 @@ impl BackupOptions {
             spare_good_copies(&folder, &catalog)?;
         }
 
+        // First, so that no crash leaves a backup which the volume does not know for its own.
+        let point = moment.point();
+        engine.note_backup(point)?;
         let mut list = ChunkList::default();
         catalog.items().for_each(|item| list.push(&item.fingerprint));
         let head = Head {
@@ -130,7 +144,7 @@ impl BackupOptions {
             size_bytes,
             unix_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             chunks: catalog.items().count() as u32,
-            summary: sealer.summary(moment, &list)?,
+            summary: [&sealer.summary(moment, &list)?[..], &point.to_bytes()].concat(),
         };
         let root = folder.commit(&head, catalog.items().map(|item| &item.entry))?;
         if let Err(error) = folder.tidy(|nugget| catalog.get(nugget).map(|item| item.entry)) {
@@ -164,6 +178,29 @@ impl BackupOptions {
         );
         Err(Error::new(ErrorKind::Io, problem))
     }
+}
+
+/// Fails if the folder holds a state that `volume` never had.
+fn spare_newer_backup(folder: &Folder, volume: &Volume) -> Result<()> {
+    let Some(head) = folder.previous()?.map(|manifest| manifest.head) else { return Ok(()) };
+    let kinship = match head.point() {
+        Some(point) => volume.engine.kinship(point),
+        None => match LockedBackup::parse(&head.summary, volume.host.clone()) {
+            // No restore would take it, so there is nothing to lose.
+            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
+            summary => volume.engine.kinship_to_summary(&summary?),
+        },
+    };
+    let finding = match kinship {
+        Kinship::Descends => return Ok(()),
+        Kinship::Older => "is newer than this copy of the volume",
+        Kinship::Forked => "is of another copy of the volume, from which this one has forked",
+    };
+    let problem = format!(
+        "the backup in {folder} {finding}, so it was kept; back up to another folder, or give \
+         --replace-newer to lose what only that backup has"
+    );
+    Err(Error::new(ErrorKind::WouldOverwrite, problem))
 }
 
 /// Fails if a damaged nugget would replace one that the previous backup has whole.

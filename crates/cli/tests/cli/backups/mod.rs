@@ -1,6 +1,7 @@
 //! `backup`, `verify-backup` and `restore`. The volume is `v`, its backup `b`, and a restore `r`.
 
 mod faults;
+mod lineage;
 mod served;
 
 use std::fs;

@@ -1,0 +1,124 @@
+//! The earlier states of a volume at which it may have been copied or backed up.
+
+use super::commit::Head;
+use super::wire::{Reader, Writer};
+use crate::keys;
+
+/// Keeps the list within two blocks.
+const MAX_POINTS: usize = 500;
+
+/// Names one commit of one branch of a volume, across rekeys. It is no secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Point {
+    version: u64,
+    /// This tells honest branches apart. Keeping out forgeries is the counter's job.
+    hash: [u8; 8],
+}
+
+impl Point {
+    /// The length of [`to_bytes`](Self::to_bytes).
+    pub const BYTES: usize = 16;
+
+    pub(crate) fn of(head: Head) -> Self {
+        let hash = keys::digest(&head.digest);
+        Self { version: head.version, hash: std::array::from_fn(|at| hash[at]) }
+    }
+
+    /// The little-endian version, then the hash.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        (u128::from(u64::from_le_bytes(self.hash)) << 64 | u128::from(self.version)).to_le_bytes()
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        let both = u128::from_le_bytes(*bytes);
+        Self { version: both as u64, hash: ((both >> 64) as u64).to_le_bytes() }
+    }
+}
+
+/// How a volume stands to some state of the same volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kinship {
+    /// It is in that state or went on from it, as far as it remembers.
+    Descends,
+    /// It has not come that far.
+    Older,
+    /// It went another way.
+    Forked,
+}
+
+/// The commits at which this branch was opened, backed up or restored, by rising version. It lacks
+/// none that is later than its first.
+#[derive(Clone, Default)]
+pub(crate) struct History(Vec<Point>);
+
+impl History {
+    pub fn starting_at(head: Head) -> Self {
+        Self(vec![Point::of(head)])
+    }
+
+    pub fn has(&self, point: Point) -> bool {
+        self.0.contains(&point)
+    }
+
+    pub fn add(&mut self, point: Point) {
+        if let Err(at) = self.0.binary_search(&point) {
+            self.0.insert(at, point);
+            self.0.drain(..self.0.len().saturating_sub(MAX_POINTS));
+        }
+    }
+
+    /// Adds an open at `head`, under a root whose cut is `cut`. The open before may have been at
+    /// the cut, and ended before any root could say so.
+    pub fn add_opening(&mut self, cut: Head, head: Head) {
+        // Without a history, backups may have been taken anywhere in the log, and nobody noted it.
+        if !self.0.is_empty() {
+            self.add(Point::of(cut));
+        }
+        self.add(Point::of(head));
+    }
+
+    /// How the branch that has come to `head` stands to `point`.
+    pub fn kinship(&self, head: Point, point: Point) -> Kinship {
+        let is_forgotten = point.version < self.0.first().unwrap_or(&head).version;
+        if point == head || self.has(point) || is_forgotten {
+            Kinship::Descends
+        } else if point.version > head.version {
+            Kinship::Older
+        } else {
+            Kinship::Forked
+        }
+    }
+
+    pub(super) fn encode(&self, writer: &mut Writer<'_>) {
+        writer.list(&self.0, |writer, point| writer.bytes(&point.to_bytes()));
+    }
+
+    /// The first release has padding in its place, or nothing.
+    pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        if reader.0.len() < 2 {
+            return Some(Self::default());
+        }
+        let points = reader.list(MAX_POINTS, |reader| reader.array().map(Point::from_bytes))?;
+        points.is_sorted().then_some(Self(points))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_its_memory_a_history_goes_by_the_version() {
+        let at = |version, branch| Point::of(Head { version, digest: [branch; 32] });
+        let (mut history, head) = (History::default(), at(600, 0));
+        (0..600).for_each(|version| history.add(at(version, 0)));
+        let mut bytes = Vec::new();
+        history.encode(&mut Writer(&mut bytes));
+        let history = History::decode(&mut Reader(&bytes)).unwrap();
+        let found = [at(99, 1), at(100, 0), at(100, 1), at(600, 1), at(601, 0)]
+            .map(|point| history.kinship(head, point));
+        use Kinship::{Descends, Forked, Older};
+        assert_eq!(found, [Descends, Descends, Forked, Forked, Older]);
+    }
+}
