@@ -3,7 +3,10 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use flexcrypt::{ErrorKind, Location, OpenOptions, Result, Secret, Volume, absolute_counter_spec};
+use flexcrypt::{
+    CounterPolicy, ErrorKind, Location, Needs, OpenOptions, Result, Secret, Volume,
+    absolute_counter_spec,
+};
 use flexcrypt_control::requests::InsistOnCounter;
 use flexcrypt_control::{Request, Session};
 use flexcrypt_frontend::{SecretArgs, StoreArgs, parse_size};
@@ -28,6 +31,35 @@ pub struct VolumeArgs {
     cache_size: Option<u64>,
 }
 
+/// For the commands that only read a volume.
+#[derive(clap::Args)]
+pub struct ReadingArgs {
+    /// Change no byte of the volume, which is the default here
+    #[arg(long)]
+    read_only: bool,
+
+    /// Read even a copy that is older than its counter, and leave that alone
+    #[arg(long)]
+    pub accept_rollback: bool,
+}
+
+impl ReadingArgs {
+    pub fn options(&self) -> OpenOptions {
+        reading(self.accept_rollback)
+    }
+
+    /// A session for a request that does not write.
+    pub fn session<R: Request>(&self, volume: &VolumeArgs) -> Result<Session> {
+        volume.session_as::<R>(self.options(), volume.counter.as_deref())
+    }
+}
+
+/// The options for a request that does not write.
+pub fn reading(accept_rollback: bool) -> OpenOptions {
+    let policy = if accept_rollback { CounterPolicy::SetAside } else { CounterPolicy::Verify };
+    OpenOptions::new().counter_policy(policy)
+}
+
 impl VolumeArgs {
     /// Whether an option was given that means nothing unless the volume is unlocked.
     pub fn implies_unlocking(&self) -> bool {
@@ -36,6 +68,11 @@ impl VolumeArgs {
 
     pub fn location(&self) -> Result<Location> {
         Location::parse(&self.volume)
+    }
+
+    /// The files that these arguments name. A session knows of more.
+    pub fn needs(&self) -> Result<Needs> {
+        Ok(self.stores.needs(&self.location()?).and(self.secret.needs()))
     }
 
     pub fn open_writable(&self) -> Result<Volume> {
@@ -82,7 +119,11 @@ impl VolumeArgs {
         secret: Option<Arc<Secret>>,
     ) -> Result<Option<Session>> {
         let location = self.location()?;
+        self.needs()?.spare_stdout()?;
         let Some(mut session) = Session::find(&location)? else { return Ok(None) };
+        if Needs::stdout_is_stored() {
+            session.needs()?.spare_stdout()?;
+        }
         // Even a secret that is not needed is checked, so that a wrong one never seems to work.
         if let Some(secret) = secret {
             session.prove(secret)?;
@@ -109,7 +150,11 @@ impl VolumeArgs {
         let options = counter.into_iter().fold(self.stores.apply(options)?, OpenOptions::counter);
         let options = self.cache_size.into_iter().fold(options, OpenOptions::cache_bytes);
         let ask = || Ok(secret.insert(Arc::new(self.secret.read(&location)?)).clone());
+        let needs = self.needs()?;
+        needs.spare_stdout()?;
         let volume = options.open_with(&location, ask)?;
+        volume.depend_on(needs);
+        volume.needs().spare_stdout()?;
         for warning in volume.warnings() {
             tracing::warn!("{location}: {warning}");
         }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use flexcrypt::backup::{Backup, RestoreOptions, Root};
-use flexcrypt::{Location, Result};
+use flexcrypt::{ErrorKind, Location, Needs, Result};
 use flexcrypt_control::requests::BackUp;
 use flexcrypt_frontend::{SecretArgs, format_size};
 use serde_json::json;
 
-use crate::args::VolumeArgs;
+use crate::args::{ReadingArgs, VolumeArgs};
 use crate::ciphers::parse_score;
 use crate::output;
 use crate::progress::Meter;
@@ -50,6 +50,9 @@ pub struct BackupArgs {
     /// Go on even if damaged data replaces a good copy in DIR
     #[arg(long)]
     force: bool,
+
+    #[command(flatten)]
+    reading: ReadingArgs,
 
     /// Print one JSON object
     #[arg(long)]
@@ -94,7 +97,7 @@ pub struct RestoreArgs {
 
 pub fn back_up(args: &BackupArgs) -> Result<()> {
     crate::mount::must_be_outside(&args.volume.location()?, &args.dir)?;
-    let mut session = args.volume.session::<BackUp>()?;
+    let mut session = args.reading.session::<BackUp>(&args.volume)?;
     let mut request = BackUp::to(&args.dir)?;
     request.min_rounds = args.min_rounds.unwrap_or_default();
     request.min_randomization = args.min_randomization.unwrap_or_default();
@@ -118,6 +121,7 @@ pub fn back_up(args: &BackupArgs) -> Result<()> {
 }
 
 pub fn verify(args: &VerifyArgs) -> Result<()> {
+    Needs::default().spare_stdout()?;
     let backup = Backup::open(&args.source.dir, args.source.root)?;
     backup.verify(bar("Verifying"))?;
     if args.source.root.is_none() {
@@ -140,6 +144,9 @@ pub fn verify(args: &VerifyArgs) -> Result<()> {
 pub fn restore(args: &RestoreArgs) -> Result<()> {
     let location = Location::parse(&args.volume)?;
     let backup = Backup::open(&args.source.dir, args.source.root)?;
+    let needs = args.secret.needs().and(backup.needs());
+    needs.spare_store(&location, ErrorKind::InvalidInput)?;
+    needs.store(&location).spare_stdout()?;
     let ask = || args.secret.read(&Location::from(&args.source.dir));
     let options = RestoreOptions::new().force(args.force);
     let report = options.restore(&backup, &location, ask, bar("Checking and restoring"))?;
@@ -148,7 +155,8 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     output::print(&format!("Restored {location}: {size}\nRoot: {}", backup.root()))?;
     let Some(counter) = report.counter else { return Ok(()) };
     output::print(&format!(
-        "It will not open yet, because its counter, {}, names another copy. Run one of:\n  \
+        "It will not open yet, because its counter, {}, names another copy. To look at it, give\n\
+         --read-only --accept-rollback. To go on with it, run one of:\n  \
          flexcrypt counter accept {location}          every other copy then stops opening\n  \
          flexcrypt counter detach {location} --force  if the counter is gone; turns protection off",
         counter.escape_debug()

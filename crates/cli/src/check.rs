@@ -8,7 +8,8 @@ use flexcrypt_control::requests::{ByteRange, Check, CheckReport, Repair};
 use flexcrypt_frontend::format_size;
 use serde_json::json;
 
-use crate::args::VolumeArgs;
+use crate::args::{VolumeArgs, reading};
+use crate::image::usage;
 use crate::output;
 use crate::progress::Meter;
 
@@ -25,8 +26,12 @@ pub struct Args {
     #[arg(long, requires = "repair")]
     force: bool,
 
-    /// Move the trusted counter back to the state that is left
-    #[arg(long, requires = "force")]
+    /// Change no byte of the volume, which is the default without --repair
+    #[arg(long, conflicts_with = "repair")]
+    read_only: bool,
+
+    /// Check even a copy that is older than its counter; --repair --force moves that back to it
+    #[arg(long)]
     accept_rollback: bool,
 
     /// Print one JSON object
@@ -37,7 +42,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let report = match args.repair {
         true => repair(args)?,
-        false => args.volume.session::<Check>()?.call_with(Check, &mut Meter::default())?,
+        false => {
+            let options = reading(args.accept_rollback);
+            let session = args.volume.session_as::<Check>(options, args.volume.counter.as_deref());
+            session?.call_with(Check, &mut Meter::default())?
+        }
     };
     match args.json {
         true => output::print_json(&json!(report))?,
@@ -58,6 +67,9 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn repair(args: &Args) -> Result<CheckReport> {
+    if args.accept_rollback && !args.force {
+        return Err(usage("with --repair, --accept-rollback moves the counter, and needs --force"));
+    }
     let policy = if args.accept_rollback { CounterPolicy::Accept } else { CounterPolicy::Verify };
     let options = OpenOptions::new().salvage(args.force).counter_policy(policy);
     let session = args.volume.session_as::<Repair>(options, args.volume.counter.as_deref());

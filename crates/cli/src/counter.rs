@@ -68,8 +68,8 @@ fn change<R: Request<Reply = Option<CounterReport>>>(
     insisted: Option<&str>,
     request: R,
 ) -> Result<()> {
-    let mut session =
-        volume.session_as::<R>(OpenOptions::new().counter_policy(policy), insisted)?;
+    let options = OpenOptions::new().counter_policy(policy).spare_open_copies();
+    let mut session = volume.session_as::<R>(options, insisted)?;
     let counter = session.call(request)?;
     session.close()?;
     output::print(&format!("Rollback protection: {}", describe(counter.as_ref())))

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 
-use flexcrypt::{CreateOptions, Integrity, Location, Result};
+use flexcrypt::{CreateOptions, ErrorKind, Integrity, Location, Needs, Result};
 use flexcrypt_frontend::{
     CounterArgs, KdfArgs, SecretArgs, format_size, integrity_parser, parse_size,
 };
 
+use crate::image::usage;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -54,6 +55,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let location = Location::parse(&args.volume)?;
+    args.secret.needs().spare_store(&location, ErrorKind::WouldOverwrite)?;
+    args.secret.needs().store(&location).spare_stdout()?;
+    let counter = Needs::default().counter(args.counter.counter.as_deref());
+    if args.secret.file().is_some_and(|file| counter.changes(file)) {
+        return Err(usage("the counter cannot be the volume's key; name another file"));
+    }
     let mut options = args
         .counter
         .apply(args.kdf.apply(CreateOptions::new()))

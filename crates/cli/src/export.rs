@@ -3,16 +3,16 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use flexcrypt::{CounterPolicy, Error, ErrorKind, Header, ImageSink, OpenOptions, Result};
+use flexcrypt::{Error, ErrorKind, Header, ImageSink, Result};
 use flexcrypt_control::Session;
 use flexcrypt_control::requests::{Export, ExportReport};
 use flexcrypt_frontend::format_size;
 use indicatif::ProgressBar;
 
-use crate::args::VolumeArgs;
+use crate::args::{ReadingArgs, VolumeArgs};
 use crate::check::{advise_on_rollback, list_ranges};
 use crate::output;
-use crate::sink::Sink;
+use crate::sink::{self, Sink};
 use crate::spool::Spool;
 
 #[derive(clap::Args)]
@@ -27,9 +27,8 @@ pub struct Args {
     #[arg(long)]
     salvage: bool,
 
-    /// Salvage even a state that is older than the trusted counter
-    #[arg(long, requires = "salvage")]
-    accept_rollback: bool,
+    #[command(flatten)]
+    reading: ReadingArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -39,14 +38,14 @@ pub fn run(args: &Args) -> Result<()> {
     // A server of the store may take only one client, which a served volume is already.
     let is_closed = Session::find(&location)?.is_none();
     let header = is_closed.then(|| Header::read(&location)).transpose()?;
-    let mut sink = Sink::open(&args.file, &location, args.volume.secret.file())?;
+    let mut sink = Sink::open(&args.file, &location, &args.volume.needs()?)?;
     // Now to spare the user the prompt, and again once the size is authentic.
     header.map_or(Ok(()), |header| sink.must_hold(header.size_bytes))?;
 
-    let policy = if args.accept_rollback { CounterPolicy::SetAside } else { CounterPolicy::Verify };
-    let options = OpenOptions::new().salvage(args.salvage).counter_policy(policy);
+    let options = args.reading.options().salvage(args.salvage);
     let session = args.volume.session_as::<Export>(options, args.volume.counter.as_deref());
     let mut session = session.map_err(|error| advise_on_rollback(error, args.salvage))?;
+    sink::spare(&args.file, &session.needs()?)?;
     let mut route = Route { sink, spool: None, is_settled: false, bar: ProgressBar::hidden() };
     let report = Export { salvage: args.salvage }.to(&mut session, &mut route)?;
     drop(session);

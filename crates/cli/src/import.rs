@@ -47,6 +47,9 @@ pub fn run(args: &Args) -> Result<()> {
     })?;
     source.must_fit(header.size_bytes)?;
     let volume = args.volume.open_writable()?;
+    if volume.needs().changes(if args.file == *"-" { "/dev/stdin".as_ref() } else { &args.file }) {
+        return Err(usage(format!("{} is a part of the volume; name a raw image", source.name)));
+    }
     source.must_fit(volume.size_bytes())?;
     // An image is how a damaged disk is mended, so a failed read is no reason to refuse.
     if !args.force && holds_filesystem(&volume).unwrap_or(false) {

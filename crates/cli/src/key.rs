@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use clap::builder::RangedU64ValueParser;
-use flexcrypt::{Error, Header, Result, Secret, Volume};
+use flexcrypt::{Error, Header, Needs, Result, Secret, Volume};
 use flexcrypt_control::requests::{HeaderReport, ListKeys, RemoveKey, SetKey, SlotReport};
 use flexcrypt_frontend::{KdfArgs, NewSecretArgs, format_size};
 use serde_json::json;
@@ -96,11 +96,14 @@ pub fn run(command: &Command) -> Result<()> {
 fn set(args: &NewKeyArgs, replace: bool, slot: Option<usize>) -> Result<()> {
     let (location, new) = (args.volume.location()?, args.secret.source());
     args.volume.secret.check_beside(std::slice::from_ref(&new))?;
-    let store = location.as_path().and_then(|path| path.metadata().ok());
-    if store.is_some_and(|store| image::is_same(&store, new.file())) {
-        return Err(usage("the volume cannot be its own key; name another file"));
-    }
+    let must_last = |needs: Needs| match new.needs().into_iter().any(|it| needs.changes(&it.1)) {
+        true => Err(usage("the volume or its counter cannot be its own key; name another file")),
+        false => Ok(()),
+    };
+    must_last(args.volume.needs()?)?;
+    new.needs().spare_stdout()?;
     let mut session = args.volume.session::<SetKey>()?;
+    must_last(session.needs()?)?;
     session.lend(Arc::new(new.read_new(&location)?))?;
     let (kdf_time, kdf_memory) = (args.kdf.time(), args.kdf.memory_bytes());
     let report = session.call(SetKey { replace, slot, kdf_time, kdf_memory })?;
@@ -149,6 +152,7 @@ fn list(volume: &VolumeArgs, unlock: bool, as_json: bool) -> Result<()> {
         let report = volume.session::<ListKeys>()?.call(ListKeys)?;
         (report.key_slots, Some(report.affected))
     } else {
+        volume.needs()?.spare_stdout()?;
         (HeaderReport::from(&Header::read(volume.location()?)?).key_slots, None)
     };
     let opens = |slot: &SlotReport| opened.as_ref().map(|opened| opened.contains(&slot.slot));

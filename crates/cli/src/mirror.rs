@@ -2,12 +2,11 @@
 
 use std::ffi::OsString;
 
-use flexcrypt::{Location, Result};
+use flexcrypt::{ErrorKind, Location, Result};
 use flexcrypt_control::requests::{AddMirror, DropRegion, Dropped, RegionReport, Role};
 use flexcrypt_frontend::format_size;
 
 use crate::args::VolumeArgs;
-use crate::image::{self, usage};
 use crate::output;
 use crate::sweep::WorkArgs;
 
@@ -64,11 +63,9 @@ pub fn run(command: &Command) -> Result<()> {
 
 fn add(args: &AddArgs) -> Result<()> {
     let store = args.store.as_deref().map(Location::parse).transpose()?;
-    let found = store.as_ref().and_then(|store| store.as_path()?.metadata().ok());
-    if found.is_some_and(|found| image::is_same(&found, args.volume.secret.file())) {
-        return Err(usage("--store names the file that holds the secret; name another"));
-    }
     if let Some(path) = store.as_ref().and_then(Location::as_path) {
+        // The volume looks after the rest, but a server knows nothing of this command's secret.
+        args.volume.secret.needs().spare(path, ErrorKind::InvalidInput)?;
         crate::mount::must_be_outside(&args.volume.location()?, path)?;
     }
     let request = AddMirror::new(&args.cipher, store.as_ref(), args.force)?;

@@ -29,6 +29,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let sources = args.kept.sources();
     args.volume.secret.check_beside(&sources)?;
+    sources.iter().try_for_each(|source| source.needs().spare_stdout())?;
     let mut session = args.work.begin::<Rekey>(&args.volume)?;
     for source in &sources {
         session.lend(Arc::new(source.read_asking("Another passphrase or recovery key: ")?))?;

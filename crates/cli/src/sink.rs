@@ -1,8 +1,8 @@
 //! Where an exported image goes.
 //!
 //! A file gets its name only once it is whole and durable, so a failed export spoils no earlier one
-//! and leaves no plaintext about. It is sparse, with mode 0600. No volume and no secret is ever
-//! overwritten.
+//! and leaves no plaintext about. It is sparse, with mode 0600. No volume is ever overwritten,
+//! nor a file that this one depends on.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
@@ -10,7 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
-use flexcrypt::{Error, ErrorKind, Header, Location, Result};
+use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result};
 use rustix::fs::{Access, AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use tempfile::TempPath;
@@ -38,7 +38,7 @@ struct Draft {
 
 impl Sink {
     /// Makes sure that the image can be written, and changes nothing yet.
-    pub fn open(path: &Path, volume: &Location, secret_file: Option<&Path>) -> Result<Self> {
+    pub fn open(path: &Path, volume: &Location, needs: &Needs) -> Result<Self> {
         let name = image::name(path, "standard output");
         let failed = |error| failure(&name, error);
         let stdout = image::unbuffered(io::stdout()).map_err(failed)?;
@@ -50,8 +50,9 @@ impl Sink {
         };
         if let Some(found) = &found {
             let path = if is_stdout { Path::new("/dev/stdout") } else { path };
-            refuse_precious(&name, path, found, volume, secret_file)?;
+            refuse_volume(&name, path, found, volume)?;
         }
+        spare(path, needs)?;
         let (file, draft) = match found {
             _ if is_stdout => (stdout, None),
             Some(found) if !found.is_file() => {
@@ -198,30 +199,21 @@ impl Draft {
     }
 }
 
-fn refuse_precious(
-    name: &str,
-    path: &Path,
-    found: &Metadata,
-    volume: &Location,
-    secret_file: Option<&Path>,
-) -> Result<()> {
-    if !found.is_file() && !found.file_type().is_block_device() {
-        return Ok(());
-    }
-    let secret_file = secret_file.map(|at| if at == "-" { Path::new("/dev/stdin") } else { at });
+/// Fails if the image would go to one of `needs`.
+pub fn spare(path: &Path, needs: &Needs) -> Result<()> {
+    if path == "-" { needs.spare_stdout() } else { needs.spare(path, ErrorKind::WouldOverwrite) }
+}
+
+fn refuse_volume(name: &str, path: &Path, found: &Metadata, volume: &Location) -> Result<()> {
     let holds_volume =
         || Header::read(path).map_or_else(|error| error.kind() == ErrorKind::NewerFormat, |_| true);
-    let problem = if image::is_same(found, volume.as_path()) {
-        "is the volume itself"
-    } else if image::is_same(found, secret_file) {
-        "holds the volume's secret"
-    } else if holds_volume() {
-        // This also catches a loop device and the file behind it.
-        "holds a FlexCrypt volume"
-    } else {
-        return Ok(());
-    };
-    Err(Error::new(ErrorKind::WouldOverwrite, format!("{name} {problem}; export to another file")))
+    if (found.is_file() || found.file_type().is_block_device()) && holds_volume() {
+        let is_own = image::is_same(found, volume.as_path());
+        let role = if is_own { "is the volume itself" } else { "holds a FlexCrypt volume" };
+        let problem = format!("{name} {role}; export to another file");
+        return Err(Error::new(ErrorKind::WouldOverwrite, problem));
+    }
+    Ok(())
 }
 
 fn failure(name: &str, error: io::Error) -> Error {

@@ -9,7 +9,7 @@ use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnRead, Sta
 use flexcrypt_frontend::format_size;
 use serde_json::{Value, json};
 
-use crate::args::VolumeArgs;
+use crate::args::{ReadingArgs, VolumeArgs};
 use crate::{counter, key, mirror, output, sweep};
 
 #[derive(clap::Args)]
@@ -21,6 +21,9 @@ pub struct Args {
     #[arg(long)]
     unlock: bool,
 
+    #[command(flatten)]
+    reading: ReadingArgs,
+
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -28,8 +31,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let volume = &args.volume;
-    let session = match args.unlock || volume.implies_unlocking() {
-        true => Some(volume.session::<GetStatus>()?),
+    let session = match args.unlock || args.reading.accept_rollback || volume.implies_unlocking() {
+        true => Some(args.reading.session::<GetStatus>(volume)?),
         false => volume.served::<GetStatus>()?,
     };
     let (header, state) = match session.map(|mut session| session.call(GetStatus)).transpose()? {

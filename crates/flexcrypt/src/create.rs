@@ -16,8 +16,8 @@ use crate::host::SystemHost;
 use crate::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
 use crate::{
-    BlockDevice, Crypt, Error, ErrorKind, Integrity, Location, Result, Secret, Volume, blank,
-    counter, invalid, kdf,
+    BlockDevice, Crypt, Error, ErrorKind, Integrity, Location, Needs, Result, Secret, Volume,
+    blank, counter, invalid, kdf,
 };
 
 /// The room per flake for ciphers that store more than they are given.
@@ -153,6 +153,7 @@ impl CreateOptions {
     /// Finds every fault that can be found without changing anything.
     fn examine(&self, location: &Location) -> Result<Target> {
         self.cost.memory_range()?;
+        Needs::default().spare_store(location, ErrorKind::WouldOverwrite)?;
         if let Some(path) = location.as_path().filter(|_| !location.exists()) {
             let format = self.format(0, true)?;
             check_folder(path)?;
@@ -287,6 +288,8 @@ impl CreateOptions {
         if let Some(link) = counter {
             engine.attach_counter(link, self.force)?;
         }
+        host.copies.identify(engine.backup().volume_id());
+        host.copies.sit(engine.counter_address().as_deref());
         Volume::start(engine, host)
     }
 }

@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 
 use crate::ciphers::Ciphers;
 use crate::converter::Pace;
+use crate::copies::Copies;
 use crate::latency::Stopwatch;
 use crate::stores::Stores;
 use crate::worker::Bell;
-use crate::{BlockDevice, Error, ErrorKind, Result, counter};
+use crate::{BlockDevice, Error, ErrorKind, Needs, Result, counter};
 
 /// The host of one volume.
 #[derive(Default)]
@@ -29,6 +30,11 @@ pub(crate) struct SystemHost {
     pub erased: AtomicBool,
     /// The address of the only counter that the volume may have when it is opened.
     pub insisted_counter: Option<String>,
+    pub copies: Copies,
+    /// Whether opening fails while another copy is open under the same counter.
+    pub needs_solitude: bool,
+    /// The files that the program around the volume depends on.
+    pub needs: Mutex<Needs>,
 }
 
 /// Asks the kernel every time: a generator in this process would repeat itself after a fork or in
@@ -47,7 +53,12 @@ impl Host for SystemHost {
     }
 
     fn admit_counter(&self, address: Option<&str>) -> Result<()> {
-        self.insisted_counter.as_ref().map_or(Ok(()), |insisted| counter::insist(insisted, address))
+        self.insisted_counter
+            .as_ref()
+            .map_or(Ok(()), |insisted| counter::insist(insisted, address))?;
+        // The seat comes first, so that of two copies which open at once, one sees the other.
+        self.copies.sit(address);
+        if self.needs_solitude { self.copies.require_solitude() } else { Ok(()) }
     }
 
     fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {

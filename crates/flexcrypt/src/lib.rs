@@ -28,6 +28,7 @@ pub mod backup;
 mod blank;
 pub mod ciphers;
 mod converter;
+mod copies;
 mod counter;
 mod create;
 mod cursor;
@@ -40,6 +41,7 @@ mod keys;
 mod latency;
 mod location;
 mod memory;
+mod needs;
 mod open;
 mod paths;
 mod presence;
@@ -72,7 +74,7 @@ pub use volume::Volume;
 // Like the hidden methods, these are for FlexCrypt's own programs, and may change in any release.
 #[doc(hidden)]
 pub use {
-    counter::absolute_counter_spec, latency::StoreLatency, remote_image::RemoteImage,
+    counter::absolute_counter_spec, latency::StoreLatency, needs::Needs, remote_image::RemoteImage,
     store::Identity as StoreIdentity,
 };
 

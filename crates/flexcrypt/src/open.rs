@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use flexcrypt_core::{Access, Locked};
+use flexcrypt_core::{Access, Locked, Volume as Engine};
 
 use crate::ciphers::Ciphers;
 use crate::host::SystemHost;
@@ -20,6 +20,7 @@ pub struct OpenOptions {
     counter: Option<String>,
     ciphers: Ciphers,
     other_store: Option<Location>,
+    spares_copies: bool,
 }
 
 impl OpenOptions {
@@ -48,9 +49,20 @@ impl OpenOptions {
     }
 
     /// What to make of the volume's counter. The default refuses a volume that was rolled back.
+    ///
+    /// To look at an old copy, open it [read-only](Self::read_only) with
+    /// [`SetAside`](CounterPolicy::SetAside), which leaves the counter alone. Opening for writing
+    /// with [`Accept`](CounterPolicy::Accept) is [`InUse`](crate::ErrorKind::InUse) while another
+    /// copy is open on this machine under the same counter.
     pub fn counter_policy(mut self, policy: CounterPolicy) -> Self {
         self.access.counter = policy;
         self
+    }
+
+    /// Refuses to move the counter away from an open copy under any policy.
+    #[doc(hidden)]
+    pub fn spare_open_copies(self) -> Self {
+        Self { spares_copies: true, ..self }
     }
 
     /// Makes a cipher of your own known, by its name.
@@ -98,7 +110,8 @@ impl OpenOptions {
     pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
         let host = self.host()?;
         let locked = Locked::read(host.stopwatch.watch(device), host.clone())?;
-        Volume::start(kdf::unlock(&locked, secret)?.open(&self.access)?, host)
+        host.copies.identify(locked.volume_id());
+        self.start(kdf::unlock(&locked, secret)?.open(&self.access)?, host)
     }
 
     fn open_store<S: Borrow<Secret>>(
@@ -117,13 +130,29 @@ impl OpenOptions {
         let locked =
             Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        Volume::start(unlocked.open(&self.access).map_err(blame)?, host)
+        host.copies.identify(locked.volume_id());
+        self.start(unlocked.open(&self.access).map_err(blame)?, host)
+    }
+
+    fn start(&self, engine: Engine, host: Arc<SystemHost>) -> Result<Volume> {
+        if self.moves_counter() && host.copies.has_company() {
+            tracing::warn!(
+                "another copy of this volume is open on this machine, and can no longer be written"
+            );
+        }
+        Volume::start(engine, host)
+    }
+
+    fn moves_counter(&self) -> bool {
+        !self.access.read_only && self.access.counter != CounterPolicy::SetAside
     }
 
     fn host(&self) -> Result<Arc<SystemHost>> {
         let mut host = SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() };
         host.stores.other.clone_from(&self.other_store);
         host.insisted_counter = self.counter.as_deref().map(counter::address).transpose()?;
+        host.needs_solitude = self.moves_counter()
+            && (self.spares_copies || self.access.counter == CounterPolicy::Accept);
         Ok(Arc::new(host))
     }
 }

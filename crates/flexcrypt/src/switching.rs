@@ -83,6 +83,7 @@ impl Volume {
         if engine.status()?.regions.len() > 1 {
             return Err(invalid("the volume has two regions already; drop one first".to_owned()));
         }
+        self.needs().spare_store(&location, ErrorKind::InvalidInput)?;
         let (first_address, address) = (own.address()?, location.address()?);
         let new_path = location.as_path().filter(|_| !location.exists());
         let store = match new_path {

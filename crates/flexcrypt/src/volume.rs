@@ -15,7 +15,7 @@ use crate::host::SystemHost;
 use crate::worker::{self, Bell, Worker};
 use crate::{
     CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
-    Secret, Status, StoreIdentity, converter, counter,
+    Secret, Status, StoreIdentity, converter, counter, needs,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -168,7 +168,8 @@ impl Volume {
     }
 
     /// Turns rollback protection on, or moves it to another counter. `spec` and `interval` are as
-    /// for [`CreateOptions::counter`]. Only with `force` is a counter in use taken over.
+    /// for [`CreateOptions::counter`]. Only with `force` is a counter in use taken over, and never
+    /// from a volume that is open on this machine. A crash leaves the old counter or the new.
     pub fn attach_counter(
         &self,
         spec: &str,
@@ -176,14 +177,26 @@ impl Volume {
         force: bool,
     ) -> Result<()> {
         let (engine, link) = (self.open_engine()?, counter::link(spec, interval)?);
+        if let Some(file) = link.address.strip_prefix("file:") {
+            self.needs().spare_but(Some(needs::COUNTER), file.as_ref())?;
+        }
         // Here its failure is reported without advice that is meant for the present counter.
-        counter::require_free(&link, true)?;
-        engine.attach_counter(link, force)
+        let held = counter::connect(&link)?.read()?;
+        if let Some(held) = held.filter(|_| force) {
+            self.host.copies.require_unused(held.volume_id, &link.address)?;
+        }
+        self.follow_counter(engine.attach_counter(link, force))
     }
 
     /// Turns rollback protection off, and frees the counter.
     pub fn detach_counter(&self) -> Result<()> {
-        self.open_engine()?.detach_counter()
+        self.follow_counter(self.open_engine()?.detach_counter())
+    }
+
+    /// Even a change that failed may have been made.
+    fn follow_counter(&self, outcome: Result<()>) -> Result<()> {
+        self.host.copies.sit(self.engine.counter_address().as_deref());
+        outcome
     }
 
     /// What opening found that the user should be told, such as a damaged copy of the header.
@@ -206,6 +219,7 @@ impl Volume {
         running.into_iter().for_each(Worker::stop);
         let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
         let result = present.and(self.engine.close());
+        self.host.copies.sit(None);
         self.host.stores.release_all();
         result
     }

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use flexcrypt::{Error, ErrorKind, Location, Result, Secret};
+use flexcrypt::{Error, ErrorKind, Location, Needs, Result, Secret};
 use zeroize::Zeroizing;
 
 use crate::passphrase_file::{self, Fault};
@@ -113,6 +113,12 @@ impl SecretArgs {
     /// The file that holds the secret, if one was named.
     pub fn file(&self) -> Option<&Path> {
         self.passphrase_file.as_deref().or(self.key_file.as_deref())
+    }
+
+    /// That file, even if it comes in as standard input.
+    pub fn needs(&self) -> Needs {
+        let file = self.file().map(|at| if at == "-" { Path::new("/dev/stdin") } else { at });
+        Needs::default().file("holds the volume's secret", file.filter(|file| !file.is_dir()))
     }
 
     /// Whether the secret comes from standard input, which then cannot carry data.

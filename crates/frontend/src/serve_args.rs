@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use flexcrypt::{
-    CreateOptions, Error, ErrorKind, Integrity, Location, OpenOptions, Result, Secret, Volume,
+    CounterPolicy, CreateOptions, Error, ErrorKind, Integrity, Location, Needs, OpenOptions,
+    Result, Secret, Volume,
 };
 
 use crate::store_args::anchored;
@@ -19,6 +20,10 @@ pub struct ServeArgs {
     /// Refuse writes, and change no byte of the volume
     #[arg(long, conflicts_with = "create")]
     pub read_only: bool,
+
+    /// With --read-only, open even a copy that is older than its counter, and leave that alone
+    #[arg(long, requires = "read_only")]
+    accept_rollback: bool,
 
     /// Switch ciphers as power and store latency change, by the rules in this TOML file
     #[arg(long, value_name = "FILE", conflicts_with = "read_only")]
@@ -70,6 +75,12 @@ impl ServeArgs {
         &self.secret
     }
 
+    /// The files that these options and `volume` name.
+    pub fn needs(&self, volume: &Location) -> Needs {
+        let needs = self.stores.needs(volume).and(self.secret.needs()).counter(self.counter());
+        needs.file("is the policy file", self.policy.as_deref())
+    }
+
     /// The counter that was named, if any.
     pub fn counter(&self) -> Option<&str> {
         self.counter.counter.as_deref()
@@ -82,11 +93,17 @@ pub struct Unlock {
     secret: Secret,
     /// The size of the volume to create, if there is none yet.
     create_bytes: Option<u64>,
+    /// Found now, while standard input and the working folder are still the user's.
+    needs: Needs,
 }
 
 impl Unlock {
     /// Reads the secret, or asks for it.
     pub fn ask(location: Location, args: &ServeArgs) -> Result<Self> {
+        args.needs(&location).spare_stdout()?;
+        if args.create.is_some() {
+            args.secret.needs().spare_store(&location, ErrorKind::WouldOverwrite)?;
+        }
         let (secret, create_bytes) = match args.create {
             Some(size_bytes) if is_vacant(&location, size_bytes)? => {
                 if args.stores.is_given() {
@@ -104,15 +121,18 @@ impl Unlock {
             }
             _ => (args.secret.read(&location)?, None),
         };
-        Ok(Self { location, secret, create_bytes })
+        Ok(Self { needs: args.needs(&location), location, secret, create_bytes })
     }
 
     /// Opens the volume and wipes the secret.
     pub fn open(self, args: &ServeArgs) -> Result<Volume> {
+        let needs = self.needs.clone();
         let volume = match self.create_bytes {
             Some(size_bytes) => self.create(args, size_bytes)?,
             None => self.open_existing(args)?,
         };
+        volume.depend_on(needs);
+        volume.needs().spare_stdout()?;
         volume.limit_sweeps(args.sweep_rate.filter(|&rate| rate > 0));
         for warning in volume.warnings() {
             tracing::warn!("{warning}");
@@ -136,6 +156,9 @@ impl Unlock {
         let mut options = args.counter.insist(OpenOptions::new().read_only(args.read_only));
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
+        }
+        if args.accept_rollback {
+            options = options.counter_policy(CounterPolicy::SetAside);
         }
         let mut has_header = false;
         let opened = args.stores.apply(options)?.open_with(self.location, || {

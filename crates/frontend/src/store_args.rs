@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use flexcrypt::{Error, Location, OpenOptions, Result};
+use flexcrypt::{Error, Location, Needs, OpenOptions, Result};
 
 /// `--alone` and `--other-store`, to flatten into a command that opens a volume.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -29,6 +29,12 @@ impl StoreArgs {
             *other = anchored(&Location::parse(other)?)?;
         }
         Ok(())
+    }
+
+    /// The store of the volume, and the other one if it was named.
+    pub fn needs(&self, volume: &Location) -> Needs {
+        let other = self.other_store.as_deref().and_then(|other| Location::parse(other).ok());
+        other.iter().fold(Needs::default().store(volume), Needs::other_store)
     }
 
     /// Passes the options on.

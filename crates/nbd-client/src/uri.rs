@@ -73,6 +73,11 @@ impl fmt::Display for InvalidUri {
 impl std::error::Error for InvalidUri {}
 
 impl Uri {
+    /// The folder with its TLS keys and certificates, if it needs any.
+    pub fn certificates(&self) -> Option<&Path> {
+        self.tls.as_ref().map(|tls| &*tls.certificates)
+    }
+
     /// The same URI, in a form that means the same from every working directory.
     pub fn absolute(&self) -> io::Result<Self> {
         let server = match &self.server {

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use flexcrypt::{Error, Location, Result, Volume};
+use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result, Volume};
 use flexcrypt_control::Watchers;
 use flexcrypt_frontend::background::{self, Forked, Parent};
 use flexcrypt_frontend::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
@@ -108,6 +108,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         .map_err(|error| Error::io("catch signals", error))?;
     stop_after(&stop, move || _ = signals.forever().next())?;
     let volume = Arc::new(unlock.open(&args.serve)?);
+    if let Some(log) = &args.log {
+        // Only an open volume tells of its counter and its other store.
+        volume.needs().spare(log, ErrorKind::InvalidInput)?;
+        volume.depend_on(Needs::default().file("is the mount's log", &**log));
+    }
     let mut watchers = None;
     let served = plan.serve(&args, &volume, parent, &stop, |admitted| {
         watchers = admitted;
@@ -199,14 +204,10 @@ impl Plan {
 }
 
 fn open_log(path: &Path, args: &Args, volume: &Location) -> Result<File> {
-    if let Ok(found) = path.metadata() {
-        let counter = args.serve.counter().and_then(file_of_counter);
-        let precious = [volume.as_path(), args.serve.secret().file(), counter];
-        if precious.into_iter().any(|file| crate::image::is_same(&found, file)) {
-            return Err(usage(
-                "--log names the volume, its secret or its counter; name another file",
-            ));
-        }
+    args.serve.needs(volume).spare(path, ErrorKind::InvalidInput)?;
+    if Header::read(path).is_ok() {
+        let log = Location::from(path);
+        return Err(usage(format!("{log} holds a FlexCrypt volume; name another file")));
     }
     let file = File::options().append(true).create(true).mode(0o600).open(path);
     file.map_err(|error| Error::io(format_args!("open the log {}", Location::from(path)), error))

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use crate::rig::{CHEAP, PW, Rig, pattern};
+use crate::rig::{CHEAP, PW, Rig, expect, pattern};
+use crate::server::{Served, nbd_command};
 
 /// A guarded volume `v`, and `old`, a copy from before its last import.
 fn rolled_on() -> Rig {
@@ -93,4 +94,62 @@ fn a_volume_without_the_counter_is_refused_before_it_is_mended() {
     rig.write("v", &store);
     rig.fails(&format!("check v --repair --counter file:c {PW}"), 5, "no counter");
     assert!(rig.read("v") == store);
+}
+
+#[test]
+fn an_old_copy_can_be_read_without_touching_the_counter() {
+    let rig = rolled_on();
+    let before = (rig.read("c"), rig.read("old"));
+    for line in ["status old", "check old", "backup old b", "export old out"] {
+        rig.fails(&format!("{line} {PW}"), 5, "--read-only --accept-rollback");
+        rig.ok(&format!("{line} --read-only --accept-rollback {PW}"));
+        rig.ok(&format!("{line} --accept-rollback {PW}"));
+    }
+    assert!(rig.read("out") == pattern(1, 1 << 20));
+    rig.fails(&format!("check old --repair --accept-rollback {PW}"), 2, "--force");
+    expect(nbd_command(&rig, "old --accept-rollback").output().unwrap(), 2, "--read-only");
+
+    let server = Served::start(&rig, "old --read-only --accept-rollback");
+    assert!(server.read_all() == pattern(1, 1 << 20));
+    rig.fails(&format!("counter accept old {PW}"), 6, "read-only");
+    server.stop();
+    assert!((rig.read("c"), rig.read("old")) == before);
+}
+
+#[test]
+fn the_counter_is_not_taken_from_a_copy_that_is_open() {
+    let rig = rolled_on();
+    let server = Served::start(&rig, "v");
+    fs::copy(rig.path("v"), rig.path("twin")).unwrap();
+    for line in [
+        "counter accept old",
+        "check old --repair --force --accept-rollback",
+        "counter attach old --counter file:c --force",
+        "counter attach twin --counter file:d",
+        "counter detach twin",
+        "erase twin --yes",
+        "create w --size 1M --counter file:c --force",
+    ] {
+        rig.fails(&format!("{line} {PW}"), 6, "open on this machine");
+    }
+    rig.ok(&format!("counter detach twin --force {PW}"));
+    server.write(b"still alive");
+
+    // The seat follows the counter.
+    rig.ok(&format!("counter attach v --counter file:d {PW}"));
+    rig.fails(&format!("counter attach old --counter file:d --force {PW}"), 6, "is open");
+    rig.ok(&format!("counter accept old {PW}"));
+    server.write(b"and still");
+    server.stop();
+}
+
+#[test]
+fn a_copy_of_the_counter_file_becomes_the_counter() {
+    let rig = rolled_on();
+    let server = Served::start(&rig, "v");
+    fs::rename(rig.path("c"), rig.path("d")).unwrap();
+    rig.ok(&format!("counter attach v --counter file:d --force {PW}"));
+    server.write(b"more");
+    server.stop();
+    rig.ok(&format!("check v --counter file:d {PW}"));
 }

@@ -66,6 +66,8 @@ fn a_loop_device_is_filled_locked_and_trimmed() {
     rig.import(&device, &image);
     assert!(rig.export(&device).starts_with(&image));
     rig.fails(&format!("export {device} disk {PW}"), 1, "holds a FlexCrypt volume");
+    let mirror = format!("mirror add {device} --cipher chacha8 --store disk --force {PW}");
+    rig.fails(&mirror, 2, "the volume itself");
     let filled_bytes = rig.allocated_bytes("disk");
     rig.import(&device, &vec![0; 16 * MIB]);
     assert!(rig.allocated_bytes("disk") < filled_bytes - 12 * MIB);

@@ -279,6 +279,13 @@ fn a_backup_and_its_increment() {
         frozen.reads_and_writes();
     }
 
+    // A restore of the older one cannot replace the newer.
+    frozen.ok("restore old stale");
+    frozen.run(&format!("backup stale new {PW}"), 1);
+    // One of the newer can, even under keys that no longer open it.
+    frozen.ok("rekey v --wait");
+    frozen.ok("backup v new");
+
     // The original volume can go on with its folder, and keeps all that it has not changed.
     let report = frozen.rig.json(&format!("backup source old {PW}"));
     assert_eq!((&report["copied_chunks"], &report["chunks"]), (&json!(2), &json!(4)));

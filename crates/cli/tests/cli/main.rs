@@ -16,6 +16,7 @@ mod mirrors;
 mod mounts;
 mod moving_in;
 mod newer_formats;
+mod outputs;
 mod remote;
 mod repair;
 mod resize;

@@ -13,6 +13,7 @@ mod counter;
 mod export;
 mod keys;
 mod mirror;
+mod needs;
 mod resize;
 mod status;
 mod sweep;
@@ -24,6 +25,7 @@ pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, In
 pub use export::{Export, ExportReport};
 pub use keys::{Erase, KeysReport, ListKeys, Rekey, RekeyReport, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped};
+pub use needs::ListNeeds;
 pub use resize::{Resize, Resized, holds_filesystem};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
@@ -39,6 +41,7 @@ use crate::Service;
 pub(crate) fn register(service: Service) -> Service {
     service
         .with::<GetStatus>()
+        .with::<ListNeeds>()
         .with::<Check>()
         .with::<Repair>()
         .with::<Export>()

@@ -206,6 +206,11 @@ impl Volume {
         self.move_counter(&mut log)
     }
 
+    /// Where the volume's counter is, if it has one.
+    pub fn counter_address(&self) -> Option<String> {
+        self.view().root.counter.as_ref().map(|link| link.address.clone())
+    }
+
     /// How often the host should call [`advance_counter`](Self::advance_counter), if it should.
     pub fn counter_interval_seconds(&self) -> Option<u32> {
         self.view()

@@ -30,6 +30,19 @@ pub(super) fn group_of(nugget: u32) -> u32 {
     nugget >> 10
 }
 
+/// The names at the top of a folder that a backup writes to.
+pub(super) fn own_files(folder: &Path) -> [PathBuf; 3] {
+    [LABEL, MANIFEST, &format!("{MANIFEST}{PARTIAL}")].map(|name| folder.join(name))
+}
+
+/// Whether a path without links is one that some backup keeps a file at.
+pub(crate) fn is_backup_file(path: &Path) -> bool {
+    let is_own = |folder: &Path| {
+        own_files(folder).iter().any(|file| file == path) || path.starts_with(folder.join(CHUNKS))
+    };
+    path.ancestors().skip(1).any(|folder| is_own(folder) && folder.join(LABEL).is_file())
+}
+
 /// A backup folder, locked.
 #[derive(Debug)]
 pub(super) struct Folder {

@@ -9,9 +9,9 @@ use flexcrypt_core::{Access, LockedBackup, UnlockedBackup};
 use super::Backup;
 use crate::ciphers::Ciphers;
 use crate::host::SystemHost;
-use crate::paths::{check_folder, folder_of, sync_name};
+use crate::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
-use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Result, Secret, blank, kdf};
+use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret, blank, kdf};
 
 /// The choices for restoring a backup.
 #[derive(Clone, Debug, Default)]
@@ -66,6 +66,8 @@ impl RestoreOptions {
         let existing = self.examine(backup, &location)?;
         let unlock = |_, slot: &_, key: &_| locked.unlock(slot, key);
         let unlocked = kdf::try_slots(locked.slots(), ask()?.borrow(), unlock).map_err(blame)?;
+        let counter = Needs::default().counter(unlocked.counter());
+        counter.spare_store(&location, ErrorKind::InvalidInput)?;
         if let Some(store) = &existing {
             must_hold(store, &location, unlocked.store_bytes())?;
         }
@@ -89,13 +91,7 @@ impl RestoreOptions {
 
     /// Locks the store, if it exists.
     fn examine(&self, backup: &Backup, location: &Location) -> Result<Option<Store>> {
-        if let Some(path) = location.as_path()
-            && let Ok(place) = fs::canonicalize(path).or_else(|_| fs::canonicalize(folder_of(path)))
-            && fs::canonicalize(&backup.folder.path).is_ok_and(|folder| place.starts_with(folder))
-        {
-            let problem = format!("{location} lies in the backup itself; restore to another place");
-            return Err(Error::new(ErrorKind::InvalidInput, problem));
-        }
+        backup.needs().spare_store(location, ErrorKind::InvalidInput)?;
         if let Some(path) = location.as_path().filter(|_| !location.exists()) {
             return check_folder(path).map(|()| None);
         }

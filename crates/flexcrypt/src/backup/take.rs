@@ -9,7 +9,7 @@ use flexcrypt_core::{ChunkList, Kinship, LockedBackup};
 use super::Root;
 use super::catalog::Catalog;
 use super::copier::{Copied, Copier};
-use super::folder::Folder;
+use super::folder::{Folder, own_files};
 use super::manifest::Head;
 use super::writers::Writers;
 use crate::{Error, ErrorKind, Result, Volume, ciphers};
@@ -119,6 +119,8 @@ impl BackupOptions {
         let engine = volume.open_engine()?;
         // Each nugget is checked too, but this spares the wait for it.
         self.admit(engine.status()?.bytes_by_cipher.keys())?;
+        let needs = volume.needs();
+        own_files(folder.as_ref()).iter().try_for_each(|file| needs.spare_but(None, file))?;
         let sealer = engine.backup();
         let folder = Folder::claim(folder.as_ref(), &sealer.volume_id())?;
         if !self.replace_newer {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Root;
 use super::folder::Folder;
 use super::manifest::Manifest;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Needs, Result};
 
 /// A finished backup. No new one is written to its folder while this lives.
 ///
@@ -29,6 +29,12 @@ impl Backup {
             return Err(Error::new(ErrorKind::Damaged, problem));
         }
         Ok(Self { folder, manifest })
+    }
+
+    /// Its files, which a restore must not write to.
+    #[doc(hidden)]
+    pub fn needs(&self) -> Needs {
+        Needs::default().file("lies in the backup itself", &*self.folder.path)
     }
 
     /// The root of its Merkle tree.

@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"FlexCrypt counter ";
 const VERSION: &[u8] = b"1";
+/// Ends the name of the next value while it is being written.
+pub(super) const DRAFT: &str = ".flexcrypt-new";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn address(target: &str) -> Result<String> {
@@ -50,6 +52,14 @@ pub(super) fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
     Ok(Arc::new(FileCounter(PathBuf::from(link.address.trim_start_matches("file:")))))
 }
 
+pub(crate) fn is_counter_file(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    // Opening a device can have effects.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == MAGIC
+}
+
 struct FileCounter(PathBuf);
 
 impl FileCounter {
@@ -69,7 +79,7 @@ impl FileCounter {
     }
 
     fn store(&self, value: &CounterValue) -> io::Result<()> {
-        publish(&self.0, ".flexcrypt-new", |file| {
+        publish(&self.0, DRAFT, |file| {
             if let Ok(old) = fs::metadata(&self.0) {
                 // Root may open a user's volume, and must leave them a counter that they can read.
                 let _ = fchown(file.get_ref(), Some(old.uid()), Some(old.gid()));

@@ -2,11 +2,14 @@
 
 mod file;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flexcrypt_core::{Counter, CounterLink};
 
+pub(crate) use self::file::is_counter_file;
+use crate::copies::Copies;
 use crate::{Error, ErrorKind, Result};
 
 /// One kind of counter.
@@ -69,6 +72,17 @@ pub fn absolute_counter_spec(spec: &str) -> Result<String> {
     (scheme.absolute)(target)
 }
 
+/// The files that the counter with this spec is kept in or reached with.
+pub(crate) fn files(spec: &str) -> Vec<PathBuf> {
+    match spec.split_once(':') {
+        Some(("file", path)) => vec![path.into(), format!("{path}{}", file::DRAFT).into()],
+        Some(("rpmb", target)) => {
+            target.split(',').filter_map(|part| part.strip_prefix("key=")).map(Into::into).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// A link to the counter that `spec` names. Left out, `interval` is the scheme's own.
 pub(crate) fn link(spec: &str, interval: Option<Duration>) -> Result<CounterLink> {
     let (scheme, target) = parse(spec)?;
@@ -97,8 +111,9 @@ pub(crate) fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
 
 /// Fails unless the counter answers and is blank or may be taken over.
 pub(crate) fn require_free(link: &CounterLink, force: bool) -> Result<()> {
-    if connect(link)?.read()?.is_none() || force {
-        return Ok(());
+    let Some(held) = connect(link)?.read()? else { return Ok(()) };
+    if force {
+        return Copies::default().require_unused(held.volume_id, &link.address);
     }
     let problem = format!(
         "the counter {:?} guards another volume, which would no longer open; pick another counter, \

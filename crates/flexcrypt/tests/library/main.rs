@@ -4,6 +4,7 @@ mod backups;
 mod ciphers;
 mod examples;
 mod export;
+mod slips;
 mod vanishing;
 
 use std::io::{self, Read, Seek, SeekFrom, Write};

@@ -5,6 +5,7 @@ mod frozen;
 mod host;
 mod image;
 mod lifetime;
+mod slips;
 mod system;
 
 use std::fs::File;

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
-use flexcrypt::{Error, ErrorKind, Location, Result};
+use flexcrypt::{Error, ErrorKind, Location, Needs, Result};
 use flexcrypt_frontend::background::{self, Forked, Parent};
 use flexcrypt_frontend::{Unlock, abort_on_panic, print_completions, residency, write_man_pages};
 use flexcrypt_nbd::{Limits, Server, exports};
@@ -66,6 +66,7 @@ fn start(args: &Args) -> Result<ExitCode> {
     let policy = args.serve.policy.as_deref().map(Policy::load).transpose()?;
     let _ = residency::lock_memory();
     let location = Location::parse(args.volume.as_deref().unwrap_or_default())?;
+    spare(args, &args.serve.needs(&location).certificates(args.tls.tls_certificates.as_deref()))?;
     let unlock = Unlock::ask(location, &args.serve)?;
     let parent = match args.fork.then(background::fork).transpose()? {
         Some(Forked::Parent(child)) => {
@@ -81,6 +82,14 @@ fn start(args: &Args) -> Result<ExitCode> {
         .build()
         .map_err(|error| Error::io("start the event loop", error))?
         .block_on(serve(args, address, tls, unlock, policy, parent))
+}
+
+/// Fails if the server would write to one of `needs`.
+fn spare(args: &Args, needs: &Needs) -> Result<()> {
+    // A socket replaces no file, but could take the name of one that is yet to be made.
+    let mut outputs = args.pid_file.iter().chain(args.socket.iter().filter(|path| !path.exists()));
+    outputs.try_for_each(|output| needs.spare(output, ErrorKind::WouldOverwrite))?;
+    needs.spare_stdout()
 }
 
 /// Gives nothing for `--attach`, where the kernel is the only client.
@@ -127,6 +136,10 @@ async fn serve(
     let quiet = matches!(address, Some(Address::PassedUnix(..) | Address::PassedTcp(_)));
     let listener = address.map(Listener::bind).transpose()?;
     let volume = Arc::new(unlock.open(&args.serve)?);
+    volume.depend_on(Needs::default().certificates(args.tls.tls_certificates.as_deref()));
+    // Only an open volume tells of its counter and its other store.
+    spare(args, &volume.needs())?;
+    volume.depend_on(Needs::default().file("is the server's pid file", args.pid_file.as_deref()));
     let server = Server::with_tls(exports::all(&volume, policy.as_ref()), Limits::default(), tls);
     let erased = Arc::default();
     let control = control::serve(&volume, &server, &erased)?;
