@@ -58,6 +58,8 @@ class Root:
         self.addresses = [fields.text(), fields.text()]
         self.settings = Settings(fields)
         self.pairing = fields.take(16)
+        # The replaced top pages, the version at a close, and the flag for preallocation.
+        fields.take(min(2 * 12 + 8 + 1, fields.left()))
         has_history = fields.left() >= 2
         self.history = fields.each(lambda: (fields.u64(), fields.take(8))) if has_history else []
         fields.zeros(fields.left())

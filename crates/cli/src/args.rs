@@ -34,7 +34,7 @@ pub struct VolumeArgs {
 /// For the commands that only read a volume.
 #[derive(clap::Args)]
 pub struct ReadingArgs {
-    /// Change no byte of the volume, which is the default here
+    /// Change no byte of the volume, not even a mirror's record of damage
     #[arg(long)]
     read_only: bool,
 
@@ -45,7 +45,7 @@ pub struct ReadingArgs {
 
 impl ReadingArgs {
     pub fn options(&self) -> OpenOptions {
-        reading(self.accept_rollback)
+        reading(self.accept_rollback).record_damage(!self.read_only)
     }
 
     /// A session for a request that does not write.
@@ -57,7 +57,7 @@ impl ReadingArgs {
 /// The options for a request that does not write.
 pub fn reading(accept_rollback: bool) -> OpenOptions {
     let policy = if accept_rollback { CounterPolicy::SetAside } else { CounterPolicy::Verify };
-    OpenOptions::new().counter_policy(policy)
+    OpenOptions::new().counter_policy(policy).record_damage(true)
 }
 
 impl VolumeArgs {

@@ -47,6 +47,10 @@ pub struct BackupArgs {
     #[arg(long)]
     replace_newer: bool,
 
+    /// Record as lost what the store cannot read, and back up the rest
+    #[arg(long)]
+    salvage: bool,
+
     /// Go on even if damaged data replaces a good copy in DIR
     #[arg(long)]
     force: bool,
@@ -97,7 +101,8 @@ pub struct RestoreArgs {
 
 pub fn back_up(args: &BackupArgs) -> Result<()> {
     crate::mount::must_be_outside(&args.volume.location()?, &args.dir)?;
-    let mut session = args.reading.session::<BackUp>(&args.volume)?;
+    let options = args.reading.options().skip_unreadable(args.salvage);
+    let mut session = args.volume.session_as::<BackUp>(options, args.volume.counter.as_deref())?;
     let mut request = BackUp::to(&args.dir)?;
     request.min_rounds = args.min_rounds.unwrap_or_default();
     request.min_randomization = args.min_randomization.unwrap_or_default();
@@ -105,6 +110,7 @@ pub fn back_up(args: &BackupArgs) -> Result<()> {
     request.max_hold = args.max_hold.map(Duration::from_secs);
     (request.recheck, request.force) = (args.recheck, args.force);
     request.replace_newer = args.replace_newer;
+    request.salvage = args.salvage;
     let report = session.call_with(request, &mut Meter::default())?;
     warn_of_loss(report.lost_bytes);
     if args.json {

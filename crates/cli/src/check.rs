@@ -1,7 +1,7 @@
 //! `flexcrypt check`. It succeeds only if nothing is left damaged.
 //!
-//! Without `--repair` it changes nothing. Without `--force` it gives up nothing that another copy of
-//! the store, or a mended journal, could bring back.
+//! Without `--repair` it changes nothing but a mirror's record of damage. Without `--force` it gives
+//! up nothing that another copy of the store, or a mended journal, could bring back.
 
 use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
 use flexcrypt_control::requests::{ByteRange, Check, CheckReport, Repair};
@@ -55,6 +55,16 @@ pub fn run(args: &Args) -> Result<()> {
     if report.clean {
         return Ok(());
     }
+    if (report.damaged_bytes, report.bad_copies)
+        == (report.unreadable_bytes, report.unreadable_copies)
+    {
+        let problem = format!(
+            "the store gave errors for parts of {}, which may yet be whole; check again when it \
+             works, or give up on those parts with `flexcrypt check --repair`",
+            args.volume.location()?
+        );
+        return Err(Error::new(ErrorKind::Io, problem));
+    }
     let advice = match (report.damaged_bytes, args.repair) {
         (0, false) => "no data is lost yet, so mend it with `flexcrypt check --repair`",
         (0, true) => "one of its two stores is out of use, as `flexcrypt status` shows",
@@ -71,7 +81,8 @@ fn repair(args: &Args) -> Result<CheckReport> {
         return Err(usage("with --repair, --accept-rollback moves the counter, and needs --force"));
     }
     let policy = if args.accept_rollback { CounterPolicy::Accept } else { CounterPolicy::Verify };
-    let options = OpenOptions::new().salvage(args.force).counter_policy(policy);
+    let options =
+        OpenOptions::new().salvage(args.force).skip_unreadable(true).counter_policy(policy);
     let session = args.volume.session_as::<Repair>(options, args.volume.counter.as_deref());
     let mut session = session.map_err(|error| advise_on_rollback(error, args.force))?;
     let report = session.call_with(Repair, &mut Meter::default())?;
@@ -117,6 +128,11 @@ fn as_text(report: &CheckReport) -> String {
     let verified = format_size(report.verified_bytes);
     text + &match report.clean {
         true => format!("No damage: {verified} of data verified"),
+        false if report.unreadable_bytes > 0 => format!(
+            "{verified} of data verified, {} lost, {} unreadable",
+            format_size(report.damaged_bytes.saturating_sub(report.unreadable_bytes)),
+            format_size(report.unreadable_bytes)
+        ),
         false => format!("{verified} of data verified, {} lost", format_size(report.damaged_bytes)),
     }
 }

@@ -48,6 +48,10 @@ pub struct Args {
     #[arg(long)]
     no_expansion: bool,
 
+    /// Take all of the space now and never give any back, so that a full host fails no write
+    #[arg(long)]
+    preallocate: bool,
+
     /// Destroy whatever VOLUME holds now, and take over a counter that is in use
     #[arg(long)]
     force: bool,
@@ -66,6 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
         .apply(args.kdf.apply(CreateOptions::new()))
         .cipher(&args.cipher)
         .integrity(args.integrity)
+        .preallocate(args.preallocate)
         .force(args.force);
     if let Some(bytes) = args.size {
         options = options.size_bytes(bytes);

@@ -28,7 +28,8 @@ pub fn run(args: &Args) -> Result<()> {
         return Err(usage(format!("this destroys all data in {location} for good; add --yes")));
     }
     let policy = if args.force { CounterPolicy::SetAside } else { CounterPolicy::Verify };
-    let options = OpenOptions::new().counter_policy(policy).salvage(args.force).spare_open_copies();
+    let options = OpenOptions::new().counter_policy(policy).salvage(args.force);
+    let options = options.skip_unreadable(true).spare_open_copies();
     let mut session = volume.session_as::<Erase>(options, volume.counter.as_deref())?;
     let stores = session.call(Erase)?;
     session.close()?;

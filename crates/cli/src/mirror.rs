@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use flexcrypt::{ErrorKind, Location, Result};
-use flexcrypt_control::requests::{AddMirror, DropRegion, Dropped, RegionReport, Role};
+use flexcrypt_control::requests::{
+    AddMirror, DropRegion, Dropped, ForceDropRegion, RegionReport, Role,
+};
 use flexcrypt_frontend::format_size;
 
 use crate::args::VolumeArgs;
@@ -50,6 +52,10 @@ pub struct DropArgs {
     #[arg(long, value_name = "N")]
     region: Option<usize>,
 
+    /// Drop it even if the other copy has damage on record
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     volume: VolumeArgs,
 }
@@ -79,8 +85,9 @@ fn add(args: &AddArgs) -> Result<()> {
 fn drop_region(args: &DropArgs) -> Result<()> {
     let by_cipher = || DropRegion::Cipher(args.cipher.clone().unwrap_or_default());
     let mut session = args.volume.session::<DropRegion>()?;
+    let which = args.region.map_or_else(by_cipher, DropRegion::Number);
     let Dropped { dropped, kept, .. } =
-        session.call(args.region.map_or_else(by_cipher, DropRegion::Number))?;
+        if args.force { session.call(ForceDropRegion(which)) } else { session.call(which) }?;
     session.close()?;
 
     let mut text = format!("Dropped region {} ({})", dropped.number, dropped.cipher);
@@ -108,5 +115,6 @@ pub fn describe(region: &RegionReport) -> String {
         _ => "stale",
     };
     let place = region.store.as_ref().map(|store| format!(", in {}", Location::from(store)));
-    format!("{role}, {}{}", region.cipher, place.unwrap_or_default())
+    let damage = if region.damage_on_record { ", damage on record" } else { "" };
+    format!("{role}, {}{}{damage}", region.cipher, place.unwrap_or_default())
 }

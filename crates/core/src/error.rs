@@ -25,7 +25,7 @@ pub enum ErrorKind {
     WouldOverwrite,
     /// No key slot opens with this secret.
     WrongSecret,
-    /// Stored bytes failed authentication or cannot be read.
+    /// Stored bytes failed authentication, or are recorded as lost.
     Damaged,
     /// The trusted counter names another state of this volume.
     RolledBack,
@@ -47,12 +47,14 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     cause: Option<io::Error>,
+    /// One block would not read, while the rest of its store did.
+    is_unreadable: bool,
 }
 
 impl Error {
     /// An error that shows `message` to the user.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), cause: None }
+        Self { kind, message: message.into(), cause: None, is_unreadable: false }
     }
 
     /// A system failure, shown as "cannot `action`: `cause`".
@@ -61,9 +63,13 @@ impl Error {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                 (ErrorKind::NoSpace, "; free some space where the volume is stored and try again")
             }
+            io::ErrorKind::FileTooLarge => {
+                (ErrorKind::NoSpace, "; raise the limit on file sizes, or use another filesystem")
+            }
             _ => (ErrorKind::Io, ""),
         };
-        Self { kind, message: format!("cannot {action}: {cause}{advice}"), cause: Some(cause) }
+        let message = format!("cannot {action}: {cause}{advice}");
+        Self { cause: Some(cause), ..Self::new(kind, message) }
     }
 
     /// The class of this error.
@@ -86,6 +92,24 @@ impl Error {
 
     pub(crate) fn is_damage(&self) -> bool {
         self.kind == ErrorKind::Damaged
+    }
+
+    /// Turns a failed read into the error for one block that will not read.
+    pub(crate) fn into_unreadable(self) -> Self {
+        let message = format!(
+            "{self}; nothing was given up, so try again when the store works, or give up on what \
+             cannot be read with `flexcrypt check --repair`"
+        );
+        Self { kind: ErrorKind::Io, message, is_unreadable: true, ..self }
+    }
+
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.is_unreadable
+    }
+
+    /// Whether this concerns some blocks only, so that work on the others can go on.
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_damage() || self.is_unreadable
     }
 }
 

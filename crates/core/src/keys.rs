@@ -11,6 +11,7 @@
 use blake2::digest::consts::U32;
 use blake2::digest::{Digest as _, FixedOutput, Update};
 use blake2::{Blake2b256, Blake2bMac};
+use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::units::Nugget;
@@ -94,6 +95,10 @@ impl VolumeKey {
     /// For wrapping only.
     pub fn expose(&self) -> &[u8; KEY_BYTES] {
         &self.0
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.0.ct_eq(&*other.0).into()
     }
 
     /// Wraps the volume key before this one, for as long as a root may be sealed under that.

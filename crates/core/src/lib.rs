@@ -52,6 +52,6 @@ pub use report::{
 };
 pub use units::FLAKE_BYTES;
 pub use volume::{
-    Backup, Chunk, ChunkList, Content, Hold, Locked, LockedBackup, Moment, Restore, Survey,
-    Unlocked, UnlockedBackup, Volume, Watch,
+    Backup, Chunk, ChunkList, Content, DamageNote, Hold, Locked, LockedBackup, Moment, Restore,
+    Survey, Unlocked, UnlockedBackup, Volume, Watch,
 };

@@ -23,6 +23,8 @@ pub struct Format {
     pub integrity: Integrity,
     /// Left out, the journal grows with the volume's size.
     pub journal: Option<JournalSize>,
+    /// Allocate all of the store at once, and never hand any of it back.
+    pub preallocate: bool,
 }
 
 impl Format {
@@ -36,6 +38,7 @@ impl Format {
             extra_room_bytes: 0,
             integrity: Integrity::Merkle,
             journal: None,
+            preallocate: false,
         }
     }
 }
@@ -92,6 +95,8 @@ pub struct Access {
     /// Open a volume whose journal is damaged, as of the last commit before the damage, and
     /// lengthen a truncated store. Opening for writing discards the later commits for good.
     pub salvage: bool,
+    /// Open even if blocks that may hold the last commit cannot be read. Salvage does so too.
+    pub skip_unreadable: bool,
 }
 
 impl Default for Access {
@@ -102,6 +107,7 @@ impl Default for Access {
             counter: CounterPolicy::Verify,
             alone: false,
             salvage: false,
+            skip_unreadable: false,
         }
     }
 }

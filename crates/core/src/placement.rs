@@ -43,6 +43,11 @@ pub(crate) struct Run {
 }
 
 impl Route {
+    /// The flakes that go through the journal.
+    pub fn journalled(&self, request: &Request) -> FlakeSet {
+        request.flakes - self.direct
+    }
+
     pub fn run_count(&self, request: &Request) -> usize {
         self.direct.runs().count() + (request.flakes - self.direct).runs().count()
     }
@@ -55,6 +60,7 @@ pub(crate) fn route(
     active: &Generation,
     frozen: Option<&Generation>,
     requests: &[Request],
+    may_move: bool,
 ) -> Option<Vec<Route>> {
     let limits = geometry.journal();
     let mut used = RegionId::ALL.map(|id| {
@@ -69,7 +75,8 @@ pub(crate) fn route(
         let overwritten = request.flakes - vacant;
         let (journal_blocks, slots) = &mut used[request.region.index()];
 
-        let mut moves = !overwritten.is_empty()
+        let mut moves = may_move
+            && !overwritten.is_empty()
             && delta.is_none_or(|delta| delta.moved_to.is_none())
             && (overwritten.len() * 4 >= geometry.nugget_flakes() * 3
                 // A sweep rewrites a nugget at once, which a tiny journal could never take.

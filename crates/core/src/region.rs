@@ -70,14 +70,9 @@ impl<'a> Region<'a> {
         self.store.read_many(&mut parts)
     }
 
-    /// See [`Store::read_around_damage`].
-    pub fn read_around_damage(self, start: Block, buffer: &mut [u8]) -> Result<bool> {
-        let mut whole = true;
-        self.map_buffer(start, buffer, |block, part| {
-            whole &= self.store.read_around_damage(block, part)?;
-            Ok(())
-        })?;
-        Ok(whole)
+    /// See [`Store::read_patiently`].
+    pub fn read_patiently(self, start: Block, buffer: &mut [u8]) -> Result<()> {
+        self.map_buffer(start, buffer, |block, part| self.store.read_patiently(block, part))
     }
 
     pub fn write_many<'b>(self, writes: impl IntoIterator<Item = (Block, &'b [u8])>) -> Result<()> {
@@ -93,17 +88,26 @@ impl<'a> Region<'a> {
         self.store.write_many(&parts)
     }
 
+    /// Hands blocks back to the store, unless the volume keeps all its space.
     pub fn discard(self, start: Block, blocks: u64) -> Result<()> {
+        if self.view.root.preallocated {
+            return Ok(());
+        }
         self.map(start, blocks, |block, blocks| {
             self.store.discard(block, blocks);
             Ok(())
         })
     }
 
-    pub fn reserve_journal(self) -> Result<()> {
-        let blocks = self.geometry().journal_blocks();
-        self.map(self.geometry().journal_start(0), blocks, |block, blocks| {
-            self.store.reserve(block, blocks)
-        })
+    pub fn reserve(self, start: Block, blocks: u64) -> Result<()> {
+        self.map(start, blocks, |block, blocks| self.store.reserve(block, blocks))
+    }
+
+    /// Allocates what must never be short of space: the journal, or all of a preallocated volume.
+    pub fn reserve_fixed(self) -> Result<()> {
+        if self.view.root.preallocated {
+            return self.reserve(Block(0), self.root.blocks());
+        }
+        self.reserve(self.geometry().journal_start(0), self.geometry().journal_blocks())
     }
 }

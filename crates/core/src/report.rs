@@ -67,6 +67,9 @@ pub struct RegionStatus {
     pub store: Option<String>,
     /// Written bytes, by the name of the cipher that seals them. Empty if it is stale.
     pub bytes_by_cipher: BTreeMap<String, u64>,
+    /// Whether a check or a read has found damage in it since a check last found it whole. This
+    /// is kept only while there are two regions.
+    pub has_damage_on_record: bool,
 }
 
 /// What a region does.
@@ -185,8 +188,12 @@ pub struct CheckReport {
     pub damaged_bytes: u64,
     /// The first [`Self::MAX_RANGES`] byte ranges that cannot be read, sorted and merged.
     pub damaged: Vec<Range<u64>>,
+    /// The part of `damaged_bytes` for which the store gave errors, so that it may yet be whole.
+    pub unreadable_bytes: u64,
     /// Headers, roots, pages and mirrored flakes of which one copy is bad. No data is lost by these yet.
     pub bad_copies: u64,
+    /// Those of them for which the store gave errors.
+    pub unreadable_copies: u64,
     /// Such copies that a repair has mended.
     pub mended_copies: u64,
 }
@@ -198,6 +205,11 @@ impl CheckReport {
     /// Whether nothing at all is damaged.
     pub fn is_clean(&self) -> bool {
         self.damaged_bytes == 0 && self.bad_copies == 0
+    }
+
+    /// Whether anything is shown to be damaged, and not merely unreadable for now.
+    pub fn proves_damage(&self) -> bool {
+        self.damaged_bytes > self.unreadable_bytes || self.bad_copies > self.unreadable_copies
     }
 
     pub(crate) fn add_damage(&mut self, range: Range<u64>) {

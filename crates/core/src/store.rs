@@ -9,7 +9,7 @@ use crate::format::layout::HEADER_BLOCKS;
 use crate::units::{BLOCK_BYTES, bytes_of};
 use crate::{BlockDevice, Error, IoCounts, Result};
 
-/// How often a block must fail, while others read well, before it is called bad.
+/// How often a block must fail, while others read well, before a read gives up for now.
 const READ_ATTEMPTS: usize = 8;
 
 pub(crate) struct Store {
@@ -95,32 +95,44 @@ impl Store {
         self.device.read_many(reads).map_err(|cause| Error::io("read the store", cause))
     }
 
-    /// Reads one block, and says whether it could be read. An error means that the store as a whole
-    /// is failing, which must never be mistaken for damage: damage gets recorded for good.
-    pub fn read_block_stubbornly(&self, block: u64, buffer: &mut [u8]) -> Result<bool> {
-        let mut probe = [0; BLOCK_BYTES];
+    /// Reads blocks, trying each several times. An error is never proof of damage.
+    pub fn read_patiently(&self, block: u64, buffer: &mut [u8]) -> Result<()> {
+        let unreadable = self.read_around_errors(block, buffer)?;
+        unreadable.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Reads blocks, and gives those that would not read, for which `buffer` holds zeros. An error
+    /// means that the store as a whole is failing.
+    pub fn read_around_errors(&self, block: u64, buffer: &mut [u8]) -> Result<Vec<(u64, Error)>> {
+        let mut unreadable = Vec::new();
+        if self.read(block, buffer).is_ok() {
+            return Ok(unreadable);
+        }
+        let store_blocks = self.size_bytes()? / bytes_of(1);
+        for (block, buffer) in (block..).zip(buffer.chunks_mut(BLOCK_BYTES)) {
+            // What a truncated store lacks really is gone. Zeros fail authentication.
+            if block >= store_blocks {
+                buffer.fill(0);
+            } else if let Some(error) = self.retry_block(block, buffer)? {
+                buffer.fill(0);
+                unreadable.push((block, error));
+            }
+        }
+        Ok(unreadable)
+    }
+
+    /// Gives the error of a block that keeps failing while a header reads.
+    fn retry_block(&self, block: u64, buffer: &mut [u8]) -> Result<Option<Error>> {
+        let (mut probe, mut last) = ([0; BLOCK_BYTES], None);
         for _ in 0..READ_ATTEMPTS {
-            let Err(error) = self.read(block, buffer) else { return Ok(true) };
+            let Err(error) = self.read(block, buffer) else { return Ok(None) };
             let mut others = HEADER_BLOCKS.into_iter().filter(|&other| other != block);
             if !others.any(|other| self.read(other, &mut probe).is_ok()) {
                 return Err(error);
             }
+            last = Some(error);
         }
-        buffer.fill(0);
-        Ok(false)
-    }
-
-    /// Reads blocks, giving zeros for bad ones, which then fail authentication like any others.
-    /// Says whether all could be read.
-    pub fn read_around_damage(&self, block: u64, buffer: &mut [u8]) -> Result<bool> {
-        if self.read(block, buffer).is_ok() {
-            return Ok(true);
-        }
-        let mut whole = true;
-        for (block, buffer) in (block..).zip(buffer.chunks_mut(BLOCK_BYTES)) {
-            whole &= self.read_block_stubbornly(block, buffer)?;
-        }
-        Ok(whole)
+        Ok(last.map(Error::into_unreadable))
     }
 
     pub fn write(&self, block: u64, data: &[u8]) -> Result<()> {
@@ -160,7 +172,7 @@ impl Store {
     pub fn reserve(&self, block: u64, blocks: u64) -> Result<()> {
         self.device
             .reserve(bytes_of(block), bytes_of(blocks))
-            .map_err(|cause| Error::io("allocate the journal", cause))
+            .map_err(|cause| Error::io("allocate space in the store", cause))
     }
 
     /// Notes that so much of the traffic was pages or commits.

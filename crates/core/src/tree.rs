@@ -12,14 +12,15 @@ use crate::units::{BLOCK_BYTES, Nugget};
 use crate::{Error, Message, Result};
 
 impl Region<'_> {
-    /// Reads and verifies one copy of a page, past the cache. `None` means that it is bad.
+    /// Reads and verifies one copy of a page, past the cache. `None` means that it was read,
+    /// and is not authentic.
     pub fn load_copy(self, id: PageId, entry: &Entry, copy: usize) -> Result<Option<Page>> {
         let blocks = if entry.long { self.geometry().long_leaf_blocks() } else { 1 };
         let Some(key) = self.root.key_of(entry.key_generation) else { return Ok(None) };
         self.store.count_integrity(blocks * BLOCK_BYTES, 0);
         let (page, is_good) =
             self.view.cache.new_page(blocks * BLOCK_BYTES, |bytes| -> Result<bool> {
-                self.read_around_damage(self.geometry().page_start(id, entry.place, copy), bytes)?;
+                self.read_patiently(self.geometry().page_start(id, entry.place, copy), bytes)?;
                 let message = Message::new(entry.nonce, bytes, &mut []).with_tag(entry.tag);
                 let key = key.page_key(id.level, id.index);
                 Ok(self.view.metadata_crypt.open(key.expose(), &mut [message]).is_ok())
@@ -32,13 +33,29 @@ impl Region<'_> {
         if let Some(page) = self.view.cache.get(entry) {
             return Ok(Some(page));
         }
+        let mut unreadable = None;
         for copy in 0..id.copies() {
-            if let Some(page) = self.load_copy(id, entry, copy)? {
-                self.view.cache.insert(entry, page.clone());
-                return Ok(Some(page));
+            match self.load_copy(id, entry, copy) {
+                Ok(Some(page)) => {
+                    self.view.cache.insert(entry, page.clone());
+                    return Ok(Some(page));
+                }
+                Ok(None) => {}
+                Err(error) if error.is_unreadable() => unreadable = Some(error),
+                Err(error) => return Err(error),
             }
         }
-        Ok(None)
+        unreadable.map_or(Ok(None), Err)
+    }
+
+    /// Whether the store holds the top page that the root names, past the cache. That page is the
+    /// last that a checkpoint writes, so a store that has it has the whole tree.
+    pub fn holds_top(self) -> Result<bool> {
+        let holds = |copy| self.load_copy(PageId::TOP, &self.root.top, copy).map(|it| it.is_some());
+        match holds(0) {
+            Ok(true) => Ok(true),
+            first => Ok(holds(1)? || first?),
+        }
     }
 
     /// The branch that a touched `entry` describes.
@@ -97,7 +114,7 @@ impl Region<'_> {
     }
 
     /// The first of `nuggets` that has written flakes. Empty subtrees cost nothing to skip. What
-    /// lies under a damaged branch may be written, so it counts as that.
+    /// lies under a branch that cannot be had may be written, so it counts as that.
     pub fn next_written(self, nuggets: &Range<u32>) -> Result<Option<Nugget>> {
         self.first_under(PageId::TOP, &self.root.top, nuggets, |entry| !entry.written.is_empty())
     }
@@ -119,7 +136,10 @@ impl Region<'_> {
         if first >= end || !wanted(entry) {
             return Ok(None);
         }
-        let branch = if id.level == 0 { None } else { self.page(id, entry)? };
+        let branch = match (id.level > 0).then(|| self.page(id, entry)) {
+            Some(Err(error)) if error.is_unreadable() => None,
+            branch => branch.transpose()?.flatten(),
+        };
         let Some(branch) = branch else { return Ok(Some(Nugget(first))) };
         let position = |nugget| PageId::above(Nugget(nugget), id.level - 1).position();
         for position in position(first)..=position(end - 1) {

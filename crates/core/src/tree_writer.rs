@@ -131,7 +131,7 @@ impl TreeWriter {
             let old = self.entry_of(id);
             let bytes = match old.touched.then(|| region.branch(id, &old)) {
                 Some(Ok(page)) => page.to_vec(),
-                Some(Err(error)) if !(replace_dead && error.is_damage()) => return Err(error),
+                Some(Err(error)) if !(replace_dead && error.is_local()) => return Err(error),
                 _ => vec![0; BLOCK_BYTES],
             };
             self.path.push(OpenBranch { id, old, bytes });

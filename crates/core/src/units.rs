@@ -16,7 +16,7 @@ pub(crate) const fn bytes_of(blocks: u64) -> u64 {
 pub(crate) struct Nugget(pub u32);
 
 /// Room for one nugget in a region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Slot(pub u32);
 
 /// A block of a region, before its extents map it to a store.
@@ -32,7 +32,7 @@ impl Add<usize> for Block {
 }
 
 /// Which of a volume's copies of the data: 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RegionId(u8);
 
 impl RegionId {

@@ -22,6 +22,10 @@ const BUSY_FOR: Duration = Duration::from_millis(100);
 /// Bounds one rest, so that a step which mostly waited for a lock does not stall the sweep.
 const MAX_REST: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// The pause after a first failure. It doubles with each further one, up to `RETRY_AFTER`.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// A wait ends once the store has failed so many steps in a row.
+const WAIT_ATTEMPTS: u64 = 5;
 const POLL: Duration = Duration::from_millis(20);
 
 /// How other threads steer the converter and hear from it.
@@ -32,24 +36,33 @@ pub(crate) struct Pace {
     /// Zero for no limit.
     pub limit_bytes_per_second: AtomicU64,
     waiters: AtomicUsize,
-    /// How many steps have failed, and the last failure.
-    failures: Mutex<(u64, Option<(ErrorKind, String)>)>,
+    failures: Mutex<Failures>,
+}
+
+#[derive(Default)]
+struct Failures {
+    total: u64,
+    in_a_row: u64,
+    last: Option<(ErrorKind, String)>,
 }
 
 impl Pace {
-    /// Returns once no sweep is left, or with the first failure. A pause does not hold it up.
+    /// Returns once no sweep is left, or with a failure. An I/O error may pass, so it gets a few
+    /// tries. A pause does not hold it up.
     pub fn wait(
         &self,
         engine: &Engine,
         mut progress: impl FnMut(&SweepStatus) -> Result<()>,
     ) -> Result<()> {
-        let failures_before = self.failures.lock().0;
+        let failures_before = self.failures.lock().total;
         self.waiters.fetch_add(1, Relaxed);
         self.bell.ring();
         let outcome = loop {
             let Some(sweep) = engine.sweep_status() else { break Ok(()) };
-            if let (failures, Some((kind, message))) = &*self.failures.lock()
-                && *failures > failures_before
+            if let Failures { total, in_a_row, last: Some((kind, message)) } =
+                &*self.failures.lock()
+                && *total > failures_before
+                && (*kind != ErrorKind::Io || *in_a_row >= WAIT_ATTEMPTS || engine.is_read_only())
             {
                 break Err(Error::new(*kind, message.clone()));
             }
@@ -71,12 +84,17 @@ impl Pace {
         self.paused.load(Relaxed) && self.waiters.load(Relaxed) == 0
     }
 
-    fn note_failure(&self, error: &Error) {
+    /// Gives the pause before the next try.
+    fn note_failure(&self, error: &Error) -> Duration {
         let mut failures = self.failures.lock();
-        if failures.1.as_ref().is_none_or(|(kind, _)| *kind != error.kind()) {
+        if failures.last.as_ref().is_none_or(|(kind, _)| *kind != error.kind()) {
             tracing::warn!("background conversion failed and will be retried: {error}");
         }
-        *failures = (failures.0 + 1, Some((error.kind(), error.to_string())));
+        let pause = FIRST_RETRY * (1 << failures.in_a_row.min(8));
+        failures.total += 1;
+        failures.in_a_row += 1;
+        failures.last = Some((error.kind(), error.to_string()));
+        pause.min(RETRY_AFTER)
     }
 }
 
@@ -90,10 +108,10 @@ pub(crate) fn run(engine: &Engine, pace: &Pace) {
         }
         let (start, sweeping) = (Instant::now(), engine.sweep_status().is_some());
         if let Err(error) = engine.convert_step() {
-            pace.note_failure(&error);
-            (wake, listening) = (Instant::now() + RETRY_AFTER, false);
+            (wake, listening) = (Instant::now() + pace.note_failure(&error), false);
             continue;
         }
+        pace.failures.lock().in_a_row = 0;
 
         let now = Instant::now();
         if std::mem::replace(&mut requests, engine.requests_served()) != requests {

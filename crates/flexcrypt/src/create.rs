@@ -34,6 +34,7 @@ pub struct CreateOptions {
     cost: kdf::Cost,
     nugget_bytes: Option<u64>,
     expansion: Option<bool>,
+    preallocate: bool,
     counter: Option<String>,
     counter_interval: Option<Duration>,
     ciphers: Ciphers,
@@ -97,6 +98,12 @@ impl CreateOptions {
     /// in a file, where unused room takes no space, and no on a device or a server.
     pub fn expansion(self, expansion: bool) -> Self {
         Self { expansion: Some(expansion), ..self }
+    }
+
+    /// Whether to allocate all of the store at once and never give any back, so that a full host
+    /// cannot fail a write. By default a file is sparse.
+    pub fn preallocate(self, preallocate: bool) -> Self {
+        Self { preallocate, ..self }
     }
 
     /// The trusted counter that detects rollback: `file:PATH`, `rpmb:DEVICE` or `tpm:TCTI`. By
@@ -200,7 +207,7 @@ impl CreateOptions {
             name => self.ciphers.resolve(name)?,
         };
         let mut format = Format::new(self.size_bytes.unwrap_or(4096), cipher);
-        format.integrity = self.integrity;
+        (format.integrity, format.preallocate) = (self.integrity, self.preallocate);
         // Metadata keeps its cipher for life, so it gets a full-strength one whatever data gets.
         if !matches!(cipher, "chacha20" | "aes256-gcm") {
             format.metadata_crypt = flexcrypt_ciphers::auto().to_owned();
@@ -252,7 +259,12 @@ impl CreateOptions {
         let start = || {
             self.start(store.device(), Some((location, &store)), &format, counter, (&slot, &key))
         };
-        let Some(file) = store.as_file() else { return start() };
+        let Some(file) = store.as_file() else {
+            if self.preallocate && matches!(store, Store::Remote(_)) {
+                fill_with_zeros(&*store.device(), needed_bytes).map_err(failed)?;
+            }
+            return start();
+        };
         // A size that the filesystem cannot hold must fail while the old content is still there.
         if !is_new && needed_bytes > found_bytes {
             file.set_size(needed_bytes).map_err(failed)?;
@@ -306,6 +318,14 @@ enum Site {
     /// Locked.
     Existing(Store),
     NewFile(PathBuf),
+}
+
+/// A server cannot be asked to allocate a range but by writing it.
+fn fill_with_zeros(device: &dyn BlockDevice, size_bytes: u64) -> std::io::Result<()> {
+    let zeros = vec![0; 4 << 20];
+    (0..size_bytes).step_by(zeros.len()).try_for_each(|offset| {
+        device.write_at(offset, &zeros[..(size_bytes - offset).min(zeros.len() as u64) as usize])
+    })
 }
 
 fn holds_data(store: impl std::fmt::Display) -> Error {

@@ -47,8 +47,8 @@ pub struct Skipped {
 }
 
 impl Volume {
-    /// Gives `sink` the plaintext as it is at one moment during the call. Damage is an error, unless
-    /// `salvage` is set.
+    /// Gives `sink` the plaintext as it is at one moment during the call. Damage, and blocks that
+    /// the store cannot read, are an error unless `salvage` is set.
     ///
     /// If the volume changes meanwhile, writes are held while the last changes are copied: for up to
     /// 20 s, or 3 s if `sink` stalls. After four holds that were not enough the export fails.
@@ -137,7 +137,7 @@ impl Export<'_> {
     fn copy(&mut self, range: Range<u64>, beat: &mut dyn FnMut()) -> Result<()> {
         self.forget_losses(&range);
         let engine = self.engine;
-        engine.scan(range, &mut |range, content| {
+        engine.scan_with(range, self.salvage, &mut |range, content| {
             beat();
             must_have_size(engine, self.size_bytes)?;
             match content {

@@ -28,6 +28,8 @@ pub(crate) struct SystemHost {
     /// Held from looking at the size to changing it.
     pub resizing: Mutex<()>,
     pub erased: AtomicBool,
+    /// A read-only volume may still write its record of damage.
+    pub records_damage: bool,
     /// The address of the only counter that the volume may have when it is opened.
     pub insisted_counter: Option<String>,
     pub copies: Copies,

@@ -21,6 +21,7 @@ pub struct OpenOptions {
     ciphers: Ciphers,
     other_store: Option<Location>,
     spares_copies: bool,
+    record_damage: bool,
 }
 
 impl OpenOptions {
@@ -86,6 +87,19 @@ impl OpenOptions {
         self
     }
 
+    /// Whether to open even if blocks that may hold the last flush cannot be read, as a repair must.
+    /// By default that is an error, since the blocks may read again later.
+    pub fn skip_unreadable(mut self, skip_unreadable: bool) -> Self {
+        self.access.skip_unreadable = skip_unreadable;
+        self
+    }
+
+    /// Whether a mirrored volume that is [read-only](Self::read_only) may, as it closes, write the
+    /// one block that puts the damage it has found on record. A writable volume always does.
+    pub fn record_damage(self, record_damage: bool) -> Self {
+        Self { record_damage, ..self }
+    }
+
     /// Where the other store of a volume that spans two is, if it has moved.
     pub fn other_store(self, location: impl Into<Location>) -> Self {
         Self { other_store: Some(location.into()), ..self }
@@ -149,6 +163,7 @@ impl OpenOptions {
 
     fn host(&self) -> Result<Arc<SystemHost>> {
         let mut host = SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() };
+        host.records_damage = self.record_damage;
         host.stores.other.clone_from(&self.other_store);
         host.insisted_counter = self.counter.as_deref().map(counter::address).transpose()?;
         host.needs_solitude = self.moves_counter()

@@ -1,6 +1,7 @@
-//! Repairing a volume.
+//! Repairing a volume, and keeping a record of its damage.
 
-use crate::{CheckReport, Result, Volume};
+use crate::store::{Intent, Store};
+use crate::{CheckReport, Location, Result, Volume};
 
 impl Volume {
     /// Like [`check`](Self::check), but mends what has a good second copy and records the rest as
@@ -12,5 +13,21 @@ impl Volume {
     /// The commits that [salvage](crate::OpenOptions::salvage) left out when it opened the volume.
     pub fn lost_commits(&self) -> u64 {
         self.engine.recovery().lost_commits
+    }
+
+    /// Stores what a volume that is now closed had found and could not record itself.
+    pub(crate) fn record_damage_in(&self, locations: &[Location]) {
+        let Some(note) = self.engine.unsaved_damage_note() else { return };
+        let advice = "run `flexcrypt check` before you drop either copy";
+        if !self.host.records_damage {
+            tracing::warn!("what was learnt of the mirror's damage is not on record; {advice}");
+            return;
+        }
+        for location in locations {
+            let write = |store: Store| note.write_to(store.device());
+            if let Err(error) = Store::open(location, Intent::Write).and_then(write) {
+                tracing::warn!("cannot update the record of damage ({error}); {advice}");
+            }
+        }
     }
 }

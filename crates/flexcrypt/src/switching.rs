@@ -120,13 +120,25 @@ impl Volume {
     }
 
     /// Destroys the key of a region, by its number in [`status`](Self::status), which takes the same
-    /// time at any size; then gives back its space. The other region must be a complete copy. A
-    /// store that held only this region is no longer part of the volume.
+    /// time at any size; then gives back its space. A store that held only this region is no longer
+    /// part of the volume.
+    ///
+    /// The other region must be a complete copy. If it has damage on record, or its store no longer
+    /// holds what was written there, the error is [`WouldOverwrite`](ErrorKind::WouldOverwrite).
     pub fn drop_region(&self, number: usize) -> Result<()> {
+        self.drop_region_with(number, false)
+    }
+
+    /// Like [`drop_region`](Self::drop_region), even if the other region is damaged.
+    pub fn force_drop_region(&self, number: usize) -> Result<()> {
+        self.drop_region_with(number, true)
+    }
+
+    fn drop_region_with(&self, number: usize, force: bool) -> Result<()> {
         let engine = self.open_engine()?;
         self.check_stores()?;
         let address = engine.store_address(number);
-        engine.drop_region(number)?;
+        engine.drop_region_with(number, force)?;
         address.inspect(|address| self.host.stores.release(address));
         Ok(())
     }

@@ -116,6 +116,12 @@ impl Volume {
         self.open_engine()?.zero(offset_bytes, length_bytes)
     }
 
+    /// Takes space in the store for the unwritten 4 KiB blocks that a range touches, by storing
+    /// zeros there. What the range reads as does not change.
+    pub fn allocate(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.open_engine()?.allocate(offset_bytes, length_bytes)
+    }
+
     /// Makes every finished write durable, whichever thread made it.
     ///
     /// It fails if the store's file was deleted, replaced or cut short, unless a mirror has all the
@@ -220,7 +226,9 @@ impl Volume {
         let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
         let result = present.and(self.engine.close());
         self.host.copies.sit(None);
+        let locations = self.locations();
         self.host.stores.release_all();
+        self.record_damage_in(&locations);
         result
     }
 }

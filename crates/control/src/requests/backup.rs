@@ -35,6 +35,9 @@ pub struct BackUp {
     /// Whether an older or forked copy may replace the backup.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replace_newer: bool,
+    /// Whether to give up on blocks that cannot be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub salvage: bool,
     /// The longest that writes are held at a time.
     pub max_hold: Option<Duration>,
 }
@@ -79,6 +82,7 @@ impl BackUp {
             recheck: false,
             force: false,
             replace_newer: false,
+            salvage: false,
             max_hold: None,
         })
     }
@@ -110,6 +114,7 @@ impl Operation for BackUp {
             .min_key_bits(self.min_key_bits)
             .recheck(self.recheck)
             .replace_newer(self.replace_newer)
+            .salvage(self.salvage)
             .force(self.force);
         let options = self.max_hold.into_iter().fold(options, BackupOptions::max_hold);
         let volume = job.volume();

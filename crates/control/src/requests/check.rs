@@ -29,10 +29,16 @@ pub struct CheckReport {
     pub damaged_bytes: u64,
     /// The first 100,000 ranges of it.
     pub damaged: Vec<ByteRange>,
+    /// The part of it for which the store gave errors, so that it may yet be whole.
+    #[serde(default)]
+    pub unreadable_bytes: u64,
     /// The first 1000 files in those ranges, if the serving program knows of files.
     pub damaged_files: Vec<String>,
     /// Metadata and mirrored data of which one copy is bad.
     pub bad_copies: u64,
+    /// Those of them for which the store gave errors.
+    #[serde(default)]
+    pub unreadable_copies: u64,
     /// Such copies that a repair has mended.
     pub mended_copies: u64,
     /// Commits beyond a break in the journal, which were given up to open the volume.
@@ -144,7 +150,9 @@ fn report(job: &Job<'_>, found: &flexcrypt::CheckReport) -> CheckReport {
         damaged_bytes: found.damaged_bytes,
         damaged: found.damaged.iter().map(ByteRange::from).collect(),
         damaged_files: files_in(job, &found.damaged),
+        unreadable_bytes: found.unreadable_bytes,
         bad_copies: found.bad_copies,
+        unreadable_copies: found.unreadable_copies,
         mended_copies: found.mended_copies,
         lost_commits: job.volume().lost_commits(),
     }

@@ -1,6 +1,6 @@
 //! Adding and dropping regions.
 
-use flexcrypt::{Error, ErrorKind, Location, RegionRole, RegionStatus, Result};
+use flexcrypt::{Error, ErrorKind, Location, RegionRole, RegionStatus, Result, Volume};
 use serde::{Deserialize, Serialize};
 
 use super::{GetStatus, RegionReport, StatusReport, invalid};
@@ -115,6 +115,28 @@ impl Request for DropRegion {
 
 impl Operation for DropRegion {
     fn run(self, job: &mut Job<'_>) -> Result<Dropped> {
+        self.carry_out(job, Volume::drop_region)
+    }
+}
+
+/// Like [`DropRegion`], even if the other region has damage on record.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ForceDropRegion(pub DropRegion);
+
+impl Request for ForceDropRegion {
+    const NAME: &str = "mirror-force-drop";
+    const WRITES: bool = true;
+    type Reply = Dropped;
+}
+
+impl Operation for ForceDropRegion {
+    fn run(self, job: &mut Job<'_>) -> Result<Dropped> {
+        self.0.carry_out(job, Volume::force_drop_region)
+    }
+}
+
+impl DropRegion {
+    fn carry_out(self, job: &Job<'_>, drop: fn(&Volume, usize) -> Result<()>) -> Result<Dropped> {
         let regions = job.volume().status()?.regions;
         let present: Vec<_> = regions
             .iter()
@@ -132,7 +154,7 @@ impl Operation for DropRegion {
         if !named.is_empty() {
             return Err(invalid("both regions have that cipher; pick one with --region"));
         }
-        job.volume().drop_region(dropped.number)?;
+        drop(job.volume(), dropped.number)?;
         Ok(Dropped { dropped, kept: others.pop() })
     }
 }

@@ -24,7 +24,7 @@ pub use check::{ByteRange, Check, CheckReport, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
 pub use keys::{Erase, KeysReport, ListKeys, Rekey, RekeyReport, RemoveKey, SetKey};
-pub use mirror::{AddMirror, DropRegion, Dropped};
+pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
 pub use needs::ListNeeds;
 pub use resize::{Resize, Resized, holds_filesystem};
 pub use status::{
@@ -51,6 +51,7 @@ pub(crate) fn register(service: Service) -> Service {
         .with::<Unpin>()
         .with::<AddMirror>()
         .with::<DropRegion>()
+        .with::<ForceDropRegion>()
         .with::<ListKeys>()
         .with::<SetKey>()
         .with::<RemoveKey>()

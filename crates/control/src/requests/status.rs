@@ -120,6 +120,9 @@ pub struct RegionReport {
     pub store: Option<String>,
     /// Its written bytes.
     pub bytes_by_cipher: BTreeMap<String, u64>,
+    /// Whether damage was found in it since a check last found it whole.
+    #[serde(default)]
+    pub damage_on_record: bool,
 }
 
 /// What a region does.
@@ -263,7 +266,8 @@ impl From<RegionStatus> for RegionReport {
             _ => Role::Stale,
         };
         let RegionStatus { number, cipher, store, bytes_by_cipher, .. } = region;
-        Self { number, role, cipher, store, bytes_by_cipher }
+        let damage_on_record = region.has_damage_on_record;
+        Self { number, role, cipher, store, bytes_by_cipher, damage_on_record }
     }
 }
 

@@ -20,7 +20,9 @@ use crate::{
 
 const MAGIC: &[u8; 12] = b"FlexCrypt\r\n\x1a";
 const VERSION: u32 = 1;
-const MAC_AT: usize = BLOCK_BYTES - 64;
+/// No header has fields past this: the sectors from here to the MAC hold zeros.
+pub(crate) const MAX_FIELD_BYTES: usize = 2560;
+pub(crate) const MAC_AT: usize = BLOCK_BYTES - 64;
 const CHECKSUM_AT: usize = BLOCK_BYTES - 32;
 
 /// How many key slots a volume has.
@@ -178,7 +180,7 @@ impl Header {
             writer.optional(slot.as_ref(), |writer, slot| slot.encode(writer));
         }
         writer.optional(self.old_key.as_ref(), |writer, wrapped| wrapped.encode(writer));
-        assert!(block.len() <= MAC_AT, "the fields of a header fit its block");
+        assert!(block.len() <= MAX_FIELD_BYTES, "the fields of a header fit its block");
         block.resize(MAC_AT, 0);
         block.extend(key.header_mac(&block));
         block.extend(keys::digest(&block));
@@ -216,6 +218,21 @@ impl Header {
         })
     }
 
+    /// Whether `block` begins like the header just before or just after this one.
+    pub fn is_neighbour_of(&self, block: &[u8]) -> bool {
+        let mut reader = Reader(block);
+        let mut read = || {
+            reader.array().filter(|&magic| magic == MAGIC)?;
+            reader.u32().zip(reader.u64()).zip(reader.flag())?;
+            Some((Head::decode(&mut reader)?, Head::decode(&mut reader)?, *reader.array()?))
+        };
+        read().is_some_and(|(stamp, _, volume_id)| {
+            volume_id == self.volume_id
+                && stamp.version.abs_diff(self.stamp.version) == 1
+                && stamp.digest != self.stamp.digest
+        })
+    }
+
     pub fn slot(&self, parameters: &KeySlot) -> Option<&FilledSlot> {
         self.slots.iter().flatten().find(|slot| slot.parameters == *parameters)
     }
@@ -242,6 +259,11 @@ impl KeyedHeader {
         let old_key =
             header.old_key.as_ref().and_then(|old| old.open(crypt, &self.key.succession_key()));
         (self.header, self.old_key) = (header.clone(), old_key.map(Arc::new));
+    }
+
+    /// The keys that a root may be sealed under.
+    pub fn keys(&self) -> impl Iterator<Item = &Arc<VolumeKey>> {
+        [&self.key].into_iter().chain(&self.old_key)
     }
 
     pub fn block_for(&self, store: StoreId) -> Vec<u8> {

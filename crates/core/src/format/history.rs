@@ -90,6 +90,12 @@ impl History {
         }
     }
 
+    /// Whether the branch that has come to `head` is known not to descend from `earlier`'s.
+    pub fn has_parted_from(&self, head: Head, earlier: &Self) -> bool {
+        let differs = |&last: &Point| self.kinship(Point::of(head), last) != Kinship::Descends;
+        !self.0.is_empty() && earlier.0.last().is_some_and(differs)
+    }
+
     pub(super) fn encode(&self, writer: &mut Writer<'_>) {
         writer.list(&self.0, |writer, point| writer.bytes(&point.to_bytes()));
     }

@@ -1,7 +1,7 @@
 //! Where everything lies, as arithmetic.
 //!
 //! ```text
-//! store   header A, root A | (nothing in the rest of the first MiB) | header B, root B | log | extents
+//! store   header A, root A | two notes | ballast | header B, root B | log | extents
 //! region  second copies of group 0's branch pages | journal | spare slots | group 0 | group 1 | …
 //! group   branch pages | leaf pages | second copies of the next group's branch pages | 64 slots
 //! ```
@@ -22,6 +22,12 @@ use crate::{Error, Format, Integrity, JournalSize, Result};
 pub(crate) const HEADER_BLOCKS: [u64; 2] = [0, 272];
 pub(crate) const ROOT_BLOCKS: [u64; 2] = [HEADER_BLOCKS[0] + 1, HEADER_BLOCKS[1] + 1];
 pub(crate) const ROOT_MAX_BLOCKS: usize = 15;
+/// The store block that says which regions were found damaged.
+pub(crate) const DAMAGE_NOTE_BLOCK: u64 = ROOT_BLOCKS[0] + ROOT_MAX_BLOCKS as u64;
+/// The store block that names the last commit while the volume is closed.
+pub(crate) const CLOSED_NOTE_BLOCK: u64 = DAMAGE_NOTE_BLOCK + 1;
+/// Store blocks that hold nothing. They are allocated, so that a full host can be given them back.
+pub(crate) const BALLAST_BLOCKS: Range<u64> = 32..256;
 const LOG_START_BLOCK: u64 = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
 
 /// The region's blocks before its journal: both places of a branch at each level.

@@ -5,6 +5,7 @@
 
 pub(crate) mod backup;
 pub(crate) mod commit;
+pub(crate) mod damage_note;
 pub(crate) mod envelope;
 pub(crate) mod header;
 pub(crate) mod history;

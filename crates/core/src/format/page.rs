@@ -31,7 +31,7 @@ const FLAG_CHOSEN: u8 = 16;
 const NO_SOLE_CRYPT: u8 = 0xff;
 
 /// A position in the tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PageId {
     pub level: u8,
     pub index: u32,

@@ -15,7 +15,7 @@ use super::settings::{Pins, ReadRule, Sweep};
 use super::wire::{Reader, Writer};
 use crate::keys::{Digest, RegionKey};
 use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot, StoreId, bytes_of};
-use crate::{CounterLink, Error, Result};
+use crate::{CounterLink, Error, NONCE_BYTES, Result};
 
 /// How many different crypts a volume can meet in its life.
 pub(crate) const MAX_CRYPTS: usize = 64;
@@ -61,6 +61,13 @@ pub(crate) struct Root {
     /// Drawn whenever a second store is added. Copies and restored backups share the volume's id
     /// and keys, so only this shows that two stores belong together.
     pub pairing: [u8; 16],
+    /// For each region, the nonce of the top page that its tree replaced. Two trees can lie whole
+    /// in a store at once, and only this shows which is the later.
+    pub replaced_tops: [[u8; NONCE_BYTES]; 2],
+    /// The log reaches at least this commit. A close that cannot empty the journal sets it.
+    pub closed_at_version: u64,
+    /// All of the regions' space is allocated, and none is ever handed back.
+    pub preallocated: bool,
     pub history: History,
 }
 
@@ -149,6 +156,16 @@ impl Root {
         self.crypt_names.iter().position(|known| known == name).map(|index| CryptId(index as u8))
     }
 
+    /// Brings `replaced_tops` up to date in a root that succeeds `before`.
+    pub fn note_replaced_tops(&mut self, before: &Self) {
+        for id in RegionId::ALL {
+            let top = |root: &Self| root.region(id).map(|region| region.top.nonce);
+            if top(self) != top(before) {
+                self.replaced_tops[id.index()] = top(before).unwrap_or_default();
+            }
+        }
+    }
+
     /// Starts a sweep that also covers what is left of any under way.
     pub fn start_sweep(&mut self, mut nuggets: Range<u32>, mut converge: bool) {
         if let Some(old) = &self.sweep {
@@ -210,7 +227,9 @@ impl Root {
         writer.text(&self.addresses[0]).text(&self.addresses[1]);
         self.read_rule.encode(self.pins.encode(&mut writer));
         writer.optional(self.sweep.as_ref(), |writer, sweep| sweep.encode(writer));
-        self.history.encode(writer.bytes(&self.pairing));
+        writer.bytes(&self.pairing).bytes(self.replaced_tops.as_flattened());
+        writer.u64(self.closed_at_version).flag(self.preallocated);
+        self.history.encode(&mut writer);
         body
     }
 
@@ -245,6 +264,10 @@ impl Root {
             sweep: reader
                 .optional(|reader| Sweep::decode(reader, geometry.nugget_count(size_bytes)))?,
             pairing: *reader.array()?,
+            // A root without these ends here, or in padding, which reads as the defaults too.
+            replaced_tops: [(); 2].map(|()| reader.array().copied().unwrap_or_default()),
+            closed_at_version: reader.u64().unwrap_or(0),
+            preallocated: reader.flag().unwrap_or(false),
             history: History::decode(reader)?,
         };
         let is_sound = |region: &RegionRoot| {

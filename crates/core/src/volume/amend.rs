@@ -44,6 +44,8 @@ impl Volume {
         }
         state.view = Arc::new(view);
         state.recount_free_slots();
+        // A region may have been replaced or cut short.
+        state.room.forget();
         Ok(())
     }
 
@@ -61,6 +63,7 @@ impl Volume {
         }
         // Only now: a store can go down at any moment, and the primary must not be the stale one.
         view.root.primary = view.primary().id;
+        view.root.note_replaced_tops(&self.view().root);
         let log = self.log.lock();
         log.remember_counter(&mut view.root);
         view.root.marks[2] = log.mark.unwrap_or(view.root.marks[2]);

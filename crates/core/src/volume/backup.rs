@@ -19,7 +19,7 @@ use crate::format::root::{RegionRoot, Root, StoreExtent};
 use crate::keys::{self, Digest, Keycounts, Purpose, RegionKey, VolumeKey};
 use crate::region::Region;
 use crate::sealing::Choice;
-use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, StoreId, bytes_of};
+use crate::units::{FLAKE_BYTES, Nugget, RegionId, StoreId, bytes_of};
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 
@@ -81,18 +81,25 @@ impl Chunk {
 pub struct Backup<'a> {
     volume: &'a Volume,
     key: Arc<VolumeKey>,
+    salvage: bool,
 }
 
 impl Volume {
     /// Begins a backup. It works on a read-only volume too.
     pub fn backup(&self) -> Backup<'_> {
-        Backup { volume: self, key: Arc::clone(&self.header.lock().key) }
+        Backup { volume: self, key: Arc::clone(&self.header.lock().key), salvage: false }
     }
 }
 
 impl Backup<'_> {
     /// The most bytes in a summary.
     pub const MAX_SUMMARY_BYTES: usize = 68 << 10;
+
+    /// Whether blocks that will not read are stored as lost. Otherwise they are an error.
+    #[must_use]
+    pub fn salvage(self, salvage: bool) -> Self {
+        Self { salvage, ..self }
+    }
 
     /// The id of the volume.
     pub fn volume_id(&self) -> [u8; 16] {
@@ -145,10 +152,8 @@ impl Backup<'_> {
         let (volume, nugget) = (self.volume, Nugget(nugget));
         let mut records = self.records(nugget)?;
         let mut plain = Zeroizing::new(vec![0; records.len() * FLAKE_BYTES]);
-        let bad = match volume.read_any(nugget, 0..records.len(), &mut plain, false) {
-            Err(error) if error.is_damage() => FlakeSet::of(0..records.len()),
-            bad => bad?,
-        };
+        let gaps = volume.read_any(nugget, 0..records.len(), &mut plain, false)?;
+        let bad = gaps.into_lost(self.salvage)?;
         // After the read, so that nothing written under new keys is sealed under the old.
         self.require_same_keys()?;
         // After a write in between, the data is newer than the records. A crash could bring those
@@ -234,6 +239,9 @@ impl Backup<'_> {
             addresses: Default::default(),
             sweep: None,
             pairing: Default::default(),
+            replaced_tops: Default::default(),
+            closed_at_version: 0,
+            preallocated: false,
             ..view.root.clone()
         };
         let header = keyed.block_for(StoreId::default()).to_vec();
@@ -275,10 +283,9 @@ impl Backup<'_> {
             return Ok(Vec::new());
         }
         let run = volume.geometry.clip(nugget, &(0..size_bytes / bytes_of(1)));
-        let look = || match volume.locate(None, nugget, run.clone()) {
-            Ok((_, _, placed)) => Ok(placed.into_iter().map(|placed| placed.record).collect()),
-            Err(error) if error.is_damage() => Ok(vec![Record::Lost; run.len()]),
-            Err(error) => Err(error),
+        let look = || {
+            let placed = volume.locate(None, nugget, run.clone())?.placed;
+            Ok(placed.into_iter().map(|placed| placed.record).collect())
         };
         let records: Vec<Record> = look()?;
         if !records.contains(&Record::Lost) {

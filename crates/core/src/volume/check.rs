@@ -1,11 +1,11 @@
 //! Verifying everything that a volume stores, past the cache, while it serves I/O.
 
 use super::Volume;
-use super::copies::{self, RootCopy};
-use crate::format::layout::HEADER_BLOCKS;
+use super::copies;
+use super::gaps::Gaps;
 use crate::format::page::{Entry, FAN_OUT, PageId};
 use crate::format::record::Record;
-use crate::format::root::RegionState;
+use crate::format::root::{RegionRoot, RegionState};
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::{CheckReport, Result};
 
@@ -18,7 +18,7 @@ impl Volume {
     ///
     /// # Errors
     /// The first that `progress` returns, or if the store as a whole fails or a cipher is missing.
-    /// Damage is reported, and is no error.
+    /// Damage and blocks that will not read are reported, and are no error.
     pub fn check(&self, progress: Progress<'_>) -> Result<CheckReport> {
         self.verify(progress, &mut |_, _| Ok(()))
     }
@@ -26,14 +26,14 @@ impl Volume {
     /// Checks everything. `mend` is told of each nugget that is damaged or has damage above it, or
     /// with `None` of a bad header or root, and of how many bad copies that is.
     pub(super) fn verify(&self, progress: Progress<'_>, mend: Mend<'_>) -> Result<CheckReport> {
-        let mut report =
-            CheckReport { bad_copies: self.check_header_and_root()?, ..CheckReport::default() };
+        let (mut report, began) = (CheckReport::default(), self.damage.mark());
+        self.check_header_and_root(&mut report)?;
         if report.bad_copies > 0 {
             mend(None, report.bad_copies)?;
         }
         let size_bytes = self.size_bytes();
         for region in RegionId::ALL {
-            report.bad_copies += self.check_branches(region, PageId::TOP, mend)?;
+            self.check_branches(region, PageId::TOP, &mut report, mend)?;
         }
 
         let all = 0..size_bytes / bytes_of(1);
@@ -42,8 +42,10 @@ impl Volume {
         while let Some(nugget) = self.next_used(None, &nuggets)? {
             let run = self.geometry.clip(nugget, &all);
             let bad_copies_before = report.bad_copies;
-            let bad =
+            let gaps =
                 self.check_nugget(nugget, &mut buffer[..run.len() * FLAKE_BYTES], &mut report)?;
+            let bad = gaps.all();
+            report.unreadable_bytes += bytes_of(gaps.unreadable().len() as u64);
             if !bad.is_empty() || report.bad_copies > bad_copies_before {
                 mend(Some(nugget), report.bad_copies - bad_copies_before)?;
             }
@@ -54,43 +56,75 @@ impl Volume {
             nuggets.start = nugget.0 + 1;
         }
         progress(size_bytes, size_bytes)?;
+
+        self.view().regions().for_each(|region| self.damage.checked(region.id, began));
+        // This stores the record, once what was mended is durable.
+        if !self.is_read_only() && self.unsaved_damage_note().is_some() {
+            self.commit()?;
+        }
         Ok(report)
     }
 
-    fn check_header_and_root(&self) -> Result<u64> {
+    fn check_header_and_root(&self, report: &mut CheckReport) -> Result<()> {
         let _admin = self.admin.lock();
         let _steady = self.checkpoint.lock();
         let (view, header) = (self.view(), self.header.lock().clone());
-        let mut bad_copies = u64::from(view.store_down().is_some());
-        for (id, store) in view.stores() {
-            bad_copies +=
-                copies::differing(store, HEADER_BLOCKS, &header.block_for(id))?.len() as u64;
-            let roots = copies::read_roots(store, &header, &*view.metadata_crypt)?;
-            // One root behind the other is what a crash between their writes leaves, and no damage.
-            let is_good = |copy: &&RootCopy| copy.root.stamp.version + 1 >= view.root.stamp.version;
-            bad_copies += (roots.len() - roots.iter().flatten().filter(is_good).count()) as u64;
+        // A crash while a store is added leaves it without a root, and it has no data to miss.
+        let was_being_added = |region: &RegionRoot| {
+            region.state == RegionState::Filling
+                && !region.top.touched
+                && view.stores[region.store.index()].is_some()
+        };
+        let is_missed = |region: &&RegionRoot| {
+            Some(region.store) == view.store_down() && !was_being_added(region)
+        };
+        report.bad_copies += view.root.regions.iter().flatten().filter(is_missed).count() as u64;
+        for store in view.stores() {
+            let bad = copies::count_bad(store, &header, &view.root, &*view.metadata_crypt)?;
+            report.bad_copies += bad.all;
+            report.unreadable_copies += bad.unreadable;
         }
         for region in view.regions() {
-            bad_copies += u64::from(region.store.size_bytes()? < bytes_of(region.root.end_block()));
+            let is_truncated = region.store.size_bytes()? < bytes_of(region.root.end_block());
+            report.bad_copies += u64::from(is_truncated);
         }
-        Ok(bad_copies)
+        Ok(())
     }
 
     /// Counts the bad copies of a branch and of the branches under it.
-    fn check_branches(&self, region: RegionId, id: PageId, mend: Mend<'_>) -> Result<u64> {
+    fn check_branches(
+        &self,
+        region: RegionId,
+        id: PageId,
+        report: &mut CheckReport,
+        mend: Mend<'_>,
+    ) -> Result<()> {
         let (mut bad_copies, mut good) = (0, None);
         {
             let _steady = self.checkpoint.lock();
             let view = self.view();
-            let Some(region) = view.region(region) else { return Ok(0) };
-            let entry = region.entry_of(id)?;
+            let Some(region) = view.region(region) else { return Ok(()) };
+            let entry = match region.entry_of(id) {
+                // The branch above read a moment ago. The nuggets will show what this costs.
+                Err(error) if error.is_unreadable() => return Ok(()),
+                entry => entry?,
+            };
             for copy in (0..id.copies()).filter(|_| entry.touched) {
-                match region.load_copy(id, &entry, copy)? {
-                    Some(page) => good = Some(page),
-                    None => bad_copies += 1,
+                match region.load_copy(id, &entry, copy) {
+                    Ok(Some(page)) => good = Some(page),
+                    Ok(None) => bad_copies += 1,
+                    Err(error) if error.is_unreadable() => {
+                        bad_copies += 1;
+                        report.unreadable_copies += 1;
+                    }
+                    Err(error) => return Err(error),
                 }
             }
+            if entry.touched && good.is_none() {
+                self.note_damage(region.id, Nugget(id.nuggets().start));
+            }
         }
+        report.bad_copies += bad_copies;
         if bad_copies > 0 {
             mend(Some(Nugget(id.nuggets().start)), bad_copies)?;
         }
@@ -98,10 +132,10 @@ impl Volume {
             for position in
                 (0..FAN_OUT as usize).filter(|&at| Entry::in_branch(&branch, at).touched)
             {
-                bad_copies += self.check_branches(region, id.child(position), mend)?;
+                self.check_branches(region, id.child(position), report, mend)?;
             }
         }
-        Ok(bad_copies)
+        Ok(())
     }
 
     /// Gives the flakes of a nugget that no region can read.
@@ -110,24 +144,28 @@ impl Volume {
         nugget: Nugget,
         buffer: &mut [u8],
         report: &mut CheckReport,
-    ) -> Result<FlakeSet> {
-        let all = FlakeSet::of(0..buffer.len() / FLAKE_BYTES);
-        let (mut good, mut written, mut bad_sets) = (FlakeSet::EMPTY, FlakeSet::EMPTY, Vec::new());
+    ) -> Result<Gaps> {
+        let (mut good, mut written, mut found) = (FlakeSet::EMPTY, FlakeSet::EMPTY, Vec::new());
         for id in RegionId::ALL {
-            match self.check_in_region(id, nugget, buffer, report) {
-                Ok(None) => {}
-                Ok(Some(Findings { known, present, bad })) => {
-                    (good, written) = (good | (known - bad), written | present);
-                    bad_sets.push(bad);
-                }
-                Err(error) if error.is_damage() => bad_sets.push(all),
-                Err(error) => return Err(error),
+            if let Some(Findings { known, present, gaps }) =
+                self.check_in_region(id, nugget, buffer, report)?
+            {
+                (good, written) = (good | (known - gaps.all()), written | present);
+                found.push((id, gaps));
             }
         }
         report.verified_bytes += bytes_of((good & written).len() as u64);
-        report.bad_copies +=
-            bad_sets.into_iter().map(|bad| (bad & good & written).len() as u64).sum::<u64>();
-        Ok(all - good)
+        let mut in_all = Gaps::default();
+        in_all.add_damaged(FlakeSet::of(0..buffer.len() / FLAKE_BYTES));
+        for (id, gaps) in found {
+            // What a crash tore in one region is no damage: opening for writing heals it.
+            if !self.torn.lock().contains(&(id, nugget)) {
+                report.bad_copies += (gaps.all() & good & written).len() as u64;
+                report.unreadable_copies += (gaps.unreadable() & good & written).len() as u64;
+            }
+            in_all.merge(gaps);
+        }
+        Ok(in_all.keep(FlakeSet::of(0..buffer.len() / FLAKE_BYTES) - good))
     }
 
     fn check_in_region(
@@ -141,25 +179,37 @@ impl Volume {
         let steady = self.checkpoint.lock();
         let view = self.view();
         let Some(region) = view.region(id) else { return Ok(None) };
-        let (_, _, placed) = self.locate(Some(id), nugget, run.clone())?;
-        let entry = region.entry(nugget)?;
+        let located = self.locate(Some(id), nugget, run.clone())?;
         // A bad leaf that is still in the cache has cost nothing yet.
-        if entry.has_leaf()
-            && region.load_copy(PageId::above(nugget, 0), &entry, 0)?.is_none()
-            && region.leaf(nugget, &entry)?.is_some()
+        if let Ok(entry) = region.entry(nugget)
+            && entry.has_leaf()
+            && view.cache.get(&entry).is_some()
         {
-            report.bad_copies += 1;
+            let is_unreadable = match region.load_copy(PageId::above(nugget, 0), &entry, 0) {
+                Err(error) if error.is_unreadable() => Some(true),
+                stored => stored?.is_none().then_some(false),
+            };
+            if let Some(is_unreadable) = is_unreadable {
+                report.bad_copies += 1;
+                report.unreadable_copies += u64::from(is_unreadable);
+                self.note_damage(id, nugget);
+            }
         }
         drop(steady);
 
-        let present = (run.clone().filter(|&index| placed[index].record != Record::Unwritten))
+        let is_present = |&index: &usize| located.placed[index].record != Record::Unwritten;
+        let present = (run.clone().filter(is_present))
             .fold(FlakeSet::EMPTY, |set, index| set | FlakeSet::one(index));
         let known = if region.root.state == RegionState::Filling {
             present
         } else {
             FlakeSet::of(run.clone())
         };
-        Ok(Some(Findings { known, present, bad: self.read_run(id, nugget, run, buffer)? & known }))
+        let gaps = self.read_run(id, nugget, run, buffer)?.keep(known);
+        // Under a dead branch nothing is known to be written.
+        let present = if located.gaps.has_dead_branch() { present - gaps.all() } else { present };
+        // A store that failed meanwhile has verified nothing.
+        Ok(view.region(id).map(|_| Findings { known, present, gaps }))
     }
 }
 
@@ -169,5 +219,5 @@ struct Findings {
     known: FlakeSet,
     /// Those that are written or lost.
     present: FlakeSet,
-    bad: FlakeSet,
+    gaps: Gaps,
 }

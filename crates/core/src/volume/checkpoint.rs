@@ -13,14 +13,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::MutexGuard;
 
 use super::Volume;
-use super::fold::Fold;
-use crate::Result;
+use super::fold::{Fold, LeftSlot, Surroundings};
+use super::room::Need;
 use crate::format::commit::Head;
+use crate::{ErrorKind, Result};
 
 use crate::keys::Keycounts;
 use crate::overlay::Generation;
 use crate::range_lock::RangeGuard;
-use crate::units::{RegionId, Slot};
+use crate::units::{FlakeSet, Nugget, RegionId};
 use crate::view::View;
 
 /// A journal that has been still for this many ticks is emptied. Sooner would wear flash under a
@@ -124,8 +125,11 @@ impl Volume {
         let Some(fold) = checkpoint.folds.iter_mut().find(|fold| !fold.is_done()) else {
             return self.finish(&view, &frozen, checkpoint);
         };
-        if let Err(error) = fold.advance(&view, &frozen) {
-            return self.excuse(
+        if let Err(error) = fold.advance(&view, &frozen, self) {
+            if error.kind() == ErrorKind::NoSpace && self.free_space_early(&view, &frozen)? {
+                return Ok(());
+            }
+            return self.excuse_from_write(
                 view.root.region(fold.region()).map_or_else(Default::default, |root| root.store),
                 error,
             );
@@ -173,23 +177,47 @@ impl Volume {
 
         // Spare slots normally stay allocated, ready for the next move. Even if this fails, the old
         // view must go: it refers to what was discarded.
-        let released =
-            if frozen.trims.is_empty() { Ok(()) } else { self.release(&view, left_slots) };
+        let released = if frozen.trims.is_empty() {
+            Ok(())
+        } else {
+            self.release(&view, std::mem::take(&mut left_slots))
+        };
         let released = self.or_stop(released);
+        self.restore_ballast(&view);
         let mut state = self.state.lock();
         (state.view, state.frozen) = (Arc::new(view), None);
+        let allocated = left_slots.into_iter().filter(|(_, left)| left.is_allocated);
+        state.room.grant(allocated.map(|(id, left)| Need::Slot(id, left.slot)));
         state.recount_free_slots();
         self.traffic.checkpoints.fetch_add(1, Relaxed);
         released
     }
 
     /// Hands slots that nuggets have left back to the store.
-    fn release(&self, view: &View, slots: Vec<(RegionId, Slot)>) -> Result<()> {
-        for (id, slot) in slots {
+    fn release(&self, view: &View, slots: Vec<(RegionId, LeftSlot)>) -> Result<()> {
+        for (id, LeftSlot { slot, .. }) in slots {
             let Some(region) = view.region(id) else { continue };
             region.discard(self.geometry.slot_start(slot), self.geometry.nugget_flakes() as u64)?;
         }
         // A discard that landed late would wipe the slot's next nugget.
         self.sync(view)
+    }
+}
+
+impl Surroundings for Volume {
+    fn may_give_up(&self) -> bool {
+        self.repairs.load(Relaxed) > 0
+    }
+
+    fn note_lost(&self, region: RegionId, nugget: Nugget) {
+        self.note_damage(region, nugget);
+    }
+
+    fn claimed_later(&self, region: RegionId, nugget: Nugget) -> FlakeSet {
+        self.state
+            .lock()
+            .active
+            .delta(region, nugget)
+            .map_or(FlakeSet::EMPTY, |delta| delta.claimed)
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Volume;
 use crate::OnRead;
+use crate::format::settings::Sweep;
 use crate::overlay::Placed;
 use crate::region::Region;
 use crate::units::{FlakeSet, Nugget};
@@ -31,6 +32,8 @@ pub(super) struct Chores {
     queue: VecDeque<Chore>,
     queued: FxHashSet<Chore>,
     seen: FxHashMap<u32, FlakeSet>,
+    /// A sweep whose cursor has met an unreadable nugget, and how far it has worked beyond that.
+    ahead: Option<(u64, u32)>,
 }
 
 impl Chores {
@@ -54,6 +57,14 @@ impl Chores {
         let chore = self.queue.pop_front()?;
         self.queued.remove(&chore);
         Some(chore)
+    }
+
+    pub fn ahead_of(&self, sweep: &Sweep) -> Option<u32> {
+        self.ahead.filter(|&(id, _)| id == sweep.id).map(|(_, nugget)| nugget)
+    }
+
+    pub fn go_ahead(&mut self, sweep: &Sweep, nugget: u32) {
+        self.ahead = Some((sweep.id, nugget));
     }
 
     /// Only reading a flake again counts as a second read. Reading on through a nugget does not.

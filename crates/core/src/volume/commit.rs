@@ -138,6 +138,7 @@ impl Volume {
             drop(state);
         }
         self.move_counter_if_due(&mut log)?;
+        self.save_damage_note();
         drop(log);
         self.record_staleness()
     }
@@ -148,16 +149,29 @@ impl Volume {
         self.state.lock().log_blocks_spoken_for() + LOG_RESERVE_BLOCKS > limit
     }
 
+    /// Checkpoints if the log is short, and says whether it has room now.
+    fn make_log_room(&self) -> Result<bool> {
+        if self.log_is_short()
+            && let Err(error) = self.checkpoint()
+        {
+            self.state.lock().check_writable()?;
+            let is_stuck = error.kind() == ErrorKind::NoSpace || error.is_local();
+            return if is_stuck { Ok(false) } else { Err(error) };
+        }
+        Ok(true)
+    }
+
+    /// Makes a new commit, unless the journal cannot be emptied. The last of the log is then kept
+    /// for the trims that can free it, however often the volume is opened.
+    pub(super) fn commit_if_room(&self) -> Result<()> {
+        if self.make_log_room()? { self.commit_anyway() } else { Ok(()) }
+    }
+
     /// Makes a new commit even if nothing was written. The counter is not moved.
     pub(super) fn commit_anyway(&self) -> Result<()> {
         let limit = self.geometry.journal().log_blocks;
-        if self.log_is_short() {
-            match self.checkpoint() {
-                // This is what the reserve is for.
-                Err(error) if error.kind() == ErrorKind::NoSpace => {}
-                outcome => outcome?,
-            }
-        }
+        // Otherwise this is what the reserve is for.
+        self.make_log_room()?;
         let mut log = self.log.lock();
         let mut state = self.state.lock();
         state.check_writable()?;

@@ -4,15 +4,16 @@
 
 use std::sync::Arc;
 
+use super::torn::{is_torn_header, is_torn_root};
 use crate::format::envelope::{self, Sealer};
 use crate::format::header::{KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
 use crate::format::root::Root;
 use crate::keys::{Purpose, VolumeKey};
 use crate::store::Store;
-use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::units::{BLOCK_BYTES, StoreId};
 use crate::view::View;
-use crate::{Crypt, Host, Result};
+use crate::{Crypt, Error, Host, Result};
 
 /// Replaces both copies. What they refer to must be durable already.
 pub(super) fn write_in_turn(store: &Store, places: [u64; 2], bytes: &[u8]) -> Result<()> {
@@ -31,8 +32,8 @@ pub(super) fn bad_places_first(
     crypt: &dyn Crypt,
 ) -> Result<[[u64; 2]; 2]> {
     let mut block = [0; BLOCK_BYTES];
-    store.read_around_damage(HEADER_BLOCKS[1], &mut block)?;
-    let [_, root] = read_roots(store, header, crypt)?;
+    store.read_around_errors(HEADER_BLOCKS[1], &mut block)?;
+    let root = RootBytes::read(store, ROOT_BLOCKS[1])?.open(header, crypt);
     let order = |[a, b]: [u64; 2], b_is_whole| if b_is_whole { [a, b] } else { [b, a] };
     Ok([
         order(HEADER_BLOCKS, UnverifiedHeader::parse(&block).is_ok()),
@@ -40,25 +41,73 @@ pub(super) fn bad_places_first(
     ])
 }
 
-/// Which of the two places do not hold `bytes`.
-pub(super) fn differing(store: &Store, places: [u64; 2], bytes: &[u8]) -> Result<Vec<u64>> {
-    let mut found = vec![0; bytes.len()];
-    let mut differing = Vec::new();
-    for block in places {
-        if !store.read_around_damage(block, &mut found)? || found != bytes {
-            differing.push(block);
-        }
-    }
-    Ok(differing)
-}
-
 /// Brings a copy that is behind or damaged up to the other, which is `bytes`.
 pub(super) fn mend(store: &Store, places: [u64; 2], bytes: &[u8]) -> Result<()> {
-    for block in differing(store, places, bytes)? {
-        store.write(block, bytes)?;
-        store.sync()?;
+    let mut found = vec![0; bytes.len()];
+    for block in places {
+        if !store.read_around_errors(block, &mut found)?.is_empty() || found != bytes {
+            store.write(block, bytes)?;
+            store.sync()?;
+        }
     }
     Ok(())
+}
+
+/// Copies that are bad in a way that no crash leaves them.
+#[derive(Default)]
+pub(super) struct BadCopies {
+    pub all: u64,
+    pub unreadable: u64,
+}
+
+/// Counts the bad copies in a store of a volume whose newest header and root are these.
+pub(super) fn count_bad(
+    (id, store): (StoreId, &Store),
+    keyed: &KeyedHeader,
+    root: &Root,
+    crypt: &dyn Crypt,
+) -> Result<BadCopies> {
+    let (mut bad, header, whole) = (BadCopies::default(), &keyed.header, keyed.block_for(id));
+    let mut blocks = [[0; BLOCK_BYTES]; 2];
+    let mut unreadable = [false; 2];
+    for at in 0..2 {
+        unreadable[at] = !store.read_around_errors(HEADER_BLOCKS[at], &mut blocks[at])?.is_empty();
+    }
+    let parsed = blocks.each_ref().map(|block| UnverifiedHeader::parse(block).ok());
+    // Headers are written before the root that names them. Until then, either may be found.
+    let is_unnamed = root.header != header.stamp;
+    let is_expected = |at: usize| {
+        blocks[at][..] == whole
+            || parsed[at].as_ref().is_some_and(|copy| {
+                let is_before = is_unnamed && copy.claims.stamp.version + 1 == header.stamp.version;
+                let is_after = copy.claims.based_on == root.header && !is_unnamed && at == 0;
+                let is_authentic = keyed.keys().any(|key| copy.verify(key).is_some());
+                copy.store == id && ((is_before && is_authentic) || is_after)
+            })
+    };
+    for at in (0..2).filter(|&at| !is_expected(at)) {
+        // The first copy is written first, so a torn second one lies beside a header that is new.
+        let is_torn = parsed[at].is_none()
+            && (at == 0 || is_unnamed)
+            && parsed[1 - at].as_ref().is_some_and(|other| {
+                is_expected(1 - at) && is_torn_header(&blocks[at], &blocks[1 - at], &other.claims)
+            });
+        bad.all += u64::from(!is_torn);
+        bad.unreadable += u64::from(unreadable[at]);
+    }
+
+    let places = RootBytes::read_both(store)?;
+    let opened = places.each_ref().map(|place| place.open(keyed, crypt));
+    for at in 0..2 {
+        let is_good = match (&opened[at], &opened[1 - at]) {
+            (Some(copy), _) => copy.root.stamp.version + 1 >= root.stamp.version,
+            (None, Some(other)) => is_torn_root(&places[at].bytes, &other.sealed),
+            (None, None) => false,
+        };
+        bad.all += u64::from(!is_good);
+        bad.unreadable += u64::from(!is_good && places[at].error.is_some());
+    }
+    Ok(bad)
 }
 
 pub(super) fn seal_root(host: &dyn Host, view: &View) -> Result<Vec<u8>> {
@@ -68,6 +117,7 @@ pub(super) fn seal_root(host: &dyn Host, view: &View) -> Result<Vec<u8>> {
 }
 
 /// An authentic copy of the root.
+#[derive(Clone)]
 pub(super) struct RootCopy {
     pub root: Root,
     pub sealed: Vec<u8>,
@@ -75,27 +125,38 @@ pub(super) struct RootCopy {
     pub key: Arc<VolumeKey>,
 }
 
-pub(super) fn read_roots(
-    store: &Store,
-    header: &KeyedHeader,
-    crypt: &dyn Crypt,
-) -> Result<[Option<RootCopy>; 2]> {
-    let store_bytes = store.size_bytes()?;
-    let read = |block: u64| -> Result<Option<RootCopy>> {
-        if bytes_of(block + ROOT_MAX_BLOCKS as u64) > store_bytes {
-            return Ok(None);
-        }
+/// What one of the root's places holds.
+pub(super) struct RootBytes {
+    bytes: Vec<u8>,
+    /// Why some of it could not be read.
+    error: Option<Error>,
+}
+
+impl RootBytes {
+    pub fn read_both(store: &Store) -> Result<[Self; 2]> {
+        Ok([Self::read(store, ROOT_BLOCKS[0])?, Self::read(store, ROOT_BLOCKS[1])?])
+    }
+
+    fn read(store: &Store, block: u64) -> Result<Self> {
         let mut bytes = vec![0; BLOCK_BYTES];
-        store.read_around_damage(block, &mut bytes)?;
+        let mut errors = store.read_around_errors(block, &mut bytes)?;
         if let Some(blocks @ 2..=ROOT_MAX_BLOCKS) = envelope::claimed_blocks(&bytes) {
             bytes.resize(blocks * BLOCK_BYTES, 0);
-            store.read_around_damage(block + 1, &mut bytes[BLOCK_BYTES..])?;
+            errors = store.read_around_errors(block + 1, &mut bytes[BLOCK_BYTES..])?;
         }
-        Ok([&header.key].into_iter().chain(&header.old_key).find_map(|key| {
-            let (_, body) = Sealer { key, crypt }.open(Purpose::Root, &bytes)?;
+        Ok(Self { bytes, error: errors.pop().map(|(_, error)| error) })
+    }
+
+    pub fn open(&self, header: &KeyedHeader, crypt: &dyn Crypt) -> Option<RootCopy> {
+        header.keys().find_map(|key| {
+            let (_, body) = Sealer { key, crypt }.open(Purpose::Root, &self.bytes)?;
             let root = Root::decode(&body, &header.header.geometry)?;
-            Some(RootCopy { root, sealed: bytes.clone(), key: Arc::clone(key) })
-        }))
-    };
-    Ok([read(ROOT_BLOCKS[0])?, read(ROOT_BLOCKS[1])?])
+            Some(RootCopy { root, sealed: self.bytes.clone(), key: Arc::clone(key) })
+        })
+    }
+
+    /// Fails if either place could not be read, so that nothing may be concluded from the two.
+    pub fn require_readable(places: [Self; 2]) -> Result<()> {
+        places.into_iter().find_map(|place| place.error).map_or(Ok(()), Err)
+    }
 }

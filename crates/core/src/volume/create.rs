@@ -83,6 +83,9 @@ impl Volume {
                 read_rule: ReadRule::default(),
                 sweep: None,
                 pairing: Default::default(),
+                replaced_tops: Default::default(),
+                closed_at_version: 0,
+                preallocated: format.preallocate,
             },
             geometry,
             key: Arc::new(key),
@@ -95,7 +98,7 @@ impl Volume {
         let header = KeyedHeader { header, key: Arc::clone(&view.key), old_key: None };
         store.grow_to(view.primary().root.end_block())?;
         store.reserve(0, geometry.fixed_blocks())?;
-        view.primary().reserve_journal()?;
+        view.primary().reserve_fixed()?;
         // The header comes last: until it is there, the store is not a volume.
         copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
         copies::write_in_turn(&store, HEADER_BLOCKS, &header.block_for(StoreId::default()))?;

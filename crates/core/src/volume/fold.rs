@@ -1,11 +1,12 @@
 //! Folding a frozen generation into one region: flakes go home, and records into leaves.
 //!
 //! Ciphertext is copied as it is, since a flake is bound to its place in the volume and not in the
-//! store. What cannot be read becomes lost, and never zeros.
+//! store. The records of a damaged leaf become lost, and never zeros. A block that will not read
+//! fails the checkpoint, which is tried again later; only during a repair does it become lost.
 
 use std::ops::Range;
 
-use crate::Result;
+use super::gaps::unless_unreadable;
 use crate::format::page::{Entry, Leaf};
 use crate::format::record::Record;
 use crate::format::root::{RegionRoot, Usage};
@@ -13,12 +14,32 @@ use crate::keys::Keycounts;
 use crate::overlay::{Delta, Generation};
 use crate::region::Region;
 use crate::tree_writer::TreeWriter;
-use crate::units::{Block, FLAKE_BYTES, FlakeSet, Nugget, RegionId, Slot};
+use crate::units::{Block, FLAKE_BYTES, FlakeSet, Nugget, RegionId, Slot, bytes_of};
 use crate::view::View;
+use crate::{Error, Result};
 
 /// A slice ends at either of these, so that a writer who helps is not held up for long.
 const SLICE_NUGGETS: usize = 16;
 const SLICE_FLAKES: usize = 64;
+
+/// What a fold asks of the volume around it.
+pub(super) trait Surroundings {
+    /// Whether blocks that will not read may be recorded as lost.
+    fn may_give_up(&self) -> bool;
+
+    /// Hears that flakes of a nugget are being recorded as lost.
+    fn note_lost(&self, region: RegionId, nugget: Nugget);
+
+    /// The flakes that later writes have claimed, whose homes must stay allocated.
+    fn claimed_later(&self, region: RegionId, nugget: Nugget) -> FlakeSet;
+}
+
+/// A slot that a nugget has left.
+pub(super) struct LeftSlot {
+    pub slot: Slot,
+    /// Every block of it was written, and so is allocated.
+    pub is_allocated: bool,
+}
 
 pub(super) struct Fold {
     region: RegionId,
@@ -29,7 +50,7 @@ pub(super) struct Fold {
     /// Set at the end.
     top: Option<Entry>,
     usage: Usage,
-    left_slots: Vec<Slot>,
+    left_slots: Vec<LeftSlot>,
     buffer: Vec<u8>,
 }
 
@@ -86,7 +107,12 @@ impl Fold {
     }
 
     /// Folds the next few nuggets.
-    pub fn advance(&mut self, view: &View, frozen: &Generation) -> Result<()> {
+    pub fn advance(
+        &mut self,
+        view: &View,
+        frozen: &Generation,
+        around: &dyn Surroundings,
+    ) -> Result<()> {
         let Some(region) = view.region(self.region) else {
             self.top = Some(Entry::default());
             return Ok(());
@@ -96,14 +122,14 @@ impl Fold {
             let next = self.next_nugget(region, frozen)?;
             more = next.is_some();
             if let Some(nugget) = next {
-                let update = self.plan(region, frozen, nugget)?;
+                let update = self.plan(region, frozen, nugget, around)?;
                 flakes += update.copied_flakes();
                 updates.push(update);
                 self.next = nugget.0 + 1;
             }
         }
-        self.copy_home(region, &mut updates, flakes)?;
-        discard_freed(region, &updates)?;
+        discard_freed(region, &updates, around)?;
+        self.copy_home(region, &mut updates, flakes, around)?;
         for Update { nugget, home, written, leaf, .. } in updates {
             count(&mut self.usage, &leaf, 1);
             let more_leaves = self.tree.put(region, nugget, (home, written), leaf)?;
@@ -117,11 +143,11 @@ impl Fold {
     }
 
     /// Puts the outcome into the region's next root, and gives the slots that nuggets left.
-    pub fn finish(self, root: &mut RegionRoot, frozen: &Generation) -> Vec<Slot> {
+    pub fn finish(self, root: &mut RegionRoot, frozen: &Generation) -> Vec<LeftSlot> {
         root.top = self.top.expect("only a fold that is done is finished");
         root.usage = self.usage;
         root.spare.retain(|slot| !frozen.region(self.region).taken.contains(slot));
-        root.spare.extend(&self.left_slots);
+        root.spare.extend(self.left_slots.iter().map(|left| left.slot));
         self.left_slots
     }
 
@@ -133,7 +159,13 @@ impl Fold {
         Ok(region.next_trimmed(&frozen.trims, self.next..end)?.or(changed))
     }
 
-    fn plan(&mut self, region: Region<'_>, frozen: &Generation, nugget: Nugget) -> Result<Update> {
+    fn plan(
+        &mut self,
+        region: Region<'_>,
+        frozen: &Generation,
+        nugget: Nugget,
+        around: &dyn Surroundings,
+    ) -> Result<Update> {
         let geometry = region.geometry();
         let no_delta = Delta::default();
         let delta = frozen
@@ -150,14 +182,15 @@ impl Fold {
             nugget,
             home,
             written,
-            leaf: self.kept_records(region, nugget, &old, kept)?,
+            leaf: self.kept_records(region, nugget, &old, kept, around)?,
             copies: Vec::new(),
             freed: trimmed - written,
         };
 
         let mut away = delta.present();
         if delta.moved_to.is_some() {
-            self.left_slots.push(old_home);
+            let is_allocated = old.written == geometry.all_flakes();
+            self.left_slots.push(LeftSlot { slot: old_home, is_allocated });
             away = written;
             update.freed = geometry.all_flakes() - written;
         }
@@ -184,10 +217,20 @@ impl Fold {
         nugget: Nugget,
         old: &Entry,
         kept: FlakeSet,
+        around: &dyn Surroundings,
     ) -> Result<Leaf<Vec<u8>>> {
         let geometry = region.geometry();
         let needed = !old.written.is_empty() && (!kept.is_empty() || old.sole_crypt.is_none());
-        let old_leaf = if needed { region.leaf(nugget, old)? } else { None };
+        let old_leaf = match needed.then(|| region.leaf(nugget, old)) {
+            None => None,
+            // It would only have corrected the usage count.
+            Some(leaf) if kept.is_empty() => unless_unreadable(leaf)?,
+            Some(Err(error)) => give_up(region, nugget, error, around).map(|()| None)?,
+            Some(Ok(leaf)) => leaf,
+        };
+        if old_leaf.is_none() && !kept.is_empty() {
+            around.note_lost(region.id, nugget);
+        }
         match (old.sole_crypt, &old_leaf) {
             (Some(crypt), _) => {
                 self.usage.add(crypt, -(old.written.len() as i64), -i64::from(old.tagless))
@@ -208,6 +251,7 @@ impl Fold {
         region: Region<'_>,
         updates: &mut [Update],
         flakes: usize,
+        around: &dyn Surroundings,
     ) -> Result<()> {
         let geometry = region.geometry();
         self.buffer.resize(self.buffer.len().max(flakes * FLAKE_BYTES), 0);
@@ -220,12 +264,13 @@ impl Fold {
         });
         if region.read_many(reads).is_err() {
             let mut chunks = self.buffer.chunks_mut(FLAKE_BYTES);
-            for Update { copies, leaf, .. } in &mut *updates {
+            for Update { nugget, copies, leaf, .. } in &mut *updates {
                 let singly = copies
                     .iter()
                     .flat_map(|(run, from)| run.clone().zip((0..).map(|at| *from + at)));
                 for ((index, from), flake) in singly.zip(&mut chunks) {
-                    if !region.read_around_damage(from, flake)? {
+                    if let Err(error) = region.read_patiently(from, flake) {
+                        give_up(region, *nugget, error, around)?;
                         leaf.set(geometry, index, &Record::Lost);
                     }
                 }
@@ -243,6 +288,25 @@ impl Fold {
     }
 }
 
+/// Gives the error back, unless the block that it concerns may be recorded as lost.
+fn give_up(
+    region: Region<'_>,
+    nugget: Nugget,
+    error: Error,
+    around: &dyn Surroundings,
+) -> Result<()> {
+    if !(error.is_unreadable() && around.may_give_up()) {
+        return Err(error);
+    }
+    let start_bytes = bytes_of(region.geometry().flakes_of(nugget).start);
+    tracing::warn!(
+        "giving up on unreadable data in the {} bytes at offset {start_bytes}",
+        region.geometry().nugget_bytes()
+    );
+    around.note_lost(region.id, nugget);
+    Ok(())
+}
+
 fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
     // Neighbours nearly always share a crypt, so the table is touched once per run.
     let mut kinds = leaf.kinds().peekable();
@@ -252,10 +316,10 @@ fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
     }
 }
 
-fn discard_freed(region: Region<'_>, updates: &[Update]) -> Result<()> {
+fn discard_freed(region: Region<'_>, updates: &[Update], around: &dyn Surroundings) -> Result<()> {
     let mut spans: Vec<(Block, usize)> = Vec::new();
-    for update in updates {
-        for run in update.freed.runs() {
+    for update in updates.iter().filter(|update| !update.freed.is_empty()) {
+        for run in (update.freed - around.claimed_later(region.id, update.nugget)).runs() {
             let start = region.geometry().slot_start(update.home) + run.start;
             match spans.last_mut() {
                 Some((earlier, blocks)) if *earlier + *blocks == start => *blocks += run.len(),

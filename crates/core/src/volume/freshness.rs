@@ -340,7 +340,7 @@ impl Volume {
         seize()?;
         // A new mark, or a root that was held back at a crash could join this branch later.
         self.replace_root(|_| Ok(()))?;
-        self.commit_anyway()?;
+        self.commit_if_room()?;
         seize()
     }
 

@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use super::copies::RootBytes;
 use super::erase::{destroy_keys, wipe_log};
 use super::{Volume, copies};
+use crate::format::damage_note::DamageLevel;
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
 use crate::format::root::{MAX_ADDRESS_BYTES, RegionRoot, RegionState, StoreExtent};
 use crate::keys::RegionKey;
@@ -53,6 +55,9 @@ impl Volume {
             if let Some(region) = view.root.region(id).filter(|it| it.state == RegionState::Stale)
                 && let Some(store) = &view.stores[region.store.index()]
             {
+                if self.damage.level(id.other()) != DamageLevel::None {
+                    return Err(damage_on_record(id));
+                }
                 let (number, crypt) = (region.store, region.crypt);
                 view.stores[number.index()] = Some(Arc::new(store.revived()));
                 return self.start_region(&view, id, number, crypt);
@@ -110,7 +115,8 @@ impl Volume {
             wipe_log(store, &self.geometry)?;
         }
         region.extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
-        crate::region::Region { id, root: &region, view: draft, store }.reserve_journal()?;
+        crate::region::Region { id, root: &region, view: draft, store }.reserve_fixed()?;
+        self.damage.reset(draft)?;
         if is_apart { store.sync() } else { self.sync(&self.view()) }?;
 
         // The log may still speak of an earlier region with this number, and a new store has none
@@ -136,8 +142,18 @@ impl Volume {
     /// space. A store that holds no other region stops being part of the volume.
     ///
     /// # Errors
-    /// If the other region is not a complete copy, or a store fails.
+    /// If the other region is not a complete and current copy with no damage on record, or a store
+    /// fails.
     pub fn drop_region(&self, number: usize) -> Result<()> {
+        self.drop_region_with(number, false)
+    }
+
+    /// Like [`drop_region`](Self::drop_region). With `force`, the other region need only be
+    /// complete.
+    ///
+    /// # Errors
+    /// As `drop_region`.
+    pub fn drop_region_with(&self, number: usize, force: bool) -> Result<()> {
         let _admin = self.admin.lock();
         let before = self.view();
         let id = u8::try_from(number).ok().and_then(RegionId::new);
@@ -161,6 +177,9 @@ impl Volume {
                     format!("region {number} is the only full copy of the data: {problem}");
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
+            if !force {
+                self.require_safe_to_drop(view, id)?;
+            }
             view.root.regions[id.index()] = None;
             view.root.primary = id.other();
             view.root.addresses = Default::default();
@@ -173,6 +192,7 @@ impl Volume {
         }
         drop(state);
         dropped?;
+        RegionId::ALL.into_iter().for_each(|id| self.damage.checked(id, self.damage.mark()));
         // Writes that began before may still be on their way to the region's blocks.
         drop(self.ranges.lock_all());
 
@@ -199,6 +219,36 @@ impl Volume {
         }
     }
 
+    /// Looks at a few blocks only. The caller holds the checkpoint lock.
+    fn require_safe_to_drop(&self, view: &View, id: RegionId) -> Result<()> {
+        if self.damage.level(id.other()) != DamageLevel::None {
+            return Err(damage_on_record(id));
+        }
+        let header = self.header.lock().clone();
+        for region in view.regions() {
+            // Someone may have copied another file over the store since it was opened.
+            let places = RootBytes::read_both(region.store)?;
+            let is_ours = places.iter().any(|place| {
+                let copy = place.open(&header, &*view.metadata_crypt);
+                copy.is_some_and(|copy| copy.root.stamp == view.root.stamp)
+            });
+            let needs_tree = region.id != id && region.root.top.touched;
+            if !is_ours || (needs_tree && !region.holds_top()?) {
+                RootBytes::require_readable(places)?;
+                return Err(Error::new(
+                    ErrorKind::WouldOverwrite,
+                    format!(
+                        "the store of region {} no longer holds what the volume wrote there; run \
+                         `flexcrypt check`, or give --force to drop region {} all the same",
+                        region.id.number(),
+                        id.number()
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Returns to `store` extents that no durable root refers to.
     pub(super) fn give_back(&self, store: &Store, extents: &[StoreExtent]) -> Result<()> {
         extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
@@ -215,6 +265,19 @@ impl Volume {
         // A discard that landed late would wipe the blocks' next user.
         self.sync(&view)
     }
+}
+
+/// Why region `id` must not be destroyed.
+fn damage_on_record(id: RegionId) -> Error {
+    let (number, other) = (id.number(), id.other().number());
+    Error::new(
+        ErrorKind::WouldOverwrite,
+        format!(
+            "region {other} has damage on record, and region {number} may hold the only good copy of \
+             that data; run `flexcrypt check --repair`, or give it up with `flexcrypt mirror drop \
+             --region {number} --force`"
+        ),
+    )
 }
 
 /// Leaves nothing in a store that says it is a volume. It is not left blank either, or a program

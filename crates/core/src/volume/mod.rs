@@ -9,17 +9,21 @@
 //! path of every request, and it is never held across I/O or a cipher.
 
 mod amend;
+mod arbitrate;
 mod backup;
 mod check;
 mod checkpoint;
 mod chores;
+mod closed_note;
 mod commit;
 mod copies;
 mod create;
+mod damage;
 mod erase;
 mod failover;
 mod fold;
 mod freshness;
+mod gaps;
 mod key_slots;
 mod lineage;
 mod mirror;
@@ -31,10 +35,12 @@ mod repair;
 mod replay;
 mod resize;
 mod restore;
+mod room;
 mod scan;
 mod status;
 mod sweep;
 mod switching;
+mod torn;
 mod transaction;
 mod watch;
 mod write;
@@ -42,7 +48,7 @@ mod write;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -50,9 +56,12 @@ pub use self::backup::{Backup, Chunk, ChunkList, Moment, Survey};
 use self::checkpoint::Checkpoint;
 use self::chores::Chores;
 use self::commit::{Batch, Log};
+pub use self::damage::DamageNote;
+use self::damage::DamageRecord;
 pub use self::open::{Locked, Unlocked};
 use self::replay::Replayed;
 pub use self::restore::{LockedBackup, Restore, UnlockedBackup};
+use self::room::Room;
 pub use self::scan::Content;
 use self::watch::Changed;
 pub use self::watch::{Hold, Watch};
@@ -63,7 +72,7 @@ use crate::keys::Keycounts;
 use crate::overlay::Generation;
 use crate::range_lock::RangeLock;
 use crate::store::Store;
-use crate::units::{RegionId, Slot, StoreId, bytes_of};
+use crate::units::{Nugget, RegionId, Slot, StoreId, bytes_of};
 use crate::view::View;
 use crate::{Access, Error, ErrorKind, Host, Recovery, Result};
 
@@ -89,6 +98,11 @@ pub struct Volume {
     /// Signals that `State::in_flight` fell to zero, or that `State::freezing` ended.
     settled: Condvar,
     chores: Mutex<Chores>,
+    damage: DamageRecord,
+    /// Nuggets that a crash tore in one region of two, until an open for writing has healed them.
+    torn: Mutex<Vec<(RegionId, Nugget)>>,
+    /// How many repairs are running. Only then may a checkpoint give up on unreadable blocks.
+    repairs: AtomicU32,
     traffic: Traffic,
 }
 
@@ -100,6 +114,7 @@ struct State {
     folded: f32,
     /// For each region, the spare slots that neither generation has taken.
     free_slots: [Vec<Slot>; 2],
+    room: Room,
     keycounts: Keycounts,
     /// The root's sweep, with its cursor as of now.
     sweep: Option<Sweep>,
@@ -194,6 +209,7 @@ impl Volume {
     ) -> Result<Self> {
         let (geometry, size_bytes) = (view.geometry, view.root.size_bytes);
         view.root.history.add_opening(view.root.head, replayed.log.head);
+        let damage = DamageRecord::load(&view, &header.header.volume_id);
         let mut state = State {
             sweep: view.root.sweep.clone(),
             view: Arc::new(view),
@@ -201,6 +217,7 @@ impl Volume {
             frozen: replayed.frozen.map(Arc::new),
             folded: 0.0,
             free_slots: Default::default(),
+            room: Room::default(),
             keycounts: Keycounts::random(&*host)?,
             open_batch: Batch::default(),
             closed_batches: VecDeque::new(),
@@ -229,6 +246,9 @@ impl Volume {
             state: Mutex::new(state),
             settled: Condvar::new(),
             chores: Mutex::default(),
+            damage,
+            torn: Mutex::new(replayed.torn),
+            repairs: AtomicU32::new(0),
             traffic: Traffic::default(),
         })
     }
@@ -258,26 +278,38 @@ impl Volume {
         if matches!(self.state.lock().stop, Some(Stop::OpenedReadOnly | Stop::Closed)) {
             return Ok(());
         }
-        let outcome = self.commit().and_then(|()| self.advance_counter()).and_then(|()| match self
-            .checkpoint()
-        {
-            // The writes are safe in the journal, and a later checkpoint will take them.
-            Err(error) if error.kind() == ErrorKind::NoSpace => {
-                tracing::warn!("the volume is closed with writes in its journal: {error}");
-                Ok(())
-            }
-            Err(error)
-                if error.kind() == ErrorKind::InvalidInput && self.counter_is_set_aside() =>
-            {
-                Ok(())
-            }
-            outcome => outcome,
-        });
+        let outcome = self
+            .commit()
+            .and_then(|()| self.advance_counter())
+            .and_then(|()| self.checkpoint().or_else(|error| self.close_with_journal(error)));
         // A step on another thread must not write after this returns.
         let _checkpoint = self.checkpoint.lock();
-        let _log = self.log.lock();
+        let log = self.log.lock();
+        let outcome = outcome.and_then(|()| {
+            let view = self.view();
+            self.on_each_store(&view, |_, store| closed_note::write(store, Some(log.head)))?;
+            self.sync(&view)
+        });
         self.state.lock().stop = Some(Stop::Closed);
         outcome
+    }
+
+    /// Ends a close whose checkpoint failed. The writes are safe in the journal, and the root says
+    /// where that ends, so that damage to the last commit is not taken for a crash.
+    fn close_with_journal(&self, error: Error) -> Result<()> {
+        let version = self.log.lock().head.version;
+        let marked = self.replace_root(|view| {
+            view.root.closed_at_version = version;
+            Ok(())
+        });
+        match error.kind() {
+            ErrorKind::NoSpace => {
+                tracing::warn!("the volume is closed with writes in its journal: {error}");
+                marked
+            }
+            ErrorKind::InvalidInput if self.counter_is_set_aside() => marked,
+            _ => Err(error),
+        }
     }
 
     fn view(&self) -> Arc<View> {
@@ -305,7 +337,7 @@ impl Volume {
     /// damage that is seen again with checkpoints held off is real.
     fn steadily<T>(&self, mut look: impl FnMut() -> Result<T>) -> Result<T> {
         match look() {
-            Err(error) if error.is_damage() => {
+            Err(error) if error.is_local() => {
                 let _steady = self.checkpoint.lock();
                 look()
             }

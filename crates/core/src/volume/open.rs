@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::copies::{self, RootCopy};
+use super::arbitrate::{Candidate, Verdict, arbitrate};
+use super::copies::{self, RootBytes, RootCopy};
 use super::freshness::Anchor;
 use super::refresh::Goal;
-use super::{Volume, replay};
-use crate::format::envelope::Sealer;
+use super::{Volume, closed_note, replay};
 use crate::format::header::{Header, KeyedHeader, UnverifiedHeader};
 use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
 use crate::format::root::RegionState;
-use crate::keys::Purpose;
 use crate::page_cache::PageCache;
 use crate::region::Region;
 use crate::store::Store;
@@ -28,6 +27,10 @@ pub struct Locked {
     host: Arc<dyn Host>,
     /// The whole copies, newest first. There is at least one.
     headers: Vec<UnverifiedHeader>,
+    /// The store block of the first of them.
+    newest_place: u64,
+    /// Why the other copy could not be read.
+    unreadable: Option<String>,
 }
 
 /// A volume whose key is known and whose header is authentic.
@@ -40,21 +43,38 @@ pub struct Unlocked {
     /// The slot that opened it.
     pub(super) slot: KeySlot,
     pub(super) metadata_crypt: Arc<dyn Crypt>,
+    /// Whether the other copy of the header is shown not to be the better one.
+    is_sure: bool,
 }
 
-/// The whole copies of a store's header, newest first. There is at least one.
-pub(super) fn read_headers(store: &Store) -> Result<Vec<UnverifiedHeader>> {
+/// What the two places of a store's header hold.
+pub(super) struct Headers {
+    /// The whole copies, newest first. There is at least one.
+    pub whole: Vec<UnverifiedHeader>,
+    newest_place: u64,
+    pub unreadable: Option<Error>,
+}
+
+/// A header that a secret has opened.
+struct Opened {
+    keyed: KeyedHeader,
+    number: StoreId,
+    crypt: Arc<dyn Crypt>,
+}
+
+pub(super) fn read_headers(store: &Store) -> Result<Headers> {
     let store_bytes = store.size_bytes()?;
-    let (mut headers, mut errors) = (Vec::new(), Vec::new());
+    let (mut headers, mut errors, mut unreadable) = (Vec::new(), Vec::new(), None);
     for place in HEADER_BLOCKS {
         let mut block = [0; BLOCK_BYTES];
         if bytes_of(place + 1) <= store_bytes {
-            store.read_around_damage(place, &mut block)?;
+            let failed = store.read_around_errors(place, &mut block)?.pop();
+            unreadable = unreadable.or(failed.map(|(_, error)| error));
         } else if place == 0 && store_bytes > 0 {
             store.read(place, &mut block[..store_bytes as usize])?;
         }
         match UnverifiedHeader::parse(&block) {
-            Ok(header) => headers.push(header),
+            Ok(header) => headers.push((place, header)),
             // Half an upgrade: mending from the older copy would undo it.
             Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
             Err(error) if error.is_damage() && store_bytes < bytes_of(1) => {
@@ -65,10 +85,12 @@ pub(super) fn read_headers(store: &Store) -> Result<Vec<UnverifiedHeader>> {
     }
     if headers.is_empty() {
         let most_telling = errors.iter().position(Error::is_damage).unwrap_or(0);
-        return Err(errors.swap_remove(most_telling));
+        return Err(unreadable.unwrap_or_else(|| errors.swap_remove(most_telling)));
     }
-    headers.sort_by_key(|header| Reverse(header.claims.stamp.version));
-    Ok(headers)
+    headers.sort_by_key(|(_, header)| Reverse(header.claims.stamp.version));
+    let newest_place = headers[0].0;
+    let whole = headers.into_iter().map(|(_, header)| header).collect();
+    Ok(Headers { whole, newest_place, unreadable })
 }
 
 impl Locked {
@@ -78,8 +100,9 @@ impl Locked {
     /// If the device holds no volume, one of a newer format, or one with both headers damaged.
     pub fn read(device: Arc<dyn BlockDevice>, host: Arc<dyn Host>) -> Result<Self> {
         let store = Arc::new(Store::new(device));
-        let headers = read_headers(&store)?;
-        Ok(Self { store, host, headers })
+        let Headers { whole: headers, newest_place, unreadable } = read_headers(&store)?;
+        let unreadable = unreadable.map(|error| error.to_string());
+        Ok(Self { store, host, headers, newest_place, unreadable })
     }
 
     /// Random, fixed at create, and shared by copies.
@@ -128,10 +151,6 @@ impl Locked {
     /// # Errors
     /// [`ErrorKind::WrongSecret`] if `slot_key` does not open it; another slot may still.
     pub fn unlock(&self, slot: &KeySlot, slot_key: &SlotKey) -> Result<Unlocked> {
-        let mut failure = Error::new(
-            ErrorKind::WrongSecret,
-            "no key slot opens with this secret; check it and try again",
-        );
         let mut lacking = Vec::new();
         for Header { metadata_crypt: name, .. } in self.headers.iter().map(|header| &header.claims)
         {
@@ -142,59 +161,94 @@ impl Locked {
         if lacking.len() == self.headers.len() {
             return Err(missing_crypt(lacking[0]));
         }
-        for claims in self.headers.iter().map(|header| &header.claims) {
-            // A forged header must not steer the slot key into a crypt that cannot take it.
-            let crypt =
-                self.host.crypt(&claims.metadata_crypt).filter(|crypt| crypt.extra_bytes() == 0);
-            let Some((filled, crypt)) = claims.slot(slot).zip(crypt) else { continue };
-            let Some(key) = filled.wrapped.open(&*crypt, slot_key) else { continue };
-            let newest =
-                self.headers.iter().find_map(|copy| Some((copy.verify(&key)?, copy.store)));
-            match newest.map(|(header, number)| (KeyedHeader::new(header, key, &*crypt), number)) {
-                Some((header, _)) if self.is_foreign(&header, &*crypt)? => {
-                    failure = Error::damaged(
-                        "the secret opens only a copy of the header that came from another volume; \
-                         try another secret, or restore a backup",
-                    );
-                }
-                Some((header, number)) if header.header.slot(slot).is_some() => {
-                    return Ok(Unlocked {
-                        store: Arc::clone(&self.store),
-                        number,
-                        host: Arc::clone(&self.host),
-                        header,
-                        slot: slot.clone(),
-                        metadata_crypt: crypt,
-                    });
-                }
-                // Only a stale copy still has this slot: it was removed.
-                Some(_) => {}
-                None => failure = Error::damaged("the header was tampered with; restore a backup"),
-            }
+        let wrong_secret = || match &self.unreadable {
+            // The secret may well open the copy that could not be read.
+            Some(error) => Error::new(ErrorKind::Io, error.clone()),
+            None => Error::new(
+                ErrorKind::WrongSecret,
+                "no key slot opens with this secret; check it and try again",
+            ),
+        };
+        let mut opened = self.open_headers(slot, slot_key)?;
+        if opened.is_empty() {
+            return Err(wrong_secret());
         }
-        Err(failure)
+        let is_sure = self.keep_own(&mut opened, slot)?;
+        let Opened { keyed: header, number, crypt: metadata_crypt } = opened.swap_remove(0);
+        // Otherwise only a stale copy still has this slot: it was removed.
+        header.header.slot(slot).ok_or_else(wrong_secret)?;
+        let (store, host, slot) = (Arc::clone(&self.store), Arc::clone(&self.host), slot.clone());
+        Ok(Unlocked { store, number, host, header, slot, metadata_crypt, is_sure })
     }
 
-    /// Whether one copy of the header came from another volume. The same secret may well open it,
-    /// and its root may have come along, so the other root or the log decides.
-    fn is_foreign(&self, header: &KeyedHeader, crypt: &dyn Crypt) -> Result<bool> {
-        if self.headers.iter().all(|copy| copy.claims.volume_id == header.header.volume_id) {
-            return Ok(false);
-        }
-        let root = match copies::read_roots(&self.store, header, crypt)? {
-            [Some(_), Some(_)] => return Ok(false),
-            [Some(root), None] | [None, Some(root)] => root,
-            [None, None] => return Ok(true),
+    /// The copies that are authentic under a key which the slot holds in either, newest first.
+    fn open_headers(&self, slot: &KeySlot, slot_key: &SlotKey) -> Result<Vec<Opened>> {
+        let unwrap = |claims: &Header| {
+            // A forged header must not steer the slot key into a crypt that cannot take it.
+            let crypt =
+                self.host.crypt(&claims.metadata_crypt).filter(|crypt| crypt.extra_bytes() == 0)?;
+            Some((claims.slot(slot)?.wrapped.open(&*crypt, slot_key)?, crypt))
         };
-        let geometry = &header.header.geometry;
-        let mut half = vec![0; geometry.journal().log_blocks as usize * BLOCK_BYTES];
-        for generation in [0, 1] {
-            self.store.read_around_damage(geometry.log_start(generation), &mut half)?;
-            if (Sealer { key: &root.key, crypt }).open(Purpose::Commit, &half).is_some() {
-                return Ok(false);
-            }
+        let keys = || self.headers.iter().filter_map(|copy| unwrap(&copy.claims));
+        let open = |copy: &UnverifiedHeader| {
+            keys().find_map(|(key, crypt)| {
+                let keyed = KeyedHeader::new(copy.verify(&key)?, key, &*crypt);
+                Some(Opened { keyed, number: copy.store, crypt })
+            })
+        };
+        let opened: Vec<Opened> = self.headers.iter().filter_map(open).collect();
+        if opened.is_empty() && keys().next().is_some() {
+            return Err(Error::damaged("the header was tampered with; restore a backup"));
         }
-        Ok(true)
+        Ok(opened)
+    }
+
+    /// Where the two copies differ, puts the one first that goes with the store's own root, and says
+    /// whether that is beyond doubt.
+    fn keep_own(&self, opened: &mut [Opened], slot: &KeySlot) -> Result<bool> {
+        let [newest, other] = &self.headers[..] else { return Ok(true) };
+        if newest.claims.stamp == other.claims.stamp {
+            return Ok(true);
+        }
+        let places = RootBytes::read_both(&self.store)?;
+        let candidates = places.each_ref().map(|place| {
+            opened.iter().find_map(|Opened { keyed, number, crypt }| {
+                let copy = place.open(keyed, &**crypt)?;
+                Some(Candidate::new(copy, keyed, (*number, &self.store), (&*self.host, crypt)))
+            })
+        });
+        // A header that the secret does not open may have a root of its own in the other place.
+        let has_rival = opened.len() == 1 && candidates.iter().any(Option::is_none);
+        let is_mixed = newest.claims.volume_id != other.claims.volume_id;
+        let foreign = || {
+            Error::damaged(
+                "the secret opens only a copy of the header that may have come from another \
+                 volume; try another secret, or restore a backup",
+            )
+        };
+        let Some(Verdict { winner, mut is_sure }) = arbitrate(candidates)? else {
+            RootBytes::require_readable(places)?;
+            return if is_mixed || opened.len() == 1 { Err(foreign()) } else { Ok(true) };
+        };
+        if has_rival {
+            if is_mixed && !winner.is_shown_to_be_own()? {
+                return Err(foreign());
+            }
+            is_sure &= is_mixed || opened[0].keyed.header.stamp == newest.claims.stamp;
+        }
+
+        let named = winner.copy.root.header;
+        let rank = |Opened { keyed, .. }: &Opened| {
+            let header = &keyed.header;
+            // A change of keys writes the first place first, so this is no crash in the middle of one.
+            let beats_newer = header.stamp == named
+                && self.newest_place != HEADER_BLOCKS[0]
+                && header.slot(slot).is_some();
+            let has_key = keyed.keys().any(|key| key.is_same_as(&winner.copy.key));
+            (has_key, beats_newer, [header.stamp, header.based_on].contains(&named))
+        };
+        opened.sort_by_key(|opened| Reverse(rank(opened)));
+        Ok(is_sure)
     }
 }
 
@@ -235,12 +289,11 @@ impl Unlocked {
         let mut replayed = replay::replay(
             &view,
             |head| anchor.as_ref().is_some_and(|anchor| anchor.names(head)),
-            access.salvage,
+            access,
             &mut recovery,
         )?;
         require_complete_region(&view)?;
-        let (lineage, torn) =
-            (std::mem::take(&mut replayed.lineage), std::mem::take(&mut replayed.torn));
+        let lineage = std::mem::take(&mut replayed.lineage);
         if let Some((anchor, link)) = anchor.as_mut().zip(link) {
             anchor.learn(lineage);
             anchor.admit(access.counter, &link.address)?;
@@ -253,17 +306,20 @@ impl Unlocked {
         for (number, store) in view.stores() {
             copies::mend(store, HEADER_BLOCKS, &header.block_for(number))?;
             copies::mend(store, ROOT_BLOCKS, &root.sealed)?;
+            closed_note::write(store, None)?;
         }
         replayed.mend_logs(&view)?;
+        let torn = replayed.torn.clone();
         for region in view.regions() {
             // A sparse copy of the store has lost its allocation. On a full disk, open anyway.
             let reserved = region.store.reserve(0, view.geometry.fixed_blocks());
-            if let Err(error) = reserved.and_then(|()| region.reserve_journal()) {
+            if let Err(error) = reserved.and_then(|()| region.reserve_fixed()) {
                 recovery.warnings.push(error.to_string());
             }
         }
         let volume = Volume::assemble(host, header, view, replayed, recovery, access)?;
         volume.resume(&torn)?;
+        volume.torn.lock().clear();
         volume.claim_counter(access.counter)?;
         volume.note_opening()?;
         volume.commit()?;
@@ -291,20 +347,51 @@ impl Unlocked {
         if store_bytes < fixed_bytes {
             return Err(gutted(store_bytes));
         }
-        let roots = copies::read_roots(&self.store, &self.header, &*self.metadata_crypt)?;
-        let header_block = self.header.block_for(self.number);
-        if roots.iter().any(Option::is_none)
-            || !copies::differing(&self.store, HEADER_BLOCKS, &header_block)?.is_empty()
-        {
+        let Some(Verdict { winner, is_sure }) = self.best_root(self.number, &self.store)? else {
+            let problem = "both copies of the volume's root are damaged; restore a backup";
+            return Err(Error::damaged(problem));
+        };
+        let (own, root) = ((self.number, &*self.store), &winner.copy.root);
+        if !(is_sure && self.is_sure) {
+            let finding = "the two copies of the volume's header or root disagree, and neither is \
+                           shown to be the right one; blocks of another volume or copy may have \
+                           been written over it";
+            if !access.read_only && !access.salvage {
+                return Err(Error::damaged(format!(
+                    "{finding}; nothing was written, so see what `flexcrypt export` gives, then \
+                     keep that with `flexcrypt check --repair --force`, or restore a backup"
+                )));
+            }
+            recovery.warnings.push(finding.to_owned());
+        } else if copies::count_bad(own, &self.header, root, &*self.metadata_crypt)?.all > 0 {
             let remedy =
                 if access.read_only { "opening for writing mends it" } else { "it is now mended" };
             recovery
                 .warnings
                 .push(format!("one copy of the header or the root was damaged; {remedy}"));
         }
-        roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version).ok_or_else(|| {
-            Error::damaged("both copies of the volume's root are damaged; restore a backup")
-        })
+        Ok(winner.copy)
+    }
+
+    /// The better of a store's roots, if our keys open either.
+    pub(super) fn best_root(&self, number: StoreId, store: &Arc<Store>) -> Result<Option<Verdict>> {
+        let places = RootBytes::read_both(store)?;
+        let candidates = places.each_ref().map(|place| {
+            Some(self.candidate(place.open(&self.header, &*self.metadata_crypt)?, number, store))
+        });
+        match arbitrate(candidates)? {
+            Some(verdict) if verdict.is_sure => Ok(Some(verdict)),
+            doubtful => RootBytes::require_readable(places).map(|()| doubtful),
+        }
+    }
+
+    pub(super) fn candidate(
+        &self,
+        copy: RootCopy,
+        number: StoreId,
+        store: &Arc<Store>,
+    ) -> Candidate {
+        Candidate::new(copy, &self.header, (number, store), (&*self.host, &self.metadata_crypt))
     }
 }
 
@@ -317,10 +404,18 @@ impl Volume {
     /// Finishes what recovery could do only in memory.
     fn resume(&self, torn: &[(RegionId, Nugget)]) -> Result<()> {
         self.record_staleness()?;
+        let version = self.log.lock().head.version;
+        if self.view().root.closed_at_version > version {
+            // Salvage has given up on the commits that the root still counts on.
+            self.replace_root(|view| {
+                view.root.closed_at_version = version;
+                Ok(())
+            })?;
+        }
         // Now, since the next commit hides that these were never verified.
         for (done, &(_, nugget)) in torn.iter().enumerate() {
             match self.refresh(nugget, Goal { heal: true, ..Goal::default() }) {
-                Err(error) if error.kind() == ErrorKind::NoSpace => {
+                Err(error) if error.kind() == ErrorKind::NoSpace || error.is_unreadable() => {
                     return self.demote(&torn[done..]);
                 }
                 outcome => outcome?,

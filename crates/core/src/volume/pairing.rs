@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 
-use super::copies::{self, RootCopy};
+use super::arbitrate::have_forked;
+use super::copies::RootCopy;
 use super::open::{Unlocked, read_headers};
 use crate::format::root::{RegionState, Root};
 use crate::store::Store;
@@ -86,7 +87,7 @@ impl Unlocked {
         }
         let mut headers = match read_headers(&store) {
             Err(error) if error.kind() == ErrorKind::NotAVolume => Vec::new(),
-            outcome => outcome?,
+            outcome => outcome?.whole,
         };
         headers.retain(|copy| {
             copy.claims.volume_id == self.header.header.volume_id && copy.store == other
@@ -94,8 +95,11 @@ impl Unlocked {
         let Some(newest) = headers.first() else {
             return Err(Error::new(ErrorKind::NotAVolume, "it holds something else now"));
         };
-        let roots = copies::read_roots(&store, &self.header, &*self.metadata_crypt)?;
-        let theirs = roots.into_iter().flatten().max_by_key(|copy| copy.root.stamp.version);
+        let theirs = self.best_root(other, &store)?;
+        if theirs.as_ref().is_some_and(|verdict| !verdict.is_sure) && !access.read_only {
+            return Err(Error::damaged("its two roots disagree, and neither is shown to be right"));
+        }
+        let theirs = theirs.map(|verdict| verdict.winner.copy);
         if theirs.as_ref().is_some_and(|copy| copy.root.pairing != root.pairing) {
             let problem = "it is a restored backup, or was paired with another store";
             return Err(Error::new(ErrorKind::NotAVolume, problem));
@@ -131,7 +135,7 @@ impl Unlocked {
         &self,
         ours: &mut RootCopy,
         theirs: Option<RootCopy>,
-        store: &Store,
+        store: &Arc<Store>,
         address: &str,
     ) -> Result<()> {
         let (own, other) = (self.number, self.number.other());
@@ -140,15 +144,17 @@ impl Unlocked {
             return Ok(());
         };
         let (our_stamp, their_stamp) = (ours.root.stamp, theirs.root.stamp);
+        let forked = match their_stamp.version > our_stamp.version {
+            true => have_forked(&ours.root, &theirs.root),
+            false => have_forked(&theirs.root, &ours.root),
+        };
         let take_theirs = match (trusts(&ours.root, other), trusts(&theirs.root, own)) {
             _ if our_stamp == their_stamp => false,
             (false, true) if our_stamp.version >= their_stamp.version => false,
             (true, false) if their_stamp.version >= our_stamp.version => true,
             // A stale region's own store says so too, once it has been given the newer root.
             (false, true) if !trusts(&theirs.root, other) => true,
-            (true, true) if our_stamp.version != their_stamp.version => {
-                their_stamp.version > our_stamp.version
-            }
+            (true, true) if !forked => their_stamp.version > our_stamp.version,
             _ => {
                 return Err(Error::damaged(format!(
                     "this store and {address:?} were each used without the other; open the one that \
@@ -156,12 +162,19 @@ impl Unlocked {
                 )));
             }
         };
-        // A crash leaves a store one root behind at most. More means an old copy of it.
-        if our_stamp.version.abs_diff(their_stamp.version) > 1 {
-            (if take_theirs { &self.store } else { store }).mark_down();
-        }
         if take_theirs {
             *ours = theirs;
+        }
+        // A crash leaves a store one root behind at most, and with all that the newer root names.
+        // Anything else is an old copy of it.
+        let (number, behind) = if take_theirs { (own, &self.store) } else { (other, store) };
+        let is_current = match our_stamp.version.abs_diff(their_stamp.version) {
+            0 => true,
+            1 => self.candidate(ours.clone(), number, behind).has_its_trees()?,
+            _ => false,
+        };
+        if !is_current {
+            behind.mark_down();
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Volume;
 use super::chores::Chore;
+use super::gaps::Gaps;
 use crate::format::record::Record;
 use crate::format::root::RegionState;
 use crate::overlay::Placed;
@@ -17,6 +18,16 @@ use crate::{Error, ErrorKind, Result};
 
 /// A hint over more than this would only push useful pages out of the cache.
 const MAX_PREFETCH_NUGGETS: usize = 1024;
+
+/// Where the flakes of a run lie in one region, as of one view.
+pub(super) struct Located {
+    pub view: Arc<View>,
+    pub region: RegionId,
+    /// The newest record and the block of each. Under a page that cannot be had, that is lost.
+    pub placed: Vec<Placed>,
+    /// The flakes under such a page.
+    pub gaps: Gaps,
+}
 
 impl Volume {
     /// Fills `buffer` with what was last written there; unwritten space reads as zeros.
@@ -42,7 +53,9 @@ impl Volume {
     pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
         let flakes = self.flakes_of(offset_bytes, length_bytes)?;
         for (nugget, run) in self.geometry.split(flakes).take(MAX_PREFETCH_NUGGETS) {
-            self.steadily(|| self.locate(None, nugget, run.clone()))?;
+            self.steadily(|| {
+                self.locate(None, nugget, run.clone())?.gaps.into_cause().map_or(Ok(()), Err)
+            })?;
         }
         Ok(())
     }
@@ -70,15 +83,17 @@ impl Volume {
         {
             let part;
             (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
-            let bad = self.read_any(nugget, run, part, true)?;
-            if let Some(flakes) = bad.runs().next() {
+            let gaps = self.read_any(nugget, run, part, true)?;
+            if let Some(flakes) = gaps.all().runs().next() {
                 let start_bytes =
                     bytes_of(self.geometry.flakes_of(nugget).start + flakes.start as u64);
-                let error = Error::damaged(format!(
-                    "{} bytes at offset {start_bytes} are damaged or were tampered with; overwrite \
-                     them, or restore them from a backup",
-                    flakes.len() * FLAKE_BYTES
-                ));
+                let error = gaps.into_cause().unwrap_or_else(|| {
+                    Error::damaged(format!(
+                        "{} bytes at offset {start_bytes} are damaged or were tampered with; \
+                         overwrite them, or restore them from a backup",
+                        flakes.len() * FLAKE_BYTES
+                    ))
+                });
                 tracing::warn!("{error}");
                 return Err(error);
             }
@@ -94,27 +109,31 @@ impl Volume {
         run: Range<usize>,
         buffer: &mut [u8],
         for_client: bool,
-    ) -> Result<FlakeSet> {
-        if let Ok((view, id, mut placed)) = self.locate(None, nugget, run.clone())
-            && let Some(region) = view.region(id)
+    ) -> Result<Gaps> {
+        if let Ok(Located { view, region, mut placed, .. }) = self.locate(None, nugget, run.clone())
+            && let Some(region) = view.region(region)
             && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
         {
             if for_client && self.may_convert {
                 self.note_read(region, nugget, run, &placed);
             }
-            return Ok(FlakeSet::EMPTY);
+            return Ok(Gaps::default());
         }
 
         let _steady = self.checkpoint.lock();
         let view = self.view();
         let first = view.primary().id;
-        let (mut bad, mut failure) = (FlakeSet::of(run.clone()), None);
+        let (mut missing, mut gaps, mut failure) =
+            (FlakeSet::of(run.clone()), Gaps::default(), None);
         for region in [first, first.other()].into_iter().filter_map(|id| view.region(id)) {
-            for flakes in bad.runs() {
+            for flakes in missing.runs() {
                 let part = &mut buffer[(flakes.start - run.start) * FLAKE_BYTES..]
                     [..flakes.len() * FLAKE_BYTES];
                 match self.read_carefully(region, nugget, flakes.clone(), part) {
-                    Ok(still_bad) => bad = (bad - FlakeSet::of(flakes)) | still_bad,
+                    Ok(found) => {
+                        missing = (missing - FlakeSet::of(flakes)) | found.all();
+                        gaps.merge(found);
+                    }
                     Err(error) => {
                         part.fill(0);
                         failure = failure.or(self.excuse(region.root.store, error).err());
@@ -122,14 +141,14 @@ impl Volume {
                     }
                 }
             }
-            if bad.is_empty() {
+            if missing.is_empty() {
                 if region.id != first && for_client && self.may_convert {
                     self.ask_for([Chore::Heal(nugget.0)]);
                 }
-                return Ok(bad);
+                return Ok(Gaps::default());
             }
         }
-        failure.map_or(Ok(bad), Err)
+        failure.map_or_else(|| Ok(gaps.keep(missing)), Err)
     }
 
     /// Reads flakes of one nugget from one region, and gives the bad ones.
@@ -139,18 +158,18 @@ impl Volume {
         nugget: Nugget,
         run: Range<usize>,
         buffer: &mut [u8],
-    ) -> Result<FlakeSet> {
-        if let Ok((view, _, mut placed)) = self.locate(Some(id), nugget, run.clone())
+    ) -> Result<Gaps> {
+        if let Ok(Located { view, mut placed, .. }) = self.locate(Some(id), nugget, run.clone())
             && let Some(region) = view.region(id)
             && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
         {
-            return Ok(FlakeSet::EMPTY);
+            return Ok(Gaps::default());
         }
         let _steady = self.checkpoint.lock();
         let view = self.view();
-        let Some(region) = view.region(id) else { return Ok(FlakeSet::EMPTY) };
+        let Some(region) = view.region(id) else { return Ok(Gaps::default()) };
         self.read_carefully(region, nugget, run, buffer)
-            .or_else(|error| self.excuse(region.root.store, error).map(|()| FlakeSet::EMPTY))
+            .or_else(|error| self.excuse(region.root.store, error).map(|()| Gaps::default()))
     }
 
     /// The caller holds the checkpoint lock, so the flakes that this gives really cannot be read.
@@ -160,27 +179,35 @@ impl Volume {
         nugget: Nugget,
         run: Range<usize>,
         buffer: &mut [u8],
-    ) -> Result<FlakeSet> {
-        let (_, _, placed) = self.locate(Some(region.id), nugget, run.clone())?;
-        let mut bad = FlakeSet::EMPTY;
+    ) -> Result<Gaps> {
+        let Located { placed, mut gaps, .. } = self.locate(Some(region.id), nugget, run.clone())?;
+        let mut not_filled = FlakeSet::EMPTY;
         for ((index, placed), flake) in run.zip(placed).zip(buffer.chunks_mut(FLAKE_BYTES)) {
-            let not_filled =
-                region.root.state == RegionState::Filling && placed.record == Record::Unwritten;
-            if not_filled || !salvage(region, nugget, placed, flake)? {
-                flake.fill(0);
-                bad |= FlakeSet::one(index);
+            if region.root.state == RegionState::Filling && placed.record == Record::Unwritten {
+                not_filled |= FlakeSet::one(index);
+            } else {
+                match salvage(region, nugget, placed, flake) {
+                    Ok(true) => continue,
+                    Ok(false) => gaps.add_damaged(FlakeSet::one(index)),
+                    Err(error) => gaps.add_failed(FlakeSet::one(index), error)?,
+                }
             }
+            flake.fill(0);
         }
-        Ok(bad)
+        if !gaps.all().is_empty() {
+            self.note_damage(region.id, nugget);
+        }
+        gaps.add_damaged(not_filled);
+        Ok(gaps)
     }
 
-    /// The newest record and the block of each flake in `run`. A bad leaf makes its flakes lost.
+    /// Looks up the flakes in `run`, by default in the region that serves reads.
     pub(super) fn locate(
         &self,
         region: Option<RegionId>,
         nugget: Nugget,
         run: Range<usize>,
-    ) -> Result<(Arc<View>, RegionId, Vec<Placed>)> {
+    ) -> Result<Located> {
         let mut placed = vec![Placed::UNWRITTEN; run.len()];
         let mut unknown = FlakeSet::of(run.clone());
 
@@ -198,26 +225,33 @@ impl Volume {
         }
         drop(state);
 
+        let mut gaps = Gaps::default();
         if !unknown.is_empty() {
             // Never call a flake unwritten because its region has gone.
             let region = view
                 .region(id)
                 .ok_or_else(|| Error::new(ErrorKind::Io, "the region's store has failed"))?;
-            let entry = region.entry(nugget)?;
-            let written = unknown & entry.written;
-            if !written.is_empty() {
-                let leaf = if entry.has_leaf() { region.leaf(nugget, &entry)? } else { None };
+            let mut from_tree = || {
+                let entry = region.entry(nugget)?;
+                unknown = unknown & entry.written;
+                let needs_leaf = !unknown.is_empty() && entry.has_leaf();
+                let leaf = if needs_leaf { region.leaf(nugget, &entry)? } else { None };
                 let home = self.geometry.slot_start(entry.home(&self.geometry, nugget));
-                for index in written.iter() {
+                for index in unknown.iter() {
                     let record = match &leaf {
                         Some(leaf) => leaf.record(&self.geometry, index),
                         None => entry.record(index).unwrap_or(Record::Lost),
                     };
                     placed[index - run.start] = Placed { record, block: home + index };
                 }
+                Ok(())
+            };
+            if let Err(error) = from_tree() {
+                gaps.add_failed(unknown, error)?;
+                unknown.iter().for_each(|index| placed[index - run.start].record = Record::Lost);
             }
         }
-        Ok((view, id, placed))
+        Ok(Located { view, region: id, placed, gaps })
     }
 }
 
@@ -255,7 +289,7 @@ fn fetch(
     region.open(nugget, sealed)
 }
 
-/// Reads and opens one flake with every care, and says whether it is good.
+/// Reads and opens one flake with every care, and says whether it is authentic.
 pub(super) fn salvage(
     region: Region<'_>,
     nugget: Nugget,
@@ -268,7 +302,9 @@ pub(super) fn salvage(
             Ok(true)
         }
         Record::Lost => Ok(false),
-        Record::Written(mut seal) => Ok(region.read_around_damage(placed.block, flake)?
-            && region.open(nugget, vec![(&mut seal, flake)])?),
+        Record::Written(mut seal) => {
+            region.read_patiently(placed.block, flake)?;
+            region.open(nugget, vec![(&mut seal, flake)])
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Sealing flakes of one nugget anew, with the same content. Conversion, filling a mirror, healing
 //! and key rotation are all this, and all go through an ordinary transaction.
 //!
-//! A flake that no region can read is left as it is or recorded as lost. It never becomes zeros,
-//! and never stops the rest.
+//! A flake that is damaged in every region is left as it is or recorded as lost. It never becomes
+//! zeros, and never stops the rest. One that merely will not read is an error, except in a repair.
 
 use zeroize::Zeroizing;
 
 use super::Volume;
+use super::gaps::Gaps;
 use super::transaction::Piece;
 use crate::Result;
 use crate::format::record::Record;
@@ -23,7 +24,7 @@ pub(super) struct Goal {
     pub converge: bool,
     /// Read every flake, and mend the bad ones from the other region.
     pub heal: bool,
-    /// Record as lost what cannot be mended, and rewrite the pages even if no flake changes.
+    /// Record as lost what cannot be mended or read, and rewrite the pages even if no flake changes.
     pub repair: bool,
 }
 
@@ -58,54 +59,59 @@ impl Volume {
         let run = self.geometry.clip(nugget, &(0..self.size_bytes() / bytes_of(1)));
         let steady = self.checkpoint.lock();
         let view = self.view();
-        let mut sides = Vec::new();
+        // What lies under a page that will not read. Only the other region can make that good.
+        let (mut sides, mut hidden) = (Vec::new(), Gaps::default());
         for region in view.regions().filter(|_| !run.is_empty()) {
-            let placed = match self.locate(Some(region.id), nugget, run.clone()) {
-                Ok((_, _, placed)) => Some(placed),
-                // Passing over it would leave holes in a region that is then called complete.
-                Err(error) if error.is_damage() && region.root.state == RegionState::Filling => {
-                    return Err(error);
-                }
-                Err(error) if error.is_damage() => None,
+            let located = match self.locate(Some(region.id), nugget, run.clone()) {
+                Ok(located) => located,
                 Err(error) => {
                     self.excuse(region.root.store, error)?;
                     continue;
                 }
             };
-            sides.push(Side { region, placed });
+            if !located.gaps.has_dead_branch() {
+                hidden.merge(located.gaps);
+                sides.push(Side { region, placed: Some(located.placed) });
+                continue;
+            }
+            self.note_damage(region.id, nugget);
+            match located.gaps.into_cause() {
+                // Passing over it would leave holes in a region that is then called complete.
+                Some(error) if region.root.state == RegionState::Filling => return Err(error),
+                _ => sides.push(Side { region, placed: None }),
+            }
         }
         drop(steady);
         // A region that went down while it was looked at answered nothing.
         sides.retain(|side| view.region(side.region.id).is_some());
 
         let mut plain = Zeroizing::new(Vec::new());
-        let mut plans = Vec::new();
+        let (mut plans, mut all_bad) = (Vec::new(), FlakeSet::EMPTY);
         for side in sides.iter().filter(|side| side.placed.is_some()) {
             let mut bad = FlakeSet::EMPTY;
             // What a filling region has already may be what a crash tore.
             if goal.heal || side.region.root.state == RegionState::Filling {
                 plain.resize(run.len() * FLAKE_BYTES, 0);
-                bad = self.read_run(side.region.id, nugget, run.clone(), &mut plain)?;
+                bad = self.read_run(side.region.id, nugget, run.clone(), &mut plain)?.all();
             }
+            all_bad |= bad;
             plans.push((side.region, self.plan(side, &sides, (nugget, run.len()), bad, goal)));
         }
 
         let wanted = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.flakes);
         let unwritten = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.unwritten);
-        let mut unreadable = FlakeSet::EMPTY;
+        let mut gaps = hidden.keep(FlakeSet::of(run.clone()) - wanted - unwritten);
         plain.resize(wanted.runs().last().map_or(0, |last| last.end * FLAKE_BYTES), 0);
         for flakes in wanted.runs() {
             let buffer = &mut plain[flakes.start * FLAKE_BYTES..flakes.end * FLAKE_BYTES];
-            unreadable |= match self.read_any(nugget, flakes.clone(), buffer, false) {
-                Err(error) if error.is_damage() => FlakeSet::of(flakes),
-                bad => bad?,
-            };
+            gaps.merge(self.read_any(nugget, flakes, buffer, false)?);
         }
+        let lost = gaps.into_lost(goal.repair)?;
 
         let mut keycounts = self.state.lock().keycounts.split_off(plans.len() * wanted.len());
         let mut sealed = Vec::new();
         for (region, plan) in plans {
-            let flakes = (plan.flakes - unreadable) | plan.essential;
+            let flakes = (plan.flakes - lost) | plan.essential;
             // With no flakes a piece still has the pages above it rewritten.
             if flakes.is_empty() && !goal.repair && region.root.old_key.is_none() {
                 continue;
@@ -115,7 +121,10 @@ impl Volume {
             for run in flakes.runs() {
                 data.extend_from_slice(&plain[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES]);
             }
-            let choice = |index: usize| (!unreadable.contains(index)).then(|| plan.choices[index]);
+            if !(flakes & lost).is_empty() {
+                self.damage.found(&view, region.id, nugget);
+            }
+            let choice = |index: usize| (!lost.contains(index)).then(|| plan.choices[index]);
             region.seal_each(
                 nugget,
                 flakes.iter().map(choice),
@@ -142,7 +151,12 @@ impl Volume {
         let mut trims = unwritten.runs().filter(|_| sides.iter().all(|side| side.placed.is_some()));
         trims.try_for_each(|run| {
             self.transact(Vec::new(), Some(first + run.start as u64..first + run.end as u64))
-        })
+        })?;
+        if goal.heal && (all_bad - (wanted - lost) - unwritten).is_empty() {
+            let healed = sides.iter().filter(|side| side.placed.is_some());
+            healed.for_each(|side| self.damage.healed(side.region.id, nugget));
+        }
+        Ok(())
     }
 
     fn plan(

@@ -4,6 +4,7 @@
 //! needs surgery, because it took with it the knowledge of where its nuggets lie.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
@@ -14,19 +15,32 @@ use crate::keys::Keycounts;
 use crate::region::Region;
 use crate::tree_writer::TreeWriter;
 use crate::units::{FlakeSet, Nugget, RegionId, Slot, bytes_of};
-use crate::{CheckReport, Error, Result};
+use crate::{CheckReport, Error, ErrorKind, Result};
 
 impl Volume {
-    /// Like [`check`](Self::check), but mends what it can and records the rest as lost. The report
-    /// tells what is left. If `progress` ends it, what is mended by then stays so.
+    /// Like [`check`](Self::check), but mends what it can and records the rest as lost, blocks that will
+    /// not read included. The report tells what is left. If `progress` ends it, what is mended by then stays so.
     ///
     /// # Errors
     /// As `check`, and if the volume is read-only.
     pub fn repair(&self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<CheckReport> {
         self.state.lock().check_writable()?;
+        self.repairs.fetch_add(1, Relaxed);
+        let report = self.repair_all(progress);
+        self.repairs.fetch_sub(1, Relaxed);
+        report
+    }
+
+    fn repair_all(&self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<CheckReport> {
         let mut mended = 0;
         for id in RegionId::ALL {
             self.replace_dead_branches(id)?;
+        }
+        // What this gives up on is then among what the report lists.
+        if let Err(error) = self.checkpoint()
+            && error.kind() != ErrorKind::NoSpace
+        {
+            return Err(error);
         }
         let mut report = self.verify(progress, &mut |nugget, bad_copies| {
             let _admin = self.admin.lock();
@@ -42,6 +56,7 @@ impl Volume {
         // A store that is out of use is the one bad copy that this cannot mend.
         let left = u64::from(self.view().store_down().is_some());
         (report.mended_copies, report.bad_copies) = (mended.saturating_sub(left), left);
+        (report.unreadable_bytes, report.unreadable_copies) = (0, 0);
         Ok(report)
     }
 
@@ -144,7 +159,7 @@ fn dead_spans(
         Ok(branch) => (0..FAN_OUT as usize).try_for_each(|at| {
             dead_spans(region, id.child(at), &Entry::in_branch(&branch, at), dead)
         }),
-        Err(error) if error.is_damage() => {
+        Err(error) if error.is_local() => {
             dead.push(id.nuggets().start..id.nuggets().end.min(count));
             Ok(())
         }

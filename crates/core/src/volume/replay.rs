@@ -1,20 +1,22 @@
 //! Recovery: following the chain of commits from the root. It writes nothing.
 //!
 //! A commit is written only once the one before it is durable. So only the last can be torn, and an
-//! authentic commit beyond a break proves that the break is damage and not a crash.
+//! authentic commit beyond a break proves that the break is damage and not a crash. A block that
+//! will not read proves neither, so where it matters the volume does not open until it does.
 
 use zeroize::Zeroizing;
 
 use super::commit::Log;
-use super::read;
+use super::{closed_note, read};
 use crate::format::commit::{Change, Head, Preface};
+use crate::format::envelope::claimed_blocks;
 use crate::format::root::{RegionState, Root};
 use crate::keys::Purpose;
 use crate::overlay::Generation;
 use crate::region::Region;
 use crate::units::{BLOCK_BYTES, FLAKE_BYTES, Nugget, RegionId, StoreId};
 use crate::view::View;
-use crate::{Error, Recovery, Result};
+use crate::{Access, Error, Recovery, Result};
 
 /// A write to the log of one store: where, and what.
 type Mend = (StoreId, u64, Vec<u8>);
@@ -108,61 +110,88 @@ impl Found {
         })
     }
 
-    /// For each region, the nuggets with a flake that was to be synced with this commit, and is bad.
-    fn torn_nuggets<'v>(&self, view: &'v View) -> Result<Vec<(Region<'v>, Vec<Nugget>)>> {
-        // Flakes that the commit itself replaces do not count: a checkpoint may overwrite those.
+    /// The flakes that the commit leaves. Those that it replaces itself do not count: a checkpoint
+    /// may overwrite them.
+    fn outcome(&self, view: &View) -> Result<Generation> {
         let mut outcome = Generation::new(self.generation);
-        if !self.flakes_synced {
-            self.changes(view)?
-                .into_iter()
-                .for_each(|change| outcome.apply(&view.geometry, change));
-        }
-        let mut flake = [0; FLAKE_BYTES];
-        let mut torn_in = |region: Region<'v>| {
-            let mut torn = Vec::new();
-            for (&nugget, delta) in &outcome.region(region.id).deltas {
-                for (_, placed) in delta.iter().filter(|(_, placed)| placed.record.seal().is_some())
-                {
-                    if !read::salvage(region, nugget, placed.clone(), &mut flake)? {
-                        torn.push(nugget);
-                        break;
-                    }
-                }
-            }
-            Ok((region, torn))
+        self.changes(view)?.into_iter().for_each(|change| outcome.apply(&view.geometry, change));
+        Ok(outcome)
+    }
+}
+
+/// What one region has of a commit's flakes.
+struct Landed<'v> {
+    region: Region<'v>,
+    /// The nuggets with a flake that is bad or will not read.
+    bad: Vec<Nugget>,
+    /// Some flake was read, and is not authentic.
+    is_torn: bool,
+    has_good_flake: bool,
+    unreadable: Option<Error>,
+}
+
+impl<'v> Landed<'v> {
+    fn verify(region: Region<'v>, outcome: &Generation) -> Result<Self> {
+        let mut landed = Self {
+            region,
+            bad: Vec::new(),
+            is_torn: false,
+            has_good_flake: false,
+            unreadable: None,
         };
-        view.regions().map(&mut torn_in).collect()
+        let mut flake = [0; FLAKE_BYTES];
+        for (&nugget, delta) in &outcome.region(region.id).deltas {
+            for (_, placed) in delta.iter().filter(|(_, placed)| placed.record.seal().is_some()) {
+                match read::salvage(region, nugget, placed.clone(), &mut flake) {
+                    Ok(true) => {
+                        landed.has_good_flake = true;
+                        continue;
+                    }
+                    Ok(false) => landed.is_torn = true,
+                    Err(error) if error.is_unreadable() => landed.unreadable = Some(error),
+                    Err(error) => return Err(error),
+                }
+                landed.bad.push(nugget);
+                break;
+            }
+        }
+        Ok(landed)
+    }
+
+    fn is_complete(&self) -> bool {
+        self.region.root.state == RegionState::Complete
     }
 }
 
 /// The commits that follow from the root.
+#[derive(Default)]
 struct Chain {
     commits: Vec<Found>,
     /// For each commit that only one store has: its version, and the write that gives it to the other.
     gaps: Vec<(u64, Mend)>,
     /// The authentic commits outside the chain: their versions, stores and blocks.
     strays: Vec<(u64, StoreId, u64)>,
-    /// No store could read all of one half, so the last commit may be missing.
-    has_bad_block: bool,
+    /// The gaps that are there for certain, and not for a block that would not read.
+    missing: Vec<(u64, StoreId)>,
+    /// Blocks that would not read, past the end of the chain.
+    unreadable_ends: Vec<(StoreId, u64)>,
+    /// Set if in every store one of them may belong to a further commit, so that the last commit may be missing.
+    blind: Option<Error>,
 }
 
 impl Chain {
     fn read(view: &View) -> Result<Self> {
         let (root, geometry) = (&view.root, &view.geometry);
         let half_blocks = geometry.journal().log_blocks;
-        let mut chain = Self {
-            commits: Vec::new(),
-            gaps: Vec::new(),
-            strays: Vec::new(),
-            has_bad_block: false,
-        };
+        let mut chain = Self::default();
         let mut head = root.head;
         for generation in [root.generation, root.generation + 1] {
             let start = geometry.log_start(generation);
-            let (mut halves, mut has_whole_copy) = (Vec::new(), false);
+            let (mut halves, mut unreadable) = (Vec::new(), Vec::new());
             for (id, store) in view.stores() {
                 let mut half = vec![0; half_blocks as usize * BLOCK_BYTES];
-                has_whole_copy |= store.read_around_damage(start, &mut half)?;
+                let failed = store.read_around_errors(start, &mut half)?.into_iter();
+                unreadable.extend(failed.map(|(block, error)| (id, (block - start) as u32, error)));
                 halves.push((id, half));
             }
             let mut block = 0;
@@ -178,11 +207,28 @@ impl Chain {
                         commit.head.version,
                         (*id, start + u64::from(block), sealed.to_vec()),
                     ));
+                    if !unreadable.iter().any(|it| it.0 == *id && commit.blocks.contains(&it.1)) {
+                        chain.missing.push((commit.head.version, *id));
+                    }
                 }
                 (head, block) = (commit.head, commit.blocks.end);
                 chain.commits.push(commit);
             }
-            chain.has_bad_block |= !has_whole_copy;
+            let past_end = unreadable.iter().filter(|it| it.1 >= block);
+            chain.unreadable_ends.extend(past_end.map(|it| (it.0, start + u64::from(it.1))));
+            let mut errors = Vec::new();
+            for (id, half) in &halves {
+                let claimed = half.get(block as usize * BLOCK_BYTES..).and_then(claimed_blocks);
+                let next = block..block.saturating_add(claimed.unwrap_or(1) as u32);
+                let is_in_next = |it: &(StoreId, u32, Error)| it.0 == *id && next.contains(&it.1);
+                if let Some(at) = unreadable.iter().position(is_in_next) {
+                    errors.push(unreadable.swap_remove(at).2);
+                }
+            }
+            // Commits in this half show that the one before had no more.
+            let earlier = chain.blind.take().filter(|_| block == 0);
+            chain.blind =
+                earlier.or((errors.len() == halves.len()).then(|| errors.pop()).flatten());
             for (id, half) in &halves {
                 let mut block = block;
                 while block < half_blocks {
@@ -200,25 +246,69 @@ impl Chain {
     }
 }
 
-/// A commit that the counter names was durable, so it stands even if a flake of it is bad. A store
-/// that turns out to have missed writes is marked down.
+/// The commits that follow from the root of `view`.
+pub(super) fn heads(view: &View) -> Result<Vec<Head>> {
+    let Chain { commits, blind, .. } = Chain::read(view)?;
+    let end = commits.last().map_or(view.root.head, |last| last.head);
+    match blind.filter(|_| !closed_note::names(view, end)) {
+        Some(error) => Err(error),
+        None => Ok(commits.iter().map(|commit| commit.head).collect()),
+    }
+}
+
+/// Whether the stores of `view` hold any flake of the commits that follow from its root.
+pub(super) fn leads_to_data(view: &View) -> Result<bool> {
+    let Chain { commits, blind: mut unreadable, .. } = Chain::read(view)?;
+    for commit in commits.iter().rev() {
+        let outcome = commit.outcome(view)?;
+        for region in view.regions() {
+            let landed = Landed::verify(region, &outcome)?;
+            if landed.has_good_flake {
+                return Ok(true);
+            }
+            unreadable = unreadable.or(landed.unreadable);
+        }
+    }
+    unreadable.map_or(Ok(false), Err)
+}
+
+/// A commit that the counter or a close names was durable, so it stands even if a flake of it is
+/// bad. A store that turns out to have missed writes is marked down.
 pub(super) fn replay(
     view: &View,
     is_counted: impl Fn(Head) -> bool,
-    salvage: bool,
+    access: &Access,
     recovery: &mut Recovery,
 ) -> Result<Replayed> {
     let root = &view.root;
-    let Chain { mut commits, mut gaps, strays, has_bad_block } = Chain::read(view)?;
-    let version = commits.last().map_or(root.head, |last| last.head).version;
+    let Chain { mut commits, mut gaps, strays, missing, unreadable_ends, blind } =
+        Chain::read(view)?;
+    let end = commits.last().map_or(root.head, |last| last.head);
+    let version = end.version;
     let mut replayed = Replayed::nothing(root);
-    if let Some(newest) =
-        strays.iter().map(|stray| stray.0).max().filter(|&newest| newest > version + 1)
-    {
+    let skips_unreadable = access.salvage || access.skip_unreadable;
+    let counts_every_flush = root.counter.as_ref().is_some_and(|link| link.interval_seconds == 0);
+    let is_known_end = || (counts_every_flush && is_counted(end)) || closed_note::names(view, end);
+    if let Some(error) = blind.filter(|_| !is_known_end()) {
+        if !skips_unreadable {
+            return Err(error);
+        }
+        let warning = "a block of the journal cannot be read; if the volume was not closed cleanly, \
+                       the writes of its last flush may be lost";
+        recovery.warnings.push(warning.to_owned());
+    }
+    // A commit that came back later would hide those that are made from now on. Writing a bad
+    // sector also has a disk replace it.
+    let wipe = |(id, block)| (id, block, vec![0; BLOCK_BYTES]);
+    replayed.mends.extend(unreadable_ends.into_iter().map(wipe));
+
+    let beyond_break = strays.iter().map(|stray| stray.0).filter(|&stray| stray > version + 1);
+    let closed_at = Some(root.closed_at_version).filter(|&closed_at| closed_at > version);
+    if let Some(newest) = beyond_break.chain(closed_at).max() {
         let finding = format!(
             "the journal is damaged: it breaks off after commit {version} and goes on to commit {newest}"
         );
-        if !salvage {
+        if !access.salvage {
             return Err(Error::damaged(format!(
                 "{finding}; restore a backup, copy the earlier state out with `flexcrypt export \
                  --salvage`, or give up the later writes with `flexcrypt check --repair --force`"
@@ -228,11 +318,6 @@ pub(super) fn replay(
         recovery.lost_commits = newest - version;
         let later = strays.into_iter().filter(|stray| stray.0 > version);
         replayed.mends.extend(later.map(|(_, id, block)| (id, block, vec![0; BLOCK_BYTES])));
-    }
-    if has_bad_block {
-        let warning = "a block of the journal cannot be read; if the volume was not closed cleanly, \
-                       the writes of its last flush may be lost";
-        recovery.warnings.push(warning.to_owned());
     }
     let disowns_root = |last: &Found| {
         last.root.version > root.stamp.version || !root.marks.contains(&last.root.digest)
@@ -248,15 +333,38 @@ pub(super) fn replay(
         view.store(id).inspect(|store| store.mark_down());
     }
 
+    // A crash keeps only the last commit from a store. One that lacks more is an old copy.
+    let lacks = |id: StoreId, version: u64| missing.contains(&(version, id));
+    for (id, store) in view.stores().filter(|&(id, _)| lacks(id, version) && lacks(id, version - 1))
+    {
+        let is_cover =
+            |it: Region<'_>| it.root.store != id && it.root.state == RegionState::Complete;
+        if view.regions().any(is_cover) {
+            store.mark_down();
+        }
+    }
+
     if let Some(last) = commits.last() {
-        let torn = last.torn_nuggets(view)?;
-        let is_whole = |(region, torn): &(Region<'_>, Vec<Nugget>)| {
-            region.root.state == RegionState::Complete && torn.is_empty()
-        };
-        if is_counted(last.head) || torn.iter().any(is_whole) {
-            if torn.len() > 1 {
-                for (region, nuggets) in torn {
-                    replayed.torn.extend(nuggets.into_iter().map(|nugget| (region.id, nugget)));
+        // An old copy of a store lacks the flakes of the last commit even if those were synced.
+        let is_unsure = !last.flakes_synced || gaps.iter().any(|(gap, _)| *gap == version);
+        let outcome = if is_unsure { last.outcome(view)? } else { Generation::new(0) };
+        let mut landed = (view.regions().map(|region| Landed::verify(region, &outcome)))
+            .collect::<Result<Vec<_>>>()?;
+        let mut stands = last.flakes_synced
+            || is_counted(last.head)
+            || root.closed_at_version == version
+            || landed.iter().any(|landed| landed.is_complete() && landed.bad.is_empty());
+        let undecided = landed.iter_mut().find(|landed| landed.is_complete() && !landed.is_torn);
+        if let Some(error) = undecided.filter(|_| !stands).and_then(|it| it.unreadable.take()) {
+            if !skips_unreadable {
+                return Err(error);
+            }
+            stands = true;
+        }
+        if stands {
+            if landed.len() > 1 {
+                for Landed { region, bad, .. } in landed {
+                    replayed.torn.extend(bad.into_iter().map(|nugget| (region.id, nugget)));
                 }
             }
         } else {

@@ -8,6 +8,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Volume;
+use super::room::Need;
 use crate::Result;
 use crate::format::commit::Change;
 use crate::format::layout::largest_fitting;
@@ -38,7 +39,10 @@ impl Volume {
                 return Ok(());
             }
             self.extend(&mut view.root, size_bytes)?;
-            view.regions().try_for_each(|region| region.store.grow_to(region.root.end_block()))
+            view.regions().try_for_each(|region| {
+                region.store.grow_to(region.root.end_block())?;
+                if view.root.preallocated { region.reserve_fixed() } else { Ok(()) }
+            })
         });
         self.size_bytes.store(self.view().root.size_bytes, Relaxed);
         drop(writers);
@@ -99,7 +103,7 @@ impl Volume {
             return Ok(());
         }
         let tail = size_bytes / bytes_of(1)..span_bytes / bytes_of(1);
-        self.steadily(|| self.check_branches_over(&tail))?;
+        self.check_branches_over(&tail)?;
         self.transact(Vec::new(), Some(tail))?;
 
         let kept = self.geometry.nugget_count(size_bytes);
@@ -113,6 +117,13 @@ impl Volume {
             }
             if moves.is_empty() {
                 break writers;
+            }
+            for change in &moves {
+                if let Change::Move { region, nugget, slot } = *change
+                    && let Some(region) = view.region(region).filter(|_| nugget.0 < kept)
+                {
+                    Need::Slot(region.id, slot).reserve(region)?;
+                }
             }
             let mut state = self.state.lock();
             moves.into_iter().for_each(|change| state.record(change));

@@ -12,7 +12,7 @@ use super::backup::{ChunkList, chunk_region};
 use super::erase::{destroy_keys, wipe_log};
 use super::replay::Replayed;
 use super::transaction::Piece;
-use super::{Volume, copies};
+use super::{Volume, closed_note, copies};
 use crate::format::backup::ChunkHead;
 use crate::format::envelope::Sealer;
 use crate::format::header::{KeyedHeader, UnverifiedHeader};
@@ -187,7 +187,7 @@ impl UnlockedBackup {
         let counter = root.counter.take();
         store.grow_to(view.primary().root.end_block())?;
         store.reserve(0, geometry.fixed_blocks())?;
-        view.primary().reserve_journal()?;
+        view.primary().reserve_fixed()?;
         destroy_keys(&store)?;
         // The store may have held this same volume, whose later commits would open under our key.
         wipe_log(&store, &geometry)?;
@@ -242,6 +242,7 @@ impl Restore {
             Ok(())
         })?;
         let (view, id) = (self.volume.view(), StoreId::default());
+        closed_note::write(view.primary().store, Some(self.volume.log.lock().head))?;
         copies::write_in_turn(
             view.primary().store,
             HEADER_BLOCKS,

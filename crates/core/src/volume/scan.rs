@@ -6,7 +6,7 @@ use zeroize::Zeroizing;
 
 use super::Volume;
 use crate::Result;
-use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
+use crate::units::{FLAKE_BYTES, bytes_of};
 
 /// What a [scan](Volume::scan) finds in a range of bytes.
 pub enum Content<'a> {
@@ -18,16 +18,22 @@ pub enum Content<'a> {
     Damaged,
 }
 
+type Visit<'a> = &'a mut dyn FnMut(Range<u64>, Content<'_>) -> Result<()>;
+
 impl Volume {
     /// Tells `visit` of all the flakes that `bytes` touches, in order. No lock is held meanwhile.
     ///
     /// # Errors
-    /// If the range reaches past the end, the store as a whole fails, or `visit` does.
-    pub fn scan(
-        &self,
-        bytes: Range<u64>,
-        visit: &mut dyn FnMut(Range<u64>, Content<'_>) -> Result<()>,
-    ) -> Result<()> {
+    /// If the range reaches past the end, the store fails, or `visit` does.
+    pub fn scan(&self, bytes: Range<u64>, visit: Visit<'_>) -> Result<()> {
+        self.scan_with(bytes, false, visit)
+    }
+
+    /// Like [`scan`](Self::scan). With `salvage`, blocks that will not read count as damaged.
+    ///
+    /// # Errors
+    /// As `scan`.
+    pub fn scan_with(&self, bytes: Range<u64>, salvage: bool, visit: Visit<'_>) -> Result<()> {
         let mut flakes = self.flakes_of(bytes.start, bytes.end.saturating_sub(bytes.start))?;
         let mut visit = |flakes: Range<u64>, content: Content<'_>| match flakes.is_empty() {
             true => Ok(()),
@@ -38,7 +44,8 @@ impl Volume {
             let run = self.geometry.clip(nugget, &flakes);
             let flake = |index: usize| self.geometry.flakes_of(nugget).start + index as u64;
             visit(flakes.start..flake(run.start), Content::Unwritten)?;
-            let bad = self.read_around_damage(nugget, run.clone(), &mut buffer)?;
+            let part = &mut buffer[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES];
+            let bad = self.read_any(nugget, run.clone(), part, false)?.into_lost(salvage)?;
             let mut next = run.start;
             for gap in bad.runs().chain(std::iter::once(run.end..run.end)) {
                 let good = &buffer[next * FLAKE_BYTES..gap.start * FLAKE_BYTES];
@@ -49,26 +56,5 @@ impl Volume {
             flakes.start = flake(run.end);
         }
         visit(flakes, Content::Unwritten)
-    }
-
-    /// Reads flakes to their places in `whole`, which is a nugget long, and gives the bad ones.
-    fn read_around_damage(
-        &self,
-        nugget: Nugget,
-        run: Range<usize>,
-        whole: &mut [u8],
-    ) -> Result<FlakeSet> {
-        let part = &mut whole[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES];
-        match self.read_any(nugget, run.clone(), part, false) {
-            Err(error) if error.is_damage() => {}
-            outcome => return outcome,
-        }
-        if run.len() == 1 || self.view().regions().count() == 1 {
-            return Ok(FlakeSet::of(run));
-        }
-        // A branch is dead in one region, and the other may still have some of the flakes.
-        run.into_iter().try_fold(FlakeSet::EMPTY, |bad, index| {
-            Ok(bad | self.read_around_damage(nugget, index..index + 1, whole)?)
-        })
     }
 }

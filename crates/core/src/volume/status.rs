@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::freshness::Anchor;
+use super::gaps::unless_unreadable;
 use super::{Stop, Volume};
+use crate::format::damage_note::DamageLevel;
 use crate::format::root::{RegionState, Usage};
 use crate::range_set::RangeSet;
 use crate::region::Region;
@@ -149,6 +151,7 @@ impl Volume {
                 role,
                 cipher: view.crypt_name(root.crypt).to_owned(),
                 store: self.store_address(id.index()),
+                has_damage_on_record: self.damage.level(id) != DamageLevel::None,
                 bytes_by_cipher: (usage.iter())
                     .map(|(crypt, flakes)| (view.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                     .collect(),
@@ -237,7 +240,7 @@ impl Volume {
     }
 
     /// The flakes of a nugget that are written or lost.
-    fn written(&self, nugget: Nugget) -> Result<FlakeSet> {
+    pub(super) fn written(&self, nugget: Nugget) -> Result<FlakeSet> {
         let state = self.state.lock();
         let view = state.view.clone();
         let region = view.primary();
@@ -284,7 +287,7 @@ impl Volume {
             };
             next = nugget.0 + 1;
             let entry = match region.entry(nugget) {
-                Err(error) if error.is_damage() => continue,
+                Err(error) if error.is_local() => continue,
                 entry => entry?,
             };
             let gone = entry.written
@@ -295,7 +298,7 @@ impl Volume {
                 let flakes = -(gone.len() as i64);
                 usage.add(crypt, flakes, if entry.tagless == 0 { 0 } else { flakes });
             } else if !gone.is_empty()
-                && let Some(leaf) = region.leaf(nugget, &entry)?
+                && let Some(leaf) = unless_unreadable(region.leaf(nugget, &entry))?
             {
                 for record in gone.iter().map(|index| leaf.record(&self.geometry, index)) {
                     record.seal().inspect(|seal| usage.add_kind(seal.kind(), -1));

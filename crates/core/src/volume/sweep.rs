@@ -52,9 +52,26 @@ impl Volume {
         // A sweep does not go past the end, so it must not forget a key that is needed there.
         self.compact()?;
         let Some(sweep) = self.state.lock().sweep.clone() else { return Ok(()) };
+        let goal = Goal { converge: sweep.converge, ..Goal::default() };
+        let ahead = self.chores.lock().ahead_of(&sweep);
+        if let Some(cursor) = ahead
+            && let Some(nugget) = self.next_to_sweep(&Sweep { cursor, ..sweep.clone() })?
+        {
+            self.chores.lock().go_ahead(&sweep, nugget.0 + 1);
+            return self.refresh(nugget, goal).or_else(|error| match error.is_unreadable() {
+                true => Ok(()),
+                false => Err(error),
+            });
+        }
         let Some(nugget) = self.next_to_sweep(&sweep)? else { return self.end_sweep() };
-        self.refresh(nugget, Goal { converge: sweep.converge, ..Goal::default() })?;
-        self.state.lock().sweep = Some(Sweep { cursor: nugget.0 + 1, ..sweep });
+        match self.refresh(nugget, goal) {
+            Ok(()) => self.state.lock().sweep = Some(Sweep { cursor: nugget.0 + 1, ..sweep }),
+            // A dying disk's mirror should get all the rest before the sweep waits at a bad sector.
+            Err(error) if error.is_unreadable() && ahead.is_none() => {
+                self.chores.lock().go_ahead(&sweep, nugget.0 + 1);
+            }
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 

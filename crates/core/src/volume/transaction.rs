@@ -8,19 +8,22 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
+use super::room::{Need, home_after};
 use super::{State, Volume};
-use crate::Result;
 use crate::format::commit::{self, Change};
+use crate::{ErrorKind, Result};
 
 use crate::format::record::Record;
-use crate::placement::{self, Request, Run};
+use crate::placement::{self, Request, Route, Run};
 use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId};
 use crate::view::View;
 
 /// Bounds the overlay's memory where writes go straight home and so fill no journal.
 const MAX_ITEMS: usize = 16384;
-/// Log blocks that transactions leave free, so that a full volume can still record an open.
+/// Log blocks that writes leave free, for trims and settings while the journal cannot be emptied.
 pub(super) const LOG_RESERVE_BLOCKS: u32 = 8;
+/// Those of them that trims leave free too.
+const SETTINGS_RESERVE_BLOCKS: u32 = 2;
 
 /// Sealed flakes of one nugget of one region.
 pub(super) struct Piece<'a> {
@@ -39,6 +42,16 @@ struct Claim {
     /// For each piece.
     runs: Vec<Vec<Run>>,
     log_blocks: u32,
+    /// Where the checkpoint will copy journalled flakes, unless that is known to be allocated.
+    homes: Vec<(RegionId, Run)>,
+}
+
+/// Why a transaction has no claim yet.
+enum Refusal {
+    /// The active generation has no room for it.
+    Full,
+    /// These must be allocated first.
+    Needs(Vec<Need>),
 }
 
 impl Volume {
@@ -97,45 +110,89 @@ impl Volume {
 
     /// Drops the pieces of a region that is no longer in use.
     fn claim(&self, pieces: &mut Vec<Piece<'_>>) -> Result<Claim> {
+        let mut may_move = true;
         loop {
-            let (view, requests) = self.steadily(|| {
-                let view = self.view();
-                let requests = self.requests(&view, pieces)?;
-                Ok((view, requests))
-            })?;
+            let view = self.view();
+            let requests = self.requests(&view, pieces)?;
             let mut state = self.state.lock();
             self.settled.wait_while(&mut state, |state| state.freezing);
             state.check_writable()?;
             if !Arc::ptr_eq(&view, &state.view) {
                 continue;
             }
-            if let Some((runs, log_blocks)) = state.claim(pieces, &requests) {
-                return Ok(Claim { view, runs, log_blocks });
-            }
-            if state.frozen.is_none() {
-                self.freeze(state);
-            } else {
-                drop(state);
-                self.fold_some()?;
+            match state.claim(pieces, &requests, may_move) {
+                Ok(claim) => return Ok(claim),
+                Err(Refusal::Needs(needs)) => {
+                    drop(state);
+                    may_move &= self.allocate_for(&view, &requests, needs)?;
+                }
+                Err(Refusal::Full) if state.frozen.is_none() => self.freeze(state),
+                Err(Refusal::Full) => {
+                    drop(state);
+                    if let Err(error) = self.fold_some() {
+                        // A trim may be just what frees the checkpoint.
+                        let claim = pieces.is_empty().then(|| self.claim_reserve());
+                        return claim.flatten().ok_or(error);
+                    }
+                }
             }
         }
+    }
+
+    /// Takes room for one trim from the log's reserve.
+    fn claim_reserve(&self) -> Option<Claim> {
+        let mut state = self.state.lock();
+        self.settled.wait_while(&mut state, |state| state.freezing);
+        let needed = state.log_blocks_spoken_for() + 1 + SETTINGS_RESERVE_BLOCKS;
+        (state.stop.is_none() && needed <= self.geometry.journal().log_blocks)
+            .then(|| state.hold(Vec::new(), 1, Vec::new()))
     }
 
     fn requests(&self, view: &View, pieces: &mut Vec<Piece<'_>>) -> Result<Vec<Request>> {
         let mut requests = Vec::with_capacity(pieces.len());
         while let Some(&Piece { region: id, nugget, flakes, .. }) = pieces.get(requests.len()) {
-            match view.region(id).map(|region| (region.root.store, region.entry(nugget))) {
-                Some((_, Ok(entry))) => {
-                    requests.push(Request { region: id, nugget, flakes, entry })
-                }
-                Some((store, Err(error))) => {
-                    self.excuse(store, error)?;
-                    pieces.remove(requests.len());
-                }
+            let entry = match view.region(id).map(|region| region.entry(nugget)).transpose() {
+                // If that finds it in a later view, the caller starts again.
+                Err(_) => self.look_for_write(id, |region| region.entry(nugget))?,
+                Ok(entry) => entry,
+            };
+            match entry {
+                Some(entry) => requests.push(Request { region: id, nugget, flakes, entry }),
                 None => drop(pieces.remove(requests.len())),
             }
         }
         Ok(requests)
+    }
+
+    /// Allocates what a claim needs, and says whether nuggets may still move. On a full host an
+    /// overwrite goes through the journal, which needs no new space.
+    fn allocate_for(
+        &self,
+        view: &Arc<View>,
+        requests: &[Request],
+        needs: Vec<Need>,
+    ) -> Result<bool> {
+        let journal_flakes = self.geometry.journal().data_blocks as usize;
+        let fits_journal = requests.iter().all(|request| request.flakes.len() <= journal_flakes);
+        // Some hosts refuse to allocate when full, even where they have the blocks already.
+        let is_overwrite = requests.iter().all(|it| (it.flakes - it.entry.written).is_empty());
+        for &need in &needs {
+            let Some(region) = view.region(need.region()) else { continue };
+            match (need.reserve(region), need) {
+                (Ok(()), _) => {}
+                (Err(error), _) if error.kind() != ErrorKind::NoSpace => {
+                    self.excuse(region.root.store, error)?;
+                }
+                (Err(_), Need::Slot(..)) if fits_journal => return Ok(false),
+                (Err(_), Need::Page(..)) if is_overwrite => {}
+                (Err(error), _) => return Err(error),
+            }
+        }
+        let mut state = self.state.lock();
+        if Arc::ptr_eq(view, &state.view) {
+            state.room.grant(needs);
+        }
+        Ok(true)
     }
 
     fn write_flakes(&self, claim: &Claim, pieces: &[Piece<'_>]) -> Result<()> {
@@ -147,7 +204,10 @@ impl Volume {
                     (run.block, &piece.data[start..start + run.flakes.len() * FLAKE_BYTES])
                 })
             });
-            region.write_many(writes).or_else(|error| self.excuse(region.root.store, error))?;
+            (claim.homes.iter().filter(|(id, _)| *id == region.id))
+                .try_for_each(|(_, home)| region.reserve(home.block, home.flakes.len() as u64))
+                .and_then(|()| region.write_many(writes))
+                .or_else(|error| self.excuse(region.root.store, error))?;
         }
         Ok(())
     }
@@ -174,9 +234,11 @@ impl State {
         &mut self,
         pieces: &[Piece<'_>],
         requests: &[Request],
-    ) -> Option<(Vec<Vec<Run>>, u32)> {
-        let geometry = self.view.geometry;
-        let routes = placement::route(&geometry, &self.active, self.frozen.as_deref(), requests)?;
+        may_move: bool,
+    ) -> Result<Claim, Refusal> {
+        let (geometry, frozen) = (self.view.geometry, self.frozen.as_deref());
+        let routes = placement::route(&geometry, &self.active, frozen, requests, may_move)
+            .ok_or(Refusal::Full)?;
         let mut change_bytes = Change::TRIM_BYTES;
         for ((piece, request), route) in pieces.iter().zip(requests).zip(&routes) {
             change_bytes += Change::record_bytes(&piece.records)
@@ -189,11 +251,17 @@ impl State {
         let needed =
             self.log_blocks_spoken_for() + log_blocks + u32::from(moves_any) + LOG_RESERVE_BLOCKS;
         if needed > geometry.journal().log_blocks || self.active.items() >= MAX_ITEMS {
-            return None;
+            return Err(Refusal::Full);
+        }
+        let needs = self.needs(pieces, requests, &routes);
+        if !needs.is_empty() {
+            return Err(Refusal::Needs(needs));
         }
 
-        self.in_flight += 1;
-        self.promised_log_blocks += log_blocks;
+        let homes = requests.iter().zip(&routes).flat_map(|(request, route)| {
+            self.unallocated_homes(request, route.journalled(request))
+        });
+        let homes = homes.collect();
         let runs = requests.iter().zip(&routes).map(|(request, route)| {
             let Request { region, nugget, .. } = *request;
             let slot = route.moves.then(|| {
@@ -202,11 +270,63 @@ impl State {
                     .expect("each generation has half the spare slots")
             });
             if let Some(slot) = slot {
+                self.room.take_slot(region, slot);
                 self.record(Change::Move { region, nugget, slot });
             }
             placement::claim(&geometry, &mut self.active, request, route, slot)
         });
-        Some((runs.collect(), log_blocks))
+        let runs = runs.collect();
+        Ok(self.hold(runs, log_blocks, homes))
+    }
+
+    fn hold(&mut self, runs: Vec<Vec<Run>>, log_blocks: u32, homes: Vec<(RegionId, Run)>) -> Claim {
+        self.in_flight += 1;
+        self.promised_log_blocks += log_blocks;
+        Claim { view: Arc::clone(&self.view), runs, log_blocks, homes }
+    }
+
+    /// The pages and slots of a transaction that may not be allocated. A claim leaves work for the
+    /// checkpoint even if its write fails, so these come before it.
+    fn needs(&self, pieces: &[Piece<'_>], requests: &[Request], routes: &[Route]) -> Vec<Need> {
+        let mut needs = Vec::new();
+        if self.view.root.preallocated {
+            return needs;
+        }
+        let mut slots = self.free_slots.each_ref().map(|free| free.iter().rev());
+        for ((piece, request), route) in pieces.iter().zip(requests).zip(routes) {
+            let is_long = piece.records.iter().any(|record| !record.extra().is_empty());
+            self.room.add_pages(&self.view.geometry, request, is_long, &mut needs);
+            let slot = route.moves.then(|| slots[request.region.index()].next()).flatten();
+            let need = slot.map(|&slot| Need::Slot(request.region, slot));
+            needs.extend(need.filter(|&need| !self.room.has(need)));
+        }
+        needs
+    }
+
+    /// The homes of those `journalled` flakes that hold nothing now, or that the checkpoint of the
+    /// frozen generation may hand back.
+    fn unallocated_homes(
+        &self,
+        &Request { region, nugget, ref entry, .. }: &Request,
+        journalled: FlakeSet,
+    ) -> impl Iterator<Item = (RegionId, Run)> + use<> {
+        let geometry = &self.view.geometry;
+        let (mut flakes, mut home) = (journalled, entry.home(geometry, nugget));
+        match self.frozen.as_deref().filter(|_| !journalled.is_empty()) {
+            Some(frozen) => {
+                flakes = flakes - frozen.written(geometry, region, nugget, entry.written);
+                home = home_after(geometry, frozen, (region, nugget), entry);
+            }
+            None => flakes = flakes - entry.written,
+        }
+        if !flakes.is_empty()
+            && let Some(delta) = self.active.delta(region, nugget)
+        {
+            flakes = flakes - delta.present();
+            home = delta.moved_to.unwrap_or(home);
+        }
+        let start = geometry.slot_start(home);
+        flakes.runs().map(move |flakes| (region, Run { block: start + flakes.start, flakes }))
     }
 
     /// How much of its scarcest resource the active generation has used, from 0 to 1.

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::format::page::PageId;
 use crate::range_lock::RangeGuard;
 use crate::sealing::Choice;
-use crate::units::{CryptId, FLAKE_BYTES, FlakeSet, Nugget, bytes_of};
+use crate::units::{CryptId, FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
 
 impl Volume {
     /// Writes `data`, which is durable after the next [`flush`](Self::flush).
@@ -94,24 +94,44 @@ impl Volume {
                 }
             }
         }
-        self.steadily(|| self.check_branches_over(&trim))?;
+        self.check_branches_over(&trim)?;
         self.seal_and_apply(&sets, &mut edges, None, Some(trim).filter(|trim| !trim.is_empty()))
+    }
+
+    /// Stores zeros in the unwritten flakes that a range touches. The content stays the same, but
+    /// the range then has its space, so that writing there needs none from the host.
+    ///
+    /// # Errors
+    /// As [`write`](Self::write).
+    pub fn allocate(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        let flakes = self.flakes_of(offset_bytes, length_bytes)?;
+        let step = self.geometry.atomic_bytes() / FLAKE_BYTES;
+        for first in flakes.clone().step_by(step).filter(|_| length_bytes > 0) {
+            let count = (flakes.end - first).min(step as u64);
+            let (part, _lock) = self.lock_flakes(bytes_of(first), bytes_of(count))?;
+            let mut sets = self.sets_of(part);
+            for (nugget, set) in &mut sets {
+                *set = *set - self.steadily(|| self.written(*nugget))?;
+            }
+            sets.retain(|(_, set)| !set.is_empty());
+            let unwritten: usize = sets.iter().map(|(_, set)| set.len()).sum();
+            self.seal_and_apply(&sets, &mut vec![0; unwritten * FLAKE_BYTES], None, None)?;
+        }
+        Ok(())
     }
 
     /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
     /// every later checkpoint, and with them all writes to the rest of the volume.
     pub(super) fn check_branches_over(&self, flakes: &Range<u64>) -> Result<()> {
-        let view = self.view();
-        for region in view.regions() {
-            let mut nuggets = self.geometry.nuggets_of(flakes);
-            let mut walk = || {
+        for id in RegionId::ALL {
+            self.look_for_write(id, |region| {
+                let mut nuggets = self.geometry.nuggets_of(flakes);
                 while let Some(nugget) = region.next_written(&nuggets)? {
                     region.entry(nugget)?;
                     nuggets.start = PageId::above(nugget, 1).nuggets().end;
                 }
                 Ok(())
-            };
-            walk().or_else(|error| self.excuse(region.root.store, error))?;
+            })?;
         }
         Ok(())
     }

@@ -116,7 +116,7 @@ fn write_as(data: Data, volume: &Volume, model: &mut Model, range: Range<u64>, r
     model.write(range.start, &data);
 }
 
-/// The flakes that read as damaged. All others must be right.
+/// The flakes that are damaged or will not read. All others must be right.
 #[track_caller]
 pub fn lost_flakes(volume: &Volume, flakes: &[u64], expected: &Contents) -> BTreeSet<u64> {
     let mut lost = BTreeSet::new();
@@ -124,7 +124,9 @@ pub fn lost_flakes(volume: &Volume, flakes: &[u64], expected: &Contents) -> BTre
         match read(volume, bytes(flake..flake + 1)) {
             Ok(found) => assert!(found == expected.flake(flake), "flake {flake} is wrong"),
             Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::Damaged, "flake {flake}: {error}");
+                let is_bad_sector = error.to_string().contains("nothing was given up");
+                let expected = if is_bad_sector { ErrorKind::Io } else { ErrorKind::Damaged };
+                assert_eq!(error.kind(), expected, "flake {flake}: {error}");
                 lost.insert(flake);
             }
         }

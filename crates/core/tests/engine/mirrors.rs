@@ -63,6 +63,9 @@ fn a_read_mends_the_flake_that_failed() {
     rig.device.replace(image);
     assert!(read(&volume, 0..SIZE).unwrap() == data);
     finish_sweep(&volume).unwrap();
+    // Where one flake was bad there may be more, until a check has looked.
+    assert_eq!(volume.drop_region(1).unwrap_err().kind(), ErrorKind::WouldOverwrite);
+    assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean());
     volume.drop_region(1).unwrap();
     assert!(read(&volume, 0..SIZE).unwrap() == data);
 }

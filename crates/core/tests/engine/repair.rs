@@ -74,7 +74,10 @@ fn wrecks(subject: &Subject, count: usize) -> Vec<Rig> {
             let index = rng.pick(&used);
             image.set_block(index, flipped(image.block(index), &mut rng));
         }
-        subject.rig.with_image(image)
+        let mut rig = subject.rig.with_image(image);
+        // A lone root whose whole tree is dead cannot be shown to be the store's own.
+        rig.access.salvage = true;
+        rig
     };
     std::iter::repeat_with(wreck).filter(|rig| rig.open_read_only().is_ok()).take(count).collect()
 }
@@ -101,7 +104,7 @@ fn damage_stays_as_it_is_through_a_rekey_a_mirror_and_a_resize() {
             finish_sweep(volume)?;
             volume.add_mirror("chacha20", None)?;
             finish_sweep(volume)?;
-            volume.drop_region(0)?;
+            volume.drop_region_with(0, true)?;
             volume.resize(140 * NUGGET * BLOCK_BYTES)
         });
     }

@@ -127,15 +127,19 @@ fn ranges_outside_the_volume_are_refused_whole() {
 }
 
 #[test]
-fn a_rekey_that_ran_out_of_space_does_not_cover_a_slot_removed_later() {
+fn a_rekey_that_failed_half_way_does_not_cover_a_slot_removed_later() {
     let rig = default_rig(8 * MIB);
     let volume = rig.create().unwrap();
     let (kept, (slot, removed)) = (secret(0).1, secret(1));
     volume.set_key_slot(1, Some((&slot, &removed))).unwrap();
-    volume.write(0, b"its pages need room").unwrap();
-    rig.device.behave(|behaviour| behaviour.full = true);
-    assert_eq!(volume.rekey(&[(0, &kept), (1, &removed)]).unwrap_err().kind(), ErrorKind::NoSpace);
-    rig.device.behave(|behaviour| behaviour.full = false);
+    volume.write(0, b"old").unwrap();
+    volume.checkpoint().unwrap();
+    rig.device.take_log();
+    volume.write(0, b"the checkpoint must read this from the journal").unwrap();
+    let journalled = rig.device.take_log().written;
+    rig.device.behave(|behaviour| behaviour.unreadable.extend(journalled));
+    assert_eq!(volume.rekey(&[(0, &kept), (1, &removed)]).unwrap_err().kind(), ErrorKind::Io);
+    rig.device.behave(|behaviour| behaviour.unreadable.clear());
     volume.set_key_slot(1, None).unwrap();
     assert!(!volume.can_join_rekey());
 }

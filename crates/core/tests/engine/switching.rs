@@ -129,11 +129,13 @@ fn a_sweep_passes_damage_and_never_turns_it_into_zeros() {
     volume.write(0, &[7; 4 * BLOCK]).unwrap();
     let first = rig.device.take_log().written[0];
     volume.checkpoint().unwrap();
-    rig.device.behave(|behaviour| behaviour.unreadable.insert(first));
+    let mut image = rig.device.cut();
+    image.set_block(first, [0; BLOCK].into());
+    rig.device.replace(image);
     switch(&volume, "chacha8", |switch| switch.converge = true);
     volume.add_mirror("salsa20", None).unwrap();
     finish_sweep(&volume).unwrap();
-    volume.drop_region(0).unwrap();
+    volume.drop_region_with(0, true).unwrap();
     assert_eq!(read(&volume, 0..1).unwrap_err().kind(), ErrorKind::Damaged);
     assert!(read(&volume, BLOCK_BYTES..NUGGET).unwrap() == [7; 3 * BLOCK]);
 }

@@ -17,6 +17,10 @@ use crate::rig::{
 fn live_with_damage(rig: &Rig, subject: &Subject, mut lost: BTreeSet<u64>, rng: &mut Rng) {
     let mut model = subject.model.clone();
     let volume = rig.open().expect("one bad block must not stop a writable open");
+    // Nothing else gives up on a bad sector.
+    if rig.device.behave(|behaviour| !behaviour.unreadable.is_empty()) {
+        volume.repair(&mut |_, _| Ok(())).unwrap();
+    }
     for &flake in &lost {
         let error = volume.write(flake * BLOCK_BYTES + 512, &[1; 512]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Damaged, "the rest of the flake is unknown");
@@ -189,10 +193,15 @@ fn a_last_commit_without_its_flake_is_dropped_and_reported() {
 }
 
 #[test]
-fn a_last_commit_that_cannot_be_read_is_reported() {
+fn a_last_commit_that_cannot_be_read_is_given_up_only_on_request() {
     let (rig, commits) = five_commits();
-    let rig = rig.with_image(rig.device.cut());
-    rig.device.behave(|behaviour| behaviour.unreadable.extend(commits[4].0.last()));
+    let mut rig = rig.with_image(rig.device.cut());
+    for &block in &commits[4].0 {
+        rig.device.behave(|behaviour| behaviour.unreadable = [block].into());
+        assert_eq!(rig.open().err().unwrap().kind(), ErrorKind::Io);
+        assert_eq!(rig.device.take_log().written, []);
+    }
+    rig.access.skip_unreadable = true;
     let warnings = rig.open_read_only().unwrap().recovery().warnings.join("\n");
     assert!(warnings.contains("a block of the journal cannot be read"), "{warnings}");
 }

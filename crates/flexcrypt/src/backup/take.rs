@@ -23,6 +23,7 @@ pub struct BackupOptions {
     min_key_bits: u32,
     force: bool,
     replace_newer: bool,
+    salvage: bool,
     pub(super) recheck: bool,
     pub(super) max_hold: Duration,
 }
@@ -55,6 +56,7 @@ impl Default for BackupOptions {
             min_key_bits: 0,
             force: false,
             replace_newer: false,
+            salvage: false,
             recheck: false,
             max_hold: Duration::from_secs(5),
         }
@@ -101,6 +103,12 @@ impl BackupOptions {
         Self { replace_newer, ..self }
     }
 
+    /// Whether to record as lost the blocks that the store cannot read. By default they are an
+    /// [`Io`](ErrorKind::Io) error, and the folder keeps its previous backup.
+    pub fn salvage(self, salvage: bool) -> Self {
+        Self { salvage, ..self }
+    }
+
     /// The longest that writes are held at a time, up to a day; the default is five seconds. If
     /// three holds are too short, the backup fails as [`InUse`](ErrorKind::InUse).
     pub fn max_hold(self, max_hold: Duration) -> Self {
@@ -121,7 +129,7 @@ impl BackupOptions {
         self.admit(engine.status()?.bytes_by_cipher.keys())?;
         let needs = volume.needs();
         own_files(folder.as_ref()).iter().try_for_each(|file| needs.spare_but(None, file))?;
-        let sealer = engine.backup();
+        let sealer = engine.backup().salvage(self.salvage);
         let folder = Folder::claim(folder.as_ref(), &sealer.volume_id())?;
         if !self.replace_newer {
             spare_newer_backup(&folder, volume)?;

@@ -1,0 +1,184 @@
+//! Which of two different roots in one store is the store's own, and the later?
+//!
+//! Opening for writing overwrites the loser. Ids and versions prove nothing, since blocks of another
+//! volume or of a fork may have been copied in, and may open with the same secret. So a root wins
+//! only if it provably succeeds the other, or leads to this store's data where the other does not.
+//! Otherwise the verdict is in doubt, and nothing may be written.
+
+use std::sync::Arc;
+
+use super::copies::RootCopy;
+use super::replay;
+use crate::format::commit::Head;
+use crate::format::header::KeyedHeader;
+use crate::format::page::PageId;
+use crate::format::root::{RegionState, Root};
+use crate::page_cache::PageCache;
+use crate::region::Region;
+use crate::store::Store;
+use crate::units::StoreId;
+use crate::view::View;
+use crate::{Crypt, Host, Result};
+
+/// An authentic root, ready to be tried on the store that it was found in.
+pub(super) struct Candidate {
+    pub copy: RootCopy,
+    volume_id: [u8; 16],
+    view: View,
+}
+
+/// What the store says of a candidate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evidence {
+    /// The store holds its tree, or with no tree yet, data of its commits.
+    For,
+    /// It names no data in this store.
+    Absent,
+    /// The store lacks its tree.
+    Against,
+}
+
+pub(super) struct Verdict {
+    pub winner: Candidate,
+    pub is_sure: bool,
+}
+
+impl Candidate {
+    pub fn new(
+        copy: RootCopy,
+        header: &KeyedHeader,
+        (number, store): (StoreId, &Arc<Store>),
+        (host, metadata_crypt): (&dyn Host, &Arc<dyn Crypt>),
+    ) -> Self {
+        let view = View {
+            crypts: copy.root.crypt_names.iter().map(|name| host.crypt(name)).collect(),
+            root: copy.root.clone(),
+            geometry: header.header.geometry,
+            key: Arc::clone(&copy.key),
+            metadata_crypt: Arc::clone(metadata_crypt),
+            stores: StoreId::ALL.map(|id| (id == number).then(|| Arc::clone(store))),
+            cache: Arc::new(PageCache::new(0)),
+        };
+        Self { copy, volume_id: header.header.volume_id, view }
+    }
+
+    fn trees(&self) -> impl Iterator<Item = Region<'_>> {
+        self.view.regions().filter(|region| region.root.top.touched)
+    }
+
+    /// Whether the store holds every tree that the root says it does.
+    pub fn has_its_trees(&self) -> Result<bool> {
+        self.trees().try_fold(true, |all, region| Ok(all && region.holds_top()?))
+    }
+
+    pub fn evidence(&self) -> Result<Evidence> {
+        if self.trees().next().is_none() {
+            let has_data = replay::leads_to_data(&self.view)?;
+            return Ok(if has_data { Evidence::For } else { Evidence::Absent });
+        }
+        let any = self.trees().try_fold(false, |any, region| Ok(any || region.holds_top()?));
+        any.map(|any| if any { Evidence::For } else { Evidence::Against })
+    }
+
+    /// Stricter, for a root whose rival cannot be examined. One copy of the top page lies right
+    /// after the log, and may have been copied in along with the root; this asks for the other.
+    pub fn is_shown_to_be_own(&self) -> Result<bool> {
+        let far_copy = |region: Region<'_>| region.load_copy(PageId::TOP, &region.root.top, 0);
+        match self.trees().next() {
+            Some(region) => Ok(far_copy(region)?.is_some()),
+            None => replay::leads_to_data(&self.view),
+        }
+    }
+
+    /// Whether a crash between the writes of the two copies explains them.
+    fn is_succeeded_by(&self, later: &Root) -> Result<bool> {
+        let root = &self.copy.root;
+        Ok(later.stamp.version == root.stamp.version + 1
+            && later.marks[..2].contains(&root.marks[0])
+            && (later.head == root.head || replay::heads(&self.view)?.contains(&later.head)))
+    }
+
+    /// Whether this has commits that `later`, which claims to have come further, knows nothing of.
+    fn has_commits_apart_from(&self, later: &Root) -> Result<bool> {
+        let heads = replay::heads(&self.view)?;
+        Ok(!heads.is_empty() && later.head != self.copy.root.head && !heads.contains(&later.head))
+    }
+
+    /// Whether this root's tree replaced that of `other`, in some region of this store.
+    fn replaced_tree_of(&self, other: &Root) -> bool {
+        self.trees().any(|region| {
+            other.region(region.id).is_some_and(|theirs| {
+                theirs.state == RegionState::Complete
+                    && self.copy.root.replaced_tops[region.id.index()] == theirs.top.nonce
+            })
+        })
+    }
+
+    /// Whether `later` has another tree for a region of this store, and cannot show it to be newer.
+    fn may_have_newer_tree_than(&self, later: &Root) -> bool {
+        self.trees().any(|region| {
+            later.region(region.id).is_some_and(|theirs| {
+                theirs.state == RegionState::Complete
+                    && theirs.top != region.root.top
+                    && later.replaced_tops[region.id.index()] != region.root.top.nonce
+            })
+        })
+    }
+}
+
+/// Whether two roots of one volume cannot lie on one line of history. `later` has no lower version.
+pub(super) fn have_forked(earlier: &Root, later: &Root) -> bool {
+    let goes_back = |from: Head, to: Head| {
+        to.version < from.version || (to.version == from.version && to != from)
+    };
+    goes_back(earlier.stamp, later.stamp)
+        || goes_back(earlier.header, later.header)
+        || goes_back(earlier.head, later.head)
+        || later.generation < earlier.generation
+        || (later.generation == earlier.generation && later.head != earlier.head)
+        || later.history.has_parted_from(later.head, &earlier.history)
+}
+
+/// Picks among the roots that a store's two places hold, if either holds one.
+pub(super) fn arbitrate(places: [Option<Candidate>; 2]) -> Result<Option<Verdict>> {
+    let verdict = |winner, is_sure| Ok(Some(Verdict { winner, is_sure }));
+    let (earlier, later) = match places {
+        [None, None] => return Ok(None),
+        [Some(first), Some(second)] if first.copy.sealed == second.copy.sealed => {
+            return verdict(first, true);
+        }
+        [Some(only), None] | [None, Some(only)] => {
+            let is_sure = only.trees().next().is_none() || only.evidence()? == Evidence::For;
+            return verdict(only, is_sure);
+        }
+        [Some(first), Some(second)] => {
+            let version = |candidate: &Candidate| candidate.copy.root.stamp.version;
+            if version(&second) > version(&first) { (first, second) } else { (second, first) }
+        }
+    };
+    let (old, new) = (&earlier.copy.root, &later.copy.root);
+    let is_same_volume = earlier.volume_id == later.volume_id;
+    let succeeds = is_same_volume && earlier.is_succeeded_by(new)?;
+    match (earlier.evidence()?, later.evidence()?) {
+        (Evidence::For, Evidence::Against) => verdict(earlier, true),
+        (_, Evidence::Against) => verdict(earlier, succeeds),
+        (Evidence::Against, Evidence::For) => verdict(later, true),
+        _ if succeeds => verdict(later, true),
+        (Evidence::For, Evidence::Absent) if !is_same_volume => verdict(earlier, true),
+        (of_earlier, of_later) if !is_same_volume || of_earlier == Evidence::Against => {
+            verdict(later, of_later == Evidence::For && of_earlier != Evidence::For)
+        }
+        // A refill begins by giving a stale store the root that says so.
+        _ if later.view.regions().next().is_none() => {
+            let is_sure = !have_forked(old, new);
+            verdict(later, is_sure)
+        }
+        _ if earlier.replaced_tree_of(new) => verdict(earlier, true),
+        _ => {
+            let is_sure = !have_forked(old, new)
+                && !earlier.may_have_newer_tree_than(new)
+                && !earlier.has_commits_apart_from(new)?;
+            verdict(later, is_sure)
+        }
+    }
+}
