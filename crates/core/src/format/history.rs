@@ -90,10 +90,19 @@ impl History {
         }
     }
 
-    /// Whether the branch that has come to `head` is known not to descend from `earlier`'s.
-    pub fn has_parted_from(&self, head: Head, earlier: &Self) -> bool {
-        let differs = |&last: &Point| self.kinship(Point::of(head), last) != Kinship::Descends;
-        !self.0.is_empty() && earlier.0.last().is_some_and(differs)
+    /// The latest commit that is known to have been opened.
+    pub fn last(&self) -> Option<Point> {
+        self.0.last().copied()
+    }
+
+    /// Whether the branch that has come to `head` is known never to have been opened at `point`.
+    pub fn rules_out(&self, head: Head, point: Point) -> bool {
+        !self.0.is_empty() && self.kinship(Point::of(head), point) != Kinship::Descends
+    }
+
+    /// Whether this branch had another commit with the version of `point`.
+    pub fn contradicts(&self, point: Point) -> bool {
+        !self.has(point) && self.0.iter().any(|own| own.version == point.version)
     }
 
     pub(super) fn encode(&self, writer: &mut Writer<'_>) {

@@ -8,9 +8,10 @@
 use std::sync::Arc;
 
 use super::copies::RootCopy;
-use super::replay;
+use super::{closed_note, replay};
 use crate::format::commit::Head;
 use crate::format::header::KeyedHeader;
+use crate::format::history::Point;
 use crate::format::page::PageId;
 use crate::format::root::{RegionState, Root};
 use crate::page_cache::PageCache;
@@ -90,6 +91,25 @@ impl Candidate {
         }
     }
 
+    /// Whether this and `later`, which has no lower version, cannot lie on one line of history.
+    pub fn has_forked_from(&self, later: &Root) -> bool {
+        let earlier = &self.copy.root;
+        let goes_back = |from: Head, to: Head| {
+            to.version < from.version || (to.version == from.version && to != from)
+        };
+        let never_opened = |point| later.history.rules_out(later.head, point);
+        let cut = Point::of(earlier.head);
+        goes_back(earlier.stamp, later.stamp)
+            || goes_back(earlier.header, later.header)
+            || goes_back(earlier.head, later.head)
+            || later.generation < earlier.generation
+            || (later.generation == earlier.generation && later.head != earlier.head)
+            || later.history.contradicts(cut)
+            || earlier.history.last().is_some_and(never_opened)
+            // Whatever went on from a closed volume opened it first.
+            || (never_opened(cut) && closed_note::names(&self.view, earlier.head))
+    }
+
     /// Whether a crash between the writes of the two copies explains them.
     fn is_succeeded_by(&self, later: &Root) -> Result<bool> {
         let root = &self.copy.root;
@@ -126,19 +146,6 @@ impl Candidate {
     }
 }
 
-/// Whether two roots of one volume cannot lie on one line of history. `later` has no lower version.
-pub(super) fn have_forked(earlier: &Root, later: &Root) -> bool {
-    let goes_back = |from: Head, to: Head| {
-        to.version < from.version || (to.version == from.version && to != from)
-    };
-    goes_back(earlier.stamp, later.stamp)
-        || goes_back(earlier.header, later.header)
-        || goes_back(earlier.head, later.head)
-        || later.generation < earlier.generation
-        || (later.generation == earlier.generation && later.head != earlier.head)
-        || later.history.has_parted_from(later.head, &earlier.history)
-}
-
 /// Picks among the roots that a store's two places hold, if either holds one.
 pub(super) fn arbitrate(places: [Option<Candidate>; 2]) -> Result<Option<Verdict>> {
     let verdict = |winner, is_sure| Ok(Some(Verdict { winner, is_sure }));
@@ -156,7 +163,7 @@ pub(super) fn arbitrate(places: [Option<Candidate>; 2]) -> Result<Option<Verdict
             if version(&second) > version(&first) { (first, second) } else { (second, first) }
         }
     };
-    let (old, new) = (&earlier.copy.root, &later.copy.root);
+    let new = &later.copy.root;
     let is_same_volume = earlier.volume_id == later.volume_id;
     let succeeds = is_same_volume && earlier.is_succeeded_by(new)?;
     match (earlier.evidence()?, later.evidence()?) {
@@ -170,12 +177,12 @@ pub(super) fn arbitrate(places: [Option<Candidate>; 2]) -> Result<Option<Verdict
         }
         // A refill begins by giving a stale store the root that says so.
         _ if later.view.regions().next().is_none() => {
-            let is_sure = !have_forked(old, new);
+            let is_sure = !earlier.has_forked_from(new);
             verdict(later, is_sure)
         }
         _ if earlier.replaced_tree_of(new) => verdict(earlier, true),
         _ => {
-            let is_sure = !have_forked(old, new)
+            let is_sure = !earlier.has_forked_from(new)
                 && !earlier.may_have_newer_tree_than(new)
                 && !earlier.has_commits_apart_from(new)?;
             verdict(later, is_sure)

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use super::arbitrate::have_forked;
 use super::copies::RootCopy;
 use super::open::{Unlocked, read_headers};
 use crate::format::root::{RegionState, Root};
@@ -145,8 +144,8 @@ impl Unlocked {
         };
         let (our_stamp, their_stamp) = (ours.root.stamp, theirs.root.stamp);
         let forked = match their_stamp.version > our_stamp.version {
-            true => have_forked(&ours.root, &theirs.root),
-            false => have_forked(&theirs.root, &ours.root),
+            true => self.candidate(ours.clone(), own, &self.store).has_forked_from(&theirs.root),
+            false => self.candidate(theirs.clone(), other, store).has_forked_from(&ours.root),
         };
         let take_theirs = match (trusts(&ours.root, other), trusts(&theirs.root, own)) {
             _ if our_stamp == their_stamp => false,

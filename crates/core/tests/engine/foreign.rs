@@ -29,8 +29,13 @@ fn own_data_wins(own: &Rig, other: &Rig, byte: u8) {
     for blocks in STRAYS {
         let (mut image, stray) = (own.device.cut(), other.device.cut());
         blocks.clone().for_each(|at| image.set_block(at, stray.block(at).clone()));
-        let rig = own.with_image(image);
-        rig.open().unwrap_or_else(|error| panic!("{blocks:?}: {error}")).close().unwrap();
+        let mut rig = own.with_image(image);
+        // A fork's commits open under our key, and look like what follows a break in our log.
+        if let Err(error) = rig.open_read_only() {
+            assert!(error.to_string().contains("journal is damaged"), "{blocks:?}: {error}");
+            rig.access.salvage = true;
+        }
+        rig.open().unwrap().close().unwrap();
         let volume = rig.open().unwrap();
         assert!(read(&volume, 0..SIZE).unwrap() == [byte; SIZE as usize], "{blocks:?}");
         assert!(volume.check(&mut |_, _| Ok(())).unwrap().is_clean(), "{blocks:?}");

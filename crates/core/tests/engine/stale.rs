@@ -128,3 +128,21 @@ fn a_drop_notices_that_the_survivor_was_replaced_while_open() {
     assert_eq!(volume.drop_region(0).unwrap_err().kind(), ErrorKind::WouldOverwrite);
     assert_eq!(read(&volume, 0..5).unwrap(), b"newer");
 }
+
+#[test]
+fn a_store_from_a_fork_of_the_pair_never_makes_ours_stale() {
+    let (rig, volume, _) = mirrored();
+    volume.close().unwrap();
+    let fork = rig.with_image(rig.device.cut());
+    for (rig, flushes) in [(&rig, 1), (&fork, 5)] {
+        let volume = rig.open().unwrap();
+        for _ in 0..flushes {
+            volume.write(0, &[flushes]).unwrap();
+            volume.checkpoint().unwrap();
+        }
+        volume.close().unwrap();
+    }
+    let mixed = rig.with_image(with_second_store_of(rig.device.cut(), &fork.device.cut()));
+    assert!(mixed.open().err().unwrap().to_string().contains("each used without the other"));
+    assert_eq!(mixed.device.take_log().written, []);
+}
