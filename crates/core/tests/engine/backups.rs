@@ -1,51 +1,12 @@
 //! The sealed pieces of a backup, and power cuts during a restore.
 
-use flexcrypt_core::{
-    ChunkList, CounterPolicy, ErrorKind, Integrity, LockedBackup, Result, UnlockedBackup, Volume,
-};
+use flexcrypt_core::{CounterPolicy, ErrorKind, Integrity, Result, Volume};
 
 use crate::rig::{
-    EXTRA_CRYPT, Image, Rig, finish_sweep, flakes_by_crypt, link, read, secret, tiny_format,
+    EXTRA_CRYPT, Image, Pieces, Rig, finish_sweep, flakes_by_crypt, link, read, secret, tiny_format,
 };
 
 const SIZE: u64 = 512 << 10;
-
-#[derive(Clone)]
-struct Pieces {
-    summary: Vec<u8>,
-    chunks: Vec<Vec<u8>>,
-}
-
-impl Pieces {
-    fn of(volume: &Volume) -> Self {
-        let (backup, mut list, mut chunks) = (volume.backup(), ChunkList::default(), Vec::new());
-        let mut from = 0;
-        while let Some(nugget) = backup.next_nugget(from..u32::MAX).unwrap() {
-            from = nugget + 1;
-            let Some(survey) = backup.survey(nugget).unwrap() else { continue };
-            let chunk = backup.chunk(nugget).unwrap();
-            assert_eq!((chunk.fingerprint, &chunk.crypts), (survey.fingerprint, &survey.crypts));
-            list.push(&chunk.fingerprint);
-            chunks.push(chunk.bytes);
-        }
-        Self { summary: backup.summary(backup.moment().unwrap(), &list).unwrap(), chunks }
-    }
-
-    fn unlock(&self, rig: &Rig) -> Result<UnlockedBackup> {
-        let (slot, key) = secret(0);
-        LockedBackup::parse(&self.summary, rig.host.on(&rig.device))?.unlock(&slot, &key)
-    }
-
-    fn check(&self, rig: &Rig) -> Result<()> {
-        self.unlock(rig)?.check(self.chunks.iter().cloned().map(Ok))
-    }
-
-    fn restore(&self, rig: &Rig) -> Result<u64> {
-        let mut restore = self.unlock(rig)?.restore(rig.device.store(0), &rig.access)?;
-        self.chunks.iter().try_for_each(|chunk| restore.add(chunk))?;
-        restore.finish()
-    }
-}
 
 fn blank(rig: &Rig) -> Rig {
     rig.with_image(Image::blank(rig.format.store_bytes().unwrap(), true))

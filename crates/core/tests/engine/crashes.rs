@@ -6,14 +6,9 @@ use std::slice;
 use flexcrypt_core::Format;
 
 use crate::rig::{Call, Fault, Log, Model, Rig, Rng, layout, observe, read, tiny_format};
-use crate::sim::{self, Sabotage, Tally};
+use crate::sim::{self, Sabotage, Tally, setting};
 
 const DEFAULT_SEEDS: u64 = 400;
-
-fn setting(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
-}
 
 #[test]
 fn every_crash_leaves_a_legal_state() {

@@ -22,4 +22,5 @@ mod stale;
 mod switching;
 mod tamper;
 mod threads;
+mod trials;
 mod unreadable;

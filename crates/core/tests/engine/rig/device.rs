@@ -2,7 +2,9 @@
 //!
 //! Writes, discards and sizes wait in a cache until a later sync of their store. A power cut
 //! lands any subset of them, torn at 512 bytes. A failed write may land in part. A failed sync
-//! loses a subset for good, yet goes on showing it until the process ends, as Linux does.
+//! loses a subset for good, yet goes on showing it until the process ends, as Linux does. A
+//! discard may overtake a later write. Stores are sparse files: a block takes room on the host from
+//! its first write or reservation until it is discarded.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,8 +14,8 @@ use std::sync::Arc;
 use flexcrypt_core::BlockDevice;
 use parking_lot::Mutex;
 
-use super::image::{Cached, SECOND_STORE, torn};
-use super::{BLOCK, BLOCK_BYTES, Block, Chips, Image, Rng, SimCounters, Way};
+use super::image::{Cached, SECOND_STORE, blocks_of, torn};
+use super::{BLOCK, BLOCK_BYTES, Block, Chips, Image, Rng, SimCounters, Spell, Way};
 
 /// What a power cut leaves of a machine.
 pub struct Cut {
@@ -55,8 +57,17 @@ pub struct Behaviour {
     pub fault: Option<Fault>,
     /// A store that `fault` leaves alone.
     pub spared: Option<usize>,
-    /// The host has no space for blocks that are not allocated yet.
+    pub spells: Vec<Spell>,
+    /// The host has no space for blocks that are not allocated yet, whatever is freed.
     pub full: bool,
+    /// The most blocks that the host has room for, in both stores together.
+    pub capacity_blocks: Option<u64>,
+    /// A write may be wiped by an earlier discard, unless a sync came between them.
+    pub late_discards: bool,
+    /// Failed writes leave no trace, as when the process is gone.
+    pub failed_writes_vanish: bool,
+    /// Reservations of fewer blocks do nothing.
+    pub least_reservation_blocks: u64,
     /// Bad sectors: reads fail until the block is written.
     pub unreadable: BTreeSet<u64>,
     pub ignored_syncs: Option<SyncFilter>,
@@ -74,6 +85,8 @@ pub struct Log {
     /// Calls other than reads.
     pub changes: u64,
     pub failed: Vec<Call>,
+    /// How many of those failed for lack of room.
+    pub out_of_room: usize,
     /// What the imagined power cuts would have left.
     pub cuts: Vec<Cut>,
 }
@@ -81,6 +94,8 @@ pub struct Log {
 struct State {
     durable: Image,
     cached: Vec<Cached>,
+    /// The discards since the last sync of their store.
+    discards: Vec<Range<u64>>,
     size_bytes: [u64; 2],
     /// What reads see instead of `durable`.
     visible: BTreeMap<u64, Block>,
@@ -93,9 +108,14 @@ struct State {
 }
 
 impl State {
-    fn begin(&mut self, store: usize, call: Call) -> io::Result<()> {
+    fn begin(&mut self, call: Call, blocks: &Range<u64>) -> io::Result<()> {
         self.calls += 1;
         self.log.changes += u64::from(call != Call::Read);
+        let (spells, rng) = (&mut self.behaviour.spells, &mut self.rng);
+        if spells.iter_mut().any(|spell| spell.strikes(call, blocks, rng)) {
+            return Err(self.fail(call, io::ErrorKind::Other));
+        }
+        let store = (blocks.start / SECOND_STORE) as usize;
         match &mut self.behaviour.fault {
             _ if self.behaviour.spared == Some(store) => {}
             Some(fault) if fault.call.is_some_and(|only| only != call) => {}
@@ -135,7 +155,11 @@ impl State {
     }
 
     fn allocate(&mut self, call: Call, index: u64) -> io::Result<()> {
-        if self.behaviour.full && !self.durable.allocated.contains(&index) {
+        let allocated = &self.durable.allocated;
+        let is_full = self.behaviour.full
+            || self.behaviour.capacity_blocks.is_some_and(|most| allocated.len() as u64 >= most);
+        if is_full && !allocated.contains(&index) {
+            self.log.out_of_room += 1;
             return Err(self.fail(call, io::ErrorKind::StorageFull));
         }
         self.durable.allocate(index);
@@ -170,6 +194,7 @@ impl SimDevice {
             size_bytes: image.size_bytes,
             durable: image,
             cached: Vec::new(),
+            discards: Vec::new(),
             visible: BTreeMap::new(),
             counters,
             calls: 0,
@@ -197,6 +222,11 @@ impl SimDevice {
 
     pub fn take_log(&self) -> Log {
         std::mem::take(&mut self.0.lock().log)
+    }
+
+    /// The blocks that take room on the host.
+    pub fn allocated(&self) -> Arc<BTreeSet<u64>> {
+        self.0.lock().durable.allocated.clone()
     }
 
     pub fn fork_rng(&self) -> Rng {
@@ -254,7 +284,7 @@ impl BlockDevice for SimStore {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let blocks = state.blocks(self.number, offset_bytes, buffer.len() as u64);
-        state.begin(self.number, Call::Read).inspect_err(|_| buffer.fill(0xee))?;
+        state.begin(Call::Read, &blocks).inspect_err(|_| buffer.fill(0xee))?;
         for (index, bytes) in blocks.zip(buffer.as_chunks_mut().0) {
             if state.behaviour.unreadable.contains(&index) {
                 return Err(state.fail(Call::Read, io::ErrorKind::Other));
@@ -267,11 +297,12 @@ impl BlockDevice for SimStore {
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
         let state = &mut *self.machine.lock_after_yield();
         let blocks = state.blocks(self.number, offset_bytes, data.len() as u64);
-        let outcome = state.begin(self.number, Call::Write);
+        let outcome = state.begin(Call::Write, &blocks);
         for (index, bytes) in blocks.zip(data.as_chunks().0) {
             let mut block = Arc::new(*bytes);
             if outcome.is_err() {
                 match state.rng.below(3) {
+                    _ if state.behaviour.failed_writes_vanish => continue,
                     0 => continue,
                     1 => block = torn(&state.block(index).clone(), &block, &mut state.rng),
                     _ => {}
@@ -281,6 +312,9 @@ impl BlockDevice for SimStore {
             state.behaviour.unreadable.remove(&index);
             state.log.written.push(index);
             state.cache(index, block);
+            if state.discards.iter().any(|range| range.contains(&index)) && state.rng.one_in(2) {
+                state.free(index..index + 1);
+            }
         }
         outcome
     }
@@ -295,7 +329,8 @@ impl BlockDevice for SimStore {
         let ignored = state.behaviour.ignored_syncs.as_ref().is_some_and(|pick| pick(&state.log));
         state.log.syncs += 1;
         let is_own = |write: &Cached| write.index / SECOND_STORE == self.number as u64;
-        if let Err(error) = state.begin(self.number, Call::Sync) {
+        state.discards.retain(|range| range.start / SECOND_STORE != self.number as u64);
+        if let Err(error) = state.begin(Call::Sync, &blocks_of(self.number)) {
             let own: Vec<_> = state.cached.extract_if(.., |write| is_own(write)).collect();
             state.durable.land_some(&own, &mut state.rng);
             return Err(error);
@@ -312,7 +347,7 @@ impl BlockDevice for SimStore {
 
     fn set_size(&self, size_bytes: u64) -> io::Result<()> {
         let state = &mut *self.machine.lock_after_yield();
-        state.begin(self.number, Call::Space)?;
+        state.begin(Call::Space, &blocks_of(self.number))?;
         if let Some(cut_bytes) = state.size_bytes[self.number].checked_sub(size_bytes) {
             state.free(state.blocks(self.number, size_bytes, cut_bytes));
         }
@@ -323,7 +358,10 @@ impl BlockDevice for SimStore {
     fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
         let state = &mut *self.machine.lock_after_yield();
         let blocks = state.blocks(self.number, offset_bytes, length_bytes);
-        state.begin(self.number, Call::Space)?;
+        state.begin(Call::Space, &blocks)?;
+        if state.behaviour.late_discards {
+            state.discards.push(blocks.clone());
+        }
         state.free(blocks);
         Ok(())
     }
@@ -331,7 +369,12 @@ impl BlockDevice for SimStore {
     fn reserve(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
         let state = &mut *self.machine.lock_after_yield();
         let mut blocks = state.blocks(self.number, offset_bytes, length_bytes);
-        state.begin(self.number, Call::Space)?;
+        state.begin(Call::Space, &blocks)?;
+        let (wanted, allocated) =
+            (blocks.end - blocks.start, state.durable.allocated.range(blocks.clone()));
+        if wanted < state.behaviour.least_reservation_blocks || allocated.count() as u64 == wanted {
+            return Ok(());
+        }
         blocks.try_for_each(|index| state.allocate(Call::Space, index))
     }
 }

@@ -1,12 +1,18 @@
 //! The stores of a machine at rest, and what a power cut does to them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{BLOCK, BLOCK_BYTES, Block, Rng};
 
 /// A machine has two stores, whose blocks share one numbering. Those of the second start here.
 pub const SECOND_STORE: u64 = 1 << 48;
+
+/// Every block that a store could have.
+pub fn blocks_of(store: usize) -> Range<u64> {
+    store as u64 * SECOND_STORE..(store as u64 + 1) * SECOND_STORE
+}
 
 /// How the owner opens the volume. It travels with every copy, since it changes over time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +57,16 @@ impl Image {
 
     pub fn set_block(&mut self, index: u64, block: Block) {
         self.blocks.insert(index, block);
+    }
+
+    /// Copies one store of `donor` over the same store of this machine.
+    pub fn replace_store(&mut self, store: usize, donor: &Self) {
+        let (blocks, allocated) = (blocks_of(store), Arc::make_mut(&mut self.allocated));
+        allocated.retain(|index| !blocks.contains(index));
+        allocated.extend(donor.allocated.range(blocks.clone()));
+        self.blocks.retain(|index, _| !blocks.contains(index));
+        self.blocks.extend(donor.blocks.range(blocks).map(|(index, it)| (*index, it.clone())));
+        self.size_bytes[store] = donor.size_bytes[store];
     }
 
     pub fn block_count(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! Everything that surrounds a volume under test: a store, a host, counters, and a model.
 
+mod backup;
 mod counter;
 mod data;
 mod device;
@@ -7,6 +8,7 @@ mod host;
 mod image;
 mod model;
 mod rng;
+mod spell;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,13 +19,15 @@ use flexcrypt_core::{
 };
 use zeroize::Zeroizing;
 
+pub use backup::Pieces;
 pub use counter::{Chips, Mishap, SimCounters, link};
 pub use data::Data;
 pub use device::{Call, Cut, Fault, Log, SimDevice};
 pub use host::{EXTRA_CRYPT, Sealed, SimHost};
-pub use image::{Image, SECOND_STORE, Way};
+pub use image::{Image, SECOND_STORE, Way, blocks_of};
 pub use model::{Contents, Model};
 pub use rng::Rng;
+pub use spell::Spell;
 
 /// The size of a flake and of a block of the store.
 pub const BLOCK: usize = 4096;

@@ -12,6 +12,7 @@ mod ops;
 mod scenario;
 mod settings;
 mod switching;
+pub mod trial;
 
 use std::collections::BTreeMap;
 
@@ -39,6 +40,12 @@ pub enum Sabotage {
     CounterBeforeCommit,
     /// Every flush is taken to move the counter, even one with an interval.
     ForgetInterval,
+}
+
+/// A number from the environment.
+pub fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
 }
 
 /// Runs one seed. An error names the seed and the operation.
