@@ -17,6 +17,7 @@ mod mounts;
 mod moving_in;
 mod newer_formats;
 mod outputs;
+mod passing_faults;
 mod remote;
 mod repair;
 mod resize;
