@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, requires = "repair")]
     force: bool,
 
-    /// Change no byte of the volume, which is the default without --repair
+    /// Change no byte of the volume, not even a mirror's record of damage
     #[arg(long, conflicts_with = "repair")]
     read_only: bool,
 
@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
     let report = match args.repair {
         true => repair(args)?,
         false => {
-            let options = reading(args.accept_rollback);
+            let options = reading(args.accept_rollback).record_damage(!args.read_only);
             let session = args.volume.session_as::<Check>(options, args.volume.counter.as_deref());
             session?.call_with(Check, &mut Meter::default())?
         }
@@ -67,7 +67,10 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let advice = match (report.damaged_bytes, args.repair) {
         (0, false) => "no data is lost yet, so mend it with `flexcrypt check --repair`",
-        (0, true) => "one of its two stores is out of use, as `flexcrypt status` shows",
+        (0, true) => {
+            "one of its two stores is out of use, as `flexcrypt status` shows, or gave errors \
+             during the repair"
+        }
         _ if !report.damaged_files.is_empty() => {
             "delete the listed files or restore them, then run `flexcrypt check --repair`"
         }

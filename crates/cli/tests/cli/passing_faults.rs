@@ -216,6 +216,15 @@ fn a_drop_that_leaves_known_damage_takes_a_repair_or_force() {
 }
 
 #[test]
+fn a_read_only_check_does_not_write_the_record_of_damage() {
+    let (rig, _) = pair();
+    overwrite(&rig, "b", a_block_of_data(&rig, "b"), &[7; BLOCK]);
+    let before = ["a", "b"].map(|store| rig.read(store));
+    rig.fails(&format!("check a --read-only {PW}"), 4, "not on record");
+    assert!(["a", "b"].map(|store| rig.read(store)) == before);
+}
+
+#[test]
 fn blocks_of_another_volume_do_not_displace_the_header_or_the_root() {
     for (mib, newer) in [(0, "a"), (0, "b"), (1, "a"), (1, "b")] {
         let (rig, image) = (Rig::new(), pattern(1, IMAGE_BYTES));
