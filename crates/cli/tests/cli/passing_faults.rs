@@ -280,3 +280,11 @@ fn a_kill_during_a_rekey_or_a_resize_is_no_damage() {
         kill_at_each_sync(&rig, &["a"], &image, line);
     }
 }
+
+#[test]
+fn a_kill_between_the_headers_of_two_stores_is_no_damage() {
+    for line in ["rekey a", &format!("key change a --new-passphrase-file new {CHEAP}")] {
+        let (rig, image) = pair();
+        kill_at_each_sync(&rig, &["a", "b"], &image, line);
+    }
+}

@@ -76,11 +76,15 @@ pub(super) fn count_bad(
     let parsed = blocks.each_ref().map(|block| UnverifiedHeader::parse(block).ok());
     // Headers are written before the root that names them. Until then, either may be found.
     let is_unnamed = root.header != header.stamp;
+    // A change of keys that got no further than this store, which the volume was not opened through.
+    let is_next = |copy: &UnverifiedHeader| {
+        copy.claims.based_on == root.header && copy.claims.stamp != header.stamp && !is_unnamed
+    };
     let is_expected = |at: usize| {
         blocks[at][..] == whole
             || parsed[at].as_ref().is_some_and(|copy| {
                 let is_before = is_unnamed && copy.claims.stamp.version + 1 == header.stamp.version;
-                let is_after = copy.claims.based_on == root.header && !is_unnamed && at == 0;
+                let is_after = is_next(copy) && blocks[at] == blocks[0];
                 let is_authentic = keyed.keys().any(|key| copy.verify(key).is_some());
                 copy.store == id && ((is_before && is_authentic) || is_after)
             })
@@ -88,7 +92,7 @@ pub(super) fn count_bad(
     for at in (0..2).filter(|&at| !is_expected(at)) {
         // The first copy is written first, so a torn second one lies beside a header that is new.
         let is_torn = parsed[at].is_none()
-            && (at == 0 || is_unnamed)
+            && (at == 0 || is_unnamed || parsed[0].as_ref().is_some_and(is_next))
             && parsed[1 - at].as_ref().is_some_and(|other| {
                 is_expected(1 - at) && is_torn_header(&blocks[at], &blocks[1 - at], &other.claims)
             });
