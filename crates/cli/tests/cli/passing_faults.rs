@@ -288,3 +288,14 @@ fn a_kill_between_the_headers_of_two_stores_is_no_damage() {
         kill_at_each_sync(&rig, &["a", "b"], &image, line);
     }
 }
+
+#[test]
+fn a_header_from_the_other_store_does_not_rename_this_one() {
+    for (mib, from, to) in [(0, "b", "a"), (0, "a", "b"), (1, "b", "a")] {
+        let (rig, image) = pair();
+        overwrite(&rig, to, mib * MIB, &rig.read(from)[mib * MIB..][..MIB]);
+        fs::remove_file(rig.path(from)).unwrap();
+        rig.fails(&format!("sweep {to} --alone --wait {PW}"), 0, "now mended");
+        assert!(rig.export(&format!("{to} --alone")) == image);
+    }
+}

@@ -173,7 +173,7 @@ impl Locked {
         if opened.is_empty() {
             return Err(wrong_secret());
         }
-        let is_sure = self.keep_own(&mut opened, slot)?;
+        let is_sure = self.settle_number(&mut opened)? & self.keep_own(&mut opened, slot)?;
         let Opened { keyed: header, number, crypt: metadata_crypt } = opened.swap_remove(0);
         // Otherwise only a stale copy still has this slot: it was removed.
         header.header.slot(slot).ok_or_else(wrong_secret)?;
@@ -201,6 +201,28 @@ impl Locked {
             return Err(Error::damaged("the header was tampered with; restore a backup"));
         }
         Ok(opened)
+    }
+
+    /// A header from the volume's other store is just as authentic, and calls this store by the wrong
+    /// number. Gives both copies the number whose data is here, and says whether that is shown.
+    fn settle_number(&self, opened: &mut [Opened]) -> Result<bool> {
+        if !matches!(opened, [first, second] if first.number != second.number) {
+            return Ok(true);
+        }
+        let (places, mut shown) = (RootBytes::read_both(&self.store)?, Vec::new());
+        for Opened { keyed, number, crypt } in &*opened {
+            for copy in places.iter().filter_map(|place| place.open(keyed, &**crypt)) {
+                let root =
+                    Candidate::new(copy, keyed, (*number, &self.store), (&*self.host, crypt));
+                if root.is_shown_to_be_own()? {
+                    shown.push(*number);
+                    break;
+                }
+            }
+        }
+        let [own] = shown[..] else { return RootBytes::require_readable(places).map(|()| false) };
+        opened.iter_mut().for_each(|copy| copy.number = own);
+        Ok(true)
     }
 
     /// Where the two copies differ, puts the one first that goes with the store's own root, and says
