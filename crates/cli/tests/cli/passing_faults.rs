@@ -299,3 +299,11 @@ fn a_header_from_the_other_store_does_not_rename_this_one() {
         assert!(rig.export(&format!("{to} --alone")) == image);
     }
 }
+
+#[test]
+fn a_check_fails_if_one_store_of_two_dies_during_it() {
+    let (store, data) = Faulty::with_data();
+    store.rig.ok(&format!("mirror add {URI} --cipher salsa20 --store w --wait {PW}"));
+    store.rig.write("faults", format!("{} {} dies\n", data.start, data.end));
+    store.rig.fails(&format!("check w {PW}"), 1, "the store gave errors");
+}

@@ -28,6 +28,7 @@ impl Volume {
     pub(super) fn verify(&self, progress: Progress<'_>, mend: Mend<'_>) -> Result<CheckReport> {
         let (mut report, began) = (CheckReport::default(), self.damage.mark());
         self.check_header_and_root(&mut report)?;
+        let was_down = self.view().store_down();
         if report.bad_copies > 0 {
             mend(None, report.bad_copies)?;
         }
@@ -56,6 +57,11 @@ impl Volume {
             nuggets.start = nugget.0 + 1;
         }
         progress(size_bytes, size_bytes)?;
+        // The other store has covered for it, so no nugget has shown this.
+        if was_down.is_none() && self.view().store_down().is_some() {
+            report.bad_copies += 1;
+            report.unreadable_copies += 1;
+        }
 
         self.view().regions().for_each(|region| self.damage.checked(region.id, began));
         // This stores the record, once what was mended is durable.
