@@ -307,3 +307,26 @@ fn a_check_fails_if_one_store_of_two_dies_during_it() {
     store.rig.write("faults", format!("{} {} dies\n", data.start, data.end));
     store.rig.fails(&format!("check w {PW}"), 1, "the store gave errors");
 }
+
+#[test]
+fn a_repair_owns_up_to_what_its_last_checkpoint_gives_up() {
+    let (store, data) = Faulty::with_data();
+    let (rig, repair) = (&store.rig, format!("check w --repair {PW}"));
+    rig.ok(&format!("mirror add {URI} --cipher salsa20 --store w --wait {PW}"));
+    overwrite(rig, "disk", data.start, &[7; BLOCK]);
+
+    // A trial shows where in the journal the mended flake waits for the checkpoint.
+    let before = ["disk", "w"].map(|store| rig.read(store));
+    rig.ok(&repair);
+    let after = rig.read("disk");
+    let mended = &after[data.start..][..BLOCK];
+    let waits_at = after.chunks(BLOCK).position(|block| block == mended).unwrap() * BLOCK;
+    assert!(waits_at < data.start);
+    overwrite(rig, "disk", 0, &before[0]);
+    overwrite(rig, "w", 0, &before[1]);
+
+    store.fail(&(waits_at..waits_at + BLOCK));
+    assert_eq!(report(rig, &repair, 4)["bad_copies"], 1);
+    store.recover();
+    assert_eq!(rig.json(&repair)["mended_copies"], 1);
+}

@@ -210,6 +210,7 @@ impl Surroundings for Volume {
     }
 
     fn note_lost(&self, region: RegionId, nugget: Nugget) {
+        self.folded_losses.fetch_add(1, Relaxed);
         self.note_damage(region, nugget);
     }
 

@@ -103,6 +103,8 @@ pub struct Volume {
     torn: Mutex<Vec<(RegionId, Nugget)>>,
     /// How many repairs are running. Only then may a checkpoint give up on unreadable blocks.
     repairs: AtomicU32,
+    /// How often a checkpoint has recorded flakes as lost.
+    folded_losses: AtomicU64,
     traffic: Traffic,
 }
 
@@ -249,6 +251,7 @@ impl Volume {
             damage,
             torn: Mutex::new(replayed.torn),
             repairs: AtomicU32::new(0),
+            folded_losses: AtomicU64::new(0),
             traffic: Traffic::default(),
         })
     }

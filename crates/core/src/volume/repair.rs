@@ -42,6 +42,7 @@ impl Volume {
         {
             return Err(error);
         }
+        let losses = self.folded_losses.load(Relaxed);
         let mut report = self.verify(progress, &mut |nugget, bad_copies| {
             let _admin = self.admin.lock();
             mended += bad_copies;
@@ -55,8 +56,13 @@ impl Volume {
         self.checkpoint()?;
         // A store that is out of use is the one bad copy that this cannot mend.
         let left = u64::from(self.view().store_down().is_some());
-        (report.mended_copies, report.bad_copies) = (mended.saturating_sub(left), left);
-        (report.unreadable_bytes, report.unreadable_copies) = (0, 0);
+        if self.folded_losses.load(Relaxed) == losses {
+            (report.bad_copies, report.unreadable_bytes, report.unreadable_copies) = (left, 0, 0);
+        } else {
+            // What was given up since may lie in nuggets that had passed, or had just been mended.
+            report = self.check(progress)?;
+        }
+        report.mended_copies = mended.saturating_sub(report.bad_copies);
         Ok(report)
     }
 
