@@ -51,8 +51,12 @@ pub fn run(args: &Args) -> Result<()> {
         return Err(usage(format!("{} is a part of the volume; name a raw image", source.name)));
     }
     source.must_fit(volume.size_bytes())?;
-    // An image is how a damaged disk is mended, so a failed read is no reason to refuse.
-    if !args.force && holds_filesystem(&volume).unwrap_or(false) {
+    // An image is how a damaged disk is mended, so damage is no reason to refuse. An error may pass.
+    let unless_damaged = |error: Error| match error.kind() {
+        ErrorKind::Damaged => Ok(false),
+        kind => Err(Error::new(kind, format!("{error}. To overwrite it unseen, give --force"))),
+    };
+    if !args.force && holds_filesystem(&volume).or_else(unless_damaged)? {
         let problem = format!(
             "{location} holds files, which an image would destroy; to add a file, copy it into \
              the folder of `flexcrypt mount`, or else give --force"

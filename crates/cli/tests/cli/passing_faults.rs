@@ -330,3 +330,19 @@ fn a_repair_owns_up_to_what_its_last_checkpoint_gives_up() {
     store.recover();
     assert_eq!(rig.json(&repair)["mended_copies"], 1);
 }
+
+#[test]
+fn an_import_does_not_take_an_unreadable_volume_for_one_without_files() {
+    let (store, _) = Faulty::with_data();
+    let (rig, before) = (&store.rig, store.rig.read("disk"));
+    // A filesystem shows in the first block of either of the first two nuggets.
+    let used: Vec<bool> = before.chunks(BLOCK).map(|block| block != [0; BLOCK]).collect();
+    let first = used.windows(IMAGE_BYTES / BLOCK).rposition(|run| !run.contains(&false)).unwrap();
+    store.fail(&(first * BLOCK..first * BLOCK + MIB));
+    rig.write("image", pattern(2, BLOCK));
+    rig.fails(&format!("import {URI} image {PW}"), 1, "--force");
+    store.recover();
+    assert!(rig.export("disk") == store.image);
+    store.fail(&(first * BLOCK..first * BLOCK + MIB));
+    rig.ok(&format!("import {URI} image --force {PW}"));
+}
