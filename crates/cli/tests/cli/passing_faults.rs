@@ -346,3 +346,11 @@ fn an_import_does_not_take_an_unreadable_volume_for_one_without_files() {
     store.fail(&(first * BLOCK..first * BLOCK + MIB));
     rig.ok(&format!("import {URI} image --force {PW}"));
 }
+
+#[test]
+fn a_kill_while_a_store_is_added_is_no_damage() {
+    let (rig, image) = (Rig::new(), pattern(1, MIB));
+    rig.ok(&format!("create a --size 1M {PW} {CHEAP}"));
+    rig.import("a", &image);
+    kill_at_each_sync(&rig, &["a"], &image, "mirror add a --cipher chacha20 --store b --force");
+}

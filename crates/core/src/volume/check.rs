@@ -6,7 +6,7 @@ use super::gaps::Gaps;
 use crate::format::page::{Entry, FAN_OUT, PageId};
 use crate::format::record::Record;
 use crate::format::root::{RegionRoot, RegionState};
-use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::units::{FLAKE_BYTES, FlakeSet, Nugget, RegionId, StoreId, bytes_of};
 use crate::{CheckReport, Result};
 
 type Mend<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
@@ -75,7 +75,7 @@ impl Volume {
         let _admin = self.admin.lock();
         let _steady = self.checkpoint.lock();
         let (view, header) = (self.view(), self.header.lock().clone());
-        // A crash while a store is added leaves it without a root, and it has no data to miss.
+        // A crash while a store is added leaves it short of roots, and it has no data to miss.
         let was_being_added = |region: &RegionRoot| {
             region.state == RegionState::Filling
                 && !region.top.touched
@@ -85,7 +85,10 @@ impl Volume {
             Some(region.store) == view.store_down() && !was_being_added(region)
         };
         report.bad_copies += view.root.regions.iter().flatten().filter(is_missed).count() as u64;
-        for store in view.stores() {
+        let is_established = |&(id, _): &(StoreId, _)| {
+            view.root.regions.iter().flatten().any(|it| it.store == id && !was_being_added(it))
+        };
+        for store in view.stores().filter(is_established) {
             let bad = copies::count_bad(store, &header, &view.root, &*view.metadata_crypt)?;
             report.bad_copies += bad.all;
             report.unreadable_copies += bad.unreadable;
