@@ -65,5 +65,14 @@ pub(super) fn wipe_log(store: &Store, geometry: &Geometry) -> Result<()> {
 }
 
 fn wipe(store: &Store, block: u64, blocks: u64) -> Result<()> {
-    store.write(block, &vec![0; blocks as usize * BLOCK_BYTES])
+    match store.write(block, &vec![0; blocks as usize * BLOCK_BYTES]) {
+        // A sparse copy has holes here, which a full host cannot fill and which need no wiping.
+        Err(error) if error.kind() == ErrorKind::NoSpace => {
+            let (zeros, mut found) = ([0; BLOCK_BYTES], [0; BLOCK_BYTES]);
+            (block..block + blocks)
+                .filter(|&block| store.read(block, &mut found).is_err() || found != zeros)
+                .try_for_each(|block| store.write(block, &zeros))
+        }
+        outcome => outcome,
+    }
 }
