@@ -2,10 +2,13 @@
 //!
 //! The file is replaced by a rename, so it always holds one whole value. A lock on its folder makes
 //! the compare and the swap one step. A file that holds anything else is never touched.
+//!
+//! A full disk has no room for a second file, and a volume that cannot move its counter cannot free
+//! any. Then the value is overwritten in place, within one sector, which a power cut does not tear.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -79,13 +82,23 @@ impl FileCounter {
     }
 
     fn store(&self, value: &CounterValue) -> io::Result<()> {
-        publish(&self.0, DRAFT, |file| {
+        let bytes = [MAGIC, VERSION, b"\n", &value.to_bytes()].concat();
+        let published = publish(&self.0, DRAFT, |file| {
             if let Ok(old) = fs::metadata(&self.0) {
                 // Root may open a user's volume, and must leave them a counter that they can read.
                 let _ = fchown(file.get_ref(), Some(old.uid()), Some(old.gid()));
             }
-            file.write_all(&[MAGIC, VERSION, b"\n", &value.to_bytes()].concat())
-        })
+            file.write_all(&bytes)
+        });
+        match published.as_ref().map_err(io::Error::kind) {
+            Err(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+                if self.load()?.len() == bytes.len() =>
+            {
+                let file = open_plain(&self.0, File::options().write(true))?;
+                file.write_all_at(&bytes, 0).and_then(|()| file.sync_data())
+            }
+            _ => published,
+        }
     }
 
     fn failed(&self, action: &str) -> impl Fn(io::Error) -> Error {
