@@ -57,6 +57,8 @@ pub mod errno {
     pub const ENOSPC: u32 = 28;
     /// A structured read is too large.
     pub const EOVERFLOW: u32 = 75;
+    /// A fast zero would be no faster than a write.
+    pub const ENOTSUP: u32 = 95;
     /// The server is stopping.
     pub const ESHUTDOWN: u32 = 108;
 }

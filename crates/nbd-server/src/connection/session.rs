@@ -22,6 +22,8 @@ use super::negotiate::{ALLOCATION_CONTEXT_ID, Terms};
 pub(super) const MAX_HEAD_BYTES: usize = ChunkHeader::BYTES + 8;
 /// Keeps a block status reply small enough for the outbox. Clients ask again for the rest.
 const MAX_EXTENTS: usize = 4096;
+/// How many zeros are written at a time.
+const ZEROS_BYTES: u64 = 1 << 20;
 
 pub(super) struct Session<'a> {
     pub(super) link: &'a Link<'a>,
@@ -98,6 +100,16 @@ fn changes_disk(request: &Request) -> bool {
     matches!(request.command, command::WRITE | command::TRIM | command::WRITE_ZEROES)
 }
 
+/// Whether the request is for zeros that keep their space, which only writing them gives.
+fn writes_zeros(request: &Request) -> bool {
+    request.command == command::WRITE_ZEROES && request.flags & command_flag::NO_HOLE != 0
+}
+
+/// Whether the request can take long, however fast the disk is.
+fn is_open_ended(request: &Request) -> bool {
+    request.command == command::CACHE || writes_zeros(request)
+}
+
 /// Whether the request's reply has to wait for a flush.
 pub(super) fn needs_flush(request: &Request) -> bool {
     request.command == command::FLUSH
@@ -149,6 +161,8 @@ impl<'a> Session<'a> {
             Err(Refusal(error, "a request may carry 32 MiB at most"))
         } else if request.command == BLOCK_STATUS && request.length_bytes == 0 {
             Err(Refusal(errno::EINVAL, "the range is empty"))
+        } else if writes_zeros(request) && request.flags & FAST_ZERO != 0 {
+            Err(Refusal(errno::ENOTSUP, "zeros that keep their space are as slow as a write"))
         } else {
             Ok(())
         }
@@ -156,8 +170,7 @@ impl<'a> Session<'a> {
 
     /// Whether requests like this one have lately been slow enough to be worth overlapping.
     pub(super) fn is_slow(&self, request: &Request) -> bool {
-        // A prefetch can be long at any time, and nobody is in a hurry for its reply.
-        request.command == command::CACHE || self.gauge(request).lock().is_slow()
+        is_open_ended(request) || self.gauge(request).lock().is_slow()
     }
 
     /// How many bytes precede the data in the reply to a successful read.
@@ -170,7 +183,7 @@ impl<'a> Session<'a> {
         let started = Instant::now();
         let outcome = self.apply(request, data);
         let elapsed = started.elapsed();
-        if request.command != command::CACHE {
+        if !is_open_ended(request) {
             self.gauge(request).lock().record(data.len(), elapsed);
         }
         if changes_disk(request) {
@@ -200,12 +213,27 @@ impl<'a> Session<'a> {
             _ if length == 0 => {}
             command::READ => return disk.read(offset, data).map(|()| self.read_reply(request)),
             command::WRITE => disk.write(offset, data)?,
+            _ if writes_zeros(request) => self.write_zeros(offset, length)?,
             command::TRIM | command::WRITE_ZEROES => disk.zero(offset, length)?,
             command::BLOCK_STATUS => return self.block_status(request),
             command::CACHE => disk.prefetch(offset, length)?,
             other => unreachable!("command {other} is not for the disk"),
         }
         Ok(Reply::simple(request.cookie, 0))
+    }
+
+    fn write_zeros(&self, offset: u64, length: u64) -> Result<(), Error> {
+        let (mut zeros, mut at, end) = (Vec::new(), offset, offset + length);
+        while at < end {
+            // Pieces meet between flakes, since part of a damaged flake cannot be written.
+            let count = if length > ZEROS_BYTES { ZEROS_BYTES - at % ZEROS_BYTES } else { length };
+            // The disk leaves garbage in it.
+            zeros.clear();
+            zeros.resize(count.min(end - at) as usize, 0);
+            self.terms.disk.write(at, &mut zeros)?;
+            at += count;
+        }
+        Ok(())
     }
 
     fn read_reply(&self, request: &Request) -> Reply {

@@ -99,7 +99,10 @@ fn zeroed_ranges_show_in_reads_and_block_status() {
     let mut client = Rig::new(MIB).open(true);
     client.write(0, &[1; 4096]).unwrap();
     client.call(request(command::TRIM, 512, 512), &[]).unwrap();
-    let flags = command_flag::NO_HOLE | command_flag::FAST_ZERO | command_flag::FUA;
+    let flags = command_flag::NO_HOLE | command_flag::FAST_ZERO;
+    let slow = Request { flags, ..request(command::WRITE_ZEROES, 0, 512) };
+    assert_eq!(client.call(slow, &[]), Err(errno::ENOTSUP));
+    let flags = command_flag::FAST_ZERO | command_flag::FUA;
     client.call(Request { flags, ..request(command::WRITE_ZEROES, 1024, 512) }, &[]).unwrap();
     client.call(request(command::CACHE, 0, MIB), &[]).unwrap();
     assert_eq!(client.read(511, 1026), Ok([&[1][..], &[0; 1024], &[1]].concat()));
@@ -109,6 +112,19 @@ fn zeroed_ranges_show_in_reads_and_block_status() {
     assert_eq!(client.call(status, &[]), words(&[1, 512, 0, 1024, 3, 2560, 0, 4096, 3]));
     let one = Request { flags: command_flag::REQ_ONE, ..status };
     assert_eq!(client.call(one, &[]), words(&[1, 512, 0]));
+}
+
+#[test]
+fn zeros_without_a_hole_cover_their_range_and_no_more() {
+    let mut client = Rig::new(4 * MIB).open(true);
+    for length in [1, MIB, 3 * MIB + 5] {
+        let mut expected = vec![1; 4 * MIB];
+        client.write(0, &expected).unwrap();
+        let zeros = request(command::WRITE_ZEROES, 777, length);
+        client.call(Request { flags: command_flag::NO_HOLE, ..zeros }, &[]).unwrap();
+        expected[777..][..length].fill(0);
+        assert!(client.read(0, 4 * MIB) == Ok(expected), "{length} bytes");
+    }
 }
 
 #[test]
