@@ -29,6 +29,21 @@ pub(super) fn blocks_of(bytes: &Range<u64>) -> Range<u64> {
     first..if bytes.is_empty() { first } else { bytes.end.div_ceil(BLOCK_BYTES) }
 }
 
+/// Calls `write` with each offset and the zeros for it, until `bytes` are covered.
+pub fn zero_steps(
+    mut bytes: Range<u64>,
+    mut write: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let zeros = vec![0; length(&bytes).min(STEP_BYTES as u64) as usize];
+    while !bytes.is_empty() {
+        // Steps meet between blocks, so that no block is written in two halves.
+        let end = bytes.end.min(bytes.start / BLOCK_BYTES * BLOCK_BYTES + STEP_BYTES as u64);
+        write(bytes.start, &zeros[..(end - bytes.start) as usize])?;
+        bytes.start = end;
+    }
+    Ok(())
+}
+
 /// `length` bytes from `offset` on, if a file can have them.
 pub(super) fn file_range(offset: u64, length: u64) -> Result<Range<u64>> {
     Ok(offset
@@ -148,25 +163,35 @@ impl Filesystem {
         Ok(())
     }
 
-    /// Makes bytes read as zeros, and keeps their blocks. The caller holds the file's lock.
+    /// Makes bytes read as zeros, and keeps their blocks and what those have of the host's space.
+    /// The caller holds the file's lock.
     pub(super) fn zero(&self, inode: &Inode, bytes: Range<u64>) -> Result<()> {
         if inode.blocks == 0 || bytes.is_empty() {
             return Ok(());
         }
         self.each_extent(inode.ino, blocks_of(&bytes), |extent| {
-            let (part, _) = extent.locate(&bytes);
-            let first_whole = part.start.next_multiple_of(BLOCK_BYTES).min(part.end);
-            let whole = first_whole..(part.end / BLOCK_BYTES * BLOCK_BYTES).max(first_whole);
-            // The volume would put the rest of an edge under its own cipher.
-            for edge in [part.start..whole.start, whole.end..part.end] {
-                let zeros = [0; BLOCK_BYTES as usize];
-                self.put(inode, &extent, edge.start, &zeros[..length(&edge) as usize], false)?;
-            }
-            if !whole.is_empty() {
-                self.volume.zero(extent.locate(&whole).1, length(&whole))?;
+            let (mut part, mut at) = extent.locate(&bytes);
+            while !part.is_empty() {
+                for run in self.volume.extents(at, length(&part), 64)? {
+                    let end = part.end.min(part.start + run.length_bytes);
+                    if run.written {
+                        self.put_zeros(inode, &extent, part.start..end)?;
+                    }
+                    (part.start, at) = (end, at + run.length_bytes);
+                }
             }
             Ok(())
         })
+    }
+
+    /// Writes zeros over bytes of the file that lie in `extent`.
+    pub(super) fn put_zeros(
+        &self,
+        inode: &Inode,
+        extent: &Extent,
+        bytes: Range<u64>,
+    ) -> Result<()> {
+        zero_steps(bytes, |offset, zeros| self.put(inode, extent, offset, zeros, false))
     }
 
     /// `SEEK_DATA`, or else `SEEK_HOLE`.

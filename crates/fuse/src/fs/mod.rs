@@ -32,6 +32,7 @@ use rustix::fs::FileType;
 
 pub use self::attributes::{Changes, Presence};
 pub use self::ciphers::MAX_PINS;
+pub use self::data::zero_steps;
 pub use self::fault::{Fault, Result};
 pub use self::inode::{Inode, Time};
 pub use self::names::{Entry, MAX_NAME_BYTES, NewFile, Renaming};
@@ -112,7 +113,11 @@ impl Filesystem {
             return Ok(());
         }
         let mut store = self.store()?;
+        let is_idle = store.table.backlog().0 == 0;
         store.commit()?;
+        if is_idle {
+            store.shed_spares()?;
+        }
         store.compact_if_sparse()
     }
 
@@ -122,6 +127,11 @@ impl Filesystem {
         self.opened.lock().clear();
         self.delete_orphans()?;
         self.tick()?;
+        if !self.volume.is_read_only() {
+            let mut store = self.store()?;
+            store.commit()?;
+            store.shed_spares()?;
+        }
         self.sync()
     }
 
@@ -129,7 +139,10 @@ impl Filesystem {
         self.look(|store| {
             let totals = store.totals;
             let blocks = totals.blocks.max(self.volume.size_bytes() / BLOCK_BYTES);
-            let free_blocks = totals.free_blocks + totals.dying_blocks + (blocks - totals.blocks);
+            let free_blocks = totals.free_blocks
+                + totals.dying_blocks
+                + store.spares.blocks()
+                + (blocks - totals.blocks);
             let available_blocks = free_blocks.saturating_sub(store.reserve_blocks());
             Ok(Usage { blocks, free_blocks, available_blocks, inodes: totals.inodes })
         })

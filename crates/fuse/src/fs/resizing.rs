@@ -1,4 +1,4 @@
-//! Changing a file's size and its blocks without writing data: truncate and fallocate.
+//! Changing a file's size and its blocks other than by a write: truncate and fallocate.
 
 use std::ops::Range;
 
@@ -44,21 +44,31 @@ impl Filesystem {
         let _alone = self.file_lock(ino).write();
         let inode = self.regular_file(ino)?;
         let keeps_size = flags.contains(FallocateFlags::KEEP_SIZE);
+        let size = if keeps_size { inode.size } else { inode.size.max(bytes.end) };
         match flags - FallocateFlags::KEEP_SIZE {
             FallocateFlags::PUNCH_HOLE if keeps_size => {
                 let whole = bytes.start.div_ceil(BLOCK_BYTES)..bytes.end / BLOCK_BYTES;
                 self.unmap(ino, whole)?;
-                self.zero(&inode, bytes.clone())?;
+                self.zero(&inode, bytes)?;
             }
-            FallocateFlags::ZERO_RANGE => {
+            mode if mode.is_empty() || mode == FallocateFlags::ZERO_RANGE => {
+                // A request that can never be met should not fill the volume first.
+                let lacking = length(&blocks_of(&bytes)).saturating_sub(inode.blocks);
+                if lacking > 0 {
+                    self.change(|store| store.require_room(lacking))?;
+                }
+                self.zero(&inode, inode.size..size)?;
+                self.each_extent(ino, blocks_of(&bytes), |extent| {
+                    let (part, at) = extent.locate(&bytes);
+                    match mode.is_empty() {
+                        true => Ok(self.volume.allocate(at, length(&part))?),
+                        false => self.put_zeros(&inode, &extent, part),
+                    }
+                })?;
                 self.fill_holes(&inode, blocks_of(&bytes))?;
-                self.zero(&inode, bytes.clone())?;
             }
-            mode if mode.is_empty() => self.fill_holes(&inode, blocks_of(&bytes))?,
             _ => return Err(Errno::OPNOTSUPP.into()),
         }
-        let size = if keeps_size { inode.size } else { inode.size.max(bytes.end) };
-        self.zero(&self.inode(ino)?, inode.size..size)?;
         self.change(|store| {
             store.edit(ino, |inode| {
                 inode.size = size;
@@ -68,10 +78,9 @@ impl Filesystem {
         .map(drop)
     }
 
+    /// Gives holes blocks of written zeros, which have their space on the host too.
     fn fill_holes(&self, inode: &Inode, mut blocks: Range<u64>) -> Result<()> {
         let ino = inode.ino;
-        // A request that can never be met should not fill the volume first.
-        self.change(|store| store.require_room(length(&blocks).saturating_sub(inode.blocks)))?;
         while !blocks.is_empty() {
             let (reached, loose) = self.change(|store| {
                 let mut owned = store.extents(ino, &blocks, 1)?;
@@ -85,7 +94,8 @@ impl Filesystem {
             let Some(extent) = loose else { continue };
             let count = length(&extent.blocks);
             let attach = || {
-                self.volume.zero(extent.start * BLOCK_BYTES, count * BLOCK_BYTES)?;
+                let Range { start, end } = extent.blocks;
+                self.put_zeros(inode, &extent, start * BLOCK_BYTES..end * BLOCK_BYTES)?;
                 self.change(|store| {
                     store.attach(ino, &extent)?;
                     store.edit(ino, |inode| inode.blocks += count)

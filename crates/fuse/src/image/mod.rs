@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use self::requests::Server;
 use crate::flags::{SEEK_DATA, SEEK_HOLE, is_synchronous};
-use crate::fs::{BLOCK_BYTES, Result};
+use crate::fs::{BLOCK_BYTES, Result, zero_steps};
 use crate::gate::Gate;
 use crate::mount::Contents;
 use crate::session::{Session, mount_point};
@@ -112,12 +112,13 @@ impl Image {
             return Err(Errno::NOSPC.into());
         }
         match flags - FallocateFlags::KEEP_SIZE {
-            FallocateFlags::PUNCH_HOLE | FallocateFlags::ZERO_RANGE if inside == 0 => Ok(()),
-            FallocateFlags::PUNCH_HOLE | FallocateFlags::ZERO_RANGE => {
-                Ok(self.volume.zero(offset, inside)?)
-            }
-            // Every byte has its place in the volume already.
-            mode if mode.is_empty() => Ok(()),
+            FallocateFlags::PUNCH_HOLE if inside == 0 => Ok(()),
+            FallocateFlags::PUNCH_HOLE => Ok(self.volume.zero(offset, inside)?),
+            FallocateFlags::ZERO_RANGE => zero_steps(offset..offset + inside, |at, zeros| {
+                Ok(self.volume.write_at(at, zeros)?)
+            }),
+            mode if mode.is_empty() && inside == 0 => Ok(()),
+            mode if mode.is_empty() => Ok(self.volume.allocate(offset, inside)?),
             _ => Err(Errno::OPNOTSUPP.into()),
         }
     }

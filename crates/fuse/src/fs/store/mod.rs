@@ -8,6 +8,7 @@ mod page_map;
 mod pages;
 mod recovery;
 mod space;
+mod spares;
 mod table;
 mod twin;
 
@@ -22,6 +23,7 @@ use self::page_map::Run;
 pub use self::page_map::is_formatted;
 use self::pages::Pages;
 pub use self::recovery::check_size;
+use self::spares::Spares;
 pub use self::table::Order;
 use self::table::Table;
 use super::fault::{Fault, Result};
@@ -29,6 +31,8 @@ use super::record::{BLOCK_BYTES, Ino, Key, Topic, length, pack};
 
 /// With a larger backlog of records, or of their bytes, the next operation commits first.
 const MAX_BACKLOG: (u64, u64) = (16_384, 4 << 20);
+/// So it does if committing may take more blocks than this, which bounds the spares.
+const MAX_BACKLOG_BLOCKS: u64 = 16_384;
 /// Blocks that any commit may need: redb's own pages, and the distance between twins.
 const COMMIT_SLACK_BLOCKS: u64 = 256;
 
@@ -46,6 +50,7 @@ pub struct Store {
     pages: Arc<Mutex<Pages>>,
     pub table: Table,
     pub totals: Totals,
+    pub spares: Spares,
     /// The most records since compaction was last considered, and the pages at that time.
     weighed: (u64, u64),
 }
@@ -64,7 +69,14 @@ impl Store {
         }
         self.table.revive()?;
         let (records, bytes) = self.table.backlog();
-        if records > MAX_BACKLOG.0 || bytes > MAX_BACKLOG.1 || !self.can_afford_more() {
+        if records > MAX_BACKLOG.0
+            || bytes > MAX_BACKLOG.1
+            || self.backlog_blocks() > MAX_BACKLOG_BLOCKS
+        {
+            self.commit()?;
+        }
+        self.stock_spares()?;
+        if !self.can_afford_more() {
             self.commit()?;
         }
         let mut has_committed = false;
@@ -74,6 +86,8 @@ impl Store {
                     if !has_committed || self.totals.dying_blocks > 0 =>
                 {
                     self.commit()?;
+                    self.shed_spares()?;
+                    self.stock_spares()?;
                     has_committed = true;
                 }
                 outcome => return outcome,
@@ -93,8 +107,12 @@ impl Store {
 
     /// Refuses to add anything that, with `blocks` of data, would eat into the reserve.
     pub fn require_room(&self, blocks: u64) -> Result<()> {
-        let needed = blocks + self.reserve_blocks() + self.backlog_blocks();
-        if self.totals.free_blocks < needed { Err(Errno::NOSPC.into()) } else { Ok(()) }
+        let lacking =
+            (self.reserve_blocks() + self.backlog_blocks()).saturating_sub(self.spares.blocks());
+        if self.spares.is_host_full() || self.totals.free_blocks < blocks + lacking {
+            return Err(Errno::NOSPC.into());
+        }
+        Ok(())
     }
 
     /// Blocks that only deleting may use, since a commit writes its pages to new places.
@@ -108,8 +126,13 @@ impl Store {
         2 * ((2 * records).min(self.pages.lock().map.pages()) + 3 * bytes / BLOCK_BYTES)
     }
 
+    /// The blocks that a commit can count on.
+    fn usable_blocks(&self) -> u64 {
+        self.spares.blocks() + if self.spares.is_host_full() { 0 } else { self.totals.free_blocks }
+    }
+
     fn can_afford_more(&self) -> bool {
-        self.totals.free_blocks >= COMMIT_SLACK_BLOCKS + 64 + self.backlog_blocks()
+        self.usable_blocks() >= COMMIT_SLACK_BLOCKS + 64 + self.backlog_blocks()
     }
 
     /// Takes in the space that the volume has grown by.
@@ -159,7 +182,7 @@ impl Store {
         }
         let live = self.table.committed_bytes()? / BLOCK_BYTES;
         if live < 2048 && pages > 4 * live + 128 {
-            if self.totals.free_blocks < COMMIT_SLACK_BLOCKS + 128 + 4 * live {
+            if self.usable_blocks() < COMMIT_SLACK_BLOCKS + 128 + 4 * live {
                 return Ok(());
             }
             self.table.compact()?;
@@ -175,20 +198,32 @@ impl Store {
     fn publish(&mut self) -> Result<()> {
         let pages = Arc::clone(&self.pages);
         let homeless = pages.lock().homeless();
-        for page in homeless {
+        for (done, &page) in homeless.iter().enumerate() {
             while pages.lock().map.find(page).is_none() {
                 if pages.lock().map.is_full() {
-                    let (place, _) = self.atomically(|store| store.allocate_twin(1))?;
+                    let (place, _) = match self.take_spares(1)? {
+                        Some(taken) => taken,
+                        None => self.atomically(|store| store.allocate_twin(1))?,
+                    };
                     pages.lock().map.add_sheet(place);
                 }
                 let mut gap = pages.lock().map.gap_around(page);
-                if !self.can_afford_more() {
+                // Whole windows must not use up the spares that the other pages need.
+                let needed = COMMIT_SLACK_BLOCKS + 2 * (homeless.len() - done) as u64;
+                if !self.can_afford_more() || (1..needed).contains(&self.spares.blocks()) {
                     gap = page..page + 1;
                 }
-                let (place, count) = self.atomically(|store| store.allocate_twin(length(&gap)))?;
-                let first_page =
-                    if count < length(&gap) { page.min(gap.end - count) } else { gap.start };
-                pages.lock().add_run(Run { first_page, pages: count, place });
+                let run = |(place, count)| Run {
+                    first_page: page.min(gap.end - count),
+                    pages: count,
+                    place,
+                };
+                if let Some(zeros) = self.take_spares(length(&gap))? {
+                    pages.lock().map.add_run(run(zeros));
+                } else {
+                    let taken = self.atomically(|store| store.allocate_twin(length(&gap)))?;
+                    pages.lock().add_run(run(taken));
+                }
             }
         }
         pages.lock().write_out()?;
@@ -220,8 +255,10 @@ impl Store {
     }
 
     fn reclaim(&mut self, state: Topic, blocks: &Range<u64>) -> Result<()> {
-        self.trim(blocks);
-        self.atomically(|store| store.unmark(state, blocks).and_then(|()| store.release(blocks)))
+        self.atomically(|store| store.unmark(state, blocks).and_then(|()| store.release(blocks)))?;
+        let rest = self.recycle(blocks.clone())?;
+        self.trim(&rest);
+        Ok(())
     }
 
     /// Nothing relies on free blocks being zeros, so a failure costs only the store's space.

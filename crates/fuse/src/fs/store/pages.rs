@@ -72,6 +72,10 @@ impl Pages {
     pub fn write_out(&mut self) -> Result<()> {
         self.close_stage();
         let is_formatting = self.map.length_bytes == 0;
+        if is_formatting {
+            // Written blocks with no superblock would pass for a stranger's data.
+            self.map.save(&self.volume)?;
+        }
         while let Some(run) = self.unwiped.last() {
             run.place.wipe(&self.volume, run.pages)?;
             self.unwiped.pop();

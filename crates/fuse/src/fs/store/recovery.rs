@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::page_map::PageMap;
 use super::pages::{Backend, Pages};
+use super::spares::Spares;
 use super::table::{Order, Table};
 use super::{Store, Totals, shrunk};
 use crate::fs::fault::{Fault, Result};
@@ -88,7 +89,8 @@ impl Store {
         if totals.blocks > volume.size_bytes() / BLOCK_BYTES {
             return Err(shrunk());
         }
-        let mut store = Self { volume, pages, table, totals, weighed: (0, 0) };
+        let mut store =
+            Self { volume, pages, table, totals, spares: Spares::default(), weighed: (0, 0) };
         if !store.volume.is_read_only() {
             store.follow_volume()?;
             store.atomically(Self::reconcile)?;
@@ -106,18 +108,21 @@ impl Store {
                 if state != Topic::Namespace || !unlisted.remove(&(blocks.start, blocks.end)) {
                     self.unmark(state, &blocks)?;
                     self.release(&blocks)?;
-                    freed.push(blocks);
+                    freed.push((state, blocks));
                 }
             }
         }
         self.totals.dying_blocks = 0;
         for (start, end) in unlisted {
-            self.claim_for_namespace(&(start..end))?;
+            self.claim(Topic::Namespace, &(start..end))?;
         }
-        for mut blocks in freed {
+        for (state, mut blocks) in freed {
             while let Some(free) = self.free_before(blocks.end)?.filter(|it| it.end > blocks.start)
             {
-                self.trim(&(free.start.max(blocks.start)..free.end.min(blocks.end)));
+                let part = free.start.max(blocks.start)..free.end.min(blocks.end);
+                if state != Topic::Loose || !self.adopt_spares(&part)? {
+                    self.trim(&part);
+                }
                 blocks.end = free.start;
             }
         }
@@ -139,6 +144,7 @@ impl Store {
             self.trim(&free);
             end = free.start;
         }
+        self.mend_spares()?;
         let pages = self.pages.lock();
         for (twin, count) in pages.map.places() {
             for block in 0..count {

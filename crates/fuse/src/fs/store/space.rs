@@ -1,7 +1,8 @@
 //! Who owns each block: the free runs, and the states that blocks pass through on their way back.
 //!
 //! ```text
-//! free ──▶ loose ──▶ a file's ──▶ dying ──(commit, trim)──▶ free        free ◀──▶ namespace
+//! free ──▶ loose ──▶ a file's ──▶ dying ──(commit, trim)──▶ free
+//! free ◀──▶ spare ◀──▶ namespace ◀──▶ free
 //! ```
 
 use std::ops::Range;
@@ -10,7 +11,7 @@ use rustix::io::Errno;
 
 use super::Store;
 use super::table::Order;
-use super::twin::{MIN_DISTANCE, Twin};
+use super::twin::Twin;
 use crate::fs::fault::{Fault, Result};
 use crate::fs::record::{BLOCK_BYTES, Ino, Key, Topic, length, pack, run, split_key, unpack};
 
@@ -73,27 +74,27 @@ impl Store {
         self.carve(&free, &taken).map(|()| taken)
     }
 
-    /// Takes two equal runs of up to `count` blocks for the namespace, from opposite ends.
+    /// Finds two equal runs of up to `count` blocks, at opposite ends of the free space.
+    pub(super) fn free_twin(&self, count: u64) -> Result<Option<(Twin, u64)>> {
+        let end = |order| self.runs(Topic::Free, 0..u64::MAX, order, 1).map(|mut runs| runs.pop());
+        let ends = end(Order::Rising)?.zip(end(Order::Falling)?);
+        Ok(ends.and_then(|(low, high)| Twin::at_ends(&low, &high, count)))
+    }
+
+    /// Takes such runs for the namespace.
     pub(super) fn allocate_twin(&mut self, count: u64) -> Result<(Twin, u64)> {
-        let end = |order| -> Result<Range<u64>> {
-            Ok(self.runs(Topic::Free, 0..u64::MAX, order, 1)?.pop().ok_or(Errno::NOSPC)?)
-        };
-        let (low, high) = (end(Order::Rising)?, end(Order::Falling)?);
-        let count = count.min(length(&low)).min(length(&high));
-        let place = Twin([low.start, high.end - count]);
-        if place.0[1] < place.0[0] + MIN_DISTANCE {
-            return Err(Errno::NOSPC.into());
-        }
+        let (place, count) = self.free_twin(count)?.ok_or(Errno::NOSPC)?;
         for start in place.0 {
-            self.claim_for_namespace(&(start..start + count))?;
+            self.claim(Topic::Namespace, &(start..start + count))?;
         }
         Ok((place, count))
     }
 
-    pub(super) fn claim_for_namespace(&mut self, blocks: &Range<u64>) -> Result<()> {
+    /// Puts free blocks into another state.
+    pub(super) fn claim(&mut self, state: Topic, blocks: &Range<u64>) -> Result<()> {
         let free = self.free_before(blocks.start + 1)?.filter(|free| free.end >= blocks.end);
         self.carve(&free.ok_or_else(|| Fault::nonsense("list of free blocks"))?, blocks)?;
-        self.mark(Topic::Namespace, blocks);
+        self.mark(state, blocks);
         Ok(())
     }
 

@@ -1,8 +1,10 @@
 //! Blocks that are kept twice, too far apart for one bad block of the store to cost both.
 
+use std::ops::Range;
+
 use flexcrypt::{ErrorKind, Result, Volume};
 
-use crate::fs::record::BLOCK_BYTES;
+use crate::fs::record::{BLOCK_BYTES, length};
 
 /// The blocks in the largest nugget.
 pub const MIN_DISTANCE: u64 = 128;
@@ -13,7 +15,21 @@ pub type Page = [u8; BLOCK_BYTES as usize];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Twin(pub [u64; 2]);
 
+/// Stores zeros in a few blocks. Unlike trimmed blocks, these can be written on a full host.
+pub fn write_zeros(volume: &Volume, blocks: &Range<u64>) -> Result<()> {
+    let mut zeros = vec![0; (length(blocks) * BLOCK_BYTES) as usize];
+    volume.write_scratch_at(blocks.start * BLOCK_BYTES, &mut zeros)
+}
+
 impl Twin {
+    /// Up to `count` blocks at the start of `low` and the end of `high`, if those are far enough
+    /// apart.
+    pub fn at_ends(low: &Range<u64>, high: &Range<u64>, count: u64) -> Option<(Self, u64)> {
+        let count = count.min(length(low)).min(length(high));
+        let place = Self([low.start, high.end - count]);
+        (place.0[1] >= place.0[0] + MIN_DISTANCE).then_some((place, count))
+    }
+
     pub fn skip(self, blocks: u64) -> Self {
         Self(self.0.map(|block| block + blocks))
     }
@@ -37,15 +53,9 @@ impl Twin {
         self.0.iter().try_for_each(|block| volume.write_at(block * BLOCK_BYTES, pages))
     }
 
-    /// Makes both copies of some blocks zeros. Most free blocks were trimmed, and need no write.
+    /// Makes both copies of some blocks zeros.
     pub fn wipe(self, volume: &Volume, blocks: u64) -> Result<()> {
-        let length_bytes = blocks * BLOCK_BYTES;
-        self.0.iter().try_for_each(|block| {
-            match volume.extents(block * BLOCK_BYTES, length_bytes, 1).as_deref() {
-                Ok([all]) if !all.written && all.length_bytes >= length_bytes => Ok(()),
-                _ => volume.zero(block * BLOCK_BYTES, length_bytes),
-            }
-        })
+        self.0.iter().try_for_each(|&start| write_zeros(volume, &(start..start + blocks)))
     }
 
     /// Makes both copies of one block good and equal.

@@ -48,7 +48,8 @@ fn a_full_filesystem_says_so_and_deleting_gives_the_space_back() {
         audit(&filesystem);
         let usage = filesystem.usage().unwrap();
         assert!(usage.free_blocks + 300 > before, "{usage:?} after {before}, of {bytes}");
-        assert!(written_bytes(&volume, "aes256-gcm") <= (usage.blocks - usage.free_blocks) * 4096);
+        let kept = usage.blocks - usage.available_blocks + 128;
+        assert!(written_bytes(&volume, "aes256-gcm") <= kept * 4096);
     }
 }
 
@@ -127,7 +128,8 @@ fn one_bad_block_costs_only_files_of_its_nugget_and_check_names_them() {
         };
         let failed: Vec<_> =
             (0..6).filter(fails).map(|it| PathBuf::from(format!("d/{it}"))).collect();
-        assert!(failed.len() <= 4, "block {index}");
+        // A nugget of 128 blocks can touch five files of 37.
+        assert!(failed.len() <= 5, "block {index}");
         filesystem.mend_namespace().unwrap();
         let damaged = volume.check(|_, _| Ok(())).unwrap().damaged;
         assert_eq!(filesystem.files_in(&damaged).unwrap(), failed, "block {index}");
@@ -191,7 +193,8 @@ fn data_that_a_crash_left_in_free_space_is_trimmed() {
     let filesystem = mount(&volume);
     assert!(filesystem.mark_in_use().unwrap() && written_bytes(&volume, "aes256-gcm") > 8 << 20);
     assert!(filesystem.trim_leftovers(&|| true).unwrap());
-    assert!(written_bytes(&volume, "aes256-gcm") < 1 << 20);
+    let spare_bytes = filesystem.store().unwrap().spares.blocks() * 4096;
+    assert!(written_bytes(&volume, "aes256-gcm") < spare_bytes + (1 << 20));
     filesystem.unmark_in_use().unwrap();
     filesystem.close().unwrap();
     let filesystem = mount(&volume);

@@ -124,6 +124,7 @@ pub fn audit(filesystem: &Filesystem) {
     let store = filesystem.store().unwrap();
     let (totals, mapped) = (store.totals, store.namespace_blocks().iter().map(length).sum());
     assert_eq!((sums, inodes), ([totals.free_blocks, totals.dying_blocks, mapped], totals.inodes));
+    runs.extend(store.spares.runs());
     runs.sort_by_key(|run| run.start);
     let end = runs.iter().fold(0, |next, run| {
         assert_eq!(run.start, next, "blocks have two owners, or none");
