@@ -2,6 +2,7 @@
 
 mod commands;
 mod frozen;
+mod full_host;
 mod host;
 mod image;
 mod lifetime;
