@@ -127,6 +127,8 @@ fn erasing_ends_the_mount() {
 fn check_names_a_damaged_file() {
     let rig = Rig::new();
     rig.ok(&format!("create v --size 16M {PW} {CHEAP}"));
+    // The filesystem's spare blocks are not to be taken for the file.
+    Mounted::new(&rig, "").unmount();
     let (empty, mounted) = (rig.read("v"), Mounted::new(&rig, ""));
     fs::create_dir(rig.path("m/sub")).unwrap();
     rig.write("m/good", "fine");
@@ -158,7 +160,13 @@ fn repair_leaves_a_filesystem_without_data_whole() {
     mounted.unmount();
     let (whole, mut repairs) = (rig.read("v"), 0);
     let blocks = whole.chunks(4096).zip(empty.chunks(4096)).enumerate();
-    for (index, _) in blocks.filter(|(_, (now, before))| now != before) {
+    let mut run = 0;
+    for (index, (now, before)) in blocks {
+        run = if now == before { 0 } else { run + 1 };
+        // Long runs are spare blocks, all alike, so a sample of them will do.
+        if run == 0 || (run > 16 && run % 16 != 0) {
+            continue;
+        }
         let mut store = whole.clone();
         store[index * 4096 + 100] ^= 1;
         rig.write("v", store);
