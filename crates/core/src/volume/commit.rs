@@ -144,7 +144,7 @@ impl Volume {
     }
 
     /// Whether [`commit_anyway`](Self::commit_anyway) would start with a checkpoint.
-    fn log_is_short(&self) -> bool {
+    pub(super) fn log_is_short(&self) -> bool {
         let limit = self.geometry.journal().log_blocks;
         self.state.lock().log_blocks_spoken_for() + LOG_RESERVE_BLOCKS > limit
     }

@@ -72,6 +72,14 @@ impl Volume {
         if length_bytes == 0 {
             return Ok(());
         }
+        // The last of the log is kept for trims that free something.
+        let is_unwritten = || {
+            let extents = self.extents(offset_bytes, length_bytes, 2);
+            matches!(extents.as_deref(), Ok([only]) if !only.written && only.length_bytes == length_bytes)
+        };
+        if self.log_is_short() && is_unwritten() {
+            return Ok(());
+        }
         let end_bytes = offset_bytes + length_bytes;
         let mut trim = flakes.clone();
         let mut sets: Vec<(Nugget, FlakeSet)> = Vec::new();

@@ -78,6 +78,10 @@ impl Case {
     ) -> Outcome<Option<T>> {
         let was_stopped = self.volume().is_read_only();
         let (result, met_errors) = self.watch(name, |case| call(case.volume()));
+        if self.shelf.replaced.is_some() {
+            // The owner watches for the refill to end.
+            self.regions()?;
+        }
         match result {
             Ok(value) => Ok(Some(value)),
             Err(_) if met_errors || was_stopped => Ok(None),

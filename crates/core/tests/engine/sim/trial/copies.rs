@@ -173,8 +173,7 @@ fn graft(case: &mut Case) -> Outcome {
     let store = case.rig.device.way().store;
     let (donor, donor_start) = donor(case, store)?;
     // Until the original has a root of its own, a fork is simply its future.
-    work::write(case)?;
-    if !work::checkpoint(case)? {
+    if !(work::try_write(case)? && work::checkpoint(case)?) {
         return Ok(());
     }
     let closes = case.rng.one_in(2);

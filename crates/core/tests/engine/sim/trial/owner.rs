@@ -39,7 +39,7 @@ impl Case {
                 Ok(_) => "it takes no writes".to_owned(),
                 Err(error) => error.to_string(),
             };
-            if !met_errors {
+            if !met_errors && self.end_errors().is_empty() {
                 let rule = if self.host_is_tight() { Rule::OpensWhenFull } else { Rule::ReadsBack };
                 return rule.needs("open", Err(problem));
             }
@@ -49,13 +49,15 @@ impl Case {
     }
 
     /// Tries the usual store and then the other. After an old copy was put in the place of one, the
-    /// last resort is the good one alone.
+    /// last resort is the good one alone, unless errors may be to blame.
     pub fn open(&self, read_only: bool) -> Result<Volume> {
         let usual = self.rig.device.way().store;
         let mut ways = vec![(usual, false), (1 - usual, false)];
         if let Some(replaced) = &self.shelf.replaced {
             ways.retain(|way| way.0 != replaced.store || replaced.knows_its_partner);
-            ways.push((1 - replaced.store, true));
+            if self.rig.device.behave(|behaviour| behaviour.spells.is_empty()) {
+                ways.push((1 - replaced.store, true));
+            }
         }
         let (mut rig, mut first_error) = (self.rig.clone(), None);
         for (store, alone) in ways {

@@ -60,18 +60,20 @@ pub fn create(case: &mut Case, troubles: &[Trouble]) -> Outcome {
     Ok(())
 }
 
-/// Short enough to be all or nothing.
 pub fn write(case: &mut Case) -> Outcome {
+    try_write(case).map(drop)
+}
+
+/// Short enough to be all or nothing. Says whether it was accepted.
+pub fn try_write(case: &mut Case) -> Outcome<bool> {
     let size_bytes = case.volume().size_bytes();
     let unit = case.rng.pick(&[512, BLOCK_BYTES, BLOCK_BYTES, 4 * BLOCK_BYTES]);
     let start = case.rng.below(size_bytes) / unit * unit;
     let length = (case.rng.pick(&[1, 1, 2, 4, 4, 6]) * BLOCK_BYTES).min(size_bytes - start);
     let data = case.data.bytes(&mut case.rng, length);
     case.note(format_args!("{length} bytes at {start}"));
-    if case.attempt("write", |volume| volume.write(start, &data))?.is_some() {
-        case.model.write(start, &data);
-    }
-    Ok(())
+    let written = case.attempt("write", |volume| volume.write(start, &data))?;
+    Ok(written.inspect(|()| case.model.write(start, &data)).is_some())
 }
 
 pub fn trim(case: &mut Case) -> Outcome {
