@@ -5,44 +5,39 @@
 //! ciphers are [`Crypt`]s and randomness comes from a [`Host`], so a seeded simulator can drive all
 //! of it.
 //!
-//! From the bottom up: `format` says what the bytes mean and where they lie; `store`, `region` and
-//! `tree` move them; `overlay` and `placement` track and route the writes since the last
-//! checkpoint; `volume` orders it all so that a crash loses nothing.
+//! Each module uses only those before it in this list: `traits`, `crypto`, `format`, `sealing`,
+//! `store`, `tree`, `journal`, `engine`, `ops`, `open`, `volume`.
 
 #![forbid(unsafe_code)]
 
-mod counter;
-mod crypt;
-mod device;
-mod entropy;
+mod crypto;
+mod engine;
 mod error;
 mod format;
-mod host;
-mod keys;
+mod journal;
+mod locks;
+mod open;
+mod ops;
 mod options;
-mod overlay;
-mod page_cache;
-mod placement;
-mod range_lock;
 mod range_set;
-mod region;
 mod report;
 mod sealing;
 mod store;
+mod traits;
 mod tree;
-mod tree_writer;
 mod units;
-mod view;
 mod volume;
 
-pub use counter::{Counter, CounterLink, CounterValue};
-pub use crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES, WideBlock};
-pub use device::BlockDevice;
+pub use crypto::keys::SlotKey;
+pub use engine::damage_notes::DamageNote;
+pub use engine::watch::{Hold, Watch};
 pub use error::{Error, ErrorKind, Result};
 pub use format::header::{KeySlot, SecretKind};
 pub use format::history::{Kinship, Point};
-pub use host::Host;
-pub use keys::SlotKey;
+pub use open::unlock::{Locked, Unlocked};
+pub use ops::backup::{Backup, Chunk, ChunkList, Moment, Survey};
+pub use ops::restore::{LockedBackup, Restore, UnlockedBackup};
+pub use ops::scan::Content;
 pub use options::{
     Access, CounterPolicy, Format, Integrity, JournalSize, OnRead, SecondStore, Switch,
 };
@@ -50,8 +45,9 @@ pub use report::{
     CheckReport, CounterStatus, Extent, IoCounts, Pin, Recovery, RegionRole, RegionStatus, Status,
     SweepStatus,
 };
+pub use traits::block_device::BlockDevice;
+pub use traits::counter::{Counter, CounterLink, CounterValue};
+pub use traits::crypt::{Crypt, Forged, KEY_BYTES, Message, NONCE_BYTES, TAG_BYTES, WideBlock};
+pub use traits::host::Host;
 pub use units::FLAKE_BYTES;
-pub use volume::{
-    Backup, Chunk, ChunkList, Content, DamageNote, Hold, Locked, LockedBackup, Moment, Restore,
-    Survey, Unlocked, UnlockedBackup, Volume, Watch,
-};
+pub use volume::Volume;

@@ -10,11 +10,16 @@
 //! The record says which form a flake has, and each form has its own key. Either way the record's
 //! keycount is what makes an old or misplaced flake fail.
 
+use std::sync::Arc;
+
+use crate::crypto::entropy;
+use crate::crypto::keys::{CryptKey, Keycounts, RegionKey};
+use crate::format::header::is_crypt_name;
+use crate::format::layout::Geometry;
 use crate::format::record::{Record, Seal};
-use crate::keys::{CryptKey, Keycounts, RegionKey};
-use crate::region::Region;
-use crate::units::{CryptId, FLAKE_BYTES, Nugget};
-use crate::{Crypt, Integrity, Message, Result, TAG_BYTES, entropy};
+use crate::format::root::{RegionRoot, Root};
+use crate::units::{CryptId, Nugget};
+use crate::{Crypt, Error, ErrorKind, FLAKE_BYTES, Host, Integrity, Message, Result, TAG_BYTES};
 
 /// What is sealed of a compressed flake.
 const PACKED_BYTES: usize = FLAKE_BYTES - TAG_BYTES;
@@ -28,10 +33,28 @@ pub(crate) struct Choice {
     pub chosen: bool,
 }
 
-impl Region<'_> {
+/// The keys, ciphers and settings of one region.
+#[derive(Clone, Copy)]
+pub(crate) struct FlakeSealer<'a> {
+    pub geometry: &'a Geometry,
+    pub root: &'a Root,
+    pub region: &'a RegionRoot,
+    /// Indexed like the root's names. `None` stands for a crypt that this program lacks.
+    pub crypts: &'a [Option<Arc<dyn Crypt>>],
+}
+
+impl<'a> FlakeSealer<'a> {
+    pub fn crypt(self, id: CryptId) -> Result<&'a dyn Crypt> {
+        match self.crypts.get(usize::from(id.0)) {
+            Some(Some(crypt)) => Ok(&**crypt),
+            Some(None) => Err(missing_crypt(self.root.crypt_name(id))),
+            None => Err(Error::damaged("a record names a cipher that the volume never had")),
+        }
+    }
+
     /// The crypt that a flake belongs under. A pin outranks `preferred`, and that the region's own.
     pub fn crypt_for(self, flake: u64, preferred: Option<CryptId>) -> CryptId {
-        self.view.root.pins.crypt_of(flake).or(preferred).unwrap_or(self.root.crypt)
+        self.root.pins.crypt_of(flake).or(preferred).unwrap_or(self.region.crypt)
     }
 
     /// Seals flakes of one nugget in place, each as its choice says, and appends their records. A
@@ -54,8 +77,8 @@ impl Region<'_> {
                 records.resize(records.len() + count, Record::Lost);
                 continue;
             };
-            let crypt = self.view.crypt(choice.crypt)?;
-            let forms: Vec<bool> = match self.geometry().integrity() {
+            let crypt = self.crypt(choice.crypt)?;
+            let forms: Vec<bool> = match self.geometry.integrity() {
                 Integrity::Entropy if crypt.wide_block().is_some() => {
                     alike.chunks(FLAKE_BYTES).map(entropy::is_low).collect()
                 }
@@ -83,7 +106,7 @@ impl Region<'_> {
         records: &mut Vec<Record>,
     ) {
         let (extra_bytes, count) = (crypt.extra_bytes(), flakes.len() / FLAKE_BYTES);
-        let room_bytes = if extra_bytes == 0 { 0 } else { self.geometry().extra_room_bytes() };
+        let room_bytes = if extra_bytes == 0 { 0 } else { self.geometry.extra_room_bytes() };
         let form = self.form(tagless);
         let mut extras = vec![0; count * room_bytes];
         let mut rooms = extras.chunks_mut(room_bytes.max(1));
@@ -97,7 +120,7 @@ impl Region<'_> {
             batch.push(Message::new(keycounts.take(), flake, extra));
         }
 
-        let key = self.key_for(&self.root.key, nugget, choice.crypt, form);
+        let key = self.key_for(&self.region.key, nugget, choice.crypt, form);
         match crypt.wide_block().filter(|_| form == Integrity::Entropy) {
             Some(cipher) => cipher.encipher(key.expose(), &mut batch),
             None => crypt.seal(key.expose(), &mut batch),
@@ -111,7 +134,7 @@ impl Region<'_> {
             extra.resize(room_bytes, 0);
             Record::Written(Seal {
                 crypt: choice.crypt,
-                key_generation: self.root.key_generation,
+                key_generation: self.region.key_generation,
                 chosen: choice.chosen,
                 keycount: message.nonce,
                 tag: (!tagless).then_some(message.tag),
@@ -125,8 +148,8 @@ impl Region<'_> {
         let kind_of = |seal: &Seal| (seal.crypt, seal.key_generation, seal.tag.is_none());
         for alike in flakes.chunk_by_mut(|left, right| kind_of(left.0) == kind_of(right.0)) {
             let (crypt_id, key_generation, tagless) = kind_of(alike[0].0);
-            let (crypt, form) = (self.view.crypt(crypt_id)?, self.form(tagless));
-            let Some(key) = self.root.key_of(key_generation) else { return Ok(false) };
+            let (crypt, form) = (self.crypt(crypt_id)?, self.form(tagless));
+            let Some(key) = self.region.key_of(key_generation) else { return Ok(false) };
             let key = self.key_for(key, nugget, crypt_id, form);
             let mut batch = Vec::with_capacity(alike.len());
             for (seal, flake) in &mut *alike {
@@ -163,11 +186,11 @@ impl Region<'_> {
     }
 
     fn form(self, tagless: bool) -> Integrity {
-        if tagless { self.geometry().integrity() } else { Integrity::Merkle }
+        if tagless { self.geometry.integrity() } else { Integrity::Merkle }
     }
 
     fn key_for(self, key: &RegionKey, nugget: Nugget, crypt: CryptId, form: Integrity) -> CryptKey {
-        key.nugget_key(nugget, form as u8, self.view.crypt_name(crypt))
+        key.nugget_key(nugget, form as u8, self.root.crypt_name(crypt))
     }
 }
 
@@ -191,4 +214,36 @@ fn unpack(flake: &mut [u8]) -> bool {
     let Some(packed) = packed.get_mut(..length) else { return false };
     packed.copy_from_slice(&flake[LENGTH_BYTES..][..length]);
     matches!(lz4_flex::block::decompress_into(packed, flake), Ok(FLAKE_BYTES))
+}
+
+pub(crate) fn missing_crypt(name: &str) -> Error {
+    Error::new(
+        ErrorKind::MissingCipher,
+        format!(
+            "the volume needs the cipher `{name}`; open it with a program that has that cipher"
+        ),
+    )
+}
+
+/// The crypt that a user asked for by `name`, if it fits `extra_room_bytes`.
+pub(crate) fn requested_crypt(
+    host: &dyn Host,
+    name: &str,
+    extra_room_bytes: usize,
+) -> Result<Arc<dyn Crypt>> {
+    if !is_crypt_name(name) {
+        return Err(Error::invalid(format!(
+            "{name:?} is no cipher name: those have 1 to 32 of a-z, 0-9 and -"
+        )));
+    }
+    let crypt =
+        host.crypt(name).ok_or_else(|| Error::invalid(format!("there is no cipher `{name}`")))?;
+    if crypt.extra_bytes() > extra_room_bytes {
+        return Err(Error::invalid(format!(
+            "`{name}` stores {} extra bytes per flake and this volume has room for \
+             {extra_room_bytes}; create a volume with --expansion, or pick another cipher",
+            crypt.extra_bytes()
+        )));
+    }
+    Ok(crypt)
 }

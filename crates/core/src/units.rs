@@ -20,7 +20,7 @@ pub(crate) struct Nugget(pub u32);
 pub(crate) struct Slot(pub u32);
 
 /// A block of a region, before its extents map it to a store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Block(pub u64);
 
 impl Add<usize> for Block {

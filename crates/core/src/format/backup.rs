@@ -13,7 +13,7 @@ use super::layout::Geometry;
 use super::record::Record;
 use super::root::MAX_CRYPTS;
 use super::wire::{Reader, Writer};
-use crate::keys::{Digest, RegionKey};
+use crate::crypto::keys::{Digest, RegionKey};
 use crate::units::Nugget;
 
 /// What a chunk says of its flakes.

@@ -9,7 +9,7 @@ use super::layout::Geometry;
 use super::record::{RECORD_BYTES, Record};
 use super::root::MAX_COUNT;
 use super::wire::{Reader, Writer};
-use crate::keys::Digest;
+use crate::crypto::keys::Digest;
 use crate::units::{Block, Nugget, RegionId, Slot, StoreId, bytes_of};
 use crate::{Host, Result};
 

@@ -8,7 +8,7 @@
 
 use zeroize::Zeroizing;
 
-use crate::keys::{Purpose, VolumeKey};
+use crate::crypto::keys::{Purpose, VolumeKey};
 use crate::units::BLOCK_BYTES;
 use crate::{Crypt, Host, Message, NONCE_BYTES, Result};
 

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use super::commit::Head;
 use super::layout::Geometry;
 use super::wire::{Reader, Writer};
-use crate::keys::{self, SlotKey, VolumeKey};
+use crate::crypto::keys::{self, SlotKey, VolumeKey};
 use crate::units::{BLOCK_BYTES, StoreId};
 use crate::{
     Crypt, Error, ErrorKind, Host, Integrity, JournalSize, KEY_BYTES, Message, NONCE_BYTES, Result,

@@ -2,7 +2,7 @@
 
 use super::commit::Head;
 use super::wire::{Reader, Writer};
-use crate::keys;
+use crate::crypto::keys;
 
 /// Keeps the list within two blocks.
 const MAX_POINTS: usize = 500;

@@ -13,7 +13,7 @@ use super::page::Entry;
 use super::record::Kind;
 use super::settings::{Pins, ReadRule, Sweep};
 use super::wire::{Reader, Writer};
-use crate::keys::{Digest, RegionKey};
+use crate::crypto::keys::{Digest, RegionKey};
 use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot, StoreId, bytes_of};
 use crate::{CounterLink, Error, NONCE_BYTES, Result};
 
@@ -148,8 +148,16 @@ impl Root {
         self.region(self.primary).expect("a root is decoded only with its primary region")
     }
 
+    pub fn is_mirrored(&self) -> bool {
+        self.regions.iter().all(Option::is_some)
+    }
+
     pub fn uses(&self, store: StoreId) -> bool {
         self.regions.iter().flatten().any(|region| region.store == store)
+    }
+
+    pub fn crypt_name(&self, id: CryptId) -> &str {
+        self.crypt_names.get(usize::from(id.0)).map_or("unknown", String::as_str)
     }
 
     pub fn crypt_id(&self, name: &str) -> Option<CryptId> {

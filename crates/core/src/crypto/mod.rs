@@ -1,0 +1,4 @@
+//! Keys, nonces and the entropy test. Nothing here knows of a store.
+
+pub(crate) mod entropy;
+pub(crate) mod keys;

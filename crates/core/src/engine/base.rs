@@ -1,0 +1,54 @@
+//! What every part of an engine may use: the facts of the volume, and the parts that need no other.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::current::Current;
+use super::damage_record::DamageRecord;
+use super::gate::WriteGate;
+use super::range_lock::RangeLock;
+use super::traffic::Traffic;
+use super::tree_lock::TreeLock;
+use super::work_queue::WorkQueue;
+use crate::format::layout::Geometry;
+use crate::locks::LockGroup;
+use crate::store::view::View;
+use crate::units::bytes_of;
+use crate::{Error, ErrorKind, Host, Result};
+
+pub(crate) struct Base {
+    pub host: Arc<dyn Host>,
+    pub geometry: Geometry,
+    pub volume_id: [u8; 16],
+    pub locks: LockGroup,
+    pub gate: WriteGate,
+    pub current: Current,
+    pub tree: TreeLock,
+    pub ranges: RangeLock,
+    pub damage: DamageRecord,
+    pub work: WorkQueue,
+    pub traffic: Traffic,
+}
+
+impl Base {
+    pub fn view(&self) -> Arc<View> {
+        self.current.view()
+    }
+
+    /// The flakes that a byte range touches.
+    pub fn flakes_of(&self, offset_bytes: u64, length_bytes: u64) -> Result<Range<u64>> {
+        let size_bytes = self.current.size_bytes();
+        match offset_bytes.checked_add(length_bytes) {
+            Some(end_bytes) if end_bytes <= size_bytes => {
+                Ok(offset_bytes / bytes_of(1)..end_bytes.div_ceil(bytes_of(1)))
+            }
+            _ => Err(Error::new(
+                ErrorKind::OutOfRange,
+                format!(
+                    "{length_bytes} bytes at {offset_bytes} reach past the end of the volume, \
+                     which has {size_bytes}"
+                ),
+            )),
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Folding a frozen generation into one region: flakes go home, and records into leaves.
+//!
+//! Ciphertext is copied as it is, since a flake is bound to its place in the volume and not in the
+//! store. The records of a damaged leaf become lost, and never zeros. A block that will not read
+//! fails the checkpoint, which is tried again later; only during a repair does it become lost.
+
+use super::gaps::unless_unreadable;
+use crate::crypto::keys::Keycounts;
+use crate::format::page::{Entry, Leaf};
+use crate::format::record::Record;
+use crate::format::root::{RegionRoot, Usage};
+use crate::journal::fold_plan::{NuggetPlan, kept_flakes};
+use crate::journal::generation::{Delta, Generation};
+use crate::store::region::Region;
+use crate::store::view::View;
+use crate::tree::writer::TreeWriter;
+use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot, bytes_of};
+use crate::{Error, FLAKE_BYTES, Result};
+
+/// A slice ends at either of these, so that a writer who helps is not held up for long.
+const SLICE_NUGGETS: usize = 16;
+const SLICE_FLAKES: usize = 64;
+
+/// What a fold asks of the volume around it.
+pub(super) trait Surroundings {
+    /// Whether blocks that will not read may be recorded as lost.
+    fn may_give_up(&self) -> bool;
+
+    /// Hears that flakes of a nugget are being recorded as lost.
+    fn note_lost(&self, region: RegionId, nugget: Nugget);
+
+    /// The flakes that later writes have claimed, whose homes must stay allocated.
+    fn claimed_later(&self, region: RegionId, nugget: Nugget) -> FlakeSet;
+}
+
+/// A slot that a nugget has left.
+pub(super) struct LeftSlot {
+    pub slot: Slot,
+    /// Every block of it was written, and so is allocated.
+    pub is_allocated: bool,
+}
+
+pub(super) struct Fold {
+    region: RegionId,
+    /// The first nugget that is not folded.
+    next: u32,
+    deltas_done: usize,
+    tree: TreeWriter,
+    /// Set at the end.
+    top: Option<Entry>,
+    usage: Usage,
+    left_slots: Vec<LeftSlot>,
+    buffer: Vec<u8>,
+}
+
+impl Fold {
+    pub fn new(region: Region<'_>, keycounts: Keycounts) -> Self {
+        Self {
+            region: region.id,
+            next: 0,
+            deltas_done: 0,
+            tree: TreeWriter::new(region, keycounts),
+            top: None,
+            usage: region.root.usage.clone(),
+            left_slots: Vec::new(),
+            buffer: Vec::new(),
+        }
+    }
+
+    pub fn region(&self) -> RegionId {
+        self.region
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.top.is_some()
+    }
+
+    pub fn share_done(&self, frozen: &Generation) -> f32 {
+        let deltas = frozen.region(self.region).deltas.len();
+        if self.is_done() { 1.0 } else { self.deltas_done as f32 / (deltas + 1) as f32 }
+    }
+
+    /// Folds the next few nuggets.
+    pub fn advance(
+        &mut self,
+        view: &View,
+        frozen: &Generation,
+        around: &dyn Surroundings,
+    ) -> Result<()> {
+        let Some(region) = view.region(self.region) else {
+            self.top = Some(Entry::default());
+            return Ok(());
+        };
+        let (mut plans, mut flakes, mut more) = (Vec::new(), 0, true);
+        while more && plans.len() < SLICE_NUGGETS && flakes < SLICE_FLAKES {
+            let next = self.next_nugget(region, frozen)?;
+            more = next.is_some();
+            if let Some(nugget) = next {
+                let plan = self.plan(region, frozen, nugget, around)?;
+                flakes += plan.copied_flakes();
+                plans.push(plan);
+                self.next = nugget.0 + 1;
+            }
+        }
+        discard_freed(region, &plans, around)?;
+        self.copy_home(region, &mut plans, flakes, around)?;
+        for NuggetPlan { nugget, home, written, leaf, .. } in plans {
+            count(&mut self.usage, &leaf, 1);
+            let more_leaves = self.tree.put(region, nugget, (home, written), leaf)?;
+            self.usage.leaves = self.usage.leaves.saturating_add_signed(more_leaves);
+        }
+        if more {
+            self.tree.write_out(region)
+        } else {
+            self.tree.finish(region).map(|top| self.top = Some(top))
+        }
+    }
+
+    /// Puts the outcome into the region's next root, and gives the slots that nuggets left.
+    pub fn finish(self, root: &mut RegionRoot, frozen: &Generation) -> Vec<LeftSlot> {
+        root.top = self.top.expect("only a fold that is done is finished");
+        root.usage = self.usage;
+        root.spare.retain(|slot| !frozen.region(self.region).taken.contains(slot));
+        root.spare.extend(self.left_slots.iter().map(|left| left.slot));
+        self.left_slots
+    }
+
+    fn next_nugget(&self, region: Region<'_>, frozen: &Generation) -> Result<Option<Nugget>> {
+        let changed =
+            frozen.region(self.region).deltas.range(Nugget(self.next)..).next().map(|(&at, _)| at);
+        let end =
+            changed.map_or(region.geometry().nugget_count(region.view.root.span_bytes), |at| at.0);
+        Ok(region.next_trimmed(&frozen.trims, self.next..end)?.or(changed))
+    }
+
+    fn plan(
+        &mut self,
+        region: Region<'_>,
+        frozen: &Generation,
+        nugget: Nugget,
+        around: &dyn Surroundings,
+    ) -> Result<NuggetPlan> {
+        let (geometry, no_delta) = (region.geometry(), Delta::default());
+        let delta = frozen.delta(self.region, nugget).inspect(|_| self.deltas_done += 1);
+        let (delta, trimmed) = (delta.unwrap_or(&no_delta), frozen.trimmed(geometry, nugget));
+        let old = region.entry(nugget)?;
+        let leaf =
+            self.kept_records(region, nugget, &old, kept_flakes(&old, delta, trimmed), around)?;
+        if delta.moved_to.is_some() {
+            let is_allocated = old.written == geometry.all_flakes();
+            self.left_slots.push(LeftSlot { slot: old.home(geometry, nugget), is_allocated });
+        }
+        Ok(NuggetPlan::new(geometry, (nugget, &old, leaf), delta, trimmed))
+    }
+
+    /// A leaf with the old records of `kept` alone. All the old ones leave the usage count.
+    fn kept_records(
+        &mut self,
+        region: Region<'_>,
+        nugget: Nugget,
+        old: &Entry,
+        kept: FlakeSet,
+        around: &dyn Surroundings,
+    ) -> Result<Leaf<Vec<u8>>> {
+        let geometry = region.geometry();
+        let needed = !old.written.is_empty() && (!kept.is_empty() || old.sole_crypt.is_none());
+        let old_leaf = match needed.then(|| region.leaf(nugget, old)) {
+            None => None,
+            // It would only have corrected the usage count.
+            Some(leaf) if kept.is_empty() => unless_unreadable(leaf)?,
+            Some(Err(error)) => give_up(region, nugget, error, around).map(|()| None)?,
+            Some(Ok(leaf)) => leaf,
+        };
+        if old_leaf.is_none() && !kept.is_empty() {
+            around.note_lost(region.id, nugget);
+        }
+        match (old.sole_crypt, &old_leaf) {
+            (Some(crypt), _) => {
+                self.usage.add(crypt, -(old.written.len() as i64), -i64::from(old.tagless))
+            }
+            (None, Some(leaf)) => count(&mut self.usage, leaf, -1),
+            (None, None) => {}
+        }
+        let (mut leaf, changed, record) = match old_leaf {
+            Some(leaf) => (Leaf(leaf.0.to_vec()), old.written - kept, Record::Unwritten),
+            None => (Leaf::blank(), kept, Record::Lost),
+        };
+        changed.iter().for_each(|index| leaf.set(geometry, index, &record));
+        Ok(leaf)
+    }
+
+    fn copy_home(
+        &mut self,
+        region: Region<'_>,
+        plans: &mut [NuggetPlan],
+        flakes: usize,
+        around: &dyn Surroundings,
+    ) -> Result<()> {
+        let geometry = region.geometry();
+        self.buffer.resize(self.buffer.len().max(flakes * FLAKE_BYTES), 0);
+        let mut rest = &mut self.buffer[..];
+        let reads = plans.iter().flat_map(|plan| &plan.copies).map(|(run, from)| {
+            (
+                *from,
+                rest.split_off_mut(..run.len() * FLAKE_BYTES).expect("the buffer holds all runs"),
+            )
+        });
+        if region.read_many(reads).is_err() {
+            let mut chunks = self.buffer.chunks_mut(FLAKE_BYTES);
+            for NuggetPlan { nugget, copies, leaf, .. } in &mut *plans {
+                let singly = copies
+                    .iter()
+                    .flat_map(|(run, from)| run.clone().zip((0..).map(|at| *from + at)));
+                for ((index, from), flake) in singly.zip(&mut chunks) {
+                    if let Err(error) = region.read_patiently(from, flake) {
+                        give_up(region, *nugget, error, around)?;
+                        leaf.set(geometry, index, &Record::Lost);
+                    }
+                }
+            }
+        }
+        let mut rest = &self.buffer[..];
+        let runs =
+            plans.iter().flat_map(|plan| plan.copies.iter().map(|(run, _)| (plan.home, run)));
+        region.write_many(runs.map(|(home, run)| {
+            let data =
+                rest.split_off(..run.len() * FLAKE_BYTES).expect("the buffer holds all runs");
+            (geometry.slot_start(home) + run.start, data)
+        }))
+    }
+}
+
+/// Gives the error back, unless the block that it concerns may be recorded as lost.
+fn give_up(
+    region: Region<'_>,
+    nugget: Nugget,
+    error: Error,
+    around: &dyn Surroundings,
+) -> Result<()> {
+    if !(error.is_unreadable() && around.may_give_up()) {
+        return Err(error);
+    }
+    let start_bytes = bytes_of(region.geometry().flakes_of(nugget).start);
+    tracing::warn!(
+        "giving up on unreadable data in the {} bytes at offset {start_bytes}",
+        region.geometry().nugget_bytes()
+    );
+    around.note_lost(region.id, nugget);
+    Ok(())
+}
+
+fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
+    // Neighbours nearly always share a crypt, so the table is touched once per run.
+    let mut kinds = leaf.kinds().peekable();
+    while let Some(kind) = kinds.next() {
+        let more = std::iter::from_fn(|| kinds.next_if_eq(&kind)).count();
+        usage.add_kind(kind, sign * (1 + more as i64));
+    }
+}
+
+fn discard_freed(
+    region: Region<'_>,
+    plans: &[NuggetPlan],
+    around: &dyn Surroundings,
+) -> Result<()> {
+    let mut spans: Vec<(Block, usize)> = Vec::new();
+    for plan in plans.iter().filter(|plan| !plan.freed.is_empty()) {
+        for run in (plan.freed - around.claimed_later(region.id, plan.nugget)).runs() {
+            let start = region.geometry().slot_start(plan.home) + run.start;
+            match spans.last_mut() {
+                Some((earlier, blocks)) if *earlier + *blocks == start => *blocks += run.len(),
+                _ => spans.push((start, run.len())),
+            }
+        }
+    }
+    spans.into_iter().try_for_each(|(start, blocks)| region.discard(start, blocks as u64))
+}

@@ -1,0 +1,211 @@
+//! An open volume, as parts that each own their state.
+//!
+//! A part holds the parts that it may call, and those come before it in [`Engine::new`], so calls
+//! run one way. This file wires them together, and has the few steps that span several.
+
+pub(crate) mod anchor;
+pub(crate) mod base;
+pub(crate) mod block_map;
+pub(crate) mod checkpointer;
+pub(crate) mod commit_log;
+pub(crate) mod current;
+pub(crate) mod damage_notes;
+pub(crate) mod damage_record;
+mod early_discard;
+pub(crate) mod failover;
+mod fold;
+pub(crate) mod gaps;
+pub(crate) mod gate;
+pub(crate) mod range_lock;
+pub(crate) mod reader;
+pub(crate) mod rollback;
+pub(crate) mod root_writer;
+pub(crate) mod traffic;
+pub(crate) mod transactions;
+pub(crate) mod tree_lock;
+pub(crate) mod watch;
+pub(crate) mod work_queue;
+pub(crate) mod writer;
+
+use std::sync::Arc;
+
+use self::anchor::Anchor;
+use self::base::Base;
+use self::checkpointer::Checkpointer;
+use self::commit_log::{CommitLog, LogEnd};
+use self::current::Current;
+use self::damage_notes::DamageNotes;
+use self::damage_record::DamageRecord;
+use self::failover::Failover;
+use self::gate::WriteGate;
+use self::range_lock::RangeLock;
+use self::reader::Reader;
+use self::rollback::RollbackGuard;
+use self::root_writer::RootWriter;
+use self::traffic::Traffic;
+use self::transactions::Transactions;
+use self::tree_lock::TreeLock;
+use self::work_queue::WorkQueue;
+use self::writer::Writer;
+use crate::crypto::keys::Keycounts;
+use crate::format::header::KeyedHeader;
+use crate::format::root::Root;
+use crate::journal::Journal;
+use crate::journal::claim::LOG_RESERVE_BLOCKS;
+use crate::journal::generation::Generation;
+use crate::locks::{LockGroup, Mutex, MutexGuard, Rank};
+use crate::store::view::View;
+use crate::units::{Nugget, RegionId};
+use crate::{ErrorKind, Host, Result};
+
+/// What an engine starts from, besides a header and a view: all that the log adds to the root.
+pub(crate) struct Start {
+    pub frozen: Option<Generation>,
+    pub active: Generation,
+    pub log: LogEnd,
+    pub anchor: Option<Anchor>,
+    /// Nuggets whose flakes of the last commit are bad in one region of two.
+    pub torn: Vec<(RegionId, Nugget)>,
+}
+
+impl Start {
+    /// With an empty log, and no counter.
+    pub fn at(root: &Root) -> Self {
+        let (active, log) =
+            (Generation::new(root.generation), LogEnd::new(root.head, root.generation));
+        Self { frozen: None, active, log, anchor: None, torn: Vec::new() }
+    }
+}
+
+pub(crate) struct Engine {
+    pub base: Arc<Base>,
+    pub failover: Arc<Failover>,
+    pub notes: Arc<DamageNotes>,
+    pub log: Arc<CommitLog>,
+    pub rollback: Arc<RollbackGuard>,
+    pub roots: Arc<RootWriter>,
+    pub checkpointer: Arc<Checkpointer>,
+    pub reader: Arc<Reader>,
+    pub transactions: Arc<Transactions>,
+    pub writer: Arc<Writer>,
+    admin: Mutex<()>,
+}
+
+impl Engine {
+    pub fn new(
+        host: Arc<dyn Host>,
+        header: KeyedHeader,
+        mut view: View,
+        Start { frozen, active, log, anchor, torn }: Start,
+        read_only: bool,
+    ) -> Result<Self> {
+        let (geometry, volume_id, locks) =
+            (view.geometry, header.header.volume_id, LockGroup::new());
+        view.root.history.add_opening(view.root.head, log.head());
+        let damage = DamageRecord::new(damage_notes::read_levels(&view, &volume_id), torn);
+        let journal =
+            Journal::new((&view.root, geometry), (frozen, active), Keycounts::random(&*host)?);
+        let base = Arc::new(Base {
+            host,
+            geometry,
+            volume_id,
+            locks,
+            gate: WriteGate::new(read_only),
+            current: Current::new(locks, view, journal),
+            tree: TreeLock::new(locks),
+            ranges: RangeLock::new(locks),
+            damage,
+            work: WorkQueue::default(),
+            traffic: Traffic::default(),
+        });
+        let failover = Failover::new(&base);
+        let notes = DamageNotes::new(&base, &failover);
+        let log = CommitLog::new(&base, &failover, log);
+        let rollback = RollbackGuard::new(&base, anchor);
+        let roots = RootWriter::new(&base, &failover, &log, &rollback, header);
+        let checkpointer = Checkpointer::new(&base, &failover, &notes, &log, &rollback, &roots);
+        let reader = Reader::new(&base, &failover, &notes);
+        let transactions = Transactions::new(&base, &failover, &checkpointer);
+        let writer = Writer::new(&base, &failover, &reader, &transactions);
+        let admin = locks.mutex(Rank::Admin, ());
+        Ok(Self {
+            base,
+            failover,
+            notes,
+            log,
+            rollback,
+            roots,
+            checkpointer,
+            reader,
+            transactions,
+            writer,
+            admin,
+        })
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.base.view()
+    }
+
+    /// Held through each change of settings, so that they happen one at a time.
+    pub fn lock_admin(&self) -> MutexGuard<'_, ()> {
+        self.admin.lock()
+    }
+
+    /// Makes durable every write that returned before this call, then moves the counter if it is due.
+    pub fn commit(&self) -> Result<()> {
+        let wanted = self.base.current.published();
+        let mut log = self.log.lock();
+        if self.base.gate.is_closed() && log.holds(wanted) {
+            return Ok(());
+        }
+        self.base.gate.check()?;
+        // Flushes that waited together share the first one's commit.
+        if !log.holds(wanted) {
+            log.commit(|_| ())?;
+        }
+        self.rollback.advance_if_due(&log)?;
+        self.notes.save();
+        drop(log);
+        self.roots.record_staleness()
+    }
+
+    /// Makes a new commit even if nothing was written. The counter is not moved.
+    pub fn commit_anyway(&self) -> Result<()> {
+        // If that makes no room, this is what the log's reserve is for.
+        self.make_log_room()?;
+        self.log.lock().commit_anyway()
+    }
+
+    /// Makes a new commit, unless the journal cannot be emptied. The last of the log is then kept
+    /// for the trims that can free it, however often the volume is opened.
+    pub fn commit_if_room(&self) -> Result<()> {
+        if self.make_log_room()? { self.commit_anyway() } else { Ok(()) }
+    }
+
+    /// Checkpoints if the log is short, and says whether it has room now.
+    fn make_log_room(&self) -> Result<bool> {
+        let is_short = self.base.current.lock().journal.log_lacks(LOG_RESERVE_BLOCKS);
+        if is_short && let Err(error) = self.checkpointer.run() {
+            self.base.gate.check()?;
+            let is_stuck = error.kind() == ErrorKind::NoSpace || error.is_local();
+            return if is_stuck { Ok(false) } else { Err(error) };
+        }
+        Ok(true)
+    }
+
+    /// Moves the counter, if there is one, to the newest durable commit.
+    pub fn advance_counter(&self) -> Result<()> {
+        let log = self.log.lock();
+        self.base.gate.check()?;
+        self.rollback.advance(&log)
+    }
+
+    /// Changes the settings: a new root, then a commit that names it, which puts the change under
+    /// the counter. If this fails the change may or may not have been made.
+    pub fn update_root(&self, change: impl FnOnce(&mut View) -> Result<()>) -> Result<()> {
+        self.roots.replace(change)?;
+        self.commit_anyway()?;
+        self.advance_counter()
+    }
+}

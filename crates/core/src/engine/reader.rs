@@ -1,0 +1,313 @@
+//! Reads. They take no lock across I/O: a block that a checkpoint reuses under a reader fails
+//! authentication, and the reader then looks again with checkpoints held off.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::base::Base;
+use super::damage_notes::DamageNotes;
+use super::failover::Failover;
+use super::gaps::Gaps;
+use super::work_queue::Work;
+use crate::format::record::Record;
+use crate::format::root::RegionState;
+use crate::journal::generation::Placed;
+use crate::store::region::Region;
+use crate::store::view::View;
+use crate::units::{Block, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::{Error, ErrorKind, FLAKE_BYTES, Result};
+
+/// A hint over more than this would only push useful pages out of the cache.
+const MAX_PREFETCH_NUGGETS: usize = 1024;
+
+/// Where the flakes of a run lie in one region, as of one view.
+pub(crate) struct Located {
+    pub view: Arc<View>,
+    pub region: RegionId,
+    /// The newest record and the block of each. Under a page that cannot be had, that is lost.
+    pub placed: Vec<Placed>,
+    /// The flakes under such a page.
+    pub gaps: Gaps,
+}
+
+/// The read path.
+pub(crate) struct Reader {
+    base: Arc<Base>,
+    failover: Arc<Failover>,
+    notes: Arc<DamageNotes>,
+    /// Reads ask for no background work on a volume that was opened read-only.
+    may_convert: bool,
+}
+
+impl Reader {
+    pub fn new(base: &Arc<Base>, failover: &Arc<Failover>, notes: &Arc<DamageNotes>) -> Arc<Self> {
+        Arc::new(Self {
+            may_convert: !base.gate.is_shut(),
+            base: Arc::clone(base),
+            failover: Arc::clone(failover),
+            notes: Arc::clone(notes),
+        })
+    }
+
+    pub fn read(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
+        self.base.flakes_of(offset_bytes, buffer.len() as u64)?;
+        self.base.traffic.count_read(buffer.len());
+        let outcome = self.read_bytes(offset_bytes, buffer);
+        // What a shrink has trimmed meanwhile must not pass for zeros.
+        self.base
+            .flakes_of(offset_bytes, buffer.len() as u64)
+            .and(outcome)
+            .inspect_err(|_| buffer.fill(0))
+    }
+
+    pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        let flakes = self.base.flakes_of(offset_bytes, length_bytes)?;
+        for (nugget, run) in self.base.geometry.split(flakes).take(MAX_PREFETCH_NUGGETS) {
+            self.base.tree.retry_without_checkpoint(|| {
+                self.locate(None, nugget, run.clone())?.gaps.into_cause().map_or(Ok(()), Err)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn read_bytes(&self, mut offset_bytes: u64, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            let (flake, skip) = (offset_bytes / bytes_of(1), (offset_bytes % bytes_of(1)) as usize);
+            let part;
+            if skip == 0 && buffer.len() >= FLAKE_BYTES {
+                (part, buffer) = buffer.split_at_mut(buffer.len() / FLAKE_BYTES * FLAKE_BYTES);
+                self.read_flakes(flake, part)?;
+            } else {
+                (part, buffer) = buffer.split_at_mut(buffer.len().min(FLAKE_BYTES - skip));
+                let mut whole = [0; FLAKE_BYTES];
+                self.read_flakes(flake, &mut whole)?;
+                part.copy_from_slice(&whole[skip..skip + part.len()]);
+            }
+            offset_bytes += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub fn read_flakes(&self, first: u64, mut buffer: &mut [u8]) -> Result<()> {
+        for (nugget, run) in
+            self.base.geometry.split(first..first + (buffer.len() / FLAKE_BYTES) as u64)
+        {
+            let part;
+            (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
+            let gaps = self.read_any(nugget, run, part, true)?;
+            if let Some(flakes) = gaps.all().runs().next() {
+                let start_bytes =
+                    bytes_of(self.base.geometry.flakes_of(nugget).start + flakes.start as u64);
+                let error = gaps.into_cause().unwrap_or_else(|| {
+                    Error::damaged(format!(
+                        "{} bytes at offset {start_bytes} are damaged or were tampered with; \
+                         overwrite them, or restore them from a backup",
+                        flakes.len() * FLAKE_BYTES
+                    ))
+                });
+                tracing::warn!("{error}");
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads flakes of one nugget from whichever region has them, and gives those that none has.
+    /// A read `for_client` may ask for the nugget to be converted or healed.
+    pub fn read_any(
+        &self,
+        nugget: Nugget,
+        run: Range<usize>,
+        buffer: &mut [u8],
+        for_client: bool,
+    ) -> Result<Gaps> {
+        if let Ok(Located { view, region, mut placed, .. }) = self.locate(None, nugget, run.clone())
+            && let Some(region) = view.region(region)
+            && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
+        {
+            if for_client && self.may_convert {
+                self.base.work.note_read(&*self.base.host, region, nugget, run, &placed);
+            }
+            return Ok(Gaps::default());
+        }
+
+        let _tree = self.base.tree.lock();
+        let view = self.base.view();
+        let first = view.primary().id;
+        let (mut missing, mut gaps, mut failure) =
+            (FlakeSet::of(run.clone()), Gaps::default(), None);
+        for region in [first, first.other()].into_iter().filter_map(|id| view.region(id)) {
+            for flakes in missing.runs() {
+                let part = &mut buffer[(flakes.start - run.start) * FLAKE_BYTES..]
+                    [..flakes.len() * FLAKE_BYTES];
+                match self.read_carefully(region, nugget, flakes.clone(), part) {
+                    Ok(found) => {
+                        missing = (missing - FlakeSet::of(flakes)) | found.all();
+                        gaps.merge(found);
+                    }
+                    Err(error) => {
+                        part.fill(0);
+                        failure =
+                            failure.or(self.failover.fail_over(region.root.store, error).err());
+                        break;
+                    }
+                }
+            }
+            if missing.is_empty() {
+                if region.id != first && for_client && self.may_convert {
+                    self.base.work.ask_for(&*self.base.host, [Work::Heal(nugget.0)]);
+                }
+                return Ok(Gaps::default());
+            }
+        }
+        failure.map_or_else(|| Ok(gaps.keep(missing)), Err)
+    }
+
+    /// Reads flakes of one nugget from one region, and gives the bad ones.
+    pub fn read_run(
+        &self,
+        id: RegionId,
+        nugget: Nugget,
+        run: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Result<Gaps> {
+        if let Ok(Located { view, mut placed, .. }) = self.locate(Some(id), nugget, run.clone())
+            && let Some(region) = view.region(id)
+            && matches!(fetch(region, nugget, &mut placed, buffer), Ok(true))
+        {
+            return Ok(Gaps::default());
+        }
+        let _tree = self.base.tree.lock();
+        let view = self.base.view();
+        let Some(region) = view.region(id) else { return Ok(Gaps::default()) };
+        self.read_carefully(region, nugget, run, buffer).or_else(|error| {
+            self.failover.fail_over(region.root.store, error).map(|()| Gaps::default())
+        })
+    }
+
+    /// The caller holds the tree lock, so the flakes that this gives really cannot be read.
+    fn read_carefully(
+        &self,
+        region: Region<'_>,
+        nugget: Nugget,
+        run: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Result<Gaps> {
+        let Located { placed, mut gaps, .. } = self.locate(Some(region.id), nugget, run.clone())?;
+        let mut not_filled = FlakeSet::EMPTY;
+        for ((index, placed), flake) in run.zip(placed).zip(buffer.chunks_mut(FLAKE_BYTES)) {
+            if region.root.state == RegionState::Filling && placed.record == Record::Unwritten {
+                not_filled |= FlakeSet::one(index);
+            } else {
+                match salvage(region, nugget, placed, flake) {
+                    Ok(true) => continue,
+                    Ok(false) => gaps.add_damaged(FlakeSet::one(index)),
+                    Err(error) => gaps.add_failed(FlakeSet::one(index), error)?,
+                }
+            }
+            flake.fill(0);
+        }
+        if !gaps.all().is_empty() {
+            self.notes.record(region.id, nugget);
+        }
+        gaps.add_damaged(not_filled);
+        Ok(gaps)
+    }
+
+    /// Looks up the flakes in `run`, by default in the region that serves reads.
+    pub fn locate(
+        &self,
+        region: Option<RegionId>,
+        nugget: Nugget,
+        run: Range<usize>,
+    ) -> Result<Located> {
+        let mut placed = vec![Placed::UNWRITTEN; run.len()];
+        let current = self.base.current.lock();
+        let view = Arc::clone(current.view());
+        let id = region.unwrap_or_else(|| view.primary().id);
+        let mut unknown = current.journal.look_up((id, nugget), run.clone(), &mut placed);
+        drop(current);
+
+        let mut gaps = Gaps::default();
+        if !unknown.is_empty() {
+            // Never call a flake unwritten because its region has gone.
+            let region = view
+                .region(id)
+                .ok_or_else(|| Error::new(ErrorKind::Io, "the region's store has failed"))?;
+            let mut from_tree = || {
+                let entry = region.entry(nugget)?;
+                unknown = unknown & entry.written;
+                let needs_leaf = !unknown.is_empty() && entry.has_leaf();
+                let leaf = if needs_leaf { region.leaf(nugget, &entry)? } else { None };
+                let home = self.base.geometry.slot_start(entry.home(&self.base.geometry, nugget));
+                for index in unknown.iter() {
+                    let record = match &leaf {
+                        Some(leaf) => leaf.record(&self.base.geometry, index),
+                        None => entry.record(index).unwrap_or(Record::Lost),
+                    };
+                    placed[index - run.start] = Placed { record, block: home + index };
+                }
+                Ok(())
+            };
+            if let Err(error) = from_tree() {
+                gaps.add_failed(unknown, error)?;
+                unknown.iter().for_each(|index| placed[index - run.start].record = Record::Lost);
+            }
+        }
+        Ok(Located { view, region: id, placed, gaps })
+    }
+}
+
+/// Reads and opens flakes together, and says whether all are good.
+fn fetch(
+    region: Region<'_>,
+    nugget: Nugget,
+    placed: &mut [Placed],
+    buffer: &mut [u8],
+) -> Result<bool> {
+    let stored = |placed: &Placed| placed.record.seal().map(|_| placed.block);
+    let mut reads: Vec<(Block, &mut [u8])> = Vec::new();
+    let mut rest = &mut *buffer;
+    for run in placed.chunk_by(|left, right| stored(left).map(|block| block + 1) == stored(right)) {
+        let part;
+        (part, rest) = rest.split_at_mut(run.len() * FLAKE_BYTES);
+        match stored(&run[0]) {
+            Some(block) => reads.push((block, part)),
+            None => part.fill(0),
+        }
+    }
+    if reads.is_empty() {
+        return Ok(placed.iter().all(|placed| placed.record == Record::Unwritten));
+    }
+    region.read_many(reads)?;
+
+    let mut sealed = Vec::with_capacity(placed.len());
+    for (placed, flake) in placed.iter_mut().zip(buffer.chunks_mut(FLAKE_BYTES)) {
+        match &mut placed.record {
+            Record::Written(seal) => sealed.push((seal, flake)),
+            Record::Unwritten => {}
+            Record::Lost => return Ok(false),
+        }
+    }
+    region.sealer().open(nugget, sealed)
+}
+
+/// Reads and opens one flake with every care, and says whether it is authentic.
+pub(crate) fn salvage(
+    region: Region<'_>,
+    nugget: Nugget,
+    placed: Placed,
+    flake: &mut [u8],
+) -> Result<bool> {
+    match placed.record {
+        Record::Unwritten => {
+            flake.fill(0);
+            Ok(true)
+        }
+        Record::Lost => Ok(false),
+        Record::Written(mut seal) => {
+            region.read_patiently(placed.block, flake)?;
+            region.sealer().open(nugget, vec![(&mut seal, flake)])
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The path of every change: claim blocks, write them, then publish all at once.
+//!
+//! Until it is published a transaction has touched only blocks that nothing refers to, so a failure
+//! or a crash leaves no trace of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::base::Base;
+use super::checkpointer::Checkpointer;
+use super::failover::Failover;
+use crate::format::commit::Change;
+use crate::format::root::Root;
+use crate::journal::allocation::Need;
+use crate::journal::claim::{Claim, Piece, Refusal};
+use crate::journal::placement::Request;
+use crate::store::view::View;
+use crate::{ErrorKind, Result};
+
+/// Carries out what the journal decides for each change.
+pub(crate) struct Transactions {
+    base: Arc<Base>,
+    failover: Arc<Failover>,
+    checkpointer: Arc<Checkpointer>,
+}
+
+impl Transactions {
+    pub fn new(
+        base: &Arc<Base>,
+        failover: &Arc<Failover>,
+        checkpointer: &Arc<Checkpointer>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            base: Arc::clone(base),
+            failover: Arc::clone(failover),
+            checkpointer: Arc::clone(checkpointer),
+        })
+    }
+
+    /// Applies `pieces`, then `trim`, as one atomic change. The caller holds the lock on their
+    /// flakes, and no two pieces name the same nugget of the same region.
+    pub fn apply(&self, mut pieces: Vec<Piece<'_>>, trim: Option<Range<u64>>) -> Result<()> {
+        let (view, claim) = self.claim(&mut pieces)?;
+        let written = self.write_flakes(&view, &claim, &pieces);
+
+        let mut current = self.base.current.lock();
+        match written {
+            Ok(()) => current.journal.publish(claim, pieces, trim),
+            Err(_) => current.journal.abandon(&claim),
+        }
+        self.base.current.claim_ended(&current);
+        written?;
+        let lags = current.journal.outruns_checkpoint(&view.root, self.base.tree.is_locked());
+        drop(current);
+
+        // Helping a checkpoint a little at a time spares this writer one long wait at the end.
+        // If that fails, the writer who really needs the room will say so.
+        if lags && let Err(error) = self.checkpointer.fold_some() {
+            tracing::debug!("a checkpoint failed: {error}");
+        }
+        Ok(())
+    }
+
+    /// Has the next checkpoint move nuggets to spare slots. The caller keeps all writers out.
+    pub fn move_nuggets(&self, root: &Root, moves: Vec<Change>) {
+        self.base.current.lock().journal.publish_moves(root, moves);
+    }
+
+    /// Drops the pieces of a region that is no longer in use.
+    fn claim(&self, pieces: &mut Vec<Piece<'_>>) -> Result<(Arc<View>, Claim)> {
+        let mut may_move = true;
+        loop {
+            let view = self.base.view();
+            let requests = self.requests(&view, pieces)?;
+            let mut current = self.base.current.lock_settled();
+            self.base.gate.check()?;
+            if !Arc::ptr_eq(&view, current.view()) {
+                continue;
+            }
+            match current.journal.claim(&view.root, pieces, &requests, may_move) {
+                Ok(claim) => return Ok((view, claim)),
+                Err(Refusal::Needs(needs)) => {
+                    drop(current);
+                    may_move &= self.allocate_for(&view, &requests, needs)?;
+                }
+                Err(Refusal::Full) if current.journal.frozen().is_none() => {
+                    self.base.current.freeze(current, &*self.base.host);
+                }
+                Err(Refusal::Full) => {
+                    drop(current);
+                    if let Err(error) = self.checkpointer.fold_some() {
+                        // A trim may be just what frees the checkpoint.
+                        let is_trim = pieces.is_empty() && !self.base.gate.is_shut();
+                        let claim = is_trim
+                            .then(|| self.base.current.lock_settled().journal.claim_reserve());
+                        return claim.flatten().map(|claim| (view, claim)).ok_or(error);
+                    }
+                }
+            }
+        }
+    }
+
+    fn requests(&self, view: &View, pieces: &mut Vec<Piece<'_>>) -> Result<Vec<Request>> {
+        let mut requests = Vec::with_capacity(pieces.len());
+        while let Some(&Piece { region: id, nugget, flakes, .. }) = pieces.get(requests.len()) {
+            let entry = match view.region(id).map(|region| region.entry(nugget)).transpose() {
+                // If that finds it in a later view, the caller starts again.
+                Err(_) => self.failover.look_for_write(id, |region| region.entry(nugget))?,
+                Ok(entry) => entry,
+            };
+            match entry {
+                Some(entry) => requests.push(Request { region: id, nugget, flakes, entry }),
+                None => drop(pieces.remove(requests.len())),
+            }
+        }
+        Ok(requests)
+    }
+
+    /// Allocates what a claim needs, and says whether nuggets may still move. On a full host an
+    /// overwrite goes through the journal, which needs no new space.
+    fn allocate_for(
+        &self,
+        view: &Arc<View>,
+        requests: &[Request],
+        needs: Vec<Need>,
+    ) -> Result<bool> {
+        let journal_flakes = self.base.geometry.journal().data_blocks as usize;
+        let fits_journal = requests.iter().all(|request| request.flakes.len() <= journal_flakes);
+        // Some hosts refuse to allocate when full, even where they have the blocks already.
+        let is_overwrite = requests.iter().all(|it| (it.flakes - it.entry.written).is_empty());
+        for &need in &needs {
+            let Some(region) = view.region(need.region()) else { continue };
+            match (region.reserve_all(need.runs(&self.base.geometry)), need) {
+                (Ok(()), _) => {}
+                (Err(error), _) if error.kind() != ErrorKind::NoSpace => {
+                    self.failover.fail_over(region.root.store, error)?;
+                }
+                (Err(_), Need::Slot(..)) if fits_journal => return Ok(false),
+                (Err(_), Need::Page(..)) if is_overwrite => {}
+                (Err(error), _) => return Err(error),
+            }
+        }
+        let mut current = self.base.current.lock();
+        if Arc::ptr_eq(view, current.view()) {
+            current.journal.grant(needs);
+        }
+        Ok(true)
+    }
+
+    fn write_flakes(&self, view: &View, claim: &Claim, pieces: &[Piece<'_>]) -> Result<()> {
+        view.regions().try_for_each(|region| {
+            (region.reserve_all(claim.homes_in(region.id)))
+                .and_then(|()| region.write_many(claim.writes_in(region.id, pieces)))
+                .or_else(|error| self.failover.fail_over(region.root.store, error))
+        })
+    }
+}

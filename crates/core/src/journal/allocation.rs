@@ -1,0 +1,106 @@
+//! Space on the host. A checkpoint is the only way to free any, so it must not need any itself.
+//!
+//! A write therefore allocates, before it is accepted, every block that its checkpoint will write:
+//! both places of its pages, the slot that its nugget moves to, and the homes of journalled flakes.
+
+use rustc_hash::FxHashSet;
+
+use super::generation::Generation;
+use super::placement::Request;
+use crate::format::layout::Geometry;
+use crate::format::page::{Entry, PageId, TOP_LEVEL};
+use crate::units::{Block, Nugget, RegionId, Slot};
+
+/// Past this, what is allocated is forgotten, and asked for again.
+const MAX_REMEMBERED: usize = 1 << 16;
+
+/// Blocks that a later checkpoint may write.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Need {
+    /// Every place of a page, each so many blocks long.
+    Page(RegionId, PageId, usize),
+    Slot(RegionId, Slot),
+}
+
+impl Need {
+    pub fn region(self) -> RegionId {
+        let (Self::Page(region, ..) | Self::Slot(region, _)) = self;
+        region
+    }
+
+    /// The first block and the length of each run that is needed.
+    pub fn runs(self, geometry: &Geometry) -> Vec<(Block, u64)> {
+        match self {
+            Self::Slot(_, slot) => {
+                vec![(geometry.slot_start(slot), geometry.nugget_flakes() as u64)]
+            }
+            Self::Page(_, id, blocks) if id.level == 0 => {
+                [false, true].map(|place| (geometry.page_start(id, place, 0), blocks as u64)).into()
+            }
+            // The two places of a branch lie side by side.
+            Self::Page(_, id, _) => {
+                (0..id.copies()).map(|copy| (geometry.page_start(id, false, copy), 2)).collect()
+            }
+        }
+    }
+}
+
+/// What is known to be allocated.
+#[derive(Default)]
+pub(super) struct Allocated(FxHashSet<Need>);
+
+impl Allocated {
+    /// Adds the pages above a request that may not be allocated. `is_long` says whether its records
+    /// have extra bytes.
+    pub fn add_pages(
+        &self,
+        geometry: &Geometry,
+        Request { region, nugget, entry, .. }: &Request,
+        is_long: bool,
+        needs: &mut Vec<Need>,
+    ) {
+        // A page in its second place has been in both.
+        if entry.place && (entry.long || !is_long) {
+            return;
+        }
+        let blocks = if is_long || entry.long { geometry.long_leaf_blocks() } else { 1 };
+        let page = |level| {
+            Need::Page(*region, PageId::above(*nugget, level), if level == 0 { blocks } else { 1 })
+        };
+        if !self.has(page(0)) {
+            // The leaf comes last, so that it vouches for the branches.
+            needs.extend((0..=TOP_LEVEL).rev().map(page).filter(|&need| !self.has(need)));
+        }
+    }
+
+    pub fn has(&self, need: Need) -> bool {
+        self.0.contains(&need)
+    }
+
+    pub fn grant(&mut self, needs: impl IntoIterator<Item = Need>) {
+        if self.0.len() > MAX_REMEMBERED {
+            self.forget();
+        }
+        self.0.extend(needs);
+    }
+
+    /// A slot that holds a nugget has its unwritten blocks handed back.
+    pub fn take_slot(&mut self, region: RegionId, slot: Slot) {
+        self.0.remove(&Need::Slot(region, slot));
+    }
+
+    pub fn forget(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// Where a nugget lies once `generation` is folded into the tree that has `entry`.
+pub(crate) fn home_after(
+    geometry: &Geometry,
+    generation: &Generation,
+    (region, nugget): (RegionId, Nugget),
+    entry: &Entry,
+) -> Slot {
+    let moved_to = generation.delta(region, nugget).and_then(|delta| delta.moved_to);
+    moved_to.unwrap_or_else(|| entry.home(geometry, nugget))
+}

@@ -1,0 +1,320 @@
+//! The sealed pieces of a backup. Keeping them in files is the caller's job.
+//!
+//! A chunk holds one nugget. Its flakes are verified, then sealed again under their own crypts and a
+//! key of the chunk's own. Its fingerprint comes from the records alone, so an unchanged nugget is
+//! recognised without reading it. The summary binds the list of fingerprints.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use crate::crypto::keys;
+use crate::crypto::keys::{Digest, Keycounts, Purpose, RegionKey, VolumeKey};
+use crate::engine::{Engine, block_map};
+use crate::format::backup::ChunkHead;
+use crate::format::envelope::Sealer;
+use crate::format::record::Record;
+use crate::format::root::{RegionRoot, Root, StoreExtent};
+use crate::sealing::{Choice, FlakeSealer};
+use crate::store::view::View;
+use crate::units::{Nugget, RegionId, StoreId, bytes_of};
+use crate::{Error, ErrorKind, FLAKE_BYTES, Point, Result};
+
+/// The chunks of a backup, folded into one digest as they come, in rising order.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct ChunkList(pub(super) Digest);
+
+impl ChunkList {
+    /// Adds the next chunk. Its fingerprint covers its nugget's number.
+    pub fn push(&mut self, fingerprint: &[u8; 32]) {
+        self.0 = keys::digest([self.0, *fingerprint].as_flattened());
+    }
+}
+
+/// What the records of a nugget say of it.
+#[non_exhaustive]
+pub struct Survey {
+    /// Tells this content of this nugget from any other.
+    pub fingerprint: [u8; 32],
+    /// The crypts that seal its flakes.
+    pub crypts: Vec<String>,
+}
+
+/// The header and the settings of a volume at one moment.
+pub struct Moment {
+    header: Vec<u8>,
+    root: Zeroizing<Vec<u8>>,
+    point: Point,
+}
+
+impl Moment {
+    /// The commit that the volume was at.
+    pub fn point(&self) -> Point {
+        self.point
+    }
+}
+
+/// One nugget, sealed for a backup.
+#[non_exhaustive]
+pub struct Chunk {
+    /// Equal to what [`Backup::survey`] gives for as long as the nugget does not change.
+    pub fingerprint: [u8; 32],
+    /// At most [`Self::MAX_BYTES`] of ciphertext.
+    pub bytes: Vec<u8>,
+    /// How much of the nugget could not be read. It is restored as lost.
+    pub lost_bytes: u64,
+    /// The crypts that seal its flakes.
+    pub crypts: Vec<String>,
+}
+
+impl Chunk {
+    /// The most bytes in a chunk.
+    pub const MAX_BYTES: usize = (512 << 10) + ChunkHead::MAX_BYTES;
+}
+
+/// A backup being taken. To get one consistent moment, [`watch`](crate::Volume::watch) the volume, redo the
+/// nuggets that change, and do the last of them and the [`Moment`] under
+/// [`hold_writes`](crate::Volume::hold_writes).
+pub struct Backup<'a> {
+    engine: &'a Engine,
+    key: Arc<VolumeKey>,
+    salvage: bool,
+}
+
+impl<'a> Backup<'a> {
+    pub(crate) fn new(engine: &'a Engine) -> Self {
+        Self { engine, key: engine.roots.key(), salvage: false }
+    }
+
+    /// The most bytes in a summary.
+    pub const MAX_SUMMARY_BYTES: usize = 68 << 10;
+
+    /// Whether blocks that will not read are stored as lost. Otherwise they are an error.
+    #[must_use]
+    pub fn salvage(self, salvage: bool) -> Self {
+        Self { salvage, ..self }
+    }
+
+    /// The id of the volume.
+    pub fn volume_id(&self) -> [u8; 16] {
+        self.engine.base.volume_id
+    }
+
+    /// The most data in one chunk.
+    pub fn nugget_bytes(&self) -> u64 {
+        bytes_of(self.engine.base.geometry.nugget_flakes() as u64)
+    }
+
+    /// The first of these nuggets that may hold data.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn next_nugget(&self, among: Range<u32>) -> Result<Option<u32>> {
+        let count = self.engine.base.geometry.nugget_count(self.engine.base.current.size_bytes());
+        let among = among.start..among.end.min(count);
+        if among.is_empty() {
+            return Ok(None);
+        }
+        Ok(block_map::next_used(&self.engine.base, None, &among)?.map(|nugget| nugget.0))
+    }
+
+    /// Looks at a nugget without reading its data. It gives `None` if nothing is written there.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn survey(&self, nugget: u32) -> Result<Option<Survey>> {
+        let records = self.records(Nugget(nugget))?;
+        let is_written = records.iter().any(|record| *record != Record::Unwritten);
+        Ok(is_written.then(|| Survey {
+            fingerprint: self.fingerprint_of(Nugget(nugget), &records),
+            crypts: crypts_of(&self.engine.view(), &records),
+        }))
+    }
+
+    /// Proof, for a later backup, that the chunk with this fingerprint was stored as `file`
+    /// describes. Nobody can make one without the volume's key.
+    pub fn voucher(&self, fingerprint: &[u8; 32], file: &[u8]) -> [u8; 16] {
+        let digest = self.key.voucher(fingerprint, file);
+        std::array::from_fn(|at| digest[at])
+    }
+
+    /// Reads, verifies and seals a nugget.
+    ///
+    /// # Errors
+    /// If the store fails or a crypt is missing. Damage is no error.
+    pub fn chunk(&self, nugget: u32) -> Result<Chunk> {
+        let (engine, nugget) = (self.engine, Nugget(nugget));
+        let mut records = self.records(nugget)?;
+        let mut plain = Zeroizing::new(vec![0; records.len() * FLAKE_BYTES]);
+        let gaps = engine.reader.read_any(nugget, 0..records.len(), &mut plain, false)?;
+        let bad = gaps.into_lost(self.salvage)?;
+        // After the read, so that nothing written under new keys is sealed under the old.
+        self.require_same_keys()?;
+        // After a write in between, the data is newer than the records. A crash could bring those
+        // records back, so such a chunk must never be recognised by them.
+        let is_tree = self.records(nugget)? == records;
+        bad.iter().for_each(|index| records[index] = Record::Lost);
+        let mut fingerprint = self.fingerprint_of(nugget, &records);
+        if !is_tree {
+            engine.base.host.fill_random(&mut fingerprint)?;
+        }
+
+        let view = engine.view();
+        let key = RegionKey::random(&*engine.base.host)?;
+        let root = chunk_region(view.primary().sealer(), &key);
+        let sealer = view.flake_sealer(&root);
+        let mut keycounts = Keycounts::random(&*engine.base.host)?;
+        let (mut flakes, mut sealed) = (Vec::with_capacity(plain.len()), Vec::new());
+        for (index, (record, flake)) in
+            records.iter().zip(plain.chunks_mut(FLAKE_BYTES)).enumerate()
+        {
+            let choice = match record {
+                Record::Written(seal) => Choice { crypt: seal.crypt, chosen: seal.chosen },
+                // The mirror had it.
+                Record::Lost if !bad.contains(index) => {
+                    let flake = engine.base.geometry.flakes_of(nugget).start + index as u64;
+                    Choice { crypt: sealer.crypt_for(flake, None), chosen: false }
+                }
+                _ => {
+                    sealed.push(record.clone());
+                    continue;
+                }
+            };
+            sealer.seal_each(
+                nugget,
+                [Some(choice)].into_iter(),
+                &mut keycounts,
+                flake,
+                &mut sealed,
+            )?;
+            flakes.extend_from_slice(flake);
+        }
+        let crypts = crypts_of(&view, &sealed);
+        let head = ChunkHead {
+            nugget,
+            fingerprint,
+            key,
+            crypt_names: view.root.crypt_names.clone(),
+            records: sealed,
+        };
+        let sealer = Sealer { key: &self.key, ..view.sealer() };
+        let mut bytes = sealer.seal(&*engine.base.host, Purpose::Chunk, &[&head.encode()])?;
+        bytes.append(&mut flakes);
+        Ok(Chunk { fingerprint, bytes, lost_bytes: bytes_of(bad.len() as u64), crypts })
+    }
+
+    /// The header and the settings as they are now. Mirrors are left out.
+    ///
+    /// # Errors
+    /// If the volume was rekeyed or erased since the backup began.
+    pub fn moment(&self) -> Result<Moment> {
+        let (engine, view) = (self.engine, self.engine.view());
+        let mut keyed = engine.roots.header();
+        self.require_same_keys()?;
+        keyed.header.old_key = None;
+        let (geometry, size_bytes) = (&engine.base.geometry, view.root.size_bytes);
+        keyed.header.size_bytes = size_bytes;
+        let extent = StoreExtent {
+            start_block: geometry.fixed_blocks(),
+            blocks: geometry.region_blocks(size_bytes),
+        };
+        // A restore draws its own key.
+        let (crypt, no_key) = (view.primary().root.crypt, RegionKey::from_bytes(&[0; 32]));
+        let root = Root {
+            header: keyed.header.stamp,
+            head: engine.log.head(),
+            span_bytes: size_bytes,
+            primary: RegionId::ALL[0],
+            regions: [
+                Some(RegionRoot::new(geometry, StoreId::default(), crypt, no_key, vec![extent])),
+                None,
+            ],
+            counter_heads: Vec::new(),
+            addresses: Default::default(),
+            sweep: None,
+            pairing: Default::default(),
+            replaced_tops: Default::default(),
+            closed_at_version: 0,
+            preallocated: false,
+            ..view.root.clone()
+        };
+        let header = keyed.block_for(StoreId::default()).to_vec();
+        Ok(Moment { header, root: root.encode(), point: Point::of(root.head) })
+    }
+
+    /// Seals a moment, bound to the chunks that the volume had then.
+    ///
+    /// # Errors
+    /// If the host has no randomness.
+    pub fn summary(&self, moment: Moment, chunks: &ChunkList) -> Result<Vec<u8>> {
+        let view = self.engine.view();
+        let sealer = Sealer { key: &self.key, ..view.sealer() };
+        let sealed =
+            sealer.seal(&*self.engine.base.host, Purpose::Summary, &[&chunks.0, &moment.root])?;
+        Ok([moment.header, sealed].concat())
+    }
+
+    fn require_same_keys(&self) -> Result<()> {
+        // An erased volume has no size, and must not pass for one that was emptied.
+        if self.engine.base.current.size_bytes() == 0 {
+            return Err(Error::new(
+                ErrorKind::NotAVolume,
+                "the volume was erased during the backup",
+            ));
+        }
+        if !Arc::ptr_eq(&self.engine.roots.key(), &self.key) {
+            let message = "the volume was rekeyed during the backup; run it again";
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        Ok(())
+    }
+
+    fn records(&self, nugget: Nugget) -> Result<Vec<Record>> {
+        let engine = self.engine;
+        let size_bytes = engine.base.current.size_bytes();
+        // The volume has just shrunk.
+        if nugget.0 >= engine.base.geometry.nugget_count(size_bytes) {
+            return Ok(Vec::new());
+        }
+        let run = engine.base.geometry.clip(nugget, &(0..size_bytes / bytes_of(1)));
+        let look = || {
+            let placed = engine.reader.locate(None, nugget, run.clone())?.placed;
+            Ok(placed.into_iter().map(|placed| placed.record).collect())
+        };
+        let records: Vec<Record> = look()?;
+        if !records.contains(&Record::Lost) {
+            return Ok(records);
+        }
+        let _tree = engine.base.tree.lock();
+        look()
+    }
+
+    fn fingerprint_of(&self, nugget: Nugget, records: &[Record]) -> Digest {
+        let mut bytes = nugget.0.to_le_bytes().to_vec();
+        bytes.extend(records.iter().flat_map(Record::encode));
+        // A lost record says nothing of what the mirror holds there, so it must match no other time.
+        if records.contains(&Record::Lost) {
+            let version = self.engine.log.head();
+            bytes.extend(
+                version
+                    .digest
+                    .into_iter()
+                    .chain(self.engine.base.current.published().to_le_bytes()),
+            );
+        }
+        self.key.fingerprint(&bytes)
+    }
+}
+
+fn crypts_of(view: &View, records: &[Record]) -> Vec<String> {
+    let ids: BTreeSet<u8> = records.iter().filter_map(Record::seal).map(|s| s.crypt.0).collect();
+    ids.into_iter().filter_map(|id| view.root.crypt_names.get(usize::from(id)).cloned()).collect()
+}
+
+/// A stand-in for the serving region, with a chunk's key.
+pub(super) fn chunk_region(serving: FlakeSealer<'_>, key: &RegionKey) -> RegionRoot {
+    let key = RegionKey::from_bytes(key.expose());
+    RegionRoot::new(serving.geometry, StoreId::default(), serving.region.crypt, key, Vec::new())
+}

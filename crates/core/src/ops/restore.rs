@@ -1,0 +1,294 @@
+//! Making a volume from the pieces of a backup.
+//!
+//! Every chunk is authenticated, and the list of them is checked against the summary, before the
+//! header is written. Until then the store is no volume, so half a restore cannot pass for a whole.
+
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use super::backup::{ChunkList, chunk_region};
+use crate::crypto::keys::{Digest, Keycounts, Purpose, RegionKey, VolumeKey};
+use crate::engine::{Engine, Start};
+use crate::format::backup::ChunkHead;
+use crate::format::envelope::Sealer;
+use crate::format::header::{KeyedHeader, UnverifiedHeader};
+use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
+use crate::format::record::Record;
+use crate::format::root::Root;
+use crate::journal::claim::Piece;
+use crate::sealing::{Choice, FlakeSealer, missing_crypt};
+use crate::store::view::View;
+use crate::store::wipe::{destroy_keys, wipe_log};
+use crate::store::{Store, closed_note, copies};
+use crate::units::{BLOCK_BYTES, FlakeSet, Nugget, StoreId, bytes_of};
+use crate::{
+    Access, BlockDevice, CounterLink, Crypt, Error, ErrorKind, FLAKE_BYTES, Host, KeySlot, Point,
+    Result, SlotKey,
+};
+
+fn damaged(what: &str) -> Error {
+    Error::damaged(format!(
+        "{what} of the backup is damaged or was tampered with; use another copy"
+    ))
+}
+
+/// The summary of a backup. Nothing that it says is authenticated yet.
+pub struct LockedBackup {
+    host: Arc<dyn Host>,
+    header: UnverifiedHeader,
+    sealed: Vec<u8>,
+}
+
+/// A backup whose summary is authentic.
+pub struct UnlockedBackup {
+    host: Arc<dyn Host>,
+    header: KeyedHeader,
+    metadata_crypt: Arc<dyn Crypt>,
+    root: Root,
+    chunks: ChunkList,
+}
+
+/// A restore under way. Dropping it leaves a store that holds no volume.
+pub struct Restore {
+    engine: Engine,
+    expected: ChunkList,
+    seen: ChunkList,
+    lost_bytes: u64,
+    /// Kept out of the root until the end, since nothing here may move the counter.
+    counter: Option<Arc<CounterLink>>,
+}
+
+impl LockedBackup {
+    /// # Errors
+    /// If `summary` is damaged, is no summary, or has a newer format.
+    pub fn parse(summary: &[u8], host: Arc<dyn Host>) -> Result<Self> {
+        let (block, sealed) =
+            summary.split_first_chunk::<BLOCK_BYTES>().ok_or_else(|| damaged("the summary"))?;
+        let header = UnverifiedHeader::parse(block).map_err(|error| match error.kind() {
+            ErrorKind::NewerFormat => error,
+            _ => damaged("the summary"),
+        })?;
+        Ok(Self { host, header, sealed: sealed.to_vec() })
+    }
+
+    /// The key slots that the volume had, with their numbers.
+    pub fn slots(&self) -> Vec<(usize, KeySlot)> {
+        let slots = self.header.claims.slots.iter().enumerate();
+        slots
+            .filter_map(|(number, slot)| Some((number, slot.as_ref()?.parameters.clone())))
+            .collect()
+    }
+
+    pub(super) fn header_version(&self) -> u64 {
+        self.header.claims.stamp.version
+    }
+
+    /// The commit that was backed up, if `key` opens the summary.
+    pub(super) fn point(&self, key: &VolumeKey, crypt: &dyn Crypt) -> Option<Point> {
+        let (_, body) = Sealer { key, crypt }.open(Purpose::Summary, &self.sealed)?;
+        let (_chunks, root): (&Digest, _) = body.split_first_chunk()?;
+        Some(Point::of(Root::decode(root, &self.header.verify(key)?.geometry)?.head))
+    }
+
+    /// Tries one slot.
+    ///
+    /// # Errors
+    /// [`ErrorKind::WrongSecret`] if `slot_key` does not open it; another slot may still.
+    pub fn unlock(&self, slot: &KeySlot, slot_key: &SlotKey) -> Result<UnlockedBackup> {
+        let claims = &self.header.claims;
+        let crypt =
+            self.host.crypt(&claims.metadata_crypt).filter(|crypt| crypt.extra_bytes() == 0);
+        let metadata_crypt = crypt.ok_or_else(|| missing_crypt(&claims.metadata_crypt))?;
+        let key = claims
+            .slot(slot)
+            .and_then(|slot| slot.wrapped.open(&*metadata_crypt, slot_key))
+            .ok_or_else(|| {
+                Error::new(
+                    ErrorKind::WrongSecret,
+                    "no key slot of the backup opens with this secret",
+                )
+            })?;
+        let opened = self.header.verify(&key).and_then(|header| {
+            let (_, body) = Sealer { key: &key, crypt: &*metadata_crypt }
+                .open(Purpose::Summary, &self.sealed)?;
+            let (chunks, root) = body.split_first_chunk()?;
+            let root =
+                Root::decode(root, &header.geometry).filter(|root| root.header == header.stamp)?;
+            let is_plain = root.regions[1].is_none() && !root.uses(StoreId::default().other());
+            is_plain.then_some((header, ChunkList(*chunks), root))
+        });
+        let (header, chunks, root) = opened.ok_or_else(|| damaged("the summary"))?;
+        let header = KeyedHeader::new(header, key, &*metadata_crypt);
+        Ok(UnlockedBackup { host: Arc::clone(&self.host), header, metadata_crypt, root, chunks })
+    }
+}
+
+impl UnlockedBackup {
+    /// The size of the store that a restore needs.
+    pub fn store_bytes(&self) -> u64 {
+        bytes_of(self.root.primary_region().end_block())
+    }
+
+    /// The address of the volume's counter. The restored volume is older than that until it is
+    /// opened with [`CounterPolicy::Accept`](crate::CounterPolicy::Accept).
+    pub fn counter(&self) -> Option<&str> {
+        self.root.counter.as_ref().map(|link| link.address.as_str())
+    }
+
+    /// Authenticates every byte of `chunks`, and that they are exactly those of the backup. It lets
+    /// a caller find out before overwriting anything; the restore checks again.
+    ///
+    /// # Errors
+    /// The first one in `chunks`, or if they are not the right ones or a crypt is missing.
+    pub fn check(&self, chunks: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
+        let (root, geometry) = (&self.root, &self.header.header.geometry);
+        let crypts: Vec<_> = root.crypt_names.iter().map(|name| self.host.crypt(name)).collect();
+        let serving =
+            FlakeSealer { geometry, root, region: root.primary_region(), crypts: &crypts };
+        let envelopes = Sealer { key: &self.header.key, crypt: &*self.metadata_crypt };
+        let mut seen = ChunkList::default();
+        for chunk in chunks {
+            let chunk = open_chunk(envelopes, serving, &chunk?)?;
+            chunk.choices.iter().flatten().try_for_each(|to| serving.crypt(to.crypt).map(drop))?;
+            seen.push(&chunk.fingerprint);
+        }
+        (seen == self.chunks).then_some(()).ok_or_else(|| damaged("the list of chunks"))
+    }
+
+    /// Begins to restore onto `device`, over whatever it holds, growing it if need be.
+    ///
+    /// # Errors
+    /// If the device is too small or fails.
+    pub fn restore(self, device: Arc<dyn BlockDevice>, access: &Access) -> Result<Restore> {
+        let store = Arc::new(Store::new(device));
+        let Self { host, header, metadata_crypt, root, chunks } = self;
+        let (keys, stores) =
+            ((Arc::clone(&header.key), metadata_crypt), [Some(Arc::clone(&store)), None]);
+        let mut view =
+            View::new(&*host, (root, header.header.geometry), keys, stores, access.cache_bytes);
+        let (geometry, root) = (view.geometry, &mut view.root);
+        root.region_mut(root.primary).key = Arc::new(RegionKey::random(&*host)?);
+        root.history.add(Point::of(root.head));
+        // A new branch of the volume's history, which no counter names.
+        (root.head, root.stamp) = (root.head.next(&*host)?, root.stamp.next(&*host)?);
+        // The header is no secret, so until the end no root may name it.
+        root.header = root.header.next(&*host)?;
+        let counter = root.counter.take();
+        store.grow_to(view.primary().root.end_block())?;
+        store.reserve(0, geometry.fixed_blocks())?;
+        view.primary().reserve_fixed()?;
+        destroy_keys(&store)?;
+        // The store may have held this same volume, whose later commits would open under our key.
+        wipe_log(&store, &geometry)?;
+        copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
+
+        let start = Start::at(&view.root);
+        let engine = Engine::new(host, header, view, start, false)?;
+        Ok(Restore { engine, expected: chunks, seen: ChunkList::default(), lost_bytes: 0, counter })
+    }
+}
+
+impl Restore {
+    /// Verifies and writes the next chunk, in the order of the backup's list.
+    ///
+    /// # Errors
+    /// If the chunk is damaged, a crypt is missing, or the store fails.
+    pub fn add(&mut self, chunk: &[u8]) -> Result<()> {
+        let (engine, view) = (&self.engine, self.engine.view());
+        let OpenChunk { nugget, fingerprint, flakes, choices, mut data } =
+            open_chunk(view.sealer(), view.primary().sealer(), chunk)?;
+        self.lost_bytes +=
+            bytes_of(choices.iter().filter(|choice| choice.is_none()).count() as u64);
+        let (region, mut records) = (view.primary(), Vec::new());
+        region.sealer().seal_each(
+            nugget,
+            choices.into_iter(),
+            &mut Keycounts::random(&*engine.base.host)?,
+            &mut data,
+            &mut records,
+        )?;
+        engine
+            .transactions
+            .apply(vec![Piece { region: region.id, nugget, flakes, records, data: &data }], None)?;
+        self.seen.push(&fingerprint);
+        Ok(())
+    }
+
+    /// Makes the store a closed volume, and gives the bytes that the backup had recorded as lost.
+    ///
+    /// # Errors
+    /// If the chunks were not exactly those of the backup, or the store fails.
+    pub fn finish(self) -> Result<u64> {
+        if self.seen != self.expected {
+            return Err(damaged("the list of chunks"));
+        }
+        self.engine.checkpointer.run()?;
+        let header = self.engine.roots.header().header.stamp;
+        self.engine.roots.replace(|view| {
+            (view.root.header, view.root.counter) = (header, self.counter);
+            Ok(())
+        })?;
+        let (view, id) = (self.engine.view(), StoreId::default());
+        closed_note::write(view.primary().store, Some(self.engine.log.head()))?;
+        copies::write_in_turn(
+            view.primary().store,
+            HEADER_BLOCKS,
+            &self.engine.roots.header().block_for(id),
+        )?;
+        Ok(self.lost_bytes)
+    }
+}
+
+/// The plaintext of an authentic chunk.
+struct OpenChunk {
+    nugget: Nugget,
+    fingerprint: Digest,
+    /// Those that are written or lost.
+    flakes: FlakeSet,
+    /// For each of them, how to seal it again. A lost one has none.
+    choices: Vec<Option<Choice>>,
+    data: Zeroizing<Vec<u8>>,
+}
+
+fn open_chunk(envelopes: Sealer<'_>, serving: FlakeSealer<'_>, chunk: &[u8]) -> Result<OpenChunk> {
+    let geometry = serving.geometry;
+    let opened = envelopes.open(Purpose::Chunk, chunk).and_then(|(sealed, body)| {
+        let head = ChunkHead::decode(&body, geometry)?;
+        let written = head.records.iter().filter_map(Record::seal).count();
+        let fits = head.nugget.0 < geometry.nugget_count(serving.root.size_bytes)
+            && head.records.len()
+                == geometry.clip(head.nugget, &(0..serving.root.size_bytes / bytes_of(1))).len()
+            && chunk.len() == sealed.len() + written * FLAKE_BYTES;
+        fits.then(|| (head, chunk[sealed.len()..].chunks(FLAKE_BYTES)))
+    });
+    let (ChunkHead { nugget, fingerprint, key, crypt_names, records }, mut stored) =
+        opened.ok_or_else(|| damaged("a chunk"))?;
+
+    let root = chunk_region(serving, &key);
+    let source = FlakeSealer { region: &root, ..serving };
+    let (mut flakes, mut choices) = (FlakeSet::EMPTY, Vec::new());
+    let mut data = Zeroizing::new(Vec::with_capacity(records.len() * FLAKE_BYTES));
+    for (index, record) in
+        records.into_iter().enumerate().filter(|(_, record)| *record != Record::Unwritten)
+    {
+        flakes |= FlakeSet::one(index);
+        let at = data.len();
+        let Record::Written(mut seal) = record else {
+            data.resize(at + FLAKE_BYTES, 0);
+            choices.push(None);
+            continue;
+        };
+        let name = crypt_names.get(usize::from(seal.crypt.0));
+        seal.crypt =
+            name.and_then(|name| serving.root.crypt_id(name)).ok_or_else(|| damaged("a chunk"))?;
+        data.extend_from_slice(stored.next().expect("the length was checked"));
+        if !source.open(nugget, vec![(&mut seal, &mut data[at..])])? {
+            return Err(damaged("a chunk"));
+        }
+        let crypt =
+            serving.crypt_for(geometry.flakes_of(nugget).start + index as u64, Some(seal.crypt));
+        choices.push(Some(Choice { crypt, chosen: seal.chosen }));
+    }
+    Ok(OpenChunk { nugget, fingerprint, flakes, choices, data })
+}

@@ -1,0 +1,119 @@
+//! A report of a volume's settings, usage and background work.
+
+use crate::engine::{Engine, block_map};
+use crate::format::damage_note::DamageLevel;
+use crate::format::root::{RegionState, Usage};
+use crate::store::view::View;
+use crate::units::{Nugget, RegionId, bytes_of};
+use crate::{CounterStatus, Pin, RegionRole, RegionStatus, Result, Status, SweepStatus};
+
+pub(crate) fn status(engine: &Engine) -> Result<Status> {
+    let metadata_cipher = engine.roots.header().header.metadata_crypt;
+    let _tree = engine.base.tree.lock();
+    let view = engine.view();
+    let primary = view.primary();
+    let (regions, usage) = region_statuses(engine, &view)?;
+    let serving = regions.iter().find(|region| region.number == primary.id.index());
+    let mut io = engine.base.traffic.counts();
+    view.stores.iter().flatten().for_each(|store| store.add_counts(&mut io));
+    let log = engine.log.lock();
+    let version = log.head().version;
+    let counter = view.root.counter.as_ref().map(|link| CounterStatus {
+        address: link.address.clone(),
+        interval_seconds: link.interval_seconds,
+        version: engine.rollback.version(),
+    });
+    drop(log);
+    let queued_nuggets = engine.base.work.len() as u64;
+    Ok(Status {
+        volume_id: engine.base.volume_id,
+        size_bytes: view.root.size_bytes,
+        store_bytes: bytes_of(
+            view.regions()
+                .filter(|region| region.root.store == primary.root.store)
+                .map(|region| region.root.end_block())
+                .max()
+                .unwrap_or(0),
+        ),
+        nugget_bytes: engine.base.geometry.nugget_bytes(),
+        extra_room_bytes: engine.base.geometry.extra_room_bytes() as u32,
+        cipher: view.root.crypt_name(primary.root.crypt).to_owned(),
+        metadata_cipher,
+        bytes_by_cipher: serving.map(|region| region.bytes_by_cipher.clone()).unwrap_or_default(),
+        integrity: engine.base.geometry.integrity(),
+        tagless_bytes: bytes_of(usage.tagless),
+        leaf_bytes: bytes_of(usage.leaves),
+        on_read: view.root.read_rule.on_read,
+        ahead: view.root.read_rule.ahead,
+        regions,
+        pins: (view.root.pins.all().iter())
+            .map(|pin| Pin {
+                offset_bytes: bytes_of(pin.flakes.start),
+                length_bytes: bytes_of(pin.flakes.end - pin.flakes.start),
+                cipher: view.root.crypt_name(pin.crypt).to_owned(),
+            })
+            .collect(),
+        sweep: sweep_status(engine),
+        queued_nuggets,
+        version,
+        counter,
+        read_only_reason: engine.base.gate.reason(),
+        io,
+    })
+}
+
+pub(crate) fn sweep_status(engine: &Engine) -> Option<SweepStatus> {
+    let (sweep, view) = engine.base.current.sweep();
+    let sweep = sweep?;
+    let byte_of = |nugget| {
+        bytes_of(engine.base.geometry.flakes_of(Nugget(nugget)).start).min(view.root.size_bytes)
+    };
+    Some(SweepStatus {
+        done_bytes: byte_of(sweep.cursor) - byte_of(sweep.nuggets.start),
+        total_bytes: byte_of(sweep.nuggets.end) - byte_of(sweep.nuggets.start),
+        converging: sweep.converge,
+        filling: view.regions().any(|region| region.root.state == RegionState::Filling),
+        rekeying: view.regions().any(|region| region.root.old_key.is_some()),
+    })
+}
+
+pub(crate) fn store_address(engine: &Engine, region: usize) -> Option<String> {
+    let root = &engine.view().root;
+    let store = root.regions.get(region)?.as_ref()?.store;
+    Some(root.addresses[store.index()].clone()).filter(|address| !address.is_empty())
+}
+
+/// Also gives the usage of the region that serves reads.
+fn region_statuses(engine: &Engine, view: &View) -> Result<(Vec<RegionStatus>, Usage)> {
+    let (mut statuses, mut serving) = (Vec::new(), Usage::default());
+    for id in RegionId::ALL {
+        let Some(root) = view.root.region(id) else { continue };
+        let usage = match view.region(id).map(|region| block_map::usage(&engine.base, region)) {
+            Some(Ok(usage)) => usage,
+            Some(Err(error)) => {
+                engine.failover.fail_over(root.store, error).map(|()| Usage::default())?
+            }
+            None => Usage::default(),
+        };
+        let role = match root.state {
+            _ if view.region(id).is_none() => RegionRole::Stale,
+            _ if view.primary().id == id => RegionRole::Serving,
+            RegionState::Filling => RegionRole::Filling,
+            _ => RegionRole::Mirror,
+        };
+        statuses.push(RegionStatus {
+            number: id.index(),
+            role,
+            cipher: view.root.crypt_name(root.crypt).to_owned(),
+            store: store_address(engine, id.index()),
+            has_damage_on_record: engine.base.damage.level(id) != DamageLevel::None,
+            bytes_by_cipher: (usage.iter())
+                .map(|(crypt, flakes)| (view.root.crypt_name(crypt).to_owned(), bytes_of(flakes)))
+                .collect(),
+        });
+        if role == RegionRole::Serving {
+            serving = usage;
+        }
+    }
+    Ok((statuses, serving))
+}

@@ -1,0 +1,125 @@
+//! Forward and Selective switching: saying which crypt belongs where.
+//!
+//! These calls only change the root. New writes obey at once; what is already written is converted
+//! by reads and sweeps.
+
+use std::ops::Range;
+
+use crate::engine::Engine;
+use crate::format::root::{MAX_CRYPTS, RegionState};
+use crate::format::settings::{MAX_AHEAD, MAX_PINS, ReadRule};
+use crate::sealing::requested_crypt;
+use crate::store::region::Region;
+use crate::store::view::View;
+use crate::units::{CryptId, bytes_of};
+use crate::{Error, Result, Switch};
+
+pub(crate) fn switch(engine: &Engine, switch: &Switch) -> Result<()> {
+    if switch.ahead > MAX_AHEAD {
+        return Err(Error::invalid(format!("reads can look at most {MAX_AHEAD} nuggets ahead")));
+    }
+    change_settings(engine, |view| {
+        let crypt = intern(engine, view, &switch.cipher)?;
+        let was = view.primary();
+        let takes_over = |region: &Region<'_>| {
+            region.root.crypt == crypt && region.root.state == RegionState::Complete
+        };
+        let serving = [was].into_iter().chain(view.regions()).find(takes_over).unwrap_or(was);
+        let (id, changed) = (serving.id, serving.root.crypt != crypt);
+        let root = &mut view.root;
+        root.primary = id;
+        root.region_mut(id).crypt = crypt;
+        root.read_rule = ReadRule { on_read: switch.on_read, ahead: switch.ahead };
+
+        let converging = root.sweep.as_ref().is_some_and(|sweep| sweep.converge);
+        if switch.converge && (changed || !converging) {
+            root.start_sweep(0..engine.base.geometry.nugget_count(root.size_bytes), true);
+        } else if let Some(sweep) = root.sweep.clone().filter(|_| changed && converging) {
+            // Nobody asked to converge on this crypt, but the sweep may have other work.
+            root.sweep = None;
+            root.start_sweep(sweep.cursor..sweep.nuggets.end, false);
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn pin(
+    engine: &Engine,
+    offset_bytes: u64,
+    length_bytes: u64,
+    crypt: &str,
+) -> Result<()> {
+    change_settings(engine, |view| {
+        let flakes = whole_flakes(engine, offset_bytes, length_bytes)?;
+        let crypt = intern(engine, view, crypt)?;
+        set_pins(view, flakes.clone(), Some(crypt))?;
+        view.root.start_sweep(engine.base.geometry.nuggets_of(&flakes), false);
+        Ok(())
+    })
+}
+
+pub(crate) fn unpin(engine: &Engine, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+    change_settings(engine, |view| {
+        set_pins(view, whole_flakes(engine, offset_bytes, length_bytes)?, None)
+    })
+}
+
+pub(crate) fn crypt_id(engine: &Engine, name: &str) -> Result<CryptId> {
+    let view = engine.view();
+    if let Some(id) =
+        view.root.crypt_id(name).filter(|&id| view.primary().sealer().crypt(id).is_ok())
+    {
+        return Ok(id);
+    }
+    let (_admin, mut id) = (engine.lock_admin(), CryptId::default());
+    engine.update_root(|view| intern(engine, view, name).map(|interned| id = interned))?;
+    Ok(id)
+}
+
+/// Finds a crypt in the volume's table, or adds it.
+pub(crate) fn intern(engine: &Engine, view: &mut View, name: &str) -> Result<CryptId> {
+    let crypt = requested_crypt(&*engine.base.host, name, engine.base.geometry.extra_room_bytes())?;
+    if let Some(id) = view.root.crypt_id(name) {
+        view.crypts[usize::from(id.0)] = Some(crypt);
+        return Ok(id);
+    }
+    if view.crypts.len() >= MAX_CRYPTS {
+        return Err(Error::invalid(format!(
+            "a volume can use {MAX_CRYPTS} different ciphers in its life; pick one that it has used"
+        )));
+    }
+    view.root.crypt_names.push(name.to_owned());
+    view.crypts.push(Some(crypt));
+    Ok(CryptId(view.crypts.len() as u8 - 1))
+}
+
+fn change_settings(engine: &Engine, change: impl FnOnce(&mut View) -> Result<()>) -> Result<()> {
+    let _admin = engine.lock_admin();
+    let outcome = engine.update_root(change);
+    // A write that began under the old settings must end before a sweep looks for its flakes.
+    drop(engine.base.ranges.lock_all());
+    engine.base.host.work_ready();
+    outcome
+}
+
+fn whole_flakes(engine: &Engine, offset_bytes: u64, length_bytes: u64) -> Result<Range<u64>> {
+    let flakes = engine.base.flakes_of(offset_bytes, length_bytes)?;
+    if length_bytes == 0 || bytes_of(flakes.end - flakes.start) != length_bytes {
+        return Err(Error::invalid(format!(
+            "a pin covers whole 4 KiB blocks; the nearest range is {} bytes at {}",
+            bytes_of((flakes.end - flakes.start).max(1)),
+            bytes_of(flakes.start)
+        )));
+    }
+    Ok(flakes)
+}
+
+fn set_pins(view: &mut View, flakes: Range<u64>, crypt: Option<CryptId>) -> Result<()> {
+    view.root.pins = view.root.pins.with(flakes, crypt);
+    if view.root.pins.all().len() > MAX_PINS {
+        return Err(Error::invalid(format!(
+            "a volume has at most {MAX_PINS} pinned ranges; unpin one first"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,235 @@
+//! Stores: a [`BlockDevice`] in blocks, with its traffic counted and its failures told apart, and
+//! the regions, headers and roots that lie in it.
+
+pub(crate) mod closed_note;
+pub(crate) mod copies;
+pub(crate) mod page_cache;
+pub(crate) mod region;
+mod torn;
+pub(crate) mod view;
+pub(crate) mod wipe;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::format::layout::HEADER_BLOCKS;
+use crate::locks::Mutex;
+use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::{BlockDevice, Error, IoCounts, Result};
+
+/// How often a block must fail, while others read well, before a read gives up for now.
+const READ_ATTEMPTS: usize = 8;
+
+pub(crate) struct Store {
+    device: Arc<dyn BlockDevice>,
+    /// Held across each sync. Linux reports a write-back error to one caller only, so a sync that
+    /// ran beside or after the failing one would claim a durability that is not there.
+    sync_failed: Mutex<bool>,
+    /// The volume goes on without this store. It never comes back up.
+    down: AtomicBool,
+    read_bytes: AtomicU64,
+    written_bytes: AtomicU64,
+    syncs: AtomicU64,
+    integrity_read_bytes: AtomicU64,
+    integrity_written_bytes: AtomicU64,
+}
+
+impl Store {
+    pub fn new(device: Arc<dyn BlockDevice>) -> Self {
+        Self {
+            device,
+            sync_failed: Mutex::new(false),
+            down: AtomicBool::new(false),
+            read_bytes: AtomicU64::new(0),
+            written_bytes: AtomicU64::new(0),
+            syncs: AtomicU64::new(0),
+            integrity_read_bytes: AtomicU64::new(0),
+            integrity_written_bytes: AtomicU64::new(0),
+        }
+    }
+
+    /// The same device, for a region that starts afresh and so relies on nothing written before.
+    pub fn revived(&self) -> Self {
+        Self::new(Arc::clone(&self.device))
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.down.load(SeqCst)
+    }
+
+    pub fn mark_down(&self) {
+        self.down.store(true, SeqCst);
+    }
+
+    pub fn size_bytes(&self) -> Result<u64> {
+        self.device.size_bytes().map_err(|cause| Error::io("find the size of the store", cause))
+    }
+
+    /// Grows the store to `blocks` unless it has them.
+    pub fn grow_to(&self, blocks: u64) -> Result<()> {
+        let (have_bytes, need_bytes) = (self.size_bytes()?, bytes_of(blocks));
+        if have_bytes >= need_bytes {
+            return Ok(());
+        }
+        self.device.set_size(need_bytes).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::Unsupported => Error::new(
+                crate::ErrorKind::NoSpace,
+                format!(
+                    "the store has {have_bytes} bytes and this needs {need_bytes}; \
+                     enlarge the store or ask for less"
+                ),
+            ),
+            _ => Error::io(format_args!("grow the store to {need_bytes} bytes"), cause),
+        })
+    }
+
+    /// A store that keeps its size costs only space, so that is no error.
+    pub fn shrink_to(&self, blocks: u64) {
+        if let Err(error) = self.device.set_size(bytes_of(blocks)) {
+            tracing::debug!("the store kept its size: {error}");
+        }
+    }
+
+    pub fn read(&self, block: u64, buffer: &mut [u8]) -> Result<()> {
+        self.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
+        self.device.read_at(bytes_of(block), buffer).map_err(|cause| {
+            Error::io(format_args!("read the store at byte {}", bytes_of(block)), cause)
+        })
+    }
+
+    /// Offsets are in bytes.
+    pub fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        self.read_bytes.fetch_add(reads.iter().map(|read| read.1.len() as u64).sum(), Relaxed);
+        self.device.read_many(reads).map_err(|cause| Error::io("read the store", cause))
+    }
+
+    /// Reads blocks, trying each several times. An error is never proof of damage.
+    pub fn read_patiently(&self, block: u64, buffer: &mut [u8]) -> Result<()> {
+        let unreadable = self.read_around_errors(block, buffer)?;
+        unreadable.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Reads blocks, and gives those that would not read, for which `buffer` holds zeros. An error
+    /// means that the store as a whole is failing.
+    pub fn read_around_errors(&self, block: u64, buffer: &mut [u8]) -> Result<Vec<(u64, Error)>> {
+        let mut unreadable = Vec::new();
+        if self.read(block, buffer).is_ok() {
+            return Ok(unreadable);
+        }
+        let store_blocks = self.size_bytes()? / bytes_of(1);
+        for (block, buffer) in (block..).zip(buffer.chunks_mut(BLOCK_BYTES)) {
+            // What a truncated store lacks really is gone. Zeros fail authentication.
+            if block >= store_blocks {
+                buffer.fill(0);
+            } else if let Some(error) = self.retry_block(block, buffer)? {
+                buffer.fill(0);
+                unreadable.push((block, error));
+            }
+        }
+        Ok(unreadable)
+    }
+
+    /// Gives the error of a block that keeps failing while a header reads.
+    fn retry_block(&self, block: u64, buffer: &mut [u8]) -> Result<Option<Error>> {
+        let (mut probe, mut last) = ([0; BLOCK_BYTES], None);
+        for _ in 0..READ_ATTEMPTS {
+            let Err(error) = self.read(block, buffer) else { return Ok(None) };
+            let mut others = HEADER_BLOCKS.into_iter().filter(|&other| other != block);
+            if !others.any(|other| self.read(other, &mut probe).is_ok()) {
+                return Err(error);
+            }
+            last = Some(error);
+        }
+        Ok(last.map(Error::into_unreadable))
+    }
+
+    pub fn write(&self, block: u64, data: &[u8]) -> Result<()> {
+        self.written_bytes.fetch_add(data.len() as u64, Relaxed);
+        self.device.write_at(bytes_of(block), data).map_err(|cause| {
+            Error::io(format_args!("write the store at byte {}", bytes_of(block)), cause)
+        })
+    }
+
+    /// Offsets are in bytes.
+    pub fn write_many(&self, writes: &[(u64, &[u8])]) -> Result<()> {
+        self.written_bytes
+            .fetch_add(writes.iter().map(|write| write.1.len() as u64).sum(), Relaxed);
+        self.device.write_many(writes).map_err(|cause| Error::io("write the store", cause))
+    }
+
+    /// Once this has failed it always fails.
+    pub fn sync(&self) -> Result<()> {
+        let mut failed = self.sync_failed.lock();
+        let outcome = if *failed {
+            Err(std::io::Error::other("an earlier sync failed"))
+        } else {
+            self.syncs.fetch_add(1, Relaxed);
+            self.device.sync()
+        };
+        *failed = outcome.is_err();
+        outcome.map_err(|cause| Error::io("sync the store", cause))
+    }
+
+    /// A failure costs only space, so it is not an error.
+    pub fn discard(&self, block: u64, blocks: u64) {
+        if let Err(error) = self.device.discard(bytes_of(block), bytes_of(blocks)) {
+            tracing::debug!("the store kept a discarded range: {error}");
+        }
+    }
+
+    pub fn reserve(&self, block: u64, blocks: u64) -> Result<()> {
+        self.device
+            .reserve(bytes_of(block), bytes_of(blocks))
+            .map_err(|cause| Error::io("allocate space in the store", cause))
+    }
+
+    /// Notes that so much of the traffic was pages or commits.
+    pub fn count_integrity(&self, read_bytes: usize, written_bytes: usize) {
+        self.integrity_read_bytes.fetch_add(read_bytes as u64, Relaxed);
+        self.integrity_written_bytes.fetch_add(written_bytes as u64, Relaxed);
+    }
+
+    pub fn add_counts(&self, counts: &mut IoCounts) {
+        counts.store_read_bytes += self.read_bytes.load(Relaxed);
+        counts.store_written_bytes += self.written_bytes.load(Relaxed);
+        counts.store_syncs += self.syncs.load(Relaxed);
+        counts.integrity_read_bytes += self.integrity_read_bytes.load(Relaxed);
+        counts.integrity_written_bytes += self.integrity_written_bytes.load(Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    /// Reports a failure to one sync only, as Linux does.
+    struct FailsOnce(AtomicBool);
+
+    impl BlockDevice for FailsOnce {
+        fn size_bytes(&self) -> io::Result<u64> {
+            Ok(0)
+        }
+
+        fn read_at(&self, _: u64, _: &mut [u8]) -> io::Result<()> {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
+
+        fn write_at(&self, _: u64, _: &[u8]) -> io::Result<()> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+
+        fn sync(&self) -> io::Result<()> {
+            if self.0.swap(false, SeqCst) { Err(io::ErrorKind::Other.into()) } else { Ok(()) }
+        }
+    }
+
+    #[test]
+    fn a_sync_after_a_failed_one_fails_too() {
+        let store = Store::new(Arc::new(FailsOnce(true.into())));
+        assert!(store.sync().is_err() && store.sync().is_err());
+        assert!(store.revived().sync().is_ok());
+    }
+}

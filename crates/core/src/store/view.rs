@@ -1,0 +1,92 @@
+//! One root, with everything that is needed to act on it. A view never changes: a checkpoint makes
+//! a new one.
+
+use std::sync::Arc;
+
+use super::Store;
+use super::page_cache::PageCache;
+use super::region::Region;
+use crate::crypto::keys::VolumeKey;
+use crate::format::envelope::Sealer;
+use crate::format::layout::Geometry;
+use crate::format::root::{RegionRoot, RegionState, Root};
+use crate::sealing::FlakeSealer;
+use crate::units::{RegionId, StoreId};
+use crate::{Crypt, Host};
+
+#[derive(Clone)]
+pub(crate) struct View {
+    pub root: Root,
+    pub geometry: Geometry,
+    pub key: Arc<VolumeKey>,
+    pub metadata_crypt: Arc<dyn Crypt>,
+    /// Indexed like the root's names. `None` stands for a crypt that this program lacks.
+    pub crypts: Vec<Option<Arc<dyn Crypt>>>,
+    /// `None` for a store that the volume does not have, or that could not be opened.
+    pub stores: [Option<Arc<Store>>; 2],
+    pub cache: Arc<PageCache>,
+}
+
+impl View {
+    pub fn new(
+        host: &dyn Host,
+        (root, geometry): (Root, Geometry),
+        (key, metadata_crypt): (Arc<VolumeKey>, Arc<dyn Crypt>),
+        stores: [Option<Arc<Store>>; 2],
+        cache_bytes: u64,
+    ) -> Self {
+        let crypts = root.crypt_names.iter().map(|name| host.crypt(name)).collect();
+        let cache = Arc::new(PageCache::new(cache_bytes));
+        Self { root, geometry, key, metadata_crypt, crypts, stores, cache }
+    }
+
+    pub fn sealer(&self) -> Sealer<'_> {
+        Sealer { key: &self.key, crypt: &*self.metadata_crypt }
+    }
+
+    pub fn flake_sealer<'a>(&'a self, region: &'a RegionRoot) -> FlakeSealer<'a> {
+        FlakeSealer { geometry: &self.geometry, root: &self.root, region, crypts: &self.crypts }
+    }
+
+    /// A store that is in use.
+    pub fn store(&self, id: StoreId) -> Option<&Store> {
+        self.stores[id.index()].as_deref().filter(|store| !store.is_down())
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = (StoreId, &Store)> {
+        StoreId::ALL.into_iter().filter_map(|id| Some((id, self.store(id)?)))
+    }
+
+    /// The store that the root names and the volume goes without, if there is one.
+    pub fn store_down(&self) -> Option<StoreId> {
+        StoreId::ALL.into_iter().find(|&id| self.root.uses(id) && self.store(id).is_none())
+    }
+
+    /// A region that is in use. One whose store goes down stops being so at that moment.
+    pub fn region(&self, id: RegionId) -> Option<Region<'_>> {
+        let root = self.root.region(id).filter(|root| root.state != RegionState::Stale)?;
+        Some(Region { id, root, view: self, store: self.store(root.store)? })
+    }
+
+    /// The region that serves reads.
+    pub fn primary(&self) -> Region<'_> {
+        let id = self.root.primary;
+        let complete =
+            |id| self.region(id).filter(|region| region.root.state == RegionState::Complete);
+        complete(id).or_else(|| complete(id.other())).unwrap_or_else(|| {
+            // This view is from before the mirror was complete, and its store has failed since.
+            let root = self.root.primary_region();
+            let store = self.stores[root.store.index()].as_deref();
+            Region {
+                id,
+                root,
+                view: self,
+                store: store.expect("a volume opens only with a complete region"),
+            }
+        })
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = Region<'_>> {
+        RegionId::ALL.into_iter().filter_map(|id| self.region(id))
+    }
+}

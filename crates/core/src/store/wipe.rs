@@ -1,0 +1,45 @@
+//! Destroying what a store holds: its keys, and its log.
+
+use super::Store;
+use crate::format::layout::{Geometry, HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::{ErrorKind, Result};
+
+/// The roots go first: they alone hold the keys of the data.
+pub(crate) fn destroy_keys(store: &Store) -> Result<()> {
+    ROOT_BLOCKS.into_iter().try_for_each(|block| wipe(store, block, ROOT_MAX_BLOCKS as u64))?;
+    store.sync()?;
+    HEADER_BLOCKS.into_iter().try_for_each(|block| wipe(store, block, 1))?;
+    store.sync()
+}
+
+/// Leaves no commit in a store.
+pub(crate) fn wipe_log(store: &Store, geometry: &Geometry) -> Result<()> {
+    let start = geometry.log_start(0);
+    wipe(store, start, geometry.fixed_blocks() - start)
+}
+
+fn wipe(store: &Store, block: u64, blocks: u64) -> Result<()> {
+    match store.write(block, &vec![0; blocks as usize * BLOCK_BYTES]) {
+        // A sparse copy has holes here, which a full host cannot fill and which need no wiping.
+        Err(error) if error.kind() == ErrorKind::NoSpace => {
+            let (zeros, mut found) = ([0; BLOCK_BYTES], [0; BLOCK_BYTES]);
+            (block..block + blocks)
+                .filter(|&block| store.read(block, &mut found).is_err() || found != zeros)
+                .try_for_each(|block| store.write(block, &zeros))
+        }
+        outcome => outcome,
+    }
+}
+
+/// Leaves nothing in a store that says it is a volume. It is not left blank either, or a program
+/// that still names it would create an empty volume there, and serve that.
+pub(crate) fn retire(store: &Store) -> Result<()> {
+    destroy_keys(store)?;
+    let mut note = b"This store was dropped from a FlexCrypt volume.\n".to_vec();
+    note.resize(BLOCK_BYTES, 0);
+    store.write(ROOT_BLOCKS[0], &note)?;
+    let start = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
+    store.discard(start, (store.size_bytes()? / bytes_of(1)).saturating_sub(start));
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! A region's Merkle tree of sealed pages: reading it, and writing its next version.
+
+mod reader;
+pub(crate) mod writer;
