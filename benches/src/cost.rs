@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flexcrypt_frontend::EnergyMeter;
+use flexcrypt_cli_common::EnergyMeter;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Result;

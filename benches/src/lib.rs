@@ -4,7 +4,6 @@
 
 pub mod batch;
 pub mod cost;
-pub mod memory;
 pub mod mix;
 pub mod samples;
 pub mod store;

@@ -9,7 +9,7 @@ use criterion::{Criterion, SamplingMode, Throughput};
 use flexcrypt_benches::Result;
 use flexcrypt_benches::cost::Meter;
 use flexcrypt_benches::store::choose_folder;
-use flexcrypt_frontend::EnergyMeter;
+use flexcrypt_cli_common::EnergyMeter;
 
 const WARM_UP_TIME: Duration = Duration::from_millis(300);
 const MEASUREMENT_TIME: Duration = Duration::from_millis(1500);

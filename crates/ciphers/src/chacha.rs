@@ -7,7 +7,7 @@ use chacha20::cipher::consts::{U12, U32};
 use chacha20::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
 use flexcrypt_core::{Crypt, Forged, KEY_BYTES, Message};
-use flexcrypt_kernels::{Key, Nonce, Rounds};
+use flexcrypt_simd::{Key, Nonce, Rounds};
 
 use crate::cpu::{self, KERNEL};
 use crate::wipe::{BATCH_STACK_BYTES, wiping_stack};

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use flexcrypt_kernels::Kernel;
+use flexcrypt_simd::Kernel;
 
 /// The widest kernel. `FLEXCRYPT_KERNEL` names a narrower one to test or measure, and any other
 /// value there means none. No choice changes a byte.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use flexcrypt_core::Crypt;
-use flexcrypt_kernels::Rounds;
+use flexcrypt_simd::Rounds;
 
 use crate::adapters::{from_encrypt_decrypt, from_keystream};
 use crate::freestyle::{self, Parameters};

@@ -7,7 +7,7 @@ use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipher
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
 use flexcrypt_core::{Crypt, Message};
-use flexcrypt_kernels::Rounds;
+use flexcrypt_simd::Rounds;
 use serde_json::Value;
 
 use crate::chacha::ChaChaPoly;

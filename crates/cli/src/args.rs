@@ -7,9 +7,9 @@ use flexcrypt::{
     CounterPolicy, ErrorKind, Location, Needs, OpenOptions, Result, Secret, Volume,
     absolute_counter_spec,
 };
+use flexcrypt_cli_common::{SecretArgs, StoreArgs, parse_size};
 use flexcrypt_control::requests::InsistOnCounter;
 use flexcrypt_control::{Request, Session};
-use flexcrypt_frontend::{SecretArgs, StoreArgs, parse_size};
 
 #[derive(clap::Args)]
 pub struct VolumeArgs {

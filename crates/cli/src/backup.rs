@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use flexcrypt::backup::{Backup, RestoreOptions, Root};
 use flexcrypt::{ErrorKind, Location, Needs, Result};
+use flexcrypt_cli_common::{SecretArgs, format_size};
 use flexcrypt_control::requests::BackUp;
-use flexcrypt_frontend::{SecretArgs, format_size};
 use serde_json::json;
 
 use crate::args::{ReadingArgs, VolumeArgs};

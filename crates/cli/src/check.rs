@@ -4,8 +4,8 @@
 //! up nothing that another copy of the store, or a mended journal, could bring back.
 
 use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
+use flexcrypt_cli_common::format_size;
 use flexcrypt_control::requests::{ByteRange, Check, CheckReport, Repair};
-use flexcrypt_frontend::format_size;
 use serde_json::json;
 
 use crate::args::{VolumeArgs, reading};

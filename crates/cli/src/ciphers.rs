@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flexcrypt::ciphers::{self, CipherInfo, Speed};
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_frontend::EnergyMeter;
+use flexcrypt_cli_common::EnergyMeter;
 use serde_json::{Value, json};
 
 use crate::output;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use flexcrypt::{CreateOptions, ErrorKind, Integrity, Location, Needs, Result};
-use flexcrypt_frontend::{
+use flexcrypt_cli_common::{
     CounterArgs, KdfArgs, SecretArgs, format_size, integrity_parser, parse_size,
 };
 

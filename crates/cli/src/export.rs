@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use flexcrypt::{Error, ErrorKind, Header, ImageSink, Result};
+use flexcrypt_cli_common::format_size;
 use flexcrypt_control::Session;
 use flexcrypt_control::requests::{Export, ExportReport};
-use flexcrypt_frontend::format_size;
 use indicatif::ProgressBar;
 
 use crate::args::{ReadingArgs, VolumeArgs};

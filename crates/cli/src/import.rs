@@ -10,8 +10,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use flexcrypt::{Error, ErrorKind, Header, Location, RemoteImage, Result, Volume};
+use flexcrypt_cli_common::{format_size, is_stdin};
 use flexcrypt_control::requests::holds_filesystem;
-use flexcrypt_frontend::{format_size, is_stdin};
 use rustix::io::Errno;
 
 use crate::args::VolumeArgs;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use clap::builder::RangedU64ValueParser;
 use flexcrypt::{Error, Header, Needs, Result, Secret, Volume};
+use flexcrypt_cli_common::{KdfArgs, NewSecretArgs, format_size};
 use flexcrypt_control::requests::{HeaderReport, ListKeys, RemoveKey, SetKey, SlotReport};
-use flexcrypt_frontend::{KdfArgs, NewSecretArgs, format_size};
 use serde_json::json;
 
 use crate::args::VolumeArgs;

@@ -34,7 +34,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
-use flexcrypt_frontend::{Shell, print_completions, write_man_pages};
+use flexcrypt_cli_common::{Shell, print_completions, write_man_pages};
 
 const AFTER_HELP: &str = "\
 Sizes take K, M, G or T, in powers of 1024. To use a volume as a disk, see flexcrypt-nbd.
@@ -114,7 +114,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    flexcrypt_frontend::init();
+    flexcrypt_cli_common::init();
     let arguments = mount::fstab::translate(std::env::args_os().collect());
     let result = match Cli::parse_from(arguments).command {
         Command::Mount(args) => match mount::run(args) {
@@ -147,6 +147,6 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => flexcrypt_frontend::report("flexcrypt", &error),
+        Err(error) => flexcrypt_cli_common::report("flexcrypt", &error),
     }
 }

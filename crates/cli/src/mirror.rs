@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 
 use flexcrypt::{ErrorKind, Location, Result};
+use flexcrypt_cli_common::format_size;
 use flexcrypt_control::requests::{
     AddMirror, DropRegion, Dropped, ForceDropRegion, RegionReport, Role,
 };
-use flexcrypt_frontend::format_size;
 
 use crate::args::VolumeArgs;
 use crate::output;

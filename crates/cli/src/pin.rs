@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use flexcrypt::{ErrorKind, Header, Location, Result};
+use flexcrypt_cli_common::{format_size, parse_size};
 use flexcrypt_control::requests::{ByteRange, Pin, Unpin};
-use flexcrypt_frontend::{format_size, parse_size};
 
 use crate::args::VolumeArgs;
 use crate::sweep::WorkArgs;

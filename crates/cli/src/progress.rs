@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use flexcrypt::{Error, ErrorKind, Result};
+use flexcrypt_cli_common::format_size;
 use flexcrypt_control::{Observer, Progress, Task};
-use flexcrypt_frontend::format_size;
 use indicatif::ProgressBar;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use flexcrypt::Result;
+use flexcrypt_cli_common::KeptSecretArgs;
 use flexcrypt_control::requests::{GetStatus, Rekey};
-use flexcrypt_frontend::KeptSecretArgs;
 
 use crate::args::VolumeArgs;
 use crate::key::name_slots;

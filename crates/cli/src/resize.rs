@@ -1,8 +1,8 @@
 //! `flexcrypt resize`.
 
 use flexcrypt::Result;
+use flexcrypt_cli_common::{format_size, parse_size};
 use flexcrypt_control::requests::{GetStatus, Resize, Resized};
-use flexcrypt_frontend::{format_size, parse_size};
 
 use crate::args::VolumeArgs;
 use crate::output;

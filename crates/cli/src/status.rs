@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use flexcrypt::{Header, Location, Result};
+use flexcrypt_cli_common::format_size;
 use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnRead, StateReport};
-use flexcrypt_frontend::format_size;
 use serde_json::{Value, json};
 
 use crate::args::{ReadingArgs, VolumeArgs};

@@ -1,9 +1,9 @@
 //! `flexcrypt sweep`, and what the commands that start background work share.
 
 use flexcrypt::{Header, Result};
+use flexcrypt_cli_common::{format_size, parse_rate};
 use flexcrypt_control::requests::{PaceSweeps, StateReport, StatusReport, WaitForSweep};
 use flexcrypt_control::{Request, Session};
-use flexcrypt_frontend::{format_size, parse_rate};
 
 use crate::args::VolumeArgs;
 use crate::image::usage;

@@ -1,8 +1,8 @@
 //! `flexcrypt switch`: Forward switching.
 
 use flexcrypt::Result;
+use flexcrypt_cli_common::format_size;
 use flexcrypt_control::requests::{OnRead, Switch};
-use flexcrypt_frontend::format_size;
 
 use crate::args::VolumeArgs;
 use crate::sweep::WorkArgs;

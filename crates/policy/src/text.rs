@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flexcrypt_frontend::{NotText, decode_text};
+use flexcrypt_cli_common::{NotText, decode_text};
 
 /// The largest policy file.
 pub(crate) const MAX_BYTES: usize = 64 << 10;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flexcrypt_benches::Result;
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
-use flexcrypt_kernels::Kernel;
+use flexcrypt_simd::Kernel;
 
 use crate::probe::{BARE_CHACHA, BARE_GCM};
 use crate::side::Side;

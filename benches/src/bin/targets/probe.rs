@@ -8,7 +8,7 @@ use aws_lc_rs::aead::{self, Aad, Algorithm, LessSafeKey, Nonce, UnboundKey};
 use flexcrypt::Message;
 use flexcrypt_benches::Result;
 use flexcrypt_benches::batch::{BATCH_BYTES, Batch, FLAKE_BYTES, FLAKES, KEY, crypt};
-use flexcrypt_kernels::{Kernel, Rounds};
+use flexcrypt_simd::{Kernel, Rounds};
 
 pub const BARE_GCM: &str = "aws-lc-rs AES-256-GCM";
 pub const BARE_CHACHA: &str = "aws-lc-rs ChaCha20-Poly1305";

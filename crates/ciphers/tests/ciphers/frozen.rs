@@ -31,7 +31,7 @@ fn every_crypt_gives_and_opens_its_frozen_bytes() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn every_kernel_gives_the_same_bytes() {
-    let names = flexcrypt_kernels::Kernel::available().map(|kernel| kernel.name());
+    let names = flexcrypt_simd::Kernel::available().map(|kernel| kernel.name());
     for kernel in names.chain(["none"]) {
         let mut test = std::process::Command::new(std::env::current_exe().unwrap());
         let output = test.arg("its_frozen_bytes").env("FLEXCRYPT_KERNEL", kernel).output().unwrap();

@@ -20,9 +20,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result, Volume};
+use flexcrypt_cli_common::background::{self, Forked, Parent};
+use flexcrypt_cli_common::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
 use flexcrypt_control::Watchers;
-use flexcrypt_frontend::background::{self, Forked, Parent};
-use flexcrypt_frontend::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
 use flexcrypt_fuse::{Mount, MountFlag, MountOptions};
 use flexcrypt_policy::{Governor, Policy};
 use signal_hook::iterator::Signals;

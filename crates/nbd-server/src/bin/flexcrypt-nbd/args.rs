@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use flexcrypt_frontend::{ServeArgs, Shell};
+use flexcrypt_cli_common::{ServeArgs, Shell};
 
 use crate::kernel::{Device, helper};
 use crate::tls::TlsArgs;

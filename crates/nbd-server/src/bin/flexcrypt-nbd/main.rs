@@ -25,8 +25,8 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use flexcrypt::{Error, ErrorKind, Location, Needs, Result};
-use flexcrypt_frontend::background::{self, Forked, Parent};
-use flexcrypt_frontend::{Unlock, abort_on_panic, print_completions, residency, write_man_pages};
+use flexcrypt_cli_common::background::{self, Forked, Parent};
+use flexcrypt_cli_common::{Unlock, abort_on_panic, print_completions, residency, write_man_pages};
 use flexcrypt_nbd::{Limits, Server, exports};
 use flexcrypt_nbd_tls::Acceptor;
 use flexcrypt_policy::{Governor, Policy};
@@ -42,9 +42,9 @@ const DEFAULT_SECTOR_BYTES: u32 = 4096;
 const SHRINK_INTERVAL: Duration = Duration::from_secs(10);
 
 fn main() -> ExitCode {
-    flexcrypt_frontend::init();
+    flexcrypt_cli_common::init();
     abort_on_panic();
-    start(&Args::parse()).unwrap_or_else(|error| flexcrypt_frontend::report(PROGRAM, &error))
+    start(&Args::parse()).unwrap_or_else(|error| flexcrypt_cli_common::report(PROGRAM, &error))
 }
 
 fn start(args: &Args) -> Result<ExitCode> {

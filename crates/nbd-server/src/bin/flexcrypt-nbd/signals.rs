@@ -14,7 +14,7 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let catch =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        flexcrypt_frontend::stop_signals().map(catch).collect::<io::Result<_>>().map(Self)
+        flexcrypt_cli_common::stop_signals().map(catch).collect::<io::Result<_>>().map(Self)
     }
 
     pub async fn next(&mut self) -> Signal {

@@ -31,7 +31,7 @@ pub enum Task {
 impl Task {
     /// The helper's side.
     pub fn perform(self, device: Device) -> Result<()> {
-        flexcrypt_frontend::ignore_stop_signals();
+        flexcrypt_cli_common::ignore_stop_signals();
         if let Self::Watch = self {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
         }

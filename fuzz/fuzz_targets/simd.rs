@@ -4,7 +4,7 @@
 
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
-use flexcrypt_kernels::{Kernel, Key, Nonce, Rounds};
+use flexcrypt_simd::{Kernel, Key, Nonce, Rounds};
 use poly1305::Poly1305;
 use poly1305::universal_hash::{KeyInit, UniversalHash};
 

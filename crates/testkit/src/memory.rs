@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use flexcrypt::BlockDevice;
+use flexcrypt_core::BlockDevice;
 
 const STRIPE_BYTES: usize = 64 << 10;
 
