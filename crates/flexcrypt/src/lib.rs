@@ -24,58 +24,41 @@
 //! What these pages show keeps working in every later release. Hidden items, and the crates that
 //! this one is built from, are internal.
 
+// Each folder uses only those that come after it in this list.
+//
+// backup/      backups of a volume, and restoring them
+// volume/      creating, opening and managing a volume: the engine joined to all that follows
+// background/  the threads that commit, checkpoint and convert
+// needs/       the files that no output may overwrite
+// counter/     trusted counters
+// store/       files, block devices and NBD exports, and their locks
+// unlock/      secrets and key derivation
+// ciphers/     ciphers by name, and their speed
+mod background;
 pub mod backup;
-mod blank;
 pub mod ciphers;
-mod converter;
-mod copies;
 mod counter;
-mod create;
-mod cursor;
-mod export;
-mod file;
-mod header;
-mod host;
-mod kdf;
-mod keys;
-mod latency;
-mod location;
-mod memory;
 mod needs;
-mod open;
-mod paths;
-mod presence;
-mod recovery_key;
-mod remote;
-mod remote_image;
-mod repair;
-mod resize;
-mod secret;
 mod store;
-mod stores;
-mod switching;
+mod unlock;
 mod volume;
-mod worker;
 
-pub use create::CreateOptions;
-pub use cursor::Cursor;
-pub use export::{ImageSink, Skipped};
 pub use flexcrypt_core::{
     BlockDevice, CheckReport, CounterPolicy, CounterStatus, Crypt, Error, ErrorKind, Extent,
     Forged, Integrity, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result,
     SecretKind, Status, SweepStatus, Switch, WideBlock,
 };
-pub use header::{Header, SlotInfo};
-pub use keys::{KeyOptions, RekeyReport};
-pub use location::Location;
-pub use open::OpenOptions;
-pub use secret::Secret;
-pub use volume::Volume;
+pub use store::location::Location;
+pub use unlock::Secret;
+pub use volume::{
+    CreateOptions, Cursor, Header, ImageSink, KeyOptions, OpenOptions, RekeyReport, Skipped,
+    SlotInfo, Volume,
+};
 // Like the hidden methods, these are for FlexCrypt's own programs, and may change in any release.
 #[doc(hidden)]
 pub use {
-    counter::absolute_counter_spec, latency::StoreLatency, needs::Needs, remote_image::RemoteImage,
-    store::Identity as StoreIdentity,
+    counter::absolute_counter_spec, needs::Needs, store::Identity as StoreIdentity,
+    store::latency::StoreLatency, store::remote_image::RemoteImage,
 };
 
 fn invalid(problem: String) -> Error {

@@ -14,33 +14,14 @@ use flexcrypt_core::Chunk;
 
 use super::manifest::{Entry, Fault, Head, Manifest, Root, sha256};
 use super::{from_hex, to_hex};
-use crate::paths::{folder_of, open_plain, publish, sync_folder};
+use crate::needs::backup_names::{CHUNKS, LABEL, MANIFEST, PARTIAL};
+use crate::store::paths::{folder_of, open_plain, publish, sync_folder};
 use crate::store::patiently;
 use crate::{Error, ErrorKind, Location, Result};
-
-/// Names the volume, and carries the lock.
-const LABEL: &str = "flexcrypt-backup";
-const MANIFEST: &str = "manifest";
-const CHUNKS: &str = "chunks";
-/// Ends the name of a file that is being written.
-const PARTIAL: &str = ".part";
 
 /// The chunks of 1024 neighbouring nuggets share a folder, and so do 1024 of those folders.
 pub(super) fn group_of(nugget: u32) -> u32 {
     nugget >> 10
-}
-
-/// The names at the top of a folder that a backup writes to.
-pub(super) fn own_files(folder: &Path) -> [PathBuf; 3] {
-    [LABEL, MANIFEST, &format!("{MANIFEST}{PARTIAL}")].map(|name| folder.join(name))
-}
-
-/// Whether a path without links is one that some backup keeps a file at.
-pub(crate) fn is_backup_file(path: &Path) -> bool {
-    let is_own = |folder: &Path| {
-        own_files(folder).iter().any(|file| file == path) || path.starts_with(folder.join(CHUNKS))
-    };
-    path.ancestors().skip(1).any(|folder| is_own(folder) && folder.join(LABEL).is_file())
 }
 
 /// A backup folder, locked.

@@ -28,7 +28,6 @@ mod take;
 mod verify;
 mod writers;
 
-pub(crate) use folder::is_backup_file;
 pub use manifest::Root;
 pub use restore::{RestoreOptions, RestoreReport};
 pub use take::{BackupOptions, BackupReport};

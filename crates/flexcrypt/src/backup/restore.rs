@@ -8,10 +8,12 @@ use flexcrypt_core::{Access, LockedBackup, UnlockedBackup};
 
 use super::Backup;
 use crate::ciphers::Ciphers;
-use crate::host::SystemHost;
-use crate::paths::{check_folder, sync_name};
+use crate::store::blank;
+use crate::store::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
-use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret, blank, kdf};
+use crate::unlock::kdf;
+use crate::volume::host::SystemHost;
+use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret};
 
 /// The choices for restoring a backup.
 #[derive(Clone, Debug, Default)]

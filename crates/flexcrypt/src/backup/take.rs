@@ -9,9 +9,10 @@ use flexcrypt_core::{ChunkList, Kinship, LockedBackup};
 use super::Root;
 use super::catalog::Catalog;
 use super::copier::{Copied, Copier};
-use super::folder::{Folder, own_files};
+use super::folder::Folder;
 use super::manifest::Head;
 use super::writers::Writers;
+use crate::needs::backup_names::own_files;
 use crate::{Error, ErrorKind, Result, Volume, ciphers};
 
 /// The choices for taking a backup.

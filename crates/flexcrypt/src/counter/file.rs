@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use flexcrypt_core::{Counter, CounterLink, CounterValue};
 
-use crate::paths::{folder_of, open_plain, publish};
+use crate::store::paths::{folder_of, open_plain, publish};
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"FlexCrypt counter ";

@@ -1,5 +1,6 @@
 //! Trusted counters by their spec: `SCHEME:TARGET`. No form of it runs a program.
 
+pub(crate) mod copies;
 mod file;
 
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use flexcrypt_core::{Counter, CounterLink};
 
 pub(crate) use self::file::is_counter_file;
-use crate::copies::Copies;
+use crate::counter::copies::Copies;
 use crate::{Error, ErrorKind, Result};
 
 /// One kind of counter.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
 
-use crate::worker::Bell;
+use crate::background::worker::Bell;
 use crate::{Error, ErrorKind, Result, SweepStatus};
 
 /// Rest per unit of work while clients are busy: for a sweep, and for what reads asked for.

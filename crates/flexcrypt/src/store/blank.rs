@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 
 use crate::BlockDevice;
-use crate::file::FileDevice;
 use crate::store::Store;
+use crate::store::file::FileDevice;
 
 const CHUNK_BYTES: u64 = 64 << 10;
 /// Partition tables, filesystems, LUKS and RAID keep their labels this near to an end.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::file::FileDevice;
-use crate::remote::Remote;
+use crate::store::file::FileDevice;
+use crate::store::remote::Remote;
 use crate::store::{Identity, Intent, Store};
-use crate::{BlockDevice, Error, ErrorKind, Header, Location, Result};
+use crate::{BlockDevice, Error, ErrorKind, Location, Result};
+
+type IdReader = fn(&Location) -> Option<[u8; 16]>;
 
 struct Held {
     location: Location,
@@ -57,16 +59,17 @@ impl Stores {
         }
     }
 
-    /// Opens and locks the other store of the volume in the first.
+    /// Opens and locks the other store of the volume in the first. `id_of` reads a volume's id.
     pub fn open_other(
         &self,
         address: &str,
         own_address: &str,
         read_only: bool,
+        id_of: IdReader,
     ) -> Result<Arc<dyn BlockDevice>> {
         let location = match &self.other {
             Some(location) => location.clone(),
-            None => self.locate_other(address, own_address)?,
+            None => self.locate_other(address, own_address, id_of)?,
         };
         let store = Store::open(&location, if read_only { Intent::Read } else { Intent::Write })?;
         if !read_only {
@@ -77,7 +80,7 @@ impl Stores {
         Ok(store.device())
     }
 
-    fn locate_other(&self, address: &str, own_address: &str) -> Result<Location> {
+    fn locate_other(&self, address: &str, own_address: &str, id_of: IdReader) -> Result<Location> {
         let parse = |address: &str| Location::parse(OsStr::new(address));
         let (other, recorded) = (parse(address)?, parse(own_address)?);
         let Some(own) = self.locations().into_iter().next() else { return Ok(other) };
@@ -87,8 +90,6 @@ impl Stores {
             // Two disks have changed names with each other.
             return Ok(recorded);
         }
-        let id_of =
-            |location: &Location| Header::read(location).ok().map(|header| header.volume_id);
         if !is_own(&recorded) && id_of(&recorded).is_some_and(|id| Some(id) == id_of(&own)) {
             let problem = format!("it belongs with {recorded}, of which this is a copy");
             return Err(Error::new(ErrorKind::InUse, problem));

@@ -3,6 +3,16 @@
 //! The lock lasts until the store is released or dropped, or the process dies. No I/O reaches a
 //! store once it is released.
 
+pub(crate) mod blank;
+mod file;
+pub(crate) mod latency;
+pub(crate) mod location;
+pub(crate) mod paths;
+mod presence;
+pub(crate) mod remote;
+pub(crate) mod remote_image;
+pub(crate) mod stores;
+
 use std::ffi::OsString;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -12,9 +22,9 @@ use std::{fmt, fs, io, thread};
 
 use blake2::{Blake2s256, Digest};
 
-use crate::file::FileDevice;
-use crate::location::Place;
-use crate::remote::Remote;
+use crate::store::file::FileDevice;
+use crate::store::location::Place;
+use crate::store::remote::Remote;
 use crate::{BlockDevice, Error, Location, Result};
 
 /// udev locks a device while it probes it, and a killed holder takes a moment to go.

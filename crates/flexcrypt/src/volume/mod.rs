@@ -2,6 +2,17 @@
 //!
 //! Closing goes in that order: the threads stop, the engine checkpoints, and the locks go last.
 
+mod create;
+mod cursor;
+mod export;
+mod header;
+pub(crate) mod host;
+mod keys;
+mod open;
+mod repair;
+mod resize;
+mod switching;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,12 +21,18 @@ use std::time::Duration;
 use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
 
-use crate::host::SystemHost;
-
-use crate::worker::{self, Bell, Worker};
+pub use self::create::CreateOptions;
+pub use self::cursor::Cursor;
+pub use self::export::{ImageSink, Skipped};
+pub use self::header::{Header, SlotInfo};
+use self::host::SystemHost;
+pub use self::keys::{KeyOptions, RekeyReport};
+pub use self::open::OpenOptions;
+use crate::background::converter;
+use crate::background::worker::{self, Bell, Worker};
 use crate::{
-    CheckReport, CreateOptions, Cursor, Error, ErrorKind, Extent, Location, OpenOptions, Result,
-    Secret, Status, StoreIdentity, converter, counter, needs,
+    CheckReport, Error, ErrorKind, Extent, Location, Needs, Result, Secret, Status, StoreIdentity,
+    StoreLatency, counter, needs,
 };
 
 /// An encrypted disk. Any number of threads may use it at once, on any byte ranges.
@@ -75,6 +92,29 @@ impl Volume {
     #[doc(hidden)]
     pub fn store_identities(&self) -> Vec<StoreIdentity> {
         self.host.stores.identities()
+    }
+
+    /// How long the stores have taken to answer, since this was first called.
+    #[doc(hidden)]
+    pub fn store_latency(&self) -> StoreLatency {
+        self.host.stopwatch.read()
+    }
+
+    /// Its stores, its counter, and what the program [depends on](Self::depend_on).
+    #[doc(hidden)]
+    pub fn needs(&self) -> Needs {
+        let mut stores = self.locations().into_iter();
+        let needs = stores.next().iter().fold(Needs::default(), Needs::store);
+        // A store that is left out of this open is the volume's all the same.
+        let known = (0..2).filter_map(|region| self.engine.store_address(region)?.parse().ok());
+        let needs = stores.chain(known).fold(needs, |needs, store| needs.other_store(&store));
+        needs.counter(self.host.copies.address().as_deref()).and(self.host.needs.lock().clone())
+    }
+
+    /// Names further files that nothing done to this volume may overwrite.
+    #[doc(hidden)]
+    pub fn depend_on(&self, needs: Needs) {
+        self.host.needs.lock().extend(needs);
     }
 
     /// Once the lock is gone another writer may have been there, so even cached answers are stale.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use crate::file::unless_unsupported;
+use crate::store::file::unless_unsupported;
 use crate::{Error, Location, Result, invalid};
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

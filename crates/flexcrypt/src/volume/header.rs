@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use flexcrypt_core::{KeySlot, Locked};
 
-use crate::host::SystemHost;
 use crate::store::{Intent, Store};
+use crate::volume::host::SystemHost;
 use crate::{Integrity, Location, Result, SecretKind, Volume};
 
 /// The public facts of a volume. None is authenticated: whoever can write to the store can forge

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use flexcrypt_core::{Access, Locked, Volume as Engine};
 
 use crate::ciphers::Ciphers;
-use crate::host::SystemHost;
 use crate::store::{Intent, Store};
-use crate::{
-    BlockDevice, CounterPolicy, Crypt, Error, Location, Result, Secret, Volume, counter, kdf,
-};
+use crate::unlock::kdf;
+use crate::volume::host::SystemHost;
+use crate::{BlockDevice, CounterPolicy, Crypt, Error, Location, Result, Secret, Volume, counter};
 
 /// The choices for opening a volume.
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,8 @@
 //! Files are told apart by what they are, so links, device nodes and descriptors hide nothing. Paths
 //! are looked at anew for each question, because a counter is a new file after every flush.
 
+pub(crate) mod backup_names;
+
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
@@ -11,9 +13,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{major, minor};
 
-use crate::location::Place;
-use crate::paths::folder_of;
-use crate::{Error, ErrorKind, Location, Result, Volume, backup, counter};
+use crate::store::location::Place;
+use crate::store::paths::folder_of;
+
+use crate::{Error, ErrorKind, Location, Result, counter};
 
 const STORE: &str = "is the volume itself";
 const OTHER_STORE: &str = "is a store of the volume";
@@ -68,6 +71,10 @@ impl Needs {
     pub fn and(mut self, more: impl IntoIterator<Item = (String, PathBuf)>) -> Self {
         self.0.extend(more);
         self
+    }
+
+    pub(crate) fn extend(&mut self, more: Self) {
+        self.0.extend(more);
     }
 
     /// Fails with `kind` if `output` is one of these, or belongs to any counter or backup.
@@ -138,25 +145,6 @@ impl IntoIterator for Needs {
     }
 }
 
-impl Volume {
-    /// Its stores, its counter, and what the program [depends on](Self::depend_on).
-    #[doc(hidden)]
-    pub fn needs(&self) -> Needs {
-        let mut stores = self.locations().into_iter();
-        let needs = stores.next().iter().fold(Needs::default(), Needs::store);
-        // A store that is left out of this open is the volume's all the same.
-        let known = (0..2).filter_map(|region| self.engine.store_address(region)?.parse().ok());
-        let needs = stores.chain(known).fold(needs, |needs, store| needs.other_store(&store));
-        needs.counter(self.host.copies.address().as_deref()).and(self.host.needs.lock().clone())
-    }
-
-    /// Names further files that nothing done to this volume may overwrite.
-    #[doc(hidden)]
-    pub fn depend_on(&self, needs: Needs) {
-        self.host.needs.lock().0.extend(needs);
-    }
-}
-
 fn refusal(output: impl std::fmt::Display, role: &str, kind: ErrorKind) -> Error {
     Error::new(kind, format!("{output} {role}; name another file"))
 }
@@ -166,7 +154,7 @@ fn evident_role(path: &Path) -> Option<&'static str> {
     if counter::is_counter_file(path) {
         return Some("is the counter of a volume");
     }
-    backup::is_backup_file(&resolve(path)?).then_some("is a file of a backup")
+    backup_names::is_backup_file(&resolve(path)?).then_some("is a file of a backup")
 }
 
 /// Terminals, pipes and `/dev/null` keep nothing, so they may be input and output at once.

@@ -5,7 +5,7 @@ use std::io;
 
 use flexcrypt_nbd_client::{Client, Mode};
 
-use crate::location::Place;
+use crate::store::location::Place;
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
 /// A multiple of any alignment that a server may ask for.

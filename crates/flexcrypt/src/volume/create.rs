@@ -12,12 +12,14 @@ use std::time::Duration;
 use flexcrypt_core::{Access, CounterLink, Format, KeySlot, SlotKey, Volume as Engine};
 
 use crate::ciphers::Ciphers;
-use crate::host::SystemHost;
-use crate::paths::{check_folder, sync_name};
+use crate::store::blank;
+use crate::store::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
+use crate::unlock::kdf;
+use crate::volume::host::SystemHost;
 use crate::{
     BlockDevice, Crypt, Error, ErrorKind, Integrity, Location, Needs, Result, Secret, Volume,
-    blank, counter, invalid, kdf,
+    counter, invalid,
 };
 
 /// The room per flake for ciphers that store more than they are given.

@@ -6,7 +6,8 @@
 
 use zeroize::Zeroizing;
 
-use crate::{Result, host};
+use super::fill_random;
+use crate::Result;
 
 const ALPHABET: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const GROUPS: usize = 8;
@@ -18,7 +19,7 @@ const MAX_TYPED_BYTES: usize = 1024;
 /// A new key, in its one true spelling.
 pub(crate) fn generate() -> Result<Zeroizing<Vec<u8>>> {
     let mut symbols = Zeroizing::new([0; SYMBOLS]);
-    host::fill_random(&mut *symbols)?;
+    fill_random(&mut *symbols)?;
     for (place, group) in symbols.chunks_mut(GROUP_SYMBOLS).enumerate() {
         group.iter_mut().for_each(|symbol| *symbol &= 31);
         group[GROUP_SYMBOLS - 1] = check_symbol(place, group);

@@ -8,7 +8,8 @@ use std::fmt;
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
-use crate::{Error, ErrorKind, Result, SecretKind, recovery_key};
+use super::recovery_key;
+use crate::{Error, ErrorKind, Result, SecretKind};
 
 /// A passphrase, the content of a key file, or a recovery key.
 pub struct Secret {

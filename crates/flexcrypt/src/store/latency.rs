@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::{BlockDevice, Volume};
+use crate::BlockDevice;
 
 /// Running totals of the calls to a volume's stores. The difference between two readings gives the
 /// mean latency in between.
@@ -26,16 +26,6 @@ pub struct StoreLatency {
     pub sync_time: Duration,
 }
 
-impl Volume {
-    /// How long the stores have taken to answer, since this was first called.
-    #[doc(hidden)]
-    pub fn store_latency(&self) -> StoreLatency {
-        let stopwatch = &self.host.stopwatch.0;
-        stopwatch.running.store(true, Relaxed);
-        *stopwatch.totals.lock()
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Stopwatch(Arc<Tally>);
 
@@ -46,6 +36,12 @@ struct Tally {
 }
 
 impl Stopwatch {
+    /// The totals since this was first called.
+    pub fn read(&self) -> StoreLatency {
+        self.0.running.store(true, Relaxed);
+        *self.0.totals.lock()
+    }
+
     /// The same device, with its calls timed.
     pub fn watch(&self, device: Arc<dyn BlockDevice>) -> Arc<dyn BlockDevice> {
         Arc::new(Timed { device, tally: self.0.clone() })

@@ -15,7 +15,7 @@ use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl;
 
-use crate::presence::Presence;
+use crate::store::presence::Presence;
 use crate::store::{Intent, patiently};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 

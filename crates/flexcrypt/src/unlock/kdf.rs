@@ -9,7 +9,8 @@ use flexcrypt_core::{KeySlot, Locked, SlotKey, Unlocked};
 use rustix::time::{ClockId, clock_gettime};
 use zeroize::{Zeroize, Zeroizing};
 
-use crate::{Error, ErrorKind, Result, Secret, SecretKind, host, memory, recovery_key};
+use super::{fill_random, memory, recovery_key};
+use crate::{Error, ErrorKind, Result, Secret, SecretKind};
 
 const MIN_KIB: u32 = 8;
 const MAX_KIB: u32 = 4 << 20;
@@ -62,7 +63,7 @@ impl Cost {
     pub fn new_slot(&self, secret: &Secret) -> Result<(KeySlot, SlotKey)> {
         let (least, mut most) = self.memory_range()?;
         let mut salt = [0; 32];
-        host::fill_random(&mut salt)?;
+        fill_random(&mut salt)?;
         let mut slot =
             KeySlot { kind: secret.kind(), memory_kib: least, passes: 1, lanes: 1, salt };
         if secret.kind() == SecretKind::Recovery {

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use flexcrypt_core::SecondStore;
 
-use crate::paths::{check_folder, sync_name};
+use crate::store::blank;
+use crate::store::paths::{check_folder, sync_name};
 use crate::store::{Intent, Store};
-use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, blank, invalid};
+use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, invalid};
 
 impl Volume {
     /// Makes a cipher the one that seals new writes, at once. What is written already is converted

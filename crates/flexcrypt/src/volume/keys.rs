@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use flexcrypt_core::{KeySlot, SlotKey, Volume as Engine};
 
-use crate::{Error, ErrorKind, Result, Secret, SecretKind, Volume, invalid, kdf};
+use crate::unlock::kdf;
+use crate::{Error, ErrorKind, Result, Secret, SecretKind, Volume, invalid};
 
 /// What a derivation leaves free while clients use the volume: their buffers may grow meanwhile.
 const SPARE_FOR_CLIENTS_BYTES: u64 = 64 << 20;

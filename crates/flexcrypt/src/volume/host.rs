@@ -7,13 +7,14 @@ use std::sync::atomic::AtomicBool;
 use flexcrypt_core::{Counter, CounterLink, Crypt, Host};
 use parking_lot::Mutex;
 
+use crate::background::converter::Pace;
+use crate::background::worker::Bell;
 use crate::ciphers::Ciphers;
-use crate::converter::Pace;
-use crate::copies::Copies;
-use crate::latency::Stopwatch;
-use crate::stores::Stores;
-use crate::worker::Bell;
-use crate::{BlockDevice, Error, ErrorKind, Needs, Result, counter};
+use crate::counter::copies::Copies;
+use crate::store::latency::Stopwatch;
+use crate::store::stores::Stores;
+use crate::unlock::fill_random;
+use crate::{BlockDevice, Error, ErrorKind, Header, Location, Needs, Result, counter};
 
 /// The host of one volume.
 #[derive(Default)]
@@ -37,12 +38,6 @@ pub(crate) struct SystemHost {
     pub needs_solitude: bool,
     /// The files that the program around the volume depends on.
     pub needs: Mutex<Needs>,
-}
-
-/// Asks the kernel every time: a generator in this process would repeat itself after a fork or in
-/// a cloned virtual machine.
-pub(crate) fn fill_random(bytes: &mut [u8]) -> Result<()> {
-    getrandom::fill(bytes).map_err(|error| Error::io("get random bytes", error.into()))
 }
 
 impl Host for SystemHost {
@@ -82,7 +77,8 @@ impl Host for SystemHost {
         own_address: &str,
         read_only: bool,
     ) -> Result<Arc<dyn BlockDevice>> {
-        Ok(self.stopwatch.watch(self.stores.open_other(address, own_address, read_only)?))
+        let id_of = |location: &Location| Some(Header::read(location).ok()?.volume_id);
+        Ok(self.stopwatch.watch(self.stores.open_other(address, own_address, read_only, id_of)?))
     }
 
     fn work_ready(&self) {
