@@ -20,11 +20,11 @@ struct Sensor {
     path: PathBuf,
     /// What one unit in the file is, in joules or watts.
     scale: f64,
-    kind: Kind,
+    kind: SensorKind,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum SensorKind {
     /// Energy so far, which starts again from zero after `range` units.
     Counter { range: f64 },
     /// Power now.
@@ -47,8 +47,8 @@ impl EnergyMeter {
     /// The shortest work that gives a fair figure. An INA231 averages over a quarter of a second.
     pub fn least_time(&self) -> Duration {
         match self.0[0].kind {
-            Kind::Counter { .. } => Duration::from_millis(100),
-            Kind::Gauge => Duration::from_secs(3),
+            SensorKind::Counter { .. } => Duration::from_millis(100),
+            SensorKind::Gauge => Duration::from_secs(3),
         }
     }
 
@@ -67,20 +67,12 @@ impl EnergyMeter {
     }
 
     /// Counters are sampled too, so that none wraps twice unseen.
-    fn integrate(&self, mut last: Reading, stopped: &mpsc::Receiver<()>) -> Result<f64> {
+    fn integrate(&self, mut last: SensorReadings, stopped: &mpsc::Receiver<()>) -> Result<f64> {
         let mut joules = 0.0;
         loop {
             let is_over = stopped.recv_timeout(SAMPLE_INTERVAL) != Err(RecvTimeoutError::Timeout);
             let next = self.read()?;
-            let seconds = (next.at - last.at).as_secs_f64();
-            for ((sensor, before), after) in self.0.iter().zip(&last.values).zip(&next.values) {
-                joules += sensor.scale
-                    * match sensor.kind {
-                        Kind::Counter { range } if after < before => range - before + after,
-                        Kind::Counter { .. } => after - before,
-                        Kind::Gauge => (before + after) / 2.0 * seconds,
-                    };
-            }
+            joules += self.joules_between(&last, &next);
             if is_over {
                 return Ok(joules);
             }
@@ -88,13 +80,26 @@ impl EnergyMeter {
         }
     }
 
-    fn read(&self) -> Result<Reading> {
+    fn joules_between(&self, last: &SensorReadings, next: &SensorReadings) -> f64 {
+        let seconds = (next.at - last.at).as_secs_f64();
+        let sensors = self.0.iter().zip(&last.values).zip(&next.values);
+        let joules = sensors.map(|((sensor, before), after)| match sensor.kind {
+            SensorKind::Counter { range } if after < before => {
+                sensor.scale * (range - before + after)
+            }
+            SensorKind::Counter { .. } => sensor.scale * (after - before),
+            SensorKind::Gauge => sensor.scale * (before + after) / 2.0 * seconds,
+        });
+        joules.sum()
+    }
+
+    fn read(&self) -> Result<SensorReadings> {
         let values = self.0.iter().map(|sensor| number(&sensor.path)).collect::<Result<_>>()?;
-        Ok(Reading { at: Instant::now(), values })
+        Ok(SensorReadings { at: Instant::now(), values })
     }
 }
 
-struct Reading {
+struct SensorReadings {
     at: Instant,
     values: Vec<f64>,
 }
@@ -104,7 +109,7 @@ fn rapl_packages(sysfs: &Path) -> Result<Vec<Sensor>> {
     entries(&sysfs.join("class/powercap"), "intel-rapl:")
         .filter(|zone| name_of(zone).starts_with("package-"))
         .map(|zone| {
-            let kind = Kind::Counter { range: number(&zone.join("max_energy_range_uj"))? };
+            let kind = SensorKind::Counter { range: number(&zone.join("max_energy_range_uj"))? };
             Ok(Sensor { path: zone.join("energy_uj"), scale: MICRO, kind })
         })
         .collect()
@@ -114,7 +119,11 @@ fn rapl_packages(sysfs: &Path) -> Result<Vec<Sensor>> {
 fn hwmon_rails(sysfs: &Path) -> Result<Vec<Sensor>> {
     Ok(entries(&sysfs.join("class/hwmon"), "hwmon")
         .filter(|rail| name_of(rail) == "ina231")
-        .map(|rail| Sensor { path: rail.join("power1_input"), scale: MICRO, kind: Kind::Gauge })
+        .map(|rail| Sensor {
+            path: rail.join("power1_input"),
+            scale: MICRO,
+            kind: SensorKind::Gauge,
+        })
         .collect())
 }
 
@@ -127,7 +136,7 @@ fn odroid_rails(sysfs: &Path) -> Result<Vec<Sensor>> {
             if number(&switch)? == 0.0 {
                 return Err(unreadable(&switch, "it is off; write 1 to that file"));
             }
-            Ok(Sensor { path: rail.join("sensor_W"), scale: 1.0, kind: Kind::Gauge })
+            Ok(Sensor { path: rail.join("sensor_W"), scale: 1.0, kind: SensorKind::Gauge })
         })
         .collect()
 }
@@ -204,9 +213,11 @@ mod tests {
         }
         for root in &roots {
             let meter = EnergyMeter::find(root.path()).unwrap().unwrap();
-            let start = Instant::now();
-            let ((), joules) = meter.measure(|| thread::sleep(Duration::from_millis(120))).unwrap();
-            assert!((0.12..=start.elapsed().as_secs_f64()).contains(&(joules / 2.0)), "{joules}");
+            let first = meter.read().unwrap();
+            let later =
+                SensorReadings { at: first.at + Duration::from_secs(3), ..meter.read().unwrap() };
+            let joules = meter.joules_between(&first, &later);
+            assert!((joules - 6.0).abs() < 1e-9, "{joules}");
         }
     }
 

@@ -7,54 +7,46 @@ use std::io::{self, Read};
 
 use zeroize::Zeroizing;
 
-use crate::decode_text;
+use crate::text::TextDecoder;
 
 const MAX_BYTES: usize = 64 << 10;
 const ENCODING: &str =
     "its encoding is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8";
 
-/// Why a file gives no passphrase.
-#[derive(Debug)]
-pub(crate) enum Fault {
-    Io(io::Error),
-    Text(&'static str),
-}
-
-pub(crate) fn first_line(source: impl Read) -> Result<Zeroizing<String>, Fault> {
-    let mut text = decode_text(&read_line(source)?).map_err(|_| Fault::Text(ENCODING))?;
+/// Text that is no passphrase is an error of the kind `InvalidData`.
+pub(crate) fn first_line(source: impl Read) -> io::Result<Zeroizing<String>> {
+    let mut text = read_line(source)?.finish(&[]).map_err(|_| unfit(ENCODING))?;
     let length = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).len();
     text.truncate(length);
     if text.is_empty() {
-        return Err(Fault::Text("its first line is empty"));
+        return Err(unfit("its first line is empty"));
     }
     if text.contains('\r') {
-        return Err(Fault::Text("its first line holds a stray CR; end it with LF or CRLF"));
+        return Err(unfit("its first line holds a stray CR; end it with LF or CRLF"));
     }
     Ok(text)
 }
 
-/// The bytes up to and including the first line feed.
-fn read_line(mut source: impl Read) -> Result<Zeroizing<Vec<u8>>, Fault> {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_BYTES));
-    let mut byte = Zeroizing::new([0]);
-    loop {
+/// Reads through the first line feed, or as far as the text is well formed.
+fn read_line(mut source: impl Read) -> io::Result<TextDecoder> {
+    let (mut decoder, mut byte) = (TextDecoder::new(MAX_BYTES), Zeroizing::new([0]));
+    for length_bytes in 1.. {
         match source.read_exact(&mut *byte) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(bytes),
-            result => result.map_err(Fault::Io)?,
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+            result => result?,
         }
-        if bytes.len() == MAX_BYTES {
-            return Err(Fault::Text("its first line is over 64 KiB; for a key, use --key-file"));
+        if length_bytes > MAX_BYTES {
+            return Err(unfit("its first line is over 64 KiB; for a key, use --key-file"));
         }
-        bytes.push(byte[0]);
-        let ended = match &bytes[..] {
-            [0xff, 0xfe, rest @ ..] => rest.len() % 2 == 0 && rest.ends_with(b"\n\0"),
-            [0xfe, 0xff, rest @ ..] => rest.len() % 2 == 0 && rest.ends_with(b"\0\n"),
-            rest => rest.ends_with(b"\n"),
-        };
-        if ended {
-            return Ok(bytes);
+        if decoder.push(&*byte, false).is_none_or(|text| text.ends_with('\n')) {
+            break;
         }
     }
+    Ok(decoder)
+}
+
+fn unfit(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why)
 }
 
 #[cfg(test)]
@@ -71,10 +63,19 @@ mod tests {
     }
 
     #[test]
+    fn the_longest_line_fits_in_any_encoding() {
+        let line = "€".repeat(MAX_BYTES / 2 - 1);
+        let bytes: Vec<u8> =
+            format!("\u{feff}{line}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(*first_line(&bytes[..]).unwrap() == line);
+        assert_eq!(first_line(&[b'a'; MAX_BYTES][..]).unwrap().len(), MAX_BYTES);
+    }
+
+    #[test]
     fn reading_stops_at_the_line_feed_or_the_limit() {
         let mut source = &b"one\ntwo"[..];
         assert_eq!(*first_line(&mut source).unwrap(), "one");
         assert_eq!(source, b"two");
-        assert!(matches!(first_line(io::repeat(b'a')), Err(Fault::Text(_))));
+        assert_eq!(first_line(io::repeat(b'a')).unwrap_err().kind(), io::ErrorKind::InvalidData);
     }
 }

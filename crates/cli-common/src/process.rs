@@ -23,7 +23,7 @@ pub fn init() {
         .log_internal_errors(false)
         .with_max_level(level.and_then(|name| name.parse().ok()).unwrap_or(LevelFilter::WARN))
         .with_writer(|| Log)
-        .event_format(Plain)
+        .event_format(OneLineFormat)
         .try_init();
 
     let no_core = Rlimit { current: Some(0), ..process::getrlimit(Resource::Core) };
@@ -68,9 +68,9 @@ pub fn report(program: &str, error: &Error) -> ExitCode {
 }
 
 /// One line for each event, such as `warning: the message`.
-struct Plain;
+struct OneLineFormat;
 
-impl<S, N> FormatEvent<S, N> for Plain
+impl<S, N> FormatEvent<S, N> for OneLineFormat
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,

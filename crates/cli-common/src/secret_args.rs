@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use flexcrypt::{Error, ErrorKind, Location, Needs, Result, Secret};
 use zeroize::Zeroizing;
 
-use crate::passphrase_file::{self, Fault};
+use crate::passphrase_file;
 use crate::prompt::Terminal;
 
 /// `--passphrase-file` and `--key-file`, to flatten into a command.
@@ -150,10 +150,11 @@ pub fn is_stdin(path: &Path) -> bool {
 
 fn read_passphrase(path: &Path) -> Result<Zeroizing<String>> {
     let action = format!("read a passphrase from {}", name(path));
-    open(path).map_err(Fault::Io).and_then(passphrase_file::first_line).map_err(|fault| match fault
-    {
-        Fault::Io(error) => Error::io(action, error),
-        Fault::Text(why) => Error::new(ErrorKind::InvalidInput, format!("cannot {action}: {why}")),
+    open(path).and_then(passphrase_file::first_line).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => {
+            Error::new(ErrorKind::InvalidInput, format!("cannot {action}: {error}"))
+        }
+        _ => Error::io(action, error),
     })
 }
 

@@ -1,5 +1,6 @@
 //! From the bytes of a file to its text, whichever editor saved it.
 
+use encoding_rs::{Decoder, DecoderResult, UTF_8};
 use zeroize::Zeroizing;
 
 /// Bytes that are no text.
@@ -9,30 +10,44 @@ pub struct NotText {
     pub line: usize,
 }
 
-/// Takes UTF-8, with a byte order mark or without, and UTF-16 with one. The text may be a secret.
+/// Takes UTF-8, with a byte order mark or without, and UTF-16 with one.
 pub fn decode_text(bytes: &[u8]) -> Result<Zeroizing<String>, NotText> {
-    // Room for the worst case, so that growing leaves no copy behind.
-    let mut text = Zeroizing::new(String::with_capacity(bytes.len() + bytes.len() / 2));
-    let is_whole = match bytes {
-        [0xff, 0xfe, rest @ ..] => push_utf16(&mut text, rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => push_utf16(&mut text, rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            text.push_str(rest.utf8_chunks().next().map_or("", |chunk| chunk.valid()));
-            text.len() == rest.len()
-        }
-    };
-    // NULs are how UTF-32, and UTF-16 without its mark, look from here.
-    match text.find('\0').or((!is_whole).then_some(text.len())) {
-        Some(offset) => Err(NotText { line: 1 + text[..offset].matches('\n').count() }),
-        None => Ok(text),
-    }
+    TextDecoder::new(bytes.len()).finish(bytes)
 }
 
-/// Goes as far as `bytes` are valid, and says whether that was all of them.
-fn push_utf16(text: &mut String, bytes: &[u8], unit: fn([u8; 2]) -> u16) -> bool {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut characters = char::decode_utf16(pairs.iter().copied().map(unit));
-    characters.all(|character| character.map(|it| text.push(it)).is_ok()) && odd.is_empty()
+/// The same for bytes that come in parts. The text may be a secret.
+pub(crate) struct TextDecoder {
+    decoder: Decoder,
+    text: Zeroizing<String>,
+    is_malformed: bool,
+}
+
+impl TextDecoder {
+    /// Takes room for the worst case at once, so that growing leaves no copy behind.
+    pub fn new(max_bytes: usize) -> Self {
+        let decoder = UTF_8.new_decoder();
+        let room = decoder.max_utf8_buffer_length(max_bytes).unwrap_or(0);
+        Self { decoder, text: Zeroizing::new(String::with_capacity(room)), is_malformed: false }
+    }
+
+    /// Gives the text so far, unless it is malformed.
+    pub fn push(&mut self, bytes: &[u8], is_last: bool) -> Option<&str> {
+        let Self { decoder, text, is_malformed } = self;
+        if !*is_malformed {
+            let (result, _) = decoder.decode_to_string_without_replacement(bytes, text, is_last);
+            *is_malformed = result != DecoderResult::InputEmpty;
+        }
+        (!*is_malformed).then_some(text.as_str())
+    }
+
+    pub fn finish(mut self, rest: &[u8]) -> Result<Zeroizing<String>, NotText> {
+        let malformed_at = self.push(rest, true).is_none().then_some(self.text.len());
+        // NULs are how UTF-32, and UTF-16 without its mark, look from here.
+        match self.text.find('\0').or(malformed_at) {
+            Some(offset) => Err(NotText { line: 1 + self.text[..offset].matches('\n').count() }),
+            None => Ok(self.text),
+        }
+    }
 }
 
 #[cfg(test)]
