@@ -7,12 +7,12 @@
 use std::time::Duration;
 
 use crate::Policy;
-use crate::policy::{Choice, Condition, Hysteresis};
+use crate::policy::{CipherChoice, Condition, Hysteresis};
 use crate::power::Power;
 
 /// What one poll found.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct PolicyInputs {
     pub power: Power,
     /// The mean of the store's reads and writes since the last poll, if there were any.
     pub request_latency: Option<Duration>,
@@ -34,7 +34,7 @@ pub(crate) struct Decider {
 
 impl Decider {
     /// The first reading counts at once: there is no earlier state to hold on to.
-    pub fn new(policy: Policy, first: &Reading) -> Self {
+    pub fn new(policy: Policy, first: &PolicyInputs) -> Self {
         let states = policy.rules.iter().map(|rule| RuleState {
             in_force: all_hold(&rule.conditions, first, None) == Some(true),
             contradicted_for: Duration::ZERO,
@@ -43,7 +43,7 @@ impl Decider {
     }
 
     /// Takes the reading of one more poll.
-    pub fn observe(&mut self, reading: &Reading) {
+    pub fn observe(&mut self, reading: &PolicyInputs) {
         let Policy { rules, hysteresis, poll, .. } = &self.policy;
         for (rule, state) in rules.iter().zip(&mut self.states) {
             let margins = state.in_force.then_some(hysteresis);
@@ -55,13 +55,13 @@ impl Decider {
         }
     }
 
-    pub fn choice(&self) -> &Choice {
+    pub fn choice(&self) -> &CipherChoice {
         let first = self.policy.rules.iter().zip(&self.states).find(|(_, state)| state.in_force);
         first.map_or(&self.policy.default, |(rule, _)| &rule.choice)
     }
 
     /// Pausing costs nothing and is undone at no cost, so it has no hysteresis.
-    pub fn pauses_sweeps(&self, reading: &Reading) -> bool {
+    pub fn pauses_sweeps(&self, reading: &PolicyInputs) -> bool {
         reading.power != Power::Mains && !self.policy.sweep_on_battery
     }
 }
@@ -69,7 +69,7 @@ impl Decider {
 /// One condition that fails settles it. Otherwise one that is unknown leaves it unknown.
 fn all_hold(
     conditions: &[Condition],
-    reading: &Reading,
+    reading: &PolicyInputs,
     margins: Option<&Hysteresis>,
 ) -> Option<bool> {
     let mut verdict = Some(true);
@@ -83,7 +83,11 @@ fn all_hold(
     verdict
 }
 
-fn holds(condition: Condition, reading: &Reading, margins: Option<&Hysteresis>) -> Option<bool> {
+fn holds(
+    condition: Condition,
+    reading: &PolicyInputs,
+    margins: Option<&Hysteresis>,
+) -> Option<bool> {
     let battery_margin = margins.map_or(0.0, |margins| margins.battery_margin_percent);
     let scale = margins.map_or(1.0, |margins| 1.0 - margins.latency_margin_percent / 100.0);
     let above = |mean: Option<Duration>, ceiling: Duration| Some(mean? > ceiling.mul_f64(scale));

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use flexcrypt::{Error, Result, Status, StoreLatency, Volume};
 
-use crate::decide::{Decider, Reading};
-use crate::policy::{Choice, blame};
+use crate::decide::{Decider, PolicyInputs};
+use crate::policy::{CipherChoice, blame};
 use crate::power::{KERNEL_ROOT, Power};
-use crate::{Mistake, Policy, bargain};
+use crate::{ParseError, Policy, speed_check};
 
 /// Applies a policy until it is dropped, or the volume stops taking writes.
 pub struct Governor {
@@ -31,9 +31,11 @@ impl Governor {
                  another cipher",
                 choice.cipher
             );
-            return Err(blame(&policy.path, &Mistake { line: choice.line, problem }));
+            return Err(blame(&policy.path, &ParseError { line: choice.line, problem }));
         }
-        for warning in bargain::refuse_bad_ones(&mut policy, bargain::measure_seconds)? {
+        for warning in
+            speed_check::replace_slower_ciphers(&mut policy, speed_check::measure_seconds)?
+        {
             tracing::warn!("the policy {:?}, {warning}", policy.path);
         }
         let status = volume.status()?;
@@ -46,7 +48,7 @@ impl Governor {
         // Switching again would start a sweep at every start. An unfinished one resumes by itself.
         let applied = (status.cipher == choice.cipher && status.on_read == choice.on_read)
             .then(|| choice.clone());
-        let mut driver = Driver { volume, decider, totals, applied, paused: false };
+        let mut driver = PolicyRunner { volume, decider, totals, applied, paused: false };
         driver.apply(&first)?;
 
         let (stop, stopped) = mpsc::channel();
@@ -78,23 +80,23 @@ impl Drop for Governor {
     }
 }
 
-struct Driver {
+struct PolicyRunner {
     volume: Arc<Volume>,
     decider: Decider,
     /// As of the last reading.
     totals: StoreLatency,
-    applied: Option<Choice>,
+    applied: Option<CipherChoice>,
     paused: bool,
 }
 
-impl Driver {
+impl PolicyRunner {
     fn poll(&mut self) -> Result<()> {
         let reading = take_reading(&self.decider.policy, &self.volume, &mut self.totals);
         self.decider.observe(&reading);
         self.apply(&reading)
     }
 
-    fn apply(&mut self, reading: &Reading) -> Result<()> {
+    fn apply(&mut self, reading: &PolicyInputs) -> Result<()> {
         // First, because the switch may start a sweep.
         let paused = self.decider.pauses_sweeps(reading);
         if paused != self.paused {
@@ -114,11 +116,11 @@ impl Driver {
     }
 }
 
-fn take_reading(policy: &Policy, volume: &Volume, totals: &mut StoreLatency) -> Reading {
+fn take_reading(policy: &Policy, volume: &Volume, totals: &mut StoreLatency) -> PolicyInputs {
     let before = std::mem::replace(totals, volume.store_latency());
     let mean = |time: Duration, calls: u64| (calls > 0).then(|| time.div_f64(calls as f64));
     let root = policy.power_supply.as_ref().map_or(Path::new(KERNEL_ROOT), |(root, _)| root);
-    Reading {
+    PolicyInputs {
         power: Power::read(root),
         request_latency: mean(
             totals.request_time - before.request_time,

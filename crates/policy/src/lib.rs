@@ -9,16 +9,16 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
-mod bargain;
 mod decide;
-mod fields;
-mod floor;
 mod governor;
+mod min_strength;
 mod parse;
 mod policy;
 mod power;
+mod schema;
+mod speed_check;
 mod text;
 
 pub use governor::Governor;
 pub use policy::Policy;
-pub use text::Mistake;
+pub use text::ParseError;

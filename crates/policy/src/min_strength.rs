@@ -4,12 +4,12 @@ use flexcrypt::ciphers;
 
 /// Scores that a cipher must both reach.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Floor {
+pub(crate) struct MinStrength {
     pub rounds: f64,
     pub randomization: f64,
 }
 
-impl Floor {
+impl MinStrength {
     /// The scores of a built-in cipher.
     pub fn of(cipher: &str) -> Option<Self> {
         let info = ciphers::info(cipher)?;

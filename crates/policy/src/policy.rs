@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use flexcrypt::{Error, ErrorKind, OnRead, Result, Switch};
 
-use crate::floor::Floor;
-use crate::{Mistake, parse, text};
+use crate::min_strength::MinStrength;
+use crate::{ParseError, parse, text};
 
 /// Which cipher a volume should use under which conditions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     /// For messages. Empty unless it was loaded from a file.
     pub(crate) path: PathBuf,
-    pub(crate) floor: Floor,
-    pub(crate) default: Choice,
+    pub(crate) min_strength: MinStrength,
+    pub(crate) default: CipherChoice,
     /// The first that is in force wins.
     pub(crate) rules: Vec<Rule>,
     pub(crate) hysteresis: Hysteresis,
@@ -32,7 +32,7 @@ pub struct Policy {
 pub(crate) struct Rule {
     /// Never empty. All must hold.
     pub conditions: Vec<Condition>,
-    pub choice: Choice,
+    pub choice: CipherChoice,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +45,7 @@ pub(crate) enum Condition {
 
 /// What to switch to.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Choice {
+pub(crate) struct CipherChoice {
     pub cipher: &'static str,
     pub on_read: OnRead,
     pub converge: bool,
@@ -70,27 +70,27 @@ impl Policy {
         let mut bytes = Vec::new();
         let file = File::open(path).map_err(failed)?;
         file.take(text::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
-        let mut policy = Self::parse(&bytes).map_err(|mistake| blame(path, &mistake))?;
+        let mut policy = Self::parse(&bytes).map_err(|error| blame(path, &error))?;
         path.clone_into(&mut policy.path);
         if let Some((root, line)) = &mut policy.power_supply {
             // Absolute, because a server may change its folder.
             *root = path::absolute(path).map_err(failed)?.with_file_name("").join(&root);
             if let Err(error) = fs::read_dir(&root) {
                 let problem = format!("cannot read the folder {root:?}: {error}");
-                return Err(blame(path, &Mistake { line: *line, problem }));
+                return Err(blame(path, &ParseError { line: *line, problem }));
             }
         }
         Ok(policy)
     }
 
     /// Parses the bytes of a policy file, and touches nothing else.
-    pub fn parse(bytes: &[u8]) -> Result<Self, Mistake> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
         parse::policy(&text::decode(bytes)?)
     }
 
     /// Why `cipher` may not be used under this policy, if it may not.
     pub fn objection(&self, cipher: &str) -> Option<String> {
-        self.floor.objection(cipher)
+        self.min_strength.objection(cipher)
     }
 
     /// The ciphers that it can switch to, the default first.
@@ -98,12 +98,12 @@ impl Policy {
         self.choices().map(|choice| choice.cipher)
     }
 
-    pub(crate) fn choices(&self) -> impl Iterator<Item = &Choice> {
+    pub(crate) fn choices(&self) -> impl Iterator<Item = &CipherChoice> {
         [&self.default].into_iter().chain(self.rules.iter().map(|rule| &rule.choice))
     }
 }
 
-impl Choice {
+impl CipherChoice {
     pub fn switch(&self) -> Switch {
         let mut switch = Switch::to(self.cipher);
         (switch.on_read, switch.converge) = (self.on_read, self.converge);
@@ -111,6 +111,6 @@ impl Choice {
     }
 }
 
-pub(crate) fn blame(path: &Path, mistake: &Mistake) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("the policy {path:?}, {mistake}"))
+pub(crate) fn blame(path: &Path, error: &ParseError) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("the policy {path:?}, {error}"))
 }

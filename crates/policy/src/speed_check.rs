@@ -7,7 +7,7 @@ use std::time::Duration;
 use flexcrypt::{Result, ciphers};
 
 use crate::Policy;
-use crate::floor::Floor;
+use crate::min_strength::MinStrength;
 
 /// A smaller ratio of times may be noise.
 const MEASURABLY: f64 = 1.1;
@@ -24,7 +24,7 @@ pub(crate) fn measure_seconds(cipher: &str) -> Result<f64> {
 
 /// Gives the default's cipher to each rule whose own is weaker and slower, and returns a warning for
 /// each. Such a rule keeps its place, so it still hides the later ones.
-pub(crate) fn refuse_bad_ones(
+pub(crate) fn replace_slower_ciphers(
     policy: &mut Policy,
     mut seconds: impl FnMut(&str) -> Result<f64>,
 ) -> Result<Vec<String>> {
@@ -57,7 +57,8 @@ pub(crate) fn refuse_bad_ones(
 
 /// Lower in one score, and higher in none.
 fn is_weaker(cipher: &str, other: &str) -> bool {
-    let reaches = |cipher, least| Floor::of(least).is_some_and(|it| it.objection(cipher).is_none());
+    let reaches =
+        |cipher, least| MinStrength::of(least).is_some_and(|it| it.objection(cipher).is_none());
     reaches(other, cipher) && !reaches(cipher, other)
 }
 
@@ -76,7 +77,7 @@ mod tests {
             text += &format!("[[rule]]\nbattery_below = {percent}\ncipher = '{cipher}'\n");
         }
         let mut policy = Policy::parse(text.as_bytes()).unwrap();
-        let warnings = refuse_bad_ones(&mut policy, |cipher| Ok(seconds(cipher))).unwrap();
+        let warnings = replace_slower_ciphers(&mut policy, |cipher| Ok(seconds(cipher))).unwrap();
         (policy.ciphers().skip(1).collect(), warnings)
     }
 

@@ -1,28 +1,19 @@
 //! The text of a policy file, and the place of a mistake in it.
 
-use std::fmt;
-
 use flexcrypt_cli_common::{NotText, decode_text};
 
 /// The largest policy file.
 pub(crate) const MAX_BYTES: usize = 64 << 10;
 
 /// What is wrong with a policy, and where.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mistake {
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {problem}")]
+pub struct ParseError {
     /// Counted from 1.
     pub line: usize,
     /// The cause and the next step.
     pub problem: String,
 }
-
-impl fmt::Display for Mistake {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}: {}", self.line, self.problem)
-    }
-}
-
-impl std::error::Error for Mistake {}
 
 /// The line that holds the byte at `offset`.
 pub(crate) fn line_at(bytes: &[u8], offset: usize) -> usize {
@@ -37,12 +28,12 @@ pub(crate) fn lookalike_hint(text: &str, line: usize) -> Option<String> {
 }
 
 /// Takes UTF-8, with a byte order mark or without, and UTF-16 with one.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, ParseError> {
     if bytes.len() > MAX_BYTES {
         let problem = "a policy is at most 64 KiB; check that this is the right file".into();
-        return Err(Mistake { line: line_at(bytes, MAX_BYTES), problem });
+        return Err(ParseError { line: line_at(bytes, MAX_BYTES), problem });
     }
-    decode_text(bytes).map(|text| text.to_string()).map_err(|NotText { line }| Mistake {
+    decode_text(bytes).map(|text| text.to_string()).map_err(|NotText { line }| ParseError {
         line,
         problem: "this is not UTF-8 text; save the file as UTF-8".into(),
     })

@@ -1,15 +1,18 @@
+use flexcrypt::ciphers;
+
 use super::*;
+use crate::min_strength::MinStrength;
 
 const HEAD: &str = "floor = \"chacha12\"\ndefault = \"chacha20\"\n";
 
-fn parse(text: &str) -> Result<Policy, Mistake> {
+fn parse(text: &str) -> Result<Policy, ParseError> {
     Policy::parse(text.as_bytes())
 }
 
 #[track_caller]
-fn assert_mistake(outcome: Result<Policy, Mistake>, line: usize, words: &str) {
-    let mistake = outcome.unwrap_err();
-    assert!(mistake.line == line && mistake.problem.contains(words), "{mistake}");
+fn assert_error(outcome: Result<Policy, ParseError>, line: usize, words: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.line == line && error.problem.contains(words), "{error}");
 }
 
 #[test]
@@ -40,11 +43,17 @@ fn every_key_is_read() {
         Condition::LatencyAbove(Duration::from_micros(2500)),
         Condition::SyncAbove(Duration::from_millis(500)),
     ];
-    let choice = Choice { cipher: "salsa12", on_read: OnRead::First, converge: true, line: 16 };
+    let choice =
+        CipherChoice { cipher: "salsa12", on_read: OnRead::First, converge: true, line: 16 };
     let expected = Policy {
         path: PathBuf::new(),
-        floor: Floor { rounds: 0.5, randomization: 0.0 },
-        default: Choice { cipher: "chacha20", on_read: OnRead::Second, converge: false, line: 2 },
+        min_strength: MinStrength { rounds: 0.5, randomization: 0.0 },
+        default: CipherChoice {
+            cipher: "chacha20",
+            on_read: OnRead::Second,
+            converge: false,
+            line: 2,
+        },
         rules: vec![Rule { conditions, choice }],
         hysteresis: Hysteresis {
             hold: Duration::from_secs(1000),
@@ -57,6 +66,15 @@ fn every_key_is_read() {
         power_supply: Some(("supplies".into(), 10)),
     };
     assert_eq!(policy, Ok(expected));
+}
+
+#[test]
+fn toml_has_other_spellings_of_tables() {
+    let rest = "default = 'chacha20'\nrule = [{ on_battery = true, cipher = 'chacha12' }]";
+    for text in [format!("floor.rounds = 0.5\n{rest}"), format!("{rest}\n[floor]\nrounds = 0.5")] {
+        let policy = parse(&text).unwrap();
+        assert_eq!((policy.min_strength.rounds, policy.rules.len()), (0.5, 1));
+    }
 }
 
 #[test]
@@ -81,7 +99,7 @@ fn the_floor_needs_both_scores() {
 #[test]
 fn mistakes_give_their_line_with_any_line_ending() {
     for (rest, line, words) in [
-        ("hold = 3", 3, "unknown key \"hold\""),
+        ("hold = 3", 3, "unknown key `hold`, expected one of `floor`"),
         ("\nhold_seconds = '3s'", 4, "a number from 0 to 86400"),
         ("hold_seconds = 3s", 3, "not TOML"),
         ("hold_seconds\u{a0}= 3", 3, "U+00A0"),
@@ -91,6 +109,7 @@ fn mistakes_give_their_line_with_any_line_ending() {
         ("hold_seconds = 99999999999999999999", 3, "a number"),
         ("poll_seconds = 0", 3, "from 0.01"),
         ("converge = 'yes'", 3, "true or false"),
+        ("power_supply = 1", 3, "text in quotes"),
         ("on_read = 'third'", 3, "\"never\""),
         ("default = 'chacha20'", 3, "duplicate"),
         ("[rule]\non_battery = true", 3, "[[rule]]"),
@@ -108,13 +127,15 @@ fn mistakes_give_their_line_with_any_line_ending() {
         ),
     ] {
         let text = format!("{HEAD}{rest}\n");
-        assert_mistake(parse(&text), line, words);
-        assert_mistake(parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), line, words);
+        assert_error(parse(&text), line, words);
+        assert_error(parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), line, words);
     }
-    assert_mistake(parse(""), 1, "floor is missing");
-    assert_mistake(parse("floor = 'chacha20'"), 1, "default is missing");
-    assert_mistake(parse("floor = 'chacha20'\ndefault = 'chacha12'"), 2, "below");
-    assert_mistake(parse("\nfloor = { round = 1 }"), 2, "in the floor");
+    assert_error(parse(""), 1, "floor is missing");
+    assert_error(parse("floor = 'chacha20'"), 1, "default is missing");
+    assert_error(parse("floor = 'chacha20'\ndefault = 'chacha12'"), 2, "below");
+    assert_error(parse("\nfloor = { round = 1 }"), 2, "`rounds` or `randomization`");
+    assert_error(parse("[floor]\n\nrounds = 2"), 3, "a number from 0 to 1");
+    assert_error(parse("\nfloor = 1"), 2, "name in quotes, or scores");
 }
 
 #[test]
@@ -124,10 +145,10 @@ fn editors_encodings_give_the_same_policy() {
     for unit in [u16::to_le_bytes, u16::to_be_bytes] {
         let bytes: Vec<_> = text.encode_utf16().flat_map(unit).collect();
         assert_eq!(Policy::parse(&bytes).as_ref(), Ok(&expected));
-        assert_mistake(Policy::parse(&bytes[2..]), 1, "save the file as UTF-8");
+        assert_error(Policy::parse(&bytes[2..]), 1, "save the file as UTF-8");
     }
     assert_eq!(parse(&text), Ok(expected));
-    assert_mistake(Policy::parse(b"\n\n# caf\xe9\n"), 3, "save the file as UTF-8");
+    assert_error(Policy::parse(b"\n\n# caf\xe9\n"), 3, "save the file as UTF-8");
 }
 
 #[test]
@@ -135,9 +156,9 @@ fn size_rules_and_nesting_are_bounded() {
     let rule = |percent| format!("[[rule]]\nbattery_below = {percent}\ncipher = 'chacha12'\n");
     let with_rules = |count| parse(&format!("{HEAD}{}", (1..=count).map(rule).collect::<String>()));
     assert_eq!(with_rules(64).unwrap().rules.len(), 64);
-    assert_mistake(with_rules(65), 195, "at most 64 rules");
-    assert_mistake(parse(&format!("floor = {}", "[".repeat(60_000))), 1, "not TOML");
-    assert_mistake(parse(&format!("{}a = 1", "a.".repeat(30_000))), 1, "not TOML");
+    assert_error(with_rules(65), 195, "at most 64 rules");
+    assert_error(parse(&format!("floor = {}", "[".repeat(60_000))), 1, "not TOML");
+    assert_error(parse(&format!("{}a = 1", "a.".repeat(30_000))), 1, "not TOML");
     let endless = Policy::load("/dev/zero".as_ref()).unwrap_err();
     assert!(endless.to_string().contains("at most 64 KiB"), "{endless}");
 }
