@@ -7,6 +7,18 @@
 /// No register has more lanes.
 pub const MAX_LANES: usize = 16;
 
+/// Defines methods whose body is intrinsics that touch only registers.
+macro_rules! register_methods {
+    ($(fn $name:ident $(<$(const $bits:ident: i32),+>)? ($($parameters:tt)*) = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name $(<$(const $bits: i32),+>)? ($($parameters)*) -> Self {
+            // SAFETY: the CPU has the feature, as the top of this file explains.
+            Self(unsafe { $body })
+        }
+    )*};
+}
+pub(crate) use register_methods;
+
 /// Lanes of 32 bits.
 pub trait Words: Copy {
     const LANES: usize;

@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
-use crate::lanes::{Limbs, MAX_LANES, Words};
+use crate::lanes::{Limbs, MAX_LANES, Words, register_methods};
 
 pub fn kernel() -> Option<crate::Kernel> {
     crate::kernel!("neon", is_aarch64_feature_detected!("neon"), "neon", Narrow, Wide, Radix26)
@@ -18,22 +18,15 @@ struct Wide(uint64x2_t);
 impl Words for Narrow {
     const LANES: usize = 4;
 
-    #[inline(always)]
-    fn splat(word: u32) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vdupq_n_u32(word) })
+    register_methods! {
+        fn splat(word: u32) = vdupq_n_u32(word);
+        fn add(self, other: Self) = vaddq_u32(self.0, other.0);
     }
 
     #[inline(always)]
     fn load(words: &[u32; MAX_LANES]) -> Self {
         // SAFETY: the CPU has the feature, and the array is no shorter than the register.
         Self(unsafe { vld1q_u32(words.as_ptr()) })
-    }
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vaddq_u32(self.0, other.0) })
     }
 
     #[inline(always)]
@@ -59,10 +52,14 @@ impl Words for Narrow {
 impl Limbs for Wide {
     const LANES: usize = 2;
 
-    #[inline(always)]
-    fn splat(limb: u64) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vdupq_n_u64(limb) })
+    register_methods! {
+        fn splat(limb: u64) = vdupq_n_u64(limb);
+        fn add(self, other: Self) = vaddq_u64(self.0, other.0);
+        fn and(self, other: Self) = vandq_u64(self.0, other.0);
+        fn or(self, other: Self) = vorrq_u64(self.0, other.0);
+        fn shift_left<const BITS: i32>(self) = vshlq_n_u64::<BITS>(self.0);
+        fn shift_right<const BITS: i32>(self) = vshrq_n_u64::<BITS>(self.0);
+        fn multiply(self, other: Self) = vmull_u32(low_halves(self.0), low_halves(other.0));
     }
 
     #[inline(always)]
@@ -80,42 +77,6 @@ impl Limbs for Wide {
             let second = vreinterpretq_u64_u8(load(&blocks[1]));
             (Self(vzip1q_u64(first, second)), Self(vzip2q_u64(first, second)))
         }
-    }
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vaddq_u64(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn and(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vandq_u64(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn or(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vorrq_u64(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn shift_left<const BITS: i32>(self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vshlq_n_u64::<BITS>(self.0) })
-    }
-
-    #[inline(always)]
-    fn shift_right<const BITS: i32>(self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vshrq_n_u64::<BITS>(self.0) })
-    }
-
-    #[inline(always)]
-    fn multiply(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { vmull_u32(low_halves(self.0), low_halves(other.0)) })
     }
 
     #[inline(always)]

@@ -3,34 +3,27 @@
 use std::arch::x86_64::*;
 
 use super::multiply256;
-use crate::lanes::{Limbs, MAX_LANES, Words};
+use crate::lanes::{Limbs, MAX_LANES, Words, register_methods};
 
 pub fn kernel() -> Option<crate::Kernel> {
-    crate::kernel!("avx2", is_x86_feature_detected!("avx2"), "avx2", Vector, Vector, Radix26)
+    crate::kernel!("avx2", is_x86_feature_detected!("avx2"), "avx2", Ymm, Ymm, Radix26)
 }
 
 #[derive(Clone, Copy)]
-struct Vector(__m256i);
+struct Ymm(__m256i);
 
-impl Words for Vector {
+impl Words for Ymm {
     const LANES: usize = 8;
 
-    #[inline(always)]
-    fn splat(word: u32) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_set1_epi32(word as i32) })
+    register_methods! {
+        fn splat(word: u32) = _mm256_set1_epi32(word as i32);
+        fn add(self, other: Self) = _mm256_add_epi32(self.0, other.0);
     }
 
     #[inline(always)]
     fn load(words: &[u32; MAX_LANES]) -> Self {
         // SAFETY: the CPU has the feature, and the array is no shorter than the register.
         Self(unsafe { _mm256_loadu_si256(words.as_ptr().cast()) })
-    }
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_add_epi32(self.0, other.0) })
     }
 
     #[inline(always)]
@@ -49,13 +42,17 @@ impl Words for Vector {
     }
 }
 
-impl Limbs for Vector {
+impl Limbs for Ymm {
     const LANES: usize = 4;
 
-    #[inline(always)]
-    fn splat(limb: u64) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_set1_epi64x(limb as i64) })
+    register_methods! {
+        fn splat(limb: u64) = _mm256_set1_epi64x(limb as i64);
+        fn add(self, other: Self) = _mm256_add_epi64(self.0, other.0);
+        fn and(self, other: Self) = _mm256_and_si256(self.0, other.0);
+        fn or(self, other: Self) = _mm256_or_si256(self.0, other.0);
+        fn shift_left<const BITS: i32>(self) = _mm256_slli_epi64::<BITS>(self.0);
+        fn shift_right<const BITS: i32>(self) = _mm256_srli_epi64::<BITS>(self.0);
+        fn multiply(self, other: Self) = multiply256(self.0, other.0);
     }
 
     #[inline(always)]
@@ -72,42 +69,6 @@ impl Limbs for Vector {
             let (first, second) = (load(&halves[0]), load(&halves[1]));
             (Self(_mm256_unpacklo_epi64(first, second)), Self(_mm256_unpackhi_epi64(first, second)))
         }
-    }
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_add_epi64(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn and(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_and_si256(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn or(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_or_si256(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn shift_left<const BITS: i32>(self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_slli_epi64::<BITS>(self.0) })
-    }
-
-    #[inline(always)]
-    fn shift_right<const BITS: i32>(self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm256_srli_epi64::<BITS>(self.0) })
-    }
-
-    #[inline(always)]
-    fn multiply(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { multiply256(self.0, other.0) })
     }
 
     #[inline(always)]
@@ -135,7 +96,7 @@ fn xor_into(bytes: &mut [u8; 32], keystream: __m256i) {
 /// Transposes four words of four blocks, within each 128 bits.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn transpose([a, b, c, d]: &[Vector; 4]) -> [__m256i; 4] {
+fn transpose([a, b, c, d]: &[Ymm; 4]) -> [__m256i; 4] {
     let (low_ab, low_cd) = (_mm256_unpacklo_epi32(a.0, b.0), _mm256_unpacklo_epi32(c.0, d.0));
     let (high_ab, high_cd) = (_mm256_unpackhi_epi32(a.0, b.0), _mm256_unpackhi_epi32(c.0, d.0));
     [
@@ -148,7 +109,7 @@ fn transpose([a, b, c, d]: &[Vector; 4]) -> [__m256i; 4] {
 
 #[inline]
 #[target_feature(enable = "avx2")]
-fn xor_blocks(state: &[Vector; 16], blocks: &mut [u8]) {
+fn xor_blocks(state: &[Ymm; 16], blocks: &mut [u8]) {
     let rows = state.as_chunks().0;
     let (a, b, c, d) =
         (transpose(&rows[0]), transpose(&rows[1]), transpose(&rows[2]), transpose(&rows[3]));

@@ -3,35 +3,29 @@
 use std::arch::x86_64::*;
 
 use super::multiply512;
-use crate::lanes::{Limbs, MAX_LANES, Words};
+use crate::lanes::{Limbs, MAX_LANES, Words, register_methods};
 use crate::poly1305::MultiplyAdd52;
 
 pub fn kernel() -> Option<crate::Kernel> {
-    crate::kernel!(
-        "avx512",
-        is_x86_feature_detected!("avx512f"),
-        "avx512f",
-        Vector,
-        Vector,
-        Radix26
-    )
+    crate::kernel!("avx512", is_x86_feature_detected!("avx512f"), "avx512f", Zmm, Zmm, Radix26)
 }
 
 pub fn kernel_with_ifma() -> Option<crate::Kernel> {
     let detected = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma");
-    crate::kernel!("avx512-ifma", detected, "avx512f,avx512ifma", Vector, Vector, Radix44)
+    crate::kernel!("avx512-ifma", detected, "avx512f,avx512ifma", Zmm, Zmm, Radix44)
 }
 
 #[derive(Clone, Copy)]
-struct Vector(__m512i);
+struct Zmm(__m512i);
 
-impl Words for Vector {
+impl Words for Zmm {
     const LANES: usize = 16;
 
-    #[inline(always)]
-    fn splat(word: u32) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_set1_epi32(word as i32) })
+    register_methods! {
+        fn splat(word: u32) = _mm512_set1_epi32(word as i32);
+        fn add(self, other: Self) = _mm512_add_epi32(self.0, other.0);
+        fn xor_rotate<const LEFT: i32, const RIGHT: i32>(self, other: Self) =
+            _mm512_rol_epi32::<LEFT>(_mm512_xor_si512(self.0, other.0));
     }
 
     #[inline(always)]
@@ -41,31 +35,23 @@ impl Words for Vector {
     }
 
     #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_add_epi32(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn xor_rotate<const LEFT: i32, const RIGHT: i32>(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_rol_epi32::<LEFT>(_mm512_xor_si512(self.0, other.0)) })
-    }
-
-    #[inline(always)]
     fn xor_blocks(state: &[Self; 16], blocks: &mut [u8]) {
         // SAFETY: the CPU has the feature; see `lanes`.
         unsafe { xor_blocks(state, blocks) }
     }
 }
 
-impl Limbs for Vector {
+impl Limbs for Zmm {
     const LANES: usize = 8;
 
-    #[inline(always)]
-    fn splat(limb: u64) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_set1_epi64(limb as i64) })
+    register_methods! {
+        fn splat(limb: u64) = _mm512_set1_epi64(limb as i64);
+        fn add(self, other: Self) = _mm512_add_epi64(self.0, other.0);
+        fn and(self, other: Self) = _mm512_and_si512(self.0, other.0);
+        fn or(self, other: Self) = _mm512_or_si512(self.0, other.0);
+        fn shift_left<const BITS: i32>(self) = _mm512_sll_epi64(self.0, _mm_cvtsi32_si128(BITS));
+        fn shift_right<const BITS: i32>(self) = _mm512_srl_epi64(self.0, _mm_cvtsi32_si128(BITS));
+        fn multiply(self, other: Self) = multiply512(self.0, other.0);
     }
 
     #[inline(always)]
@@ -85,49 +71,13 @@ impl Limbs for Vector {
     }
 
     #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_add_epi64(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn and(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_and_si512(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn or(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_or_si512(self.0, other.0) })
-    }
-
-    #[inline(always)]
-    fn shift_left<const BITS: i32>(self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_sll_epi64(self.0, _mm_cvtsi32_si128(BITS)) })
-    }
-
-    #[inline(always)]
-    fn shift_right<const BITS: i32>(self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { _mm512_srl_epi64(self.0, _mm_cvtsi32_si128(BITS)) })
-    }
-
-    #[inline(always)]
-    fn multiply(self, other: Self) -> Self {
-        // SAFETY: the CPU has the feature; see `lanes`.
-        Self(unsafe { multiply512(self.0, other.0) })
-    }
-
-    #[inline(always)]
     fn sum(self) -> u64 {
         // SAFETY: the sizes are equal, and any bits are a number.
         unsafe { std::mem::transmute::<Self, [u64; 8]>(self) }.iter().sum()
     }
 }
 
-impl MultiplyAdd52 for Vector {
+impl MultiplyAdd52 for Zmm {
     #[inline(always)]
     fn add_low(self, left: Self, right: Self) -> Self {
         // SAFETY: only the kernel that checks for IFMA uses this radix.
@@ -159,7 +109,7 @@ fn xor_into(bytes: &mut [u8; 64], keystream: __m512i) {
 /// Transposes four words of four blocks, within each 128 bits.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn transpose([a, b, c, d]: &[Vector; 4]) -> [__m512i; 4] {
+fn transpose([a, b, c, d]: &[Zmm; 4]) -> [__m512i; 4] {
     let (low_ab, low_cd) = (_mm512_unpacklo_epi32(a.0, b.0), _mm512_unpacklo_epi32(c.0, d.0));
     let (high_ab, high_cd) = (_mm512_unpackhi_epi32(a.0, b.0), _mm512_unpackhi_epi32(c.0, d.0));
     [
@@ -172,7 +122,7 @@ fn transpose([a, b, c, d]: &[Vector; 4]) -> [__m512i; 4] {
 
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn xor_blocks(state: &[Vector; 16], blocks: &mut [u8]) {
+fn xor_blocks(state: &[Zmm; 16], blocks: &mut [u8]) {
     let rows = state.as_chunks().0;
     let (a, b, c, d) =
         (transpose(&rows[0]), transpose(&rows[1]), transpose(&rows[2]), transpose(&rows[3]));
