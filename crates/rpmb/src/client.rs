@@ -10,7 +10,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::frame::{Block, Frame, Request, outcome};
+use crate::frame::{Block, Frame, RequestType, outcome};
 use crate::{Error, Key, Result, Transport};
 
 /// How often one request may fail.
@@ -52,7 +52,7 @@ impl<T: Transport> Client<T> {
     pub fn read(&mut self, address: u16) -> Result<Block> {
         retry(|| {
             let request = Frame::read(address, &nonce()?);
-            let reply = query(&mut self.transport, &request, Request::Read)?;
+            let reply = query(&mut self.transport, &request, RequestType::Read)?;
             authenticate(&reply, &self.key)?;
             check_address(&reply, address)?;
             Ok(reply.data())
@@ -125,7 +125,7 @@ impl<T: Transport> Client<T> {
         let request = Frame::write(&self.key, counter, address, data);
         let reply = (self.transport.write(&request, pause))
             .map_err(|cause| Error::io("write to the chip", cause))?;
-        check_outcome(&reply, Request::Write)?;
+        check_outcome(&reply, RequestType::Write)?;
         if !reply.is_signed_by(&self.key) {
             return Err(Error::BadReply("to a write is not authentic"));
         }
@@ -139,7 +139,7 @@ impl<T: Transport> Client<T> {
 
 pub(crate) fn read_counter(transport: &mut impl Transport, key: &Key) -> Result<WriteCounter> {
     retry(|| {
-        let reply = query(transport, &Frame::read_counter(&nonce()?), Request::ReadCounter)?;
+        let reply = query(transport, &Frame::read_counter(&nonce()?), RequestType::ReadCounter)?;
         authenticate(&reply, key)?;
         let value = reply.counter();
         Ok(WriteCounter { value, expired: reply.is_expired() || value == u32::MAX })
@@ -147,7 +147,7 @@ pub(crate) fn read_counter(transport: &mut impl Transport, key: &Key) -> Result<
 }
 
 /// A successful reply to this very request, not yet authenticated.
-fn query(transport: &mut impl Transport, request: &Frame, kind: Request) -> Result<Frame> {
+fn query(transport: &mut impl Transport, request: &Frame, kind: RequestType) -> Result<Frame> {
     let reply = transport.query(request).map_err(|cause| Error::io("read from the chip", cause))?;
     check_outcome(&reply, kind)?;
     if reply.nonce() != request.nonce() {
@@ -156,7 +156,7 @@ fn query(transport: &mut impl Transport, request: &Frame, kind: Request) -> Resu
     Ok(reply)
 }
 
-pub(crate) fn check_outcome(reply: &Frame, request: Request) -> Result<()> {
+pub(crate) fn check_outcome(reply: &Frame, request: RequestType) -> Result<()> {
     match reply.outcome() {
         outcome::OK if reply.answers(request) => Ok(()),
         outcome::OK => Err(Error::BadReply("is of the wrong type")),

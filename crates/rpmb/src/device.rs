@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use crate::frame::{FRAME_BYTES, Frame, Request};
-use crate::ioctl::{self, Step};
+use crate::frame::{FRAME_BYTES, Frame, RequestType};
+use crate::ioctl::{self, Transfer};
 use crate::{Error, Result, Transport};
 
 /// After this we go ahead without the lock: its holder may have been stopped.
@@ -71,16 +71,19 @@ impl Device {
 impl Transport for Device {
     fn query(&mut self, request: &Frame) -> io::Result<Frame> {
         let mut reply = Frame([0; FRAME_BYTES]);
-        ioctl::run(&self.file, [(Step::Send, &mut request.clone()), (Step::Receive, &mut reply)])?;
+        ioctl::run(
+            &self.file,
+            [(Transfer::Send, &mut request.clone()), (Transfer::Receive, &mut reply)],
+        )?;
         Ok(reply)
     }
 
     fn write(&mut self, request: &Frame, pause: bool) -> io::Result<Frame> {
         let mut reply = Frame([0; FRAME_BYTES]);
         let steps = [
-            (Step::SendReliably { pause }, &mut request.clone()),
-            (Step::Send, &mut Frame::new(Request::FetchResult)),
-            (Step::Receive, &mut reply),
+            (Transfer::SendReliably { pause }, &mut request.clone()),
+            (Transfer::Send, &mut Frame::new(RequestType::FetchResult)),
+            (Transfer::Receive, &mut reply),
         ];
         ioctl::run(&self.file, steps)?;
         Ok(reply)

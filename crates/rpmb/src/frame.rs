@@ -27,7 +27,7 @@ const TYPE_AT: usize = 510;
 /// What a frame asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Request {
+pub enum RequestType {
     /// Set the key, once and for all.
     ProgramKey = 1,
     /// Report the write counter.
@@ -60,30 +60,30 @@ pub struct Frame(pub [u8; FRAME_BYTES]);
 
 impl Frame {
     /// A request with no other field set.
-    pub(crate) fn new(request: Request) -> Self {
+    pub(crate) fn new(request: RequestType) -> Self {
         Self([0; FRAME_BYTES]).with(TYPE_AT, &(request as u16).to_be_bytes())
     }
 
     /// The request that programs `key`, which it carries in the clear.
     pub(crate) fn program_key(key: &Key) -> Self {
-        let mut frame = Self::new(Request::ProgramKey);
+        let mut frame = Self::new(RequestType::ProgramKey);
         frame.0[MAC_AT..DATA_AT].copy_from_slice(key.bytes());
         frame
     }
 
     /// A request for the write counter.
     pub(crate) fn read_counter(nonce: &[u8; 16]) -> Self {
-        Self::new(Request::ReadCounter).with(NONCE_AT, nonce)
+        Self::new(RequestType::ReadCounter).with(NONCE_AT, nonce)
     }
 
     /// A request for one block.
     pub fn read(address: u16, nonce: &[u8; 16]) -> Self {
-        Self::new(Request::Read).with(NONCE_AT, nonce).with(ADDRESS_AT, &address.to_be_bytes())
+        Self::new(RequestType::Read).with(NONCE_AT, nonce).with(ADDRESS_AT, &address.to_be_bytes())
     }
 
     /// A signed request to store one block, valid while the write counter is `counter`.
     pub fn write(key: &Key, counter: u32, address: u16, data: &Block) -> Self {
-        let frame = Self::new(Request::Write)
+        let frame = Self::new(RequestType::Write)
             .with(DATA_AT, data)
             .with(COUNTER_AT, &counter.to_be_bytes())
             .with(ADDRESS_AT, &address.to_be_bytes())
@@ -98,7 +98,7 @@ impl Frame {
     }
 
     /// Whether this has the type of a reply to `request`.
-    pub fn answers(&self, request: Request) -> bool {
+    pub fn answers(&self, request: RequestType) -> bool {
         u16::from_be_bytes(self.field(TYPE_AT)) == (request as u16) << 8
     }
 

@@ -22,7 +22,7 @@ const RELIABLE: u32 = 1 << 31;
 
 /// What is done with one frame.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum Transfer {
     Send,
     SendReliably { pause: bool },
     Receive,
@@ -31,7 +31,7 @@ pub enum Step {
 /// The kernel's `struct mmc_ioc_cmd`.
 #[repr(C)]
 #[derive(Default)]
-struct Command {
+struct MmcCommand {
     write_flag: u32,
     is_acmd: u32,
     opcode: u32,
@@ -48,24 +48,24 @@ struct Command {
     data_ptr: u64,
 }
 
-const _: () = assert!(size_of::<Command>() == 72);
+const _: () = assert!(size_of::<MmcCommand>() == 72);
 
 /// The kernel's `struct mmc_ioc_multi_cmd`.
 #[repr(C)]
 struct Sequence<const N: usize> {
     count: u64,
-    commands: [Command; N],
+    commands: [MmcCommand; N],
 }
 
 /// Runs the steps on `device`, which must be an RPMB node.
-pub fn run<const N: usize>(device: &File, steps: [(Step, &mut Frame); N]) -> io::Result<()> {
+pub fn run<const N: usize>(device: &File, steps: [(Transfer, &mut Frame); N]) -> io::Result<()> {
     let commands = steps.map(|(step, frame)| {
         let (opcode, write_flag, pause) = match step {
-            Step::Send => (WRITE_MULTIPLE_BLOCK, 1, false),
-            Step::SendReliably { pause } => (WRITE_MULTIPLE_BLOCK, 1 | RELIABLE, pause),
-            Step::Receive => (READ_MULTIPLE_BLOCK, 0, false),
+            Transfer::Send => (WRITE_MULTIPLE_BLOCK, 1, false),
+            Transfer::SendReliably { pause } => (WRITE_MULTIPLE_BLOCK, 1 | RELIABLE, pause),
+            Transfer::Receive => (READ_MULTIPLE_BLOCK, 0, false),
         };
-        Command {
+        MmcCommand {
             write_flag,
             opcode,
             flags: FLAGS,
@@ -74,7 +74,7 @@ pub fn run<const N: usize>(device: &File, steps: [(Step, &mut Frame); N]) -> io:
             postsleep_min_us: if pause { 20_000 } else { 0 },
             postsleep_max_us: if pause { 50_000 } else { 0 },
             data_ptr: frame.0.as_mut_ptr().expose_provenance() as u64,
-            ..Command::default()
+            ..MmcCommand::default()
         }
     });
     let mut sequence = Sequence { count: N as u64, commands };

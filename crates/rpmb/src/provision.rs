@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use crate::client::{check_outcome, read_counter};
-use crate::frame::{Frame, Request};
+use crate::frame::{Frame, RequestType};
 use crate::{Error, Key, Result, Transport, WriteCounter};
 
 /// Whose key a chip has.
@@ -53,7 +53,7 @@ pub fn program_key(transport: &mut impl Transport, key_path: &Path) -> Result<()
     let key = Key::make_durable(key_path)?;
     let sent = (transport.write(&Frame::program_key(&key), true))
         .map_err(|cause| Error::io("send the key to the chip", cause))
-        .and_then(|reply| check_outcome(&reply, Request::ProgramKey));
+        .and_then(|reply| check_outcome(&reply, RequestType::ProgramKey));
     // That reply is unsigned and may be lost. Only a signed read shows what happened.
     match key_state(transport, Some(&key))? {
         KeyState::Ours(_) => Ok(()),

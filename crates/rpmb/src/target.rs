@@ -10,13 +10,13 @@ use crate::{BlockCounter, COUNTER_BLOCKS, Client, Device, Key, KeyState, choose_
 
 const SCHEME: &str = "rpmb:";
 
-struct Target<'a> {
+struct RpmbSpec<'a> {
     device: PathBuf,
     key: Option<&'a Path>,
     block: Option<u16>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> RpmbSpec<'a> {
     fn parse(text: &'a str) -> Result<Self> {
         let invalid = |problem: &str| {
             let message = format!("{problem}; write rpmb:DEVICE[,key=PATH][,block=N]");
@@ -68,7 +68,7 @@ impl<'a> Target<'a> {
 /// # Errors
 /// If `target` is not `DEVICE[,key=PATH][,block=N]`.
 pub fn address(target: &str) -> Result<String> {
-    Target::parse(target)?.address()
+    RpmbSpec::parse(target)?.address()
 }
 
 /// The whole spec of `target`, options included, with absolute paths. It touches no device.
@@ -76,7 +76,7 @@ pub fn address(target: &str) -> Result<String> {
 /// # Errors
 /// As [`address`], and if the key's full path cannot be written in a spec.
 pub fn absolute(target: &str) -> Result<String> {
-    let target = Target::parse(target)?;
+    let target = RpmbSpec::parse(target)?;
     let mut spec = target.address()?;
     if let Some(key) = target.key {
         let key = path::absolute(key).map_err(|e| Error::io("find the current folder", e))?;
@@ -95,7 +95,7 @@ pub fn absolute(target: &str) -> Result<String> {
 /// # Errors
 /// If the chip is blank, expired or full, has another key, or other software filled the block.
 pub fn link(target: &str) -> Result<CounterLink> {
-    let target = Target::parse(target)?;
+    let target = RpmbSpec::parse(target)?;
     let credential = target.credential().map_err(|error| error.at(target.device.display()))?;
     Ok(CounterLink {
         address: target.address()?,

@@ -15,20 +15,20 @@ const USABLE_INDICES: RangeInclusive<u32> = 0x0100_0000..=0x01bf_ffff;
 pub(crate) const OWNER_OPTION: &str = "owner-auth-file";
 pub(crate) const ENDORSEMENT_OPTION: &str = "endorsement-auth-file";
 
-pub(crate) enum Endpoint {
+pub(crate) enum TpmEndpoint {
     Device(String),
     Unix(String),
     Tcp { host: String, port: u16 },
 }
 
-pub(crate) struct Address {
-    pub endpoint: Endpoint,
+pub(crate) struct TpmAddress {
+    pub endpoint: TpmEndpoint,
     pub index: Option<u32>,
     pub owner_auth_file: Option<String>,
     pub endorsement_auth_file: Option<String>,
 }
 
-impl Address {
+impl TpmAddress {
     pub fn parse(target: &str) -> Result<Self> {
         Self::parse_or_explain(target).map_err(|why| {
             let message = format!(
@@ -57,13 +57,13 @@ impl Address {
         }
         let mut take = |key| options.remove(key);
         let endpoint = if let Some(path) = device {
-            Endpoint::Device(absolute(path)?)
+            TpmEndpoint::Device(absolute(path)?)
         } else if let Some(path) = take("path") {
-            Endpoint::Unix(absolute(path)?)
+            TpmEndpoint::Unix(absolute(path)?)
         } else {
             let host = take("host").filter(|host| is_host(host));
             let port = take("port").and_then(|port| port.parse().ok()).filter(|&port| port != 0);
-            Endpoint::Tcp {
+            TpmEndpoint::Tcp {
                 host: host.ok_or("it needs a path, or a host's name or IP address")?.into(),
                 port: port.ok_or("it needs a port from 1 to 65535")?,
             }
@@ -110,7 +110,7 @@ fn absolute(path: &str) -> Result<String, String> {
     }
 }
 
-impl fmt::Display for Endpoint {
+impl fmt::Display for TpmEndpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Device(path) => write!(f, "device:{path}"),
@@ -120,7 +120,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for TpmAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "tpm:{}", self.endpoint)?;
         if let Some(index) = self.index {

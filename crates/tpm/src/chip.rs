@@ -6,15 +6,18 @@
 use std::io::Read;
 use std::time::Duration;
 
+use bytes::Buf;
 use flexcrypt_core::{Error, ErrorKind};
 use rustix::fs::{Mode, OFlags};
 use zeroize::Zeroizing;
 
-use crate::address::{Address, ENDORSEMENT_OPTION, OWNER_OPTION};
-use crate::fault::{Fault, Outcome, code};
-use crate::session::{Digest, Entity, Request, Salt, Secret, Session, random, sha256};
-use crate::transport::Transport;
-use crate::wire::{self, NO_SESSIONS, Op, Reader, SESSIONS, SHA256, Writer};
+use crate::address::{ENDORSEMENT_OPTION, OWNER_OPTION, TpmAddress};
+use crate::fault::{TpmError, TpmResult, code};
+use crate::session::{
+    Entity, HmacSession, Salt, SecretBytes, Sha256Digest, TpmCommand, random, sha256,
+};
+use crate::transport::Tcti;
+use crate::wire::{self, Marshal, NO_SESSIONS, Op, SESSIONS, SHA256, take_sized};
 
 const NULL_HANDLE: u32 = 0x4000_0007;
 const FIRST_LOADED_SESSION: u32 = 0x0200_0000;
@@ -33,79 +36,81 @@ const STORAGE_KEY: u32 = 0x0003_0472;
 
 const MAX_PASSWORD_BYTES: usize = 64;
 
-pub(crate) struct Hierarchy {
+pub(crate) struct TpmHierarchy {
     pub entity: Entity,
-    pub password: Secret,
+    pub password: SecretBytes,
     option: &'static str,
 }
 
-impl Hierarchy {
-    pub fn owner(address: &Address) -> Outcome<Self> {
+impl TpmHierarchy {
+    pub fn owner(address: &TpmAddress) -> TpmResult<Self> {
         Self::new(0x4000_0001, OWNER_OPTION, address.owner_auth_file.as_deref())
     }
 
-    pub fn endorsement(address: &Address) -> Outcome<Self> {
+    pub fn endorsement(address: &TpmAddress) -> TpmResult<Self> {
         Self::new(0x4000_000b, ENDORSEMENT_OPTION, address.endorsement_auth_file.as_deref())
     }
 
-    fn new(handle: u32, option: &'static str, file: Option<&str>) -> Outcome<Self> {
+    fn new(handle: u32, option: &'static str, file: Option<&str>) -> TpmResult<Self> {
         let password = file.map(read_password).transpose()?.unwrap_or_default();
         Ok(Self { entity: Entity { handle, name: handle.to_be_bytes().into() }, password, option })
     }
 
     /// Names the password as the cause of `fault`, if it is.
-    pub fn blame(&self, fault: Fault) -> Fault {
-        let Fault::Refused(code::BAD_AUTH) = fault else { return fault };
+    pub fn blame(&self, fault: TpmError) -> TpmError {
+        let TpmError::Refused(code::BAD_AUTH) = fault else { return fault };
         let (option, name) = (self.option, self.option.trim_end_matches("-auth-file"));
         let message = format!(
             "the TPM's {name} password is missing or wrong; put it in the file that \
              `,{option}=PATH` names in the counter's address"
         );
-        Fault::other(ErrorKind::Io, message)
+        TpmError::other(ErrorKind::Io, message)
     }
 }
 
-fn read_password(path: &str) -> Outcome<Secret> {
+fn read_password(path: &str) -> TpmResult<SecretBytes> {
     // Room for a newline and one byte too many, so that the buffer never moves.
     let limit = MAX_PASSWORD_BYTES + 2;
     let mut password = Zeroizing::new(Vec::with_capacity(2 * limit));
     rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
         .map_err(std::io::Error::from)
         .and_then(|fd| std::fs::File::from(fd).take(limit as u64).read_to_end(&mut password))
-        .map_err(|e| Fault::Final(Error::io(format_args!("read the TPM password in {path}"), e)))?;
+        .map_err(|e| {
+            TpmError::Final(Error::io(format_args!("read the TPM password in {path}"), e))
+        })?;
     password.pop_if(|last| *last == b'\n');
     if password.len() > MAX_PASSWORD_BYTES {
         let message =
             format!("{path} is no TPM password: those have {MAX_PASSWORD_BYTES} bytes at most");
-        return Err(Fault::other(ErrorKind::InvalidInput, message));
+        return Err(TpmError::other(ErrorKind::InvalidInput, message));
     }
     Ok(password)
 }
 
 /// A loaded P-256 key that the TPM derives from a hierarchy's seed, the same every time.
-pub(crate) struct Key {
+pub(crate) struct SaltKey {
     handle: u32,
     x: [u8; 32],
     y: [u8; 32],
 }
 
-impl Key {
-    pub fn fingerprint(&self) -> Digest {
+impl SaltKey {
+    pub fn fingerprint(&self) -> Sha256Digest {
         sha256(&[&self.x, &self.y])
     }
 
     /// Its `TPMT_PUBLIC` up to the point. The policy, which nothing satisfies, marks it as ours.
-    fn template() -> Writer {
-        let head = Writer::default().u16(ECC).u16(SHA256).u32(STORAGE_KEY);
+    fn template() -> Marshal {
+        let head = Marshal::default().u16(ECC).u16(SHA256).u32(STORAGE_KEY);
         let head = head.sized(&sha256(&[b"FlexCrypt TPM salt key"])).bytes(&AES_128_CFB);
         head.u16(NULL_ALGORITHM).u16(NIST_P256).u16(NULL_ALGORITHM)
     }
 
-    fn parse(handle: u32, public: &[u8]) -> Outcome<Self> {
-        let mut point = Reader(public.strip_prefix(&*Self::template().0).ok_or(Fault::Untrusted)?);
-        let mut coordinate = || -> Outcome<[u8; 32]> {
-            let (bytes, mut padded) = (point.sized()?, [0; 32]);
-            let zeros = padded.len().checked_sub(bytes.len()).ok_or(Fault::Untrusted)?;
+    fn parse(handle: u32, public: &[u8]) -> TpmResult<Self> {
+        let mut point = public.strip_prefix(&*Self::template().0).ok_or(TpmError::Untrusted)?;
+        let mut coordinate = || -> TpmResult<[u8; 32]> {
+            let (bytes, mut padded) = (take_sized(&mut point)?, [0; 32]);
+            let zeros = padded.len().checked_sub(bytes.len()).ok_or(TpmError::Untrusted)?;
             padded[zeros..].copy_from_slice(bytes);
             Ok(padded)
         };
@@ -113,56 +118,60 @@ impl Key {
     }
 }
 
-pub(crate) struct Chip<'a> {
-    transport: &'a mut dyn Transport,
+pub(crate) struct Tpm<'a> {
+    transport: &'a mut dyn Tcti,
     loaded: Vec<u32>,
 }
 
-impl<'a> Chip<'a> {
-    pub fn new(transport: &'a mut dyn Transport) -> Self {
+impl<'a> Tpm<'a> {
+    pub fn new(transport: &'a mut dyn Tcti) -> Self {
         Self { transport, loaded: Vec::new() }
     }
 
     /// Runs a command outside any session. Its reply may be forged.
-    pub fn ask(&mut self, op: Op, body: Writer) -> Outcome<Vec<u8>> {
+    pub fn ask(&mut self, op: Op, body: Marshal) -> TpmResult<Vec<u8>> {
         let command = wire::frame(NO_SESSIONS, op as u32, &body.0);
-        let frame = self.transport.exchange(&command).map_err(Fault::Lost)?;
+        let frame = self.transport.exchange(&command).map_err(TpmError::Lost)?;
         Ok(wire::reply_body(NO_SESSIONS, &frame)?.to_vec())
     }
 
     /// Runs a command in `session`, and returns the verified parameters of its reply.
-    pub fn run(&mut self, session: &mut Session, request: &Request) -> Outcome<Vec<u8>> {
-        let frame = self.transport.exchange(&session.seal(request)?).map_err(Fault::Lost)?;
-        let mut reply = Reader(wire::reply_body(SESSIONS, &frame)?);
+    pub fn run(&mut self, session: &mut HmacSession, request: &TpmCommand) -> TpmResult<Vec<u8>> {
+        let frame = self.transport.exchange(&session.seal(request)?).map_err(TpmError::Lost)?;
+        let mut reply = wire::reply_body(SESSIONS, &frame)?;
         if request.op == Op::CreatePrimary {
-            self.loaded.push(reply.u32()?);
+            self.loaded.push(reply.try_get_u32()?);
         }
         Ok(session.verify(request, reply)?.to_vec())
     }
 
     /// With a key, the session shares a secret with the TPM that holds it.
-    pub fn start_session(&mut self, key: Option<&Key>) -> Outcome<Session> {
+    pub fn start_session(&mut self, key: Option<&SaltKey>) -> TpmResult<HmacSession> {
         let salt = key.map(|key| Salt::for_key(&key.x, &key.y)).transpose()?;
         let our_nonce = random()?;
-        let body = Writer::default().u32(key.map_or(NULL_HANDLE, |key| key.handle));
+        let body = Marshal::default().u32(key.map_or(NULL_HANDLE, |key| key.handle));
         let body = body.u32(NULL_HANDLE).sized(&our_nonce);
         let body = body.sized(salt.as_ref().map_or(&[], |salt| &salt.point));
         let body = body.u8(HMAC_SESSION).bytes(&AES_128_CFB).u16(SHA256);
         let reply = self.ask(Op::StartAuthSession, body)?;
-        let mut reply = Reader(&reply);
-        let handle = reply.u32()?;
+        let mut reply = &reply[..];
+        let handle = reply.try_get_u32()?;
         self.loaded.push(handle);
-        let tpm_nonce = reply.sized()?.try_into().map_err(|_| Fault::Untrusted)?;
-        Ok(Session::new(handle, our_nonce, tpm_nonce, salt.as_ref()))
+        let tpm_nonce = take_sized(&mut reply)?.try_into().map_err(|_| TpmError::Untrusted)?;
+        Ok(HmacSession::new(handle, our_nonce, tpm_nonce, salt.as_ref()))
     }
 
     /// The key of `hierarchy`. The hierarchy's password is proved in a session salted to `guard`.
-    pub fn derive_key(&mut self, hierarchy: &Hierarchy, guard: Option<&Key>) -> Outcome<Key> {
+    pub fn derive_key(
+        &mut self,
+        hierarchy: &TpmHierarchy,
+        guard: Option<&SaltKey>,
+    ) -> TpmResult<SaltKey> {
         let mut session = self.start_session(guard)?;
-        let template = Key::template().sized(&[]).sized(&[]);
+        let template = SaltKey::template().sized(&[]).sized(&[]);
         // No authValue or data; the template; no outside data; no PCRs.
-        let parameters = Writer::default().sized(&[0; 4]).sized(&template.0).sized(&[]).u32(0);
-        let request = Request {
+        let parameters = Marshal::default().sized(&[0; 4]).sized(&template.0).sized(&[]).u32(0);
+        let request = TpmCommand {
             op: Op::CreatePrimary,
             entities: &[&hierarchy.entity],
             auth: &hierarchy.password,
@@ -172,27 +181,22 @@ impl<'a> Chip<'a> {
         let reply = self.run(&mut session, &request).map_err(|fault| hierarchy.blame(fault))?;
         let handle = *self.loaded.last().expect("`run` noted the new key");
         self.flush(session.handle);
-        Key::parse(handle, Reader(&reply).sized()?)
+        SaltKey::parse(handle, take_sized(&mut &reply[..])?)
     }
 
     /// Whether `handle` exists, on the word of the TPM that `session` is salted to.
-    pub fn has(&mut self, session: &mut Session, handle: u32) -> Outcome<bool> {
-        let request = Request {
-            op: Op::GetCapability,
-            entities: &[],
-            auth: &[],
-            secret: None,
-            parameters: &handle_query(handle, 1).0,
-        };
+    pub fn has(&mut self, session: &mut HmacSession, handle: u32) -> TpmResult<bool> {
+        let query = handle_query(handle, 1);
+        let request = TpmCommand::public(Op::GetCapability, &[], &query.0);
         Ok(handle_list(&self.run(session, &request)?)?.contains(&handle))
     }
 
     /// Frees leftovers, if `fault` says that they are in the way. Behind a resource manager there
     /// are none. Without one, a session that is loaded during our turn has lost its program.
-    pub fn make_room(&mut self, fault: &Fault) -> Outcome<()> {
+    pub fn make_room(&mut self, fault: &TpmError) -> TpmResult<()> {
         let first = match fault {
-            Fault::Refused(code::SESSION_MEMORY) => FIRST_LOADED_SESSION,
-            Fault::Refused(code::OBJECT_MEMORY) => FIRST_TRANSIENT_OBJECT,
+            TpmError::Refused(code::SESSION_MEMORY) => FIRST_LOADED_SESSION,
+            TpmError::Refused(code::OBJECT_MEMORY) => FIRST_TRANSIENT_OBJECT,
             _ => return Ok(()),
         };
         for handle in handle_list(&self.ask(Op::GetCapability, handle_query(first, 64))?)? {
@@ -205,29 +209,29 @@ impl<'a> Chip<'a> {
 
     /// The time between writes that the TPM asks for, if it names one. The reply may be forged.
     pub fn write_recovery(&mut self) -> Option<Duration> {
-        let query = Writer::default().u32(CAPABILITY_PROPERTIES).u32(NV_WRITE_RECOVERY).u32(1);
+        let query = Marshal::default().u32(CAPABILITY_PROPERTIES).u32(NV_WRITE_RECOVERY).u32(1);
         let reply = self.ask(Op::GetCapability, query).ok()?;
         // After the flag for more, the capability and the count. A TPM that lacks the property
         // gives the next one.
-        let mut reply = Reader(reply.get(9..)?);
-        let (property, millis) = (reply.u32().ok()?, reply.u32().ok()?);
+        let mut reply = reply.get(9..)?;
+        let (property, millis) = (reply.try_get_u32().ok()?, reply.try_get_u32().ok()?);
         (property == NV_WRITE_RECOVERY && millis > 0).then(|| Duration::from_millis(millis.into()))
     }
 
     fn is_our_key(&mut self, handle: u32) -> bool {
-        self.ask(Op::ReadPublic, Writer::default().u32(handle))
-            .and_then(|reply| Key::parse(handle, Reader(&reply).sized()?))
+        self.ask(Op::ReadPublic, Marshal::default().u32(handle))
+            .and_then(|reply| SaltKey::parse(handle, take_sized(&mut &reply[..])?))
             .is_ok()
     }
 
     fn flush(&mut self, handle: u32) {
         self.loaded.retain(|&loaded| loaded != handle);
         // A failure costs a slot until `make_room` runs, and changes no outcome.
-        let _ = self.ask(Op::FlushContext, Writer::default().u32(handle));
+        let _ = self.ask(Op::FlushContext, Marshal::default().u32(handle));
     }
 }
 
-impl Drop for Chip<'_> {
+impl Drop for Tpm<'_> {
     fn drop(&mut self) {
         while let Some(&handle) = self.loaded.last() {
             self.flush(handle);
@@ -235,12 +239,12 @@ impl Drop for Chip<'_> {
     }
 }
 
-fn handle_query(first: u32, count: u32) -> Writer {
-    Writer::default().u32(CAPABILITY_HANDLES).u32(first).u32(count)
+fn handle_query(first: u32, count: u32) -> Marshal {
+    Marshal::default().u32(CAPABILITY_HANDLES).u32(first).u32(count)
 }
 
-fn handle_list(reply: &[u8]) -> Outcome<Vec<u32>> {
-    let mut reply = Reader(reply);
-    let (_more, _capability, count) = (reply.u8()?, reply.u32()?, reply.u32()?);
-    (0..count).map(|_| reply.u32()).collect()
+fn handle_list(mut reply: &[u8]) -> TpmResult<Vec<u32>> {
+    let (_more, _capability, count) =
+        (reply.try_get_u8()?, reply.try_get_u32()?, reply.try_get_u32()?);
+    (0..count).map(|_| Ok(reply.try_get_u32()?)).collect()
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use flexcrypt_core::{Error, ErrorKind};
 
-use crate::address::Endpoint;
+use crate::address::TpmEndpoint;
 
 /// Response codes (TPM 2.0 Library, part 2, `TPM_RC`), without the number of the argument at fault.
 pub(crate) mod code {
@@ -34,10 +34,10 @@ pub(crate) mod code {
     pub const NV_UNAVAILABLE: u32 = 0x923;
 }
 
-pub(crate) type Outcome<T> = Result<T, Fault>;
+pub(crate) type TpmResult<T> = Result<T, TpmError>;
 
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub(crate) enum TpmError {
     /// A command or its reply was lost. The command may have run.
     Lost(io::Error),
     /// The TPM, or someone in its place, answered with this code.
@@ -50,7 +50,7 @@ pub(crate) enum Fault {
     Final(Error),
 }
 
-impl Fault {
+impl TpmError {
     pub fn refused(code: u32) -> Self {
         let names_an_argument = code & 0x80 != 0;
         Self::Refused(if names_an_argument { code & 0xbf } else { code })
@@ -86,7 +86,7 @@ impl Fault {
         }
     }
 
-    pub fn explain(self, endpoint: &Endpoint) -> Error {
+    pub fn explain(self, endpoint: &TpmEndpoint) -> Error {
         let what = match self {
             Self::Final(error) => return error,
             Self::Lost(cause) => {

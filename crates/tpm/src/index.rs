@@ -6,11 +6,11 @@
 use flexcrypt_core::CounterValue;
 use zeroize::Zeroizing;
 
-use crate::chip::{Chip, Hierarchy};
-use crate::fault::{Fault, Outcome, code};
-use crate::session::{Digest, Entity, Request, Session, sha256};
+use crate::chip::{Tpm, TpmHierarchy};
+use crate::fault::{TpmError, TpmResult, code};
+use crate::session::{Entity, HmacSession, Sha256Digest, TpmCommand, sha256};
 use crate::stored::{CONTENT_BYTES, decode_content, encode_content};
-use crate::wire::{Op, Reader, SHA256, Writer};
+use crate::wire::{Marshal, Op, SHA256, take_sized};
 
 // Bits of `TPMA_NV`.
 const AUTH_WRITE: u32 = 1 << 2;
@@ -20,7 +20,7 @@ const NO_DA: u32 = 1 << 25;
 const WRITTEN: u32 = 1 << 29;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stage {
+pub(crate) enum IndexState {
     Missing,
     /// Defined, but a crash came before the first write.
     Unwritten,
@@ -33,114 +33,117 @@ pub(crate) struct Index {
     pub handle: u32,
     pub auth: Zeroizing<[u8; 32]>,
     /// The fingerprint of the TPM's endorsement-hierarchy key, which outlives a clear.
-    pub tpm: Digest,
+    pub tpm: Sha256Digest,
 }
 
 impl Index {
     /// Its `TPMS_NV_PUBLIC`. The policy, which nothing satisfies, tells it from other volumes'.
-    fn public(&self, stage: Stage) -> Vec<u8> {
-        let written = if stage == Stage::Written { WRITTEN } else { 0 };
+    fn public(&self, state: IndexState) -> Vec<u8> {
+        let written = if state == IndexState::Written { WRITTEN } else { 0 };
         let attributes = AUTH_WRITE | WRITE_ALL | AUTH_READ | NO_DA | written;
         let mark = sha256(&[b"FlexCrypt TPM index", &*self.auth]);
-        let public = Writer::default().u32(self.handle).u16(SHA256).u32(attributes);
+        let public = Marshal::default().u32(self.handle).u16(SHA256).u32(attributes);
         public.sized(&mark).u16(CONTENT_BYTES).0
     }
 
-    fn entity(&self, stage: Stage) -> Entity {
-        let name = Writer::default().u16(SHA256).bytes(&sha256(&[&self.public(stage)])).0;
+    fn entity(&self, state: IndexState) -> Entity {
+        let name = Marshal::default().u16(SHA256).bytes(&sha256(&[&self.public(state)])).0;
         Entity { handle: self.handle, name }
     }
 
-    /// The stage according to a reply that anyone may have forged.
-    pub fn rumoured_stage(&self, chip: &mut Chip) -> Outcome<Stage> {
-        match chip.ask(Op::NvReadPublic, Writer::default().u32(self.handle)) {
-            Err(Fault::Refused(code::HANDLE)) => Ok(Stage::Missing),
-            reply => self.stage_in(&reply?),
+    /// The state according to a reply that anyone may have forged.
+    pub fn unverified_state(&self, chip: &mut Tpm) -> TpmResult<IndexState> {
+        match chip.ask(Op::NvReadPublic, Marshal::default().u32(self.handle)) {
+            Err(TpmError::Refused(code::HANDLE)) => Ok(IndexState::Missing),
+            reply => self.state_in(&reply?),
         }
     }
 
-    fn stage_in(&self, reply: &[u8]) -> Outcome<Stage> {
-        let public = Reader(reply).sized()?;
-        let ours = [Stage::Unwritten, Stage::Written];
-        Ok(ours.into_iter().find(|&stage| self.public(stage) == public).unwrap_or(Stage::Foreign))
+    fn state_in(&self, mut reply: &[u8]) -> TpmResult<IndexState> {
+        let public = take_sized(&mut reply)?;
+        let ours = [IndexState::Unwritten, IndexState::Written];
+        Ok(ours
+            .into_iter()
+            .find(|&state| self.public(state) == public)
+            .unwrap_or(IndexState::Foreign))
     }
 
-    /// The value, once the TPM has confirmed `stage`. Unless that is `Written`, the session must be
+    /// The value, once the TPM has confirmed `state`. Unless that is `Written`, the session must be
     /// salted, because no authValue comes into the HMAC.
     pub fn read(
         &self,
-        chip: &mut Chip,
-        session: &mut Session,
-        stage: Stage,
-    ) -> Outcome<Option<CounterValue>> {
-        let entity = self.entity(stage);
-        let confirmed_blank = match stage {
-            Stage::Missing => !chip.has(session, self.handle)?,
-            Stage::Unwritten => {
-                let request = Request {
-                    op: Op::NvReadPublic,
-                    entities: &[&entity],
-                    auth: &[],
-                    secret: None,
-                    parameters: &[],
-                };
-                self.stage_in(&chip.run(session, &request)?)? == Stage::Unwritten
+        chip: &mut Tpm,
+        session: &mut HmacSession,
+        state: IndexState,
+    ) -> TpmResult<Option<CounterValue>> {
+        let entity = self.entity(state);
+        let confirmed_blank = match state {
+            IndexState::Missing => !chip.has(session, self.handle)?,
+            IndexState::Unwritten => {
+                let reply =
+                    chip.run(session, &TpmCommand::public(Op::NvReadPublic, &[&entity], &[]))?;
+                self.state_in(&reply)? == IndexState::Unwritten
             }
-            Stage::Written => {
-                let range = Writer::default().u16(CONTENT_BYTES).u16(0);
+            IndexState::Written => {
+                let range = Marshal::default().u16(CONTENT_BYTES).u16(0);
                 let reply = self.access(chip, session, Op::NvRead, &entity, range)?;
-                return decode_content(Reader(&reply).sized()?).map(Some);
+                return decode_content(take_sized(&mut &reply[..])?).map(Some);
             }
-            Stage::Foreign => false,
+            IndexState::Foreign => false,
         };
-        if confirmed_blank { Ok(None) } else { Err(Fault::Untrusted) }
+        if confirmed_blank { Ok(None) } else { Err(TpmError::Untrusted) }
     }
 
     pub fn write(
         &self,
-        chip: &mut Chip,
-        session: &mut Session,
-        stage: Stage,
+        chip: &mut Tpm,
+        session: &mut HmacSession,
+        state: IndexState,
         value: &CounterValue,
-    ) -> Outcome<()> {
-        let data = Writer::default().sized(&encode_content(value)).u16(0);
-        self.access(chip, session, Op::NvWrite, &self.entity(stage), data).map(drop)
+    ) -> TpmResult<()> {
+        let data = Marshal::default().sized(&encode_content(value)).u16(0);
+        self.access(chip, session, Op::NvWrite, &self.entity(state), data).map(drop)
     }
 
     fn access(
         &self,
-        chip: &mut Chip,
-        session: &mut Session,
+        chip: &mut Tpm,
+        session: &mut HmacSession,
         op: Op,
         entity: &Entity,
-        parameters: Writer,
-    ) -> Outcome<Vec<u8>> {
+        parameters: Marshal,
+    ) -> TpmResult<Vec<u8>> {
         // The index is both the authority and the subject.
         let (entities, parameters) = (&[entity, entity], &parameters.0);
-        chip.run(session, &Request { op, entities, auth: &*self.auth, secret: None, parameters })
+        chip.run(session, &TpmCommand { op, entities, auth: &*self.auth, secret: None, parameters })
     }
 
-    pub fn define(&self, chip: &mut Chip, salted: &mut Session, owner: &Hierarchy) -> Outcome<()> {
-        let request = Request {
+    pub fn define(
+        &self,
+        chip: &mut Tpm,
+        salted: &mut HmacSession,
+        owner: &TpmHierarchy,
+    ) -> TpmResult<()> {
+        let request = TpmCommand {
             op: Op::NvDefineSpace,
             entities: &[&owner.entity],
             auth: &owner.password,
             secret: Some(&*self.auth),
-            parameters: &Writer::default().sized(&self.public(Stage::Unwritten)).0,
+            parameters: &Marshal::default().sized(&self.public(IndexState::Unwritten)).0,
         };
         chip.run(salted, &request).map(drop).map_err(|fault| owner.blame(fault))
     }
 
     pub fn undefine(
         &self,
-        chip: &mut Chip,
-        salted: &mut Session,
-        stage: Stage,
-        owner: &Hierarchy,
-    ) -> Outcome<()> {
-        let request = Request {
+        chip: &mut Tpm,
+        salted: &mut HmacSession,
+        state: IndexState,
+        owner: &TpmHierarchy,
+    ) -> TpmResult<()> {
+        let request = TpmCommand {
             op: Op::NvUndefineSpace,
-            entities: &[&owner.entity, &self.entity(stage)],
+            entities: &[&owner.entity, &self.entity(state)],
             auth: &owner.password,
             secret: None,
             parameters: &[],

@@ -16,7 +16,7 @@ mod fault;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod index;
-mod patience;
+mod retry;
 mod session;
 mod stored;
 mod transport;
@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use flexcrypt_core::{Counter, CounterLink, Result};
 
-use crate::address::Address;
+use crate::address::TpmAddress;
 use crate::counter::TpmCounter;
 
 /// A TPM's flash is slow and wears out.
@@ -40,7 +40,7 @@ const INTERVAL_SECONDS: u32 = 600;
 /// # Errors
 /// If it is none of those.
 pub fn address(target: &str) -> Result<String> {
-    Ok(Address::parse(target)?.to_string())
+    Ok(TpmAddress::parse(target)?.to_string())
 }
 
 /// A link to a new, blank counter. The TPM stores nothing until the first swap.
@@ -48,7 +48,7 @@ pub fn address(target: &str) -> Result<String> {
 /// # Errors
 /// If the TPM cannot be reached or refuses a password, or `target` names an index that is in use.
 pub fn link(target: &str) -> Result<CounterLink> {
-    let address = Address::parse(target)?;
+    let address = TpmAddress::parse(target)?;
     let index = counter::enrol(&address)?;
     Ok(CounterLink {
         address: address.to_string(),
@@ -64,5 +64,5 @@ pub fn link(target: &str) -> Result<CounterLink> {
 pub fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
     let target = link.address.strip_prefix("tpm:").ok_or_else(stored::no_link)?;
     let index = stored::decode_credential(&link.credential)?;
-    Ok(Arc::new(TpmCounter::new(Address::parse(target)?, index)))
+    Ok(Arc::new(TpmCounter::new(TpmAddress::parse(target)?, index)))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::fault::Fault;
+use crate::fault::TpmError;
 
 /// A broken connection is not a busy TPM, so it gets only a few tries.
 const LOST_RETRIES: u32 = 7;
@@ -16,24 +16,24 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(crate) struct Patience {
+pub(crate) struct RetrySchedule {
     retries: u32,
     lost_retries: u32,
     recovered: Duration,
 }
 
-impl Patience {
+impl RetrySchedule {
     /// The pause after `fault`, which came `elapsed` after the first try began. `None` gives up.
-    pub fn pause_after(&mut self, fault: &Fault, elapsed: Duration) -> Option<Duration> {
+    pub fn pause_after(&mut self, fault: &TpmError, elapsed: Duration) -> Option<Duration> {
         match fault {
             _ if !fault.may_pass() => return None,
-            Fault::Recovering(time) => {
+            TpmError::Recovering(time) => {
                 let pause = *time + FIRST_PAUSE;
                 self.recovered += pause;
                 return (self.recovered <= RECOVERY_LIMIT).then_some(pause);
             }
-            Fault::Lost(_) if self.lost_retries == LOST_RETRIES => return None,
-            Fault::Lost(_) => {
+            TpmError::Lost(_) if self.lost_retries == LOST_RETRIES => return None,
+            TpmError::Lost(_) => {
                 self.lost_retries += 1;
                 return Some(FIRST_PAUSE * (1 << (self.lost_retries - 1)));
             }
@@ -53,9 +53,9 @@ mod tests {
     use super::*;
 
     /// The whole seconds spent on a TPM that always fails so.
-    fn seconds_spent(fault: Fault) -> u64 {
-        let (mut patience, mut elapsed) = (Patience::default(), Duration::ZERO);
-        while let Some(pause) = patience.pause_after(&fault, elapsed) {
+    fn seconds_spent(fault: TpmError) -> u64 {
+        let (mut schedule, mut elapsed) = (RetrySchedule::default(), Duration::ZERO);
+        while let Some(pause) = schedule.pause_after(&fault, elapsed) {
             elapsed += pause;
         }
         elapsed.as_secs()
@@ -64,11 +64,11 @@ mod tests {
     #[test]
     fn every_wait_is_bounded() {
         for code in [0x121, 0x904, 0x905, 0x920, 0x922] {
-            assert_eq!(seconds_spent(Fault::refused(code)), 30);
+            assert_eq!(seconds_spent(TpmError::refused(code)), 30);
         }
-        assert_eq!(seconds_spent(Fault::refused(0x101)), 0);
-        assert_eq!(seconds_spent(Fault::Lost(io::ErrorKind::UnexpectedEof.into())), 1);
-        assert_eq!(seconds_spent(Fault::Recovering(Duration::from_secs(50))), 100);
-        assert_eq!(seconds_spent(Fault::Recovering(Duration::from_millis(u32::MAX.into()))), 0);
+        assert_eq!(seconds_spent(TpmError::refused(0x101)), 0);
+        assert_eq!(seconds_spent(TpmError::Lost(io::ErrorKind::UnexpectedEof.into())), 1);
+        assert_eq!(seconds_spent(TpmError::Recovering(Duration::from_secs(50))), 100);
+        assert_eq!(seconds_spent(TpmError::Recovering(Duration::from_millis(u32::MAX.into()))), 0);
     }
 }

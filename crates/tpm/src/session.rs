@@ -7,14 +7,15 @@ use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipher
 use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::iv::FixedLength;
 use aws_lc_rs::{constant_time, digest, hmac, rand};
+use bytes::Buf;
 use flexcrypt_core::ErrorKind;
 use zeroize::Zeroizing;
 
-use crate::fault::{Fault, Outcome};
-use crate::wire::{self, Op, Reader, SESSIONS, Writer};
+use crate::fault::{TpmError, TpmResult};
+use crate::wire::{self, Marshal, Op, SESSIONS, take_sized};
 
-pub(crate) type Secret = Zeroizing<Vec<u8>>;
-pub(crate) type Digest = [u8; 32];
+pub(crate) type SecretBytes = Zeroizing<Vec<u8>>;
+pub(crate) type Sha256Digest = [u8; 32];
 
 // Bits of `TPMA_SESSION`.
 const CONTINUE: u8 = 0x01;
@@ -29,7 +30,7 @@ pub(crate) struct Entity {
     pub name: Vec<u8>,
 }
 
-pub(crate) struct Request<'a> {
+pub(crate) struct TpmCommand<'a> {
     pub op: Op,
     pub entities: &'a [&'a Entity],
     /// The authValue of the first entity, if the command needs it.
@@ -39,38 +40,50 @@ pub(crate) struct Request<'a> {
     pub parameters: &'a [u8],
 }
 
+impl<'a> TpmCommand<'a> {
+    /// One that needs no authValue, and carries no secret.
+    pub fn public(op: Op, entities: &'a [&'a Entity], parameters: &'a [u8]) -> Self {
+        Self { op, entities, auth: &[], secret: None, parameters }
+    }
+}
+
 /// The seed of a session key, which only the holder of one P-256 key can work out from `point`.
 pub(crate) struct Salt {
-    value: Secret,
+    value: SecretBytes,
     pub point: Vec<u8>,
 }
 
 impl Salt {
-    pub fn for_key(x: &[u8; 32], y: &[u8; 32]) -> Outcome<Self> {
+    pub fn for_key(x: &[u8; 32], y: &[u8; 32]) -> TpmResult<Self> {
         let ours = PrivateKey::generate(&ECDH_P256)?;
         let public = ours.compute_public_key()?;
         let (our_x, our_y) = public.as_ref()[1..].split_at(32);
         let theirs = UnparsedPublicKey::new(&ECDH_P256, [&[4][..], x, y].concat());
-        let value = agreement::agree(&ours, theirs, Fault::Untrusted, |shared| {
+        let value = agreement::agree(&ours, theirs, TpmError::Untrusted, |shared| {
             // One round of KDFe.
             let value = Zeroizing::new(sha256(&[&[0, 0, 0, 1], shared, b"SECRET\0", our_x, x]));
             Ok(Zeroizing::new(value.to_vec()))
         })?;
-        Ok(Self { value, point: Writer::default().sized(our_x).sized(our_y).0 })
+        Ok(Self { value, point: Marshal::default().sized(our_x).sized(our_y).0 })
     }
 }
 
-pub(crate) struct Session {
+pub(crate) struct HmacSession {
     pub handle: u32,
     /// Empty without a salt. A reply then proves only as much as the request's `auth` is secret.
-    key: Secret,
-    our_nonce: Digest,
-    tpm_nonce: Digest,
+    key: SecretBytes,
+    our_nonce: Sha256Digest,
+    tpm_nonce: Sha256Digest,
     used: bool,
 }
 
-impl Session {
-    pub fn new(handle: u32, our_nonce: Digest, tpm_nonce: Digest, salt: Option<&Salt>) -> Self {
+impl HmacSession {
+    pub fn new(
+        handle: u32,
+        our_nonce: Sha256Digest,
+        tpm_nonce: Sha256Digest,
+        salt: Option<&Salt>,
+    ) -> Self {
         let key = salt.map(|salt| kdfa(&salt.value, b"ATH\0", &tpm_nonce, &our_nonce));
         Self { handle, key: key.unwrap_or_default(), our_nonce, tpm_nonce, used: false }
     }
@@ -81,14 +94,14 @@ impl Session {
     /// if it still is, that is, if the TPM has run nothing else in between. So a read and a write
     /// are one atomic step, and a write that someone holds back dies with the next read by anyone,
     /// even if they also keep the session from being flushed.
-    pub fn seal(&mut self, request: &Request) -> Outcome<Vec<u8>> {
+    pub fn seal(&mut self, request: &TpmCommand) -> TpmResult<Vec<u8>> {
         self.our_nonce = random()?;
         let key = self.key_with(request.auth);
         let mut attributes =
             CONTINUE | AUDIT | if self.used { AUDIT_EXCLUSIVE } else { AUDIT_RESET };
         self.used = true;
 
-        let mut parameters = Writer::default();
+        let mut parameters = Marshal::default();
         if let Some(secret) = request.secret {
             assert!(!self.key.is_empty(), "secrets travel in salted sessions");
             attributes |= DECRYPT;
@@ -99,32 +112,35 @@ impl Session {
         let names: Vec<u8> = request.entities.iter().flat_map(|e| &e.name).copied().collect();
         let hash = sha256(&[&(request.op as u32).to_be_bytes(), &names, &parameters]);
         let tag = mac(&key, &[&hash, &self.our_nonce, &self.tpm_nonce, &[attributes]]);
-        let area = Writer::default().u32(self.handle).sized(&self.our_nonce).u8(attributes);
+        let area = Marshal::default().u32(self.handle).sized(&self.our_nonce).u8(attributes);
         let area = area.sized(tag.as_ref()).0;
 
-        let handles = request.entities.iter().fold(Writer::default(), |w, e| w.u32(e.handle));
+        let handles = request.entities.iter().fold(Marshal::default(), |w, e| w.u32(e.handle));
         let body = handles.u32(area.len() as u32).bytes(&area).bytes(&parameters);
         Ok(wire::frame(SESSIONS, request.op as u32, &body.0))
     }
 
     /// The parameters in `reply`, which starts after the header and any handle.
-    pub fn verify<'a>(&mut self, request: &Request, mut reply: Reader<'a>) -> Outcome<&'a [u8]> {
-        let length = reply.u32()?;
-        let parameters = reply.bytes(length as usize)?;
-        let nonce = Digest::try_from(reply.sized()?).map_err(|_| Fault::Untrusted)?;
-        let (attributes, tag) = (reply.u8()?, reply.sized()?);
-        reply.end()?;
+    pub fn verify<'a>(&mut self, request: &TpmCommand, mut reply: &'a [u8]) -> TpmResult<&'a [u8]> {
+        let length = reply.try_get_u32()?;
+        let parameters = reply.split_off(..length as usize).ok_or(TpmError::Untrusted)?;
+        let nonce =
+            Sha256Digest::try_from(take_sized(&mut reply)?).map_err(|_| TpmError::Untrusted)?;
+        let (attributes, tag) = (reply.try_get_u8()?, take_sized(&mut reply)?);
+        if !reply.is_empty() {
+            return Err(TpmError::Untrusted);
+        }
 
         let hash = sha256(&[&[0; 4], &(request.op as u32).to_be_bytes(), parameters]);
         let key = self.key_with(request.auth);
         let expected = mac(&key, &[&hash, &nonce, &self.our_nonce, &[attributes]]);
         constant_time::verify_slices_are_equal(expected.as_ref(), tag)
-            .map_err(|_| Fault::Untrusted)?;
+            .map_err(|_| TpmError::Untrusted)?;
         self.tpm_nonce = nonce;
         Ok(parameters)
     }
 
-    fn key_with(&self, mut auth: &[u8]) -> Secret {
+    fn key_with(&self, mut auth: &[u8]) -> SecretBytes {
         // The TPM drops an authValue's trailing zeros.
         while let [rest @ .., 0] = auth {
             auth = rest;
@@ -132,7 +148,7 @@ impl Session {
         Zeroizing::new([&self.key, auth].concat())
     }
 
-    fn encrypt(&self, key: &[u8], secret: &[u8]) -> Outcome<Secret> {
+    fn encrypt(&self, key: &[u8], secret: &[u8]) -> TpmResult<SecretBytes> {
         let material = kdfa(key, b"CFB\0", &self.our_nonce, &self.tpm_nonce);
         let (key, iv) = material.split_at(16);
         let mut bytes = Zeroizing::new(secret.to_vec());
@@ -142,13 +158,13 @@ impl Session {
     }
 }
 
-pub(crate) fn random<const N: usize>() -> Outcome<[u8; N]> {
+pub(crate) fn random<const N: usize>() -> TpmResult<[u8; N]> {
     let mut bytes = [0; N];
     rand::fill(&mut bytes)?;
     Ok(bytes)
 }
 
-pub(crate) fn sha256(parts: &[&[u8]]) -> Digest {
+pub(crate) fn sha256(parts: &[&[u8]]) -> Sha256Digest {
     let mut context = digest::Context::new(&digest::SHA256);
     parts.iter().for_each(|part| context.update(part));
     context.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes")
@@ -161,12 +177,12 @@ pub(crate) fn mac(key: &[u8], parts: &[&[u8]]) -> hmac::Tag {
 }
 
 /// 256 bits of KDFa, which take one round.
-fn kdfa(key: &[u8], label: &[u8], newer: &Digest, older: &Digest) -> Secret {
+fn kdfa(key: &[u8], label: &[u8], newer: &Sha256Digest, older: &Sha256Digest) -> SecretBytes {
     let tag = mac(key, &[&1u32.to_be_bytes(), label, newer, older, &256u32.to_be_bytes()]);
     Zeroizing::new(tag.as_ref().to_vec())
 }
 
-impl From<Unspecified> for Fault {
+impl From<Unspecified> for TpmError {
     fn from(_: Unspecified) -> Self {
         Self::other(ErrorKind::Io, "the cryptographic library failed to set up a TPM session")
     }

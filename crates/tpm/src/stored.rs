@@ -5,13 +5,13 @@
 //! credential   0 version, 1   1 index (4, big-endian)   5 authValue (32)   37 fingerprint (32)
 //! ```
 
+use bytes::Buf;
 use flexcrypt_core::{CounterValue, Error, ErrorKind, Result};
 use zeroize::Zeroizing;
 
-use crate::fault::{Fault, Outcome};
+use crate::fault::{TpmError, TpmResult};
 use crate::index::Index;
-use crate::session::Secret;
-use crate::wire::Reader;
+use crate::session::SecretBytes;
 
 const MAGIC: &[u8; 15] = b"FlexCrypt TPM v";
 const CONTENT_VERSION: u8 = b'1';
@@ -23,32 +23,29 @@ pub(crate) fn encode_content(value: &CounterValue) -> Vec<u8> {
     [&MAGIC[..], &[CONTENT_VERSION], &value.to_bytes()].concat()
 }
 
-pub(crate) fn decode_content(bytes: &[u8]) -> Outcome<CounterValue> {
+pub(crate) fn decode_content(bytes: &[u8]) -> TpmResult<CounterValue> {
     match bytes.strip_prefix(MAGIC) {
         Some([CONTENT_VERSION, value @ ..]) => {
-            Ok(CounterValue::from_bytes(value.try_into().map_err(|_| Fault::Untrusted)?))
+            Ok(CounterValue::from_bytes(value.try_into().map_err(|_| TpmError::Untrusted)?))
         }
-        Some([version, ..]) => Err(Fault::Final(newer(version.escape_ascii()))),
-        _ => Err(Fault::Untrusted),
+        Some([version, ..]) => Err(TpmError::Final(newer(version.escape_ascii()))),
+        _ => Err(TpmError::Untrusted),
     }
 }
 
-pub(crate) fn encode_credential(index: &Index) -> Secret {
+pub(crate) fn encode_credential(index: &Index) -> SecretBytes {
     let handle = index.handle.to_be_bytes();
     Zeroizing::new([&[CREDENTIAL_VERSION][..], &handle, &*index.auth, &index.tpm].concat())
 }
 
 pub(crate) fn decode_credential(bytes: &[u8]) -> Result<Index> {
-    let fields = |mut reader: Reader| -> Outcome<Index> {
-        let index = Index {
-            handle: reader.u32()?,
-            auth: Zeroizing::new(reader.array()?),
-            tpm: reader.array()?,
-        };
-        reader.end().map(|()| index)
+    let fields = |mut rest: &[u8]| {
+        let (handle, mut auth) = (rest.try_get_u32().ok()?, Zeroizing::new([0; 32]));
+        rest.try_copy_to_slice(&mut *auth).ok()?;
+        Some(Index { handle, auth, tpm: rest.try_into().ok()? })
     };
     match bytes {
-        [CREDENTIAL_VERSION, rest @ ..] => fields(Reader(rest)).map_err(|_| no_link()),
+        [CREDENTIAL_VERSION, rest @ ..] => fields(rest).ok_or_else(no_link),
         [version, ..] => Err(newer(version)),
         [] => Err(no_link()),
     }

@@ -16,24 +16,24 @@ use rustix::fs::{Mode, OFlags, major, minor};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::address::Endpoint;
+use crate::address::TpmEndpoint;
 use crate::wire::{self, MAX_FRAME_BYTES};
 
 /// Far more than a slow chip needs to derive a P-256 key.
 const PATIENCE: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(10);
 
-pub(crate) trait Transport {
+pub(crate) trait Tcti {
     /// Sends one command. The reply may be anything of at most [`MAX_FRAME_BYTES`].
     fn exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>>;
 }
 
 pub(crate) struct Connection<'a> {
-    endpoint: &'a Endpoint,
-    state: State,
+    endpoint: &'a TpmEndpoint,
+    state: SocketState,
 }
 
-enum State {
+enum SocketState {
     Open(File),
     /// The socket broke. A new one lets the caller free what it holds in the TPM.
     Broken,
@@ -41,15 +41,15 @@ enum State {
 }
 
 impl<'a> Connection<'a> {
-    pub fn open(endpoint: &'a Endpoint) -> io::Result<Self> {
-        Ok(Self { endpoint, state: State::Open(open(endpoint)?) })
+    pub fn open(endpoint: &'a TpmEndpoint) -> io::Result<Self> {
+        Ok(Self { endpoint, state: SocketState::Open(open(endpoint)?) })
     }
 
     fn converse(&self, mut file: &File, mut command: &[u8]) -> io::Result<Vec<u8>> {
         let deadline = Instant::now() + PATIENCE;
         while !command.is_empty() {
             let sent = when_ready(file, PollFlags::OUT, deadline, || match self.endpoint {
-                Endpoint::Device(_) => file.write(command),
+                TpmEndpoint::Device(_) => file.write(command),
                 _ => Ok(net::send(file, command, SendFlags::NOSIGNAL)?),
             })?;
             command = &command[sent..];
@@ -68,19 +68,19 @@ impl<'a> Connection<'a> {
     }
 }
 
-impl Transport for Connection<'_> {
+impl Tcti for Connection<'_> {
     fn exchange(&mut self, command: &[u8]) -> io::Result<Vec<u8>> {
-        let file = match std::mem::replace(&mut self.state, State::Dead) {
-            State::Open(file) => file,
-            State::Broken => open(self.endpoint)?,
-            State::Dead => return Err(ErrorKind::NotConnected.into()),
+        let file = match std::mem::replace(&mut self.state, SocketState::Dead) {
+            SocketState::Open(file) => file,
+            SocketState::Broken => open(self.endpoint)?,
+            SocketState::Dead => return Err(ErrorKind::NotConnected.into()),
         };
         let reply = self.converse(&file, command);
         self.state = match (&reply, self.endpoint) {
-            (Ok(_), _) => State::Open(file),
-            (Err(_), Endpoint::Device(_)) => State::Dead,
-            (Err(error), _) if error.kind() == ErrorKind::TimedOut => State::Dead,
-            (Err(_), _) => State::Broken,
+            (Ok(_), _) => SocketState::Open(file),
+            (Err(_), TpmEndpoint::Device(_)) => SocketState::Dead,
+            (Err(error), _) if error.kind() == ErrorKind::TimedOut => SocketState::Dead,
+            (Err(_), _) => SocketState::Broken,
         };
         reply
     }
@@ -108,13 +108,13 @@ fn when_ready(
     }
 }
 
-fn open(endpoint: &Endpoint) -> io::Result<File> {
+fn open(endpoint: &TpmEndpoint) -> io::Result<File> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let opened = match endpoint {
-            Endpoint::Device(path) => open_device(path),
-            Endpoint::Unix(path) => open_unix(path),
-            Endpoint::Tcp { host, port } => open_tcp(host, *port),
+            TpmEndpoint::Device(path) => open_device(path),
+            TpmEndpoint::Unix(path) => open_unix(path),
+            TpmEndpoint::Tcp { host, port } => open_tcp(host, *port),
         };
         let busy = |kind| matches!(kind, ErrorKind::WouldBlock | ErrorKind::ResourceBusy);
         match opened {

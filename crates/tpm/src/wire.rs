@@ -2,7 +2,9 @@
 //!
 //! Reading never panics or allocates, whatever the bytes.
 
-use crate::fault::{Fault, Outcome};
+use bytes::{Buf, TryGetError};
+
+use crate::fault::{TpmError, TpmResult};
 
 pub(crate) const HEADER_BYTES: usize = 10;
 pub(crate) const MAX_FRAME_BYTES: usize = 4096;
@@ -29,9 +31,9 @@ pub(crate) enum Op {
 }
 
 #[derive(Default)]
-pub(crate) struct Writer(pub Vec<u8>);
+pub(crate) struct Marshal(pub Vec<u8>);
 
-impl Writer {
+impl Marshal {
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
@@ -55,58 +57,37 @@ impl Writer {
     }
 }
 
-pub(crate) struct Reader<'a>(pub &'a [u8]);
+/// Takes a `TPM2B` off the front of `bytes`.
+pub(crate) fn take_sized<'a>(bytes: &mut &'a [u8]) -> TpmResult<&'a [u8]> {
+    let length = bytes.try_get_u16()?;
+    bytes.split_off(..length.into()).ok_or(TpmError::Untrusted)
+}
 
-impl<'a> Reader<'a> {
-    pub fn bytes(&mut self, length: usize) -> Outcome<&'a [u8]> {
-        self.0.split_off(..length).ok_or(Fault::Untrusted)
-    }
-
-    pub fn array<const N: usize>(&mut self) -> Outcome<[u8; N]> {
-        self.bytes(N)?.try_into().map_err(|_| Fault::Untrusted)
-    }
-
-    pub fn u8(&mut self) -> Outcome<u8> {
-        self.array().map(u8::from_be_bytes)
-    }
-
-    pub fn u16(&mut self) -> Outcome<u16> {
-        self.array().map(u16::from_be_bytes)
-    }
-
-    pub fn u32(&mut self) -> Outcome<u32> {
-        self.array().map(u32::from_be_bytes)
-    }
-
-    /// A `TPM2B`.
-    pub fn sized(&mut self) -> Outcome<&'a [u8]> {
-        let length = self.u16()?;
-        self.bytes(length.into())
-    }
-
-    pub fn end(self) -> Outcome<()> {
-        if self.0.is_empty() { Ok(()) } else { Err(Fault::Untrusted) }
+impl From<TryGetError> for TpmError {
+    fn from(_: TryGetError) -> Self {
+        Self::Untrusted
     }
 }
 
 /// `code` is a command's [`Op`], or a reply's response code.
 pub(crate) fn frame(tag: u16, code: u32, body: &[u8]) -> Vec<u8> {
-    Writer::default().u16(tag).u32((HEADER_BYTES + body.len()) as u32).u32(code).bytes(body).0
+    Marshal::default().u16(tag).u32((HEADER_BYTES + body.len()) as u32).u32(code).bytes(body).0
 }
 
 /// The length that a frame claims to have, once enough of it is there.
 pub(crate) fn claimed_bytes(start: &[u8]) -> Option<usize> {
-    Some(u32::from_be_bytes(*start.get(2..)?.first_chunk()?) as usize)
+    Some(start.get(2..)?.try_get_u32().ok()? as usize)
 }
 
 /// What follows the header of a reply that reports success.
-pub(crate) fn reply_body(tag: u16, frame: &[u8]) -> Outcome<&[u8]> {
-    let mut reader = Reader(frame);
-    let (found_tag, length, code) = (reader.u16()?, reader.u32()?, reader.u32()?);
+pub(crate) fn reply_body(tag: u16, frame: &[u8]) -> TpmResult<&[u8]> {
+    let mut reader = frame;
+    let (found_tag, length, code) =
+        (reader.try_get_u16()?, reader.try_get_u32()?, reader.try_get_u32()?);
     match code {
-        _ if length as usize != frame.len() => Err(Fault::Untrusted),
-        0 if found_tag == tag => Ok(reader.0),
-        0 => Err(Fault::Untrusted),
-        _ => Err(Fault::refused(code)),
+        _ if length as usize != frame.len() => Err(TpmError::Untrusted),
+        0 if found_tag == tag => Ok(reader),
+        0 => Err(TpmError::Untrusted),
+        _ => Err(TpmError::refused(code)),
     }
 }

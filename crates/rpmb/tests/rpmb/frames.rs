@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 use flexcrypt_rpmb::Key;
-use flexcrypt_rpmb::frame::{Frame, Request};
+use flexcrypt_rpmb::frame::{Frame, RequestType};
 
 fn key() -> Key {
     Key::new(&from_fn(|at| at as u8))
@@ -27,7 +27,7 @@ fn a_known_reply_verifies_until_any_signed_byte_changes() {
     let nonce = from_fn(|at| 0xa0 + at as u8);
     let mac = "cd69e8f45f88aefb496a9d0e3116ff2d64f7c27b3423e8ba59175b3dab904467";
     let reply = frame(mac, [0; 256], nonce, "000000070000000000000200");
-    assert!(reply.is_signed_by(&key()) && reply.answers(Request::ReadCounter));
+    assert!(reply.is_signed_by(&key()) && reply.answers(RequestType::ReadCounter));
     assert_eq!((reply.counter(), reply.nonce(), reply.outcome()), (7, nonce, 0));
     for at in 196..512 {
         let mut forged = reply.clone();
