@@ -10,14 +10,14 @@ use flexcrypt::{Error, ErrorKind, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::job::Secrets;
-use crate::server::Server;
-use crate::wire::{self, Frame, Tag};
+use crate::server::ControlServer;
+use crate::wire::{self, ControlFrame, Tag};
 use crate::{Job, Observer, Progress};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Answers until the client leaves or breaks the framing.
-pub(crate) fn converse(server: &Server, stream: &UnixStream) -> io::Result<()> {
+pub(crate) fn converse(server: &ControlServer, stream: &UnixStream) -> io::Result<()> {
     wire::write(stream, Tag::Hello, wire::VERSION)?;
     let mut secrets = Secrets::default();
     while !server.stopping.load(Relaxed) {
@@ -36,16 +36,16 @@ pub(crate) fn converse(server: &Server, stream: &UnixStream) -> io::Result<()> {
 }
 
 fn answer(
-    server: &Server,
+    server: &ControlServer,
     stream: &UnixStream,
     secrets: &mut Secrets,
-    Frame { tag, payload }: Frame,
+    ControlFrame { tag, payload }: ControlFrame,
 ) -> Result<Vec<u8>> {
     let service = &*server.service;
     match tag {
         Tag::Proof => {
             let secret = wire::decode_secret(&payload)?;
-            service.verify(&secret)?;
+            service.volume.verify_secret(&secret)?;
             secrets.proved = Some(Arc::new(secret));
         }
         Tag::Loan => secrets.lend(Arc::new(wire::decode_secret(&payload)?))?,
@@ -62,7 +62,7 @@ fn answer(
 
 /// Passes on to the client what a request reports.
 struct Relay<'a> {
-    server: &'a Server,
+    server: &'a ControlServer,
     stream: &'a UnixStream,
     next_report: Instant,
 }

@@ -9,7 +9,7 @@ use std::thread;
 use flexcrypt::{Error, ErrorKind, Volume};
 
 use crate::requests::{BackUp, Check, GetStatus};
-use crate::server::Server;
+use crate::server::ControlServer;
 use crate::{Service, Session, connection};
 
 /// Plays `bytes` to a server as its client. `volume` must be read-only, so that no request gets to
@@ -19,7 +19,7 @@ pub fn play_client(volume: Arc<Volume>, bytes: &[u8]) {
     // A backup writes its folder even then.
     let refuse = || Error::new(ErrorKind::InvalidInput, "no backups");
     let service = Service::new(volume).handle::<BackUp>(move |_, _| Err(refuse()));
-    let (server, _ear) = Server::new(Arc::new(service)).expect("a socket pair");
+    let (server, _woken) = ControlServer::new(Arc::new(service)).expect("a socket pair");
     play(bytes, |stream| drop(connection::converse(&server, &stream)));
 }
 

@@ -21,8 +21,8 @@
 // A command gets a `Session` from a volume's name alone, and sends it requests. On a closed volume
 // the same session runs the same code in the calling process.
 //
-// A new request is a type in `requests` that implements `Request` and `Operation`, and a line in
-// `requests::register`. One that only some programs can answer goes to `Service::handle`.
+// A new request is a type in `requests` that implements `Operation`, and a line in the table in
+// `requests/mod.rs`. One that only some programs can answer goes to `Service::handle`.
 
 mod address;
 mod connection;

@@ -41,19 +41,19 @@ pub fn serve(volume: Arc<Volume>) -> Result<Control> {
 /// so drop it before closing the volume.
 #[must_use = "the socket closes when this is dropped"]
 pub struct Control {
-    server: Arc<Server>,
+    server: Arc<ControlServer>,
     thread: Option<JoinHandle<()>>,
 }
 
-pub(crate) struct Server {
+pub(crate) struct ControlServer {
     pub service: Arc<Service>,
     pub stopping: AtomicBool,
     listeners: Mutex<Vec<(StoreIdentity, Arc<UnixListener>)>>,
     /// A byte on it wakes the thread that accepts.
-    bell: UnixStream,
+    waker: UnixStream,
 }
 
-struct Client {
+struct ClientThread {
     stream: Arc<UnixStream>,
     thread: JoinHandle<()>,
 }
@@ -61,10 +61,10 @@ struct Client {
 impl Control {
     pub(crate) fn start(service: Arc<Service>) -> Result<Self> {
         let start = || {
-            let (server, ear) = Server::new(service)?;
+            let (server, woken) = ControlServer::new(service)?;
             server.follow_stores()?;
             let own = server.clone();
-            let thread = spawn(move || own.accept_until_stopped(&ear))?;
+            let thread = spawn(move || own.accept_until_stopped(&woken))?;
             Ok(Self { server, thread: Some(thread) })
         };
         start().map_err(|error| Error::io("open the control socket", error))
@@ -80,18 +80,18 @@ impl fmt::Debug for Control {
 impl Drop for Control {
     fn drop(&mut self) {
         self.server.stopping.store(true, Relaxed);
-        self.server.ring();
+        self.server.wake();
         drop(self.thread.take().map(JoinHandle::join));
     }
 }
 
-impl Server {
-    /// Also gives the end that hears the bell.
+impl ControlServer {
+    /// Also gives the end that `wake` makes readable.
     pub fn new(service: Arc<Service>) -> io::Result<(Arc<Self>, UnixStream)> {
-        let (bell, ear) = UnixStream::pair()?;
-        ear.set_nonblocking(true)?;
+        let (waker, woken) = UnixStream::pair()?;
+        woken.set_nonblocking(true)?;
         let (stopping, listeners) = Default::default();
-        Ok((Arc::new(Self { service, stopping, listeners, bell }), ear))
+        Ok((Arc::new(Self { service, stopping, listeners, waker }), woken))
     }
 
     /// Listens for exactly the stores that the volume has now.
@@ -99,32 +99,32 @@ impl Server {
         let mut listeners = self.listeners.lock();
         let stores = self.service.volume.store_identities();
         if listeners.extract_if(.., |(store, _)| !stores.contains(store)).count() > 0 {
-            self.ring();
+            self.wake();
         }
         for store in stores {
             if !listeners.iter().any(|(known, _)| *known == store) {
                 listeners.push((store, Arc::new(address::listen(store)?)));
-                self.ring();
+                self.wake();
             }
         }
         Ok(())
     }
 
-    fn ring(&self) {
-        // If it is full, it has rung already.
-        let _ = send(&self.bell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    fn wake(&self) {
+        // If it is full, a wake-up is pending already.
+        let _ = send(&self.waker, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
     }
 
-    fn accept_until_stopped(self: Arc<Self>, mut ear: &UnixStream) {
+    fn accept_until_stopped(self: Arc<Self>, mut woken: &UnixStream) {
         let mut clients = Vec::new();
         while !self.stopping.load(Relaxed) {
-            self.wait_for_caller(ear);
-            let _ = ear.read(&mut [0; 64]);
+            self.wait_for_caller(woken);
+            let _ = woken.read(&mut [0; 64]);
             // First, so that nobody gets in by the name of a store that has left the volume.
             if let Err(error) = self.follow_stores() {
                 tracing::debug!("cannot open a control socket: {error}");
             }
-            clients.retain(|client: &Client| !client.thread.is_finished());
+            clients.retain(|client: &ClientThread| !client.thread.is_finished());
             for listener in self.listening() {
                 match listener.accept().and_then(|(stream, _)| self.admit(stream, clients.len())) {
                     Ok(client) => clients.extend(client),
@@ -134,7 +134,7 @@ impl Server {
                 }
             }
         }
-        dismiss(clients);
+        disconnect(clients);
         self.listeners.lock().clear();
     }
 
@@ -142,14 +142,18 @@ impl Server {
         self.listeners.lock().iter().map(|(_, listener)| listener.clone()).collect()
     }
 
-    fn wait_for_caller(&self, ear: &UnixStream) {
+    fn wait_for_caller(&self, woken: &UnixStream) {
         let listeners = self.listening();
-        let mut sources = vec![PollFd::new(ear, PollFlags::IN)];
+        let mut sources = vec![PollFd::new(woken, PollFlags::IN)];
         sources.extend(listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
         let _ = poll(&mut sources, Some(&REFRESH));
     }
 
-    fn admit(self: &Arc<Self>, stream: UnixStream, present: usize) -> io::Result<Option<Client>> {
+    fn admit(
+        self: &Arc<Self>,
+        stream: UnixStream,
+        present: usize,
+    ) -> io::Result<Option<ClientThread>> {
         if !address::is_same_user(&stream) {
             return Ok(None);
         }
@@ -160,19 +164,16 @@ impl Server {
         }
         let (server, stream) = (self.clone(), Arc::new(stream));
         let own = HangUp(stream.clone());
-        let thread = spawn(move || drop(connection::converse(&server, own.stream())))?;
-        Ok(Some(Client { stream, thread }))
+        let thread = spawn(move || {
+            let _ = connection::converse(&server, &own.0);
+            drop(own);
+        })?;
+        Ok(Some(ClientThread { stream, thread }))
     }
 }
 
 /// Tells the client at once that its thread has ended, even by a panic.
 struct HangUp(Arc<UnixStream>);
-
-impl HangUp {
-    fn stream(&self) -> &UnixStream {
-        &self.0
-    }
-}
 
 impl Drop for HangUp {
     fn drop(&mut self) {
@@ -180,10 +181,10 @@ impl Drop for HangUp {
     }
 }
 
-fn dismiss(clients: Vec<Client>) {
+fn disconnect(clients: Vec<ClientThread>) {
     let deadline = Instant::now() + GRACE;
     clients.iter().for_each(|client| drop(client.stream.shutdown(Shutdown::Read)));
-    for Client { stream, thread } in clients {
+    for ClientThread { stream, thread } in clients {
         while !thread.is_finished() && Instant::now() < deadline {
             thread::sleep(PAUSE);
         }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use flexcrypt::{Error, ErrorKind, Result, Secret, Volume};
+use flexcrypt::{Error, ErrorKind, Result, Volume};
 
-use crate::{Control, Job, Operation, Request, requests, wire};
+use crate::{Control, Job, Request, requests, wire};
 
 type Handler = Box<dyn Fn(&str, &mut Job<'_>) -> Result<Vec<u8>> + Send + Sync>;
 type FileNamer = Box<dyn Fn(&[Range<u64>]) -> Vec<String> + Send + Sync>;
@@ -52,10 +52,6 @@ impl Service {
         Control::start(Arc::new(self))
     }
 
-    pub(crate) fn with<R: Operation>(self) -> Self {
-        self.handle(R::run)
-    }
-
     /// Gives the reply as JSON.
     pub(crate) fn answer(&self, name: &str, json: &str, job: &mut Job<'_>) -> Result<Vec<u8>> {
         let handler = self.handlers.get(name).ok_or_else(|| {
@@ -66,9 +62,5 @@ impl Service {
             Error::new(ErrorKind::Io, problem)
         })?;
         handler(json, job)
-    }
-
-    pub(crate) fn verify(&self, secret: &Secret) -> Result<()> {
-        self.volume.verify_secret(secret).map(drop)
     }
 }

@@ -16,9 +16,9 @@ use crate::{Control, Job, Observer, Request, Service, address};
 const HELLO_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Runs requests on one volume, one at a time.
-pub struct Session(Way);
+pub struct Session(SessionKind);
 
-enum Way {
+enum SessionKind {
     Served(UnixStream),
     // The socket must go before the volume does.
     Local { control: Option<Control>, service: Arc<Service>, secrets: Secrets },
@@ -46,17 +46,17 @@ impl Session {
     pub fn local_service(service: Service, secret: Option<Arc<Secret>>) -> Self {
         let service = Arc::new(service);
         let secrets = Secrets { proved: secret, lent: Vec::new() };
-        Self(Way::Local { control: None, service, secrets })
+        Self(SessionKind::Local { control: None, service, secrets })
     }
 
     /// Whether another process has the volume open.
     pub fn is_served(&self) -> bool {
-        matches!(self.0, Way::Served(_))
+        matches!(self.0, SessionKind::Served(_))
     }
 
     /// Lets other commands reach a volume that this session has open, as during a long wait.
     pub fn share(&mut self) -> Result<()> {
-        if let Way::Local { control: control @ None, service, .. } = &mut self.0 {
+        if let SessionKind::Local { control: control @ None, service, .. } = &mut self.0 {
             *control = Some(Control::start(service.clone())?);
         }
         Ok(())
@@ -65,9 +65,9 @@ impl Session {
     /// Proves the volume's secret, for the requests that need it.
     pub fn prove(&mut self, secret: Arc<Secret>) -> Result<()> {
         match &mut self.0 {
-            Way::Served(stream) => send_secret(stream, Tag::Proof, &secret),
-            Way::Local { service, secrets, .. } => {
-                service.verify(&secret).map(|()| secrets.proved = Some(secret))
+            SessionKind::Served(stream) => send_secret(stream, Tag::Proof, &secret),
+            SessionKind::Local { service, secrets, .. } => {
+                service.volume.verify_secret(&secret).map(|_| secrets.proved = Some(secret))
             }
         }
     }
@@ -75,8 +75,8 @@ impl Session {
     /// Hands later requests a further secret, such as a new passphrase. There can be 32.
     pub fn lend(&mut self, secret: Arc<Secret>) -> Result<()> {
         match &mut self.0 {
-            Way::Served(stream) => send_secret(stream, Tag::Loan, &secret),
-            Way::Local { secrets, .. } => secrets.lend(secret),
+            SessionKind::Served(stream) => send_secret(stream, Tag::Loan, &secret),
+            SessionKind::Local { secrets, .. } => secrets.lend(secret),
         }
     }
 
@@ -96,8 +96,8 @@ impl Session {
         let payload = wire::join_request(R::NAME, &wire::to_json(&request)?);
         Tag::Request.must_hold(payload.len())?;
         let reply = match &self.0 {
-            Way::Served(stream) => exchange(stream, Tag::Request, &payload, observer)?,
-            Way::Local { service, secrets, .. } => {
+            SessionKind::Served(stream) => exchange(stream, Tag::Request, &payload, observer)?,
+            SessionKind::Local { service, secrets, .. } => {
                 let (name, json) = wire::split_request(&payload)?;
                 let mut job = Job { service, secrets, observer, is_served: false };
                 service.answer(name, json, &mut job)?
@@ -108,7 +108,7 @@ impl Session {
 
     /// Closes the volume if this session has it open. Dropping does so too, but returns no error.
     pub fn close(self) -> Result<()> {
-        let Way::Local { control, service, .. } = self.0 else { return Ok(()) };
+        let SessionKind::Local { control, service, .. } = self.0 else { return Ok(()) };
         drop(control);
         service.volume.close()
     }
@@ -129,7 +129,9 @@ impl Session {
         };
         stream.set_read_timeout(None).map_err(broken)?;
         match frame.tag {
-            Tag::Hello if *frame.payload == wire::VERSION => Ok(Some(Self(Way::Served(stream)))),
+            Tag::Hello if *frame.payload == wire::VERSION => {
+                Ok(Some(Self(SessionKind::Served(stream))))
+            }
             Tag::Failure => Err(wire::decode_error(&frame.payload)),
             _ => Err(wire::not_understood("another version of the protocol")),
         }

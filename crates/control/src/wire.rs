@@ -10,12 +10,14 @@ use std::io::{self, Read, Write};
 use flexcrypt::{Error, ErrorKind, Result, Secret, SecretKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use zerocopy::TryFromBytes;
 use zeroize::Zeroizing;
 
 /// The payload of `Hello`. It changes when the frames do.
 pub(crate) const VERSION: &[u8] = b"flexcrypt-control 1";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
 pub(crate) enum Tag {
     Hello = 1,
     /// A secret that must open the volume: its kind, then its bytes.
@@ -31,17 +33,6 @@ pub(crate) enum Tag {
 }
 
 impl Tag {
-    const ALL: [Self; 8] = [
-        Self::Hello,
-        Self::Proof,
-        Self::Loan,
-        Self::Request,
-        Self::Progress,
-        Self::Data,
-        Self::Reply,
-        Self::Failure,
-    ];
-
     pub const fn max_bytes(self) -> usize {
         match self {
             Self::Hello | Self::Progress => 1 << 10,
@@ -63,24 +54,24 @@ impl Tag {
     }
 }
 
-pub(crate) struct Frame {
+pub(crate) struct ControlFrame {
     pub tag: Tag,
     /// It may hold a secret or plaintext.
     pub payload: Zeroizing<Vec<u8>>,
 }
 
-pub(crate) fn read(mut input: impl Read) -> io::Result<Frame> {
+pub(crate) fn read(mut input: impl Read) -> io::Result<ControlFrame> {
     let mut head = [0; 5];
     input.read_exact(&mut head)?;
     let [tag, length @ ..] = head;
     let length_bytes = u32::from_be_bytes(length) as usize;
-    let tag = Tag::ALL.into_iter().find(|&known| known as u8 == tag);
+    let tag = Tag::try_read_from_bytes(&[tag]).ok();
     let tag = tag.filter(|tag| length_bytes <= tag.max_bytes()).ok_or_else(|| {
         io::Error::new(io::ErrorKind::InvalidData, "a message is unknown or too long")
     })?;
     let mut payload = Zeroizing::new(vec![0; length_bytes]);
     input.read_exact(&mut payload)?;
-    Ok(Frame { tag, payload })
+    Ok(ControlFrame { tag, payload })
 }
 
 /// The payload is within its tag's limit.

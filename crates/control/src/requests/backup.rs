@@ -12,12 +12,11 @@ use flexcrypt::backup::BackupOptions;
 use flexcrypt::{Error, ErrorKind, Location, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, Operation, Request, Task};
+use crate::{Job, Operation, Task};
 
 /// Brings a backup folder up to date. The fields are those of [`BackupOptions`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct BackUp {
     folder: OsString,
     /// Its device and inode. In a container, the same path may lead somewhere else.
@@ -44,8 +43,7 @@ pub struct BackUp {
 
 /// What a [`BackUp`] did.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct BackupReport {
+pub struct BackedUp {
     /// The root of the manifest's Merkle tree, in hex.
     pub root: String,
     /// The chunk files of the backup.
@@ -73,18 +71,7 @@ impl BackUp {
         };
         let failed = |error| Error::io(format_args!("prepare {}", Location::from(folder)), error);
         let (folder, identity) = find().map_err(failed)?;
-        Ok(Self {
-            folder,
-            identity,
-            min_rounds: 0.0,
-            min_randomization: 0.0,
-            min_key_bits: 0,
-            recheck: false,
-            force: false,
-            replace_newer: false,
-            salvage: false,
-            max_hold: None,
-        })
+        Ok(Self { folder, identity, ..Self::default() })
     }
 }
 
@@ -92,14 +79,8 @@ fn identity(folder: &Path) -> io::Result<(u64, u64)> {
     fs::metadata(folder).map(|found| (found.dev(), found.ino()))
 }
 
-impl Request for BackUp {
-    const NAME: &str = "backup";
-    const WRITES: bool = false;
-    type Reply = BackupReport;
-}
-
 impl Operation for BackUp {
-    fn run(self, job: &mut Job<'_>) -> Result<BackupReport> {
+    fn run(self, job: &mut Job<'_>) -> Result<BackedUp> {
         let folder = PathBuf::from(self.folder);
         if identity(&folder).ok() != Some(self.identity) {
             let problem = format!(
@@ -120,7 +101,7 @@ impl Operation for BackUp {
         let volume = job.volume();
         let taken =
             options.back_up(volume, folder, |at, all| job.progress(Task::Backup, at, all))?;
-        Ok(BackupReport {
+        Ok(BackedUp {
             root: taken.root.to_string(),
             chunks: taken.chunks,
             stored_bytes: taken.stored_bytes,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tracing::subscriber::{self, NoSubscriber};
 use zeroize::Zeroizing;
 
-use crate::{Job, Operation, Request, Task};
+use crate::{Job, Operation, Task};
 
 /// Verifies all data and metadata. Damage is in the report, and is no error.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,7 +19,6 @@ pub struct Repair;
 
 /// What a [`Check`] found, or a [`Repair`] left.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct CheckReport {
     /// Whether nothing at all is damaged.
     pub clean: bool,
@@ -117,23 +116,11 @@ fn files_in(job: &Job<'_>, damaged: &[Range<u64>]) -> Vec<String> {
     files
 }
 
-impl Request for Check {
-    const NAME: &str = "check";
-    const WRITES: bool = false;
-    type Reply = CheckReport;
-}
-
 impl Operation for Check {
     fn run(self, job: &mut Job<'_>) -> Result<CheckReport> {
         let found = job.volume().check(|done, total| job.progress(Task::Check, done, total))?;
         Ok(report(job, &found))
     }
-}
-
-impl Request for Repair {
-    const NAME: &str = "repair";
-    const WRITES: bool = true;
-    type Reply = CheckReport;
 }
 
 impl Operation for Repair {

@@ -6,11 +6,10 @@ use flexcrypt::{CounterStatus, Result};
 use serde::{Deserialize, Serialize};
 
 use super::invalid;
-use crate::{Job, Operation, Request};
+use crate::{Job, Operation};
 
 /// A volume's trusted counter.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct CounterReport {
     /// Where it is.
     pub address: String,
@@ -38,12 +37,6 @@ fn report(job: &Job<'_>) -> Result<Option<CounterReport>> {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct InsistOnCounter(pub String);
 
-impl Request for InsistOnCounter {
-    const NAME: &str = "counter-insist";
-    const WRITES: bool = false;
-    type Reply = ();
-}
-
 impl Operation for InsistOnCounter {
     fn run(self, job: &mut Job<'_>) -> Result<()> {
         job.volume().insist_on_counter(&self.0)
@@ -62,13 +55,6 @@ pub struct AttachCounter {
     pub force: bool,
 }
 
-impl Request for AttachCounter {
-    const NAME: &str = "counter-attach";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    type Reply = Option<CounterReport>;
-}
-
 impl Operation for AttachCounter {
     fn run(self, job: &mut Job<'_>) -> Result<Self::Reply> {
         let interval = self.interval.map(|seconds| Duration::from_secs(seconds.into()));
@@ -81,13 +67,6 @@ impl Operation for AttachCounter {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DetachCounter;
 
-impl Request for DetachCounter {
-    const NAME: &str = "counter-detach";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    type Reply = Option<CounterReport>;
-}
-
 impl Operation for DetachCounter {
     fn run(self, job: &mut Job<'_>) -> Result<Self::Reply> {
         job.volume().detach_counter().and_then(|()| report(job))
@@ -98,13 +77,6 @@ impl Operation for DetachCounter {
 /// already, with [`CounterPolicy::Accept`](flexcrypt::CounterPolicy) if it was behind.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AcceptCounter;
-
-impl Request for AcceptCounter {
-    const NAME: &str = "counter-accept";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    type Reply = Option<CounterReport>;
-}
 
 impl Operation for AcceptCounter {
     fn run(self, job: &mut Job<'_>) -> Result<Self::Reply> {

@@ -3,12 +3,13 @@
 //! The image travels as the request's byte stream, with one call of the sink in each part: a kind,
 //! two 64-bit big-endian numbers, and any data.
 
+use bytes::{Buf, BufMut};
 use flexcrypt::{ImageSink, Result};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::ByteRange;
-use crate::{Job, Observer, Operation, Request, Session, wire};
+use crate::{Job, Observer, Operation, Session, wire};
 
 const BEGIN: u8 = 0;
 const WRITE: u8 = 1;
@@ -24,7 +25,6 @@ pub struct Export {
 
 /// What an [`Export`] had to leave out.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct ExportReport {
     /// Damaged data, which is zeros in the image.
     pub skipped_bytes: u64,
@@ -37,22 +37,15 @@ pub struct ExportReport {
 impl Export {
     /// Runs it, and gives the image to `sink`.
     pub fn to(self, session: &mut Session, sink: &mut dyn ImageSink) -> Result<ExportReport> {
-        session.call_with(self, &mut Decoder(sink))
+        session.call_with(self, &mut ImageDecoder(sink))
     }
-}
-
-impl Request for Export {
-    const NAME: &str = "export";
-    const WRITES: bool = false;
-    const NEEDS_SECRET: bool = true;
-    type Reply = ExportReport;
 }
 
 impl Operation for Export {
     fn run(self, job: &mut Job<'_>) -> Result<ExportReport> {
         let volume = job.volume();
         let part = Zeroizing::new(Vec::with_capacity(wire::Tag::Data.max_bytes()));
-        let skipped = volume.export(&mut Encoder { job, part }, self.salvage)?;
+        let skipped = volume.export(&mut ImageEncoder { job, part }, self.salvage)?;
         Ok(ExportReport {
             skipped_bytes: skipped.bytes,
             skipped: skipped.ranges.iter().map(ByteRange::from).collect(),
@@ -61,22 +54,23 @@ impl Operation for Export {
     }
 }
 
-struct Encoder<'a, 'j> {
+struct ImageEncoder<'a, 'j> {
     job: &'a mut Job<'j>,
     part: Zeroizing<Vec<u8>>,
 }
 
-impl Encoder<'_, '_> {
+impl ImageEncoder<'_, '_> {
     fn send(&mut self, kind: u8, first: u64, second: u64, data: &[u8]) -> Result<()> {
         self.part.clear();
-        for field in [&[kind][..], &first.to_be_bytes(), &second.to_be_bytes(), data] {
-            self.part.extend_from_slice(field);
-        }
+        self.part.put_u8(kind);
+        self.part.put_u64(first);
+        self.part.put_u64(second);
+        self.part.put_slice(data);
         self.job.send(&self.part)
     }
 }
 
-impl ImageSink for Encoder<'_, '_> {
+impl ImageSink for ImageEncoder<'_, '_> {
     fn begin(&mut self, size_bytes: u64, may_go_back: bool) -> Result<()> {
         self.send(BEGIN, size_bytes, may_go_back.into(), &[])
     }
@@ -90,15 +84,14 @@ impl ImageSink for Encoder<'_, '_> {
     }
 }
 
-struct Decoder<'a>(&'a mut dyn ImageSink);
+struct ImageDecoder<'a>(&'a mut dyn ImageSink);
 
-impl Observer for Decoder<'_> {
+impl Observer for ImageDecoder<'_> {
     fn data(&mut self, part: &[u8]) -> Result<()> {
         let fields = || {
-            let (&kind, rest) = part.split_first()?;
-            let (first, rest) = rest.split_first_chunk()?;
-            let (second, data) = rest.split_first_chunk()?;
-            let (first, second) = (u64::from_be_bytes(*first), u64::from_be_bytes(*second));
+            let mut data = part;
+            let kind = data.try_get_u8().ok()?;
+            let (first, second) = (data.try_get_u64().ok()?, data.try_get_u64().ok()?);
             first.checked_add(second).map(|_| (kind, first, second, data))
         };
         match fields() {

@@ -6,7 +6,7 @@ use flexcrypt::{KeyOptions, Result, Secret};
 use serde::{Deserialize, Serialize};
 
 use super::{SlotReport, invalid};
-use crate::{Job, Operation, Request};
+use crate::{Job, Operation};
 
 /// Lists the key slots, and finds those that the proved secret opens.
 #[derive(Debug, Serialize, Deserialize)]
@@ -14,7 +14,6 @@ pub struct ListKeys;
 
 /// The outcome of a request about key slots.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct KeysReport {
     /// The slots that the request found, filled or emptied.
     pub affected: Vec<usize>,
@@ -27,13 +26,6 @@ impl KeysReport {
         let key_slots = job.volume().key_slots().iter().map(SlotReport::from).collect();
         Self { affected, key_slots }
     }
-}
-
-impl Request for ListKeys {
-    const NAME: &str = "key-list";
-    const WRITES: bool = false;
-    const NEEDS_SECRET: bool = true;
-    type Reply = KeysReport;
 }
 
 impl Operation for ListKeys {
@@ -54,13 +46,6 @@ pub struct SetKey {
     pub kdf_time: Option<Duration>,
     /// The memory that unlocking takes.
     pub kdf_memory: Option<u64>,
-}
-
-impl Request for SetKey {
-    const NAME: &str = "key-set";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    type Reply = KeysReport;
 }
 
 impl Operation for SetKey {
@@ -87,13 +72,6 @@ pub struct RemoveKey {
     pub force: bool,
 }
 
-impl Request for RemoveKey {
-    const NAME: &str = "key-remove";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    type Reply = KeysReport;
-}
-
 impl Operation for RemoveKey {
     fn run(self, job: &mut Job<'_>) -> Result<KeysReport> {
         let numbers = match self.slot {
@@ -115,42 +93,27 @@ pub struct Rekey {
 
 /// The outcome of a [`Rekey`].
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct RekeyReport {
+pub struct Rekeyed {
     /// One was under way already.
     pub joined: bool,
     /// The slots that were emptied.
     pub dropped_slots: Vec<usize>,
 }
 
-impl Request for Rekey {
-    const NAME: &str = "rekey";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    type Reply = RekeyReport;
-}
-
 impl Operation for Rekey {
-    fn run(self, job: &mut Job<'_>) -> Result<RekeyReport> {
+    fn run(self, job: &mut Job<'_>) -> Result<Rekeyed> {
         let secrets: Vec<&Secret> = [job.secret()?].into_iter().chain(job.lent_secrets()).collect();
         let done = job.volume().rekey(&secrets, self.force)?;
-        Ok(RekeyReport { joined: done.joined, dropped_slots: done.dropped_slots })
+        Ok(Rekeyed { joined: done.joined, dropped_slots: done.dropped_slots })
     }
 }
 
 /// Destroys every key, and closes the volume. A program that serves it should
 /// [handle](crate::Service::handle) this, and stop once the volume
 /// [is erased](flexcrypt::Volume::is_erased).
+/// The reply names the stores that held it, as shown to a user.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Erase;
-
-impl Request for Erase {
-    const NAME: &str = "erase";
-    const WRITES: bool = true;
-    const NEEDS_SECRET: bool = true;
-    /// The stores that held the volume, as shown to a user.
-    type Reply = Vec<String>;
-}
 
 impl Operation for Erase {
     fn run(self, job: &mut Job<'_>) -> Result<Vec<String>> {

@@ -4,7 +4,7 @@ use flexcrypt::{Error, ErrorKind, Location, RegionRole, RegionStatus, Result, Vo
 use serde::{Deserialize, Serialize};
 
 use super::{GetStatus, RegionReport, StatusReport, invalid};
-use crate::{Job, Operation, Request};
+use crate::{Job, Operation};
 
 /// Adds a second copy of the data, and starts filling it. Asking for a mirror that is there already
 /// changes nothing.
@@ -38,12 +38,6 @@ fn parse(address: Option<&str>) -> Result<Option<Location>> {
 fn landmark(store: &Location) -> Option<String> {
     let mut places = store.as_path()?.ancestors().take(2).map(Location::from);
     places.find_map(|place| Some(place.identities().ok()?.first()?.to_string()))
-}
-
-impl Request for AddMirror {
-    const NAME: &str = "mirror-add";
-    const WRITES: bool = true;
-    type Reply = StatusReport;
 }
 
 impl Operation for AddMirror {
@@ -99,18 +93,11 @@ pub enum DropRegion {
 
 /// The outcome of a [`DropRegion`].
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Dropped {
     /// The region that is gone.
     pub dropped: RegionReport,
     /// The other, as it was just before.
     pub kept: Option<RegionReport>,
-}
-
-impl Request for DropRegion {
-    const NAME: &str = "mirror-drop";
-    const WRITES: bool = true;
-    type Reply = Dropped;
 }
 
 impl Operation for DropRegion {
@@ -122,12 +109,6 @@ impl Operation for DropRegion {
 /// Like [`DropRegion`], even if the other region has damage on record.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ForceDropRegion(pub DropRegion);
-
-impl Request for ForceDropRegion {
-    const NAME: &str = "mirror-force-drop";
-    const WRITES: bool = true;
-    type Reply = Dropped;
-}
 
 impl Operation for ForceDropRegion {
     fn run(self, job: &mut Job<'_>) -> Result<Dropped> {

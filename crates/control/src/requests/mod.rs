@@ -19,11 +19,11 @@ mod status;
 mod sweep;
 mod switching;
 
-pub use backup::{BackUp, BackupReport};
+pub use backup::{BackUp, BackedUp};
 pub use check::{ByteRange, Check, CheckReport, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
-pub use keys::{Erase, KeysReport, ListKeys, Rekey, RekeyReport, RemoveKey, SetKey};
+pub use keys::{Erase, KeysReport, ListKeys, Rekey, Rekeyed, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
 pub use needs::ListNeeds;
 pub use resize::{Resize, Resized, holds_filesystem};
@@ -34,36 +34,54 @@ pub use status::{
 pub use sweep::{PaceSweeps, SweepReport, WaitForSweep};
 pub use switching::{OnRead, Pin, Switch, Unpin};
 
+use std::ffi::OsString;
+
 use flexcrypt::{Error, ErrorKind};
 
-use crate::Service;
+use crate::{Operation, Request, Service};
 
-pub(crate) fn register(service: Service) -> Service {
-    service
-        .with::<GetStatus>()
-        .with::<ListNeeds>()
-        .with::<Check>()
-        .with::<Repair>()
-        .with::<Export>()
-        .with::<BackUp>()
-        .with::<Switch>()
-        .with::<Pin>()
-        .with::<Unpin>()
-        .with::<AddMirror>()
-        .with::<DropRegion>()
-        .with::<ForceDropRegion>()
-        .with::<ListKeys>()
-        .with::<SetKey>()
-        .with::<RemoveKey>()
-        .with::<Rekey>()
-        .with::<Erase>()
-        .with::<Resize>()
-        .with::<PaceSweeps>()
-        .with::<WaitForSweep>()
-        .with::<InsistOnCounter>()
-        .with::<AttachCounter>()
-        .with::<DetachCounter>()
-        .with::<AcceptCounter>()
+/// Makes each type a [`Request`] that every [`Service`] answers. `secret` says whether the client
+/// must prove the secret first.
+macro_rules! requests {
+    ($($request:ty: $name:literal, writes: $writes:literal, secret: $secret:literal => $reply:ty;)*) => {
+        $(impl Request for $request {
+            const NAME: &str = $name;
+            const WRITES: bool = $writes;
+            const NEEDS_SECRET: bool = $secret;
+            type Reply = $reply;
+        })*
+
+        pub(crate) fn register(service: Service) -> Service {
+            service$(.handle(<$request>::run))*
+        }
+    };
+}
+
+requests! {
+    GetStatus: "status", writes: false, secret: false => StatusReport;
+    ListNeeds: "needs", writes: false, secret: false => Vec<(String, OsString)>;
+    Check: "check", writes: false, secret: false => CheckReport;
+    Repair: "repair", writes: true, secret: false => CheckReport;
+    Export: "export", writes: false, secret: true => ExportReport;
+    BackUp: "backup", writes: false, secret: false => BackedUp;
+    Switch: "switch", writes: true, secret: false => StatusReport;
+    Pin: "pin", writes: true, secret: false => StatusReport;
+    Unpin: "unpin", writes: true, secret: false => ();
+    AddMirror: "mirror-add", writes: true, secret: false => StatusReport;
+    DropRegion: "mirror-drop", writes: true, secret: false => Dropped;
+    ForceDropRegion: "mirror-force-drop", writes: true, secret: false => Dropped;
+    ListKeys: "key-list", writes: false, secret: true => KeysReport;
+    SetKey: "key-set", writes: true, secret: true => KeysReport;
+    RemoveKey: "key-remove", writes: true, secret: true => KeysReport;
+    Rekey: "rekey", writes: true, secret: true => Rekeyed;
+    Erase: "erase", writes: true, secret: true => Vec<String>;
+    Resize: "resize", writes: true, secret: false => Resized;
+    PaceSweeps: "sweep-pace", writes: true, secret: false => StatusReport;
+    WaitForSweep: "sweep-wait", writes: true, secret: false => StatusReport;
+    InsistOnCounter: "counter-insist", writes: false, secret: false => ();
+    AttachCounter: "counter-attach", writes: true, secret: true => Option<CounterReport>;
+    DetachCounter: "counter-detach", writes: true, secret: true => Option<CounterReport>;
+    AcceptCounter: "counter-accept", writes: true, secret: true => Option<CounterReport>;
 }
 
 fn invalid(problem: impl Into<String>) -> Error {

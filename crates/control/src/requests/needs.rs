@@ -1,22 +1,14 @@
 //! The files that a volume and its program depend on, so that a command can keep its output off them.
 
-use std::ffi::OsString;
-
 use flexcrypt::{Needs, Result};
 use serde::{Deserialize, Serialize};
 
 use super::GetStatus;
-use crate::{Job, Operation, Request, Session};
+use crate::{Job, Operation, Session};
 
 /// Gives the role and the path of each.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListNeeds;
-
-impl Request for ListNeeds {
-    const NAME: &str = "needs";
-    const WRITES: bool = false;
-    type Reply = Vec<(String, OsString)>;
-}
 
 impl Operation for ListNeeds {
     fn run(self, job: &mut Job<'_>) -> Result<Self::Reply> {

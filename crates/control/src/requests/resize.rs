@@ -3,7 +3,7 @@
 use flexcrypt::{ErrorKind, Result, Volume};
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, Operation, Request};
+use crate::{Job, Operation};
 
 /// Changes the size that clients see. It never cuts off a part of a mount's filesystem.
 #[derive(Debug, Serialize, Deserialize)]
@@ -17,18 +17,11 @@ pub struct Resize {
 
 /// The outcome of a [`Resize`].
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Resized {
     /// The size before.
     pub old_size: u64,
     /// The size now.
     pub size: u64,
-}
-
-impl Request for Resize {
-    const NAME: &str = "resize";
-    const WRITES: bool = true;
-    type Reply = Resized;
 }
 
 impl Operation for Resize {

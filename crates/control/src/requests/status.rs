@@ -6,7 +6,7 @@ use flexcrypt::{Header, IoCounts, RegionRole, RegionStatus, Result, SecretKind, 
 use serde::{Deserialize, Serialize};
 
 use super::{CounterReport, OnRead, SweepReport};
-use crate::{Job, Operation, Request};
+use crate::{Job, Operation};
 
 /// Describes the volume.
 #[derive(Debug, Serialize, Deserialize)]
@@ -14,7 +14,6 @@ pub struct GetStatus;
 
 /// The answer to [`GetStatus`]. All of it is authenticated.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct StatusReport {
     /// What the header shows too.
     pub header: HeaderReport,
@@ -24,7 +23,6 @@ pub struct StatusReport {
 
 /// The public facts of a volume.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct HeaderReport {
     /// 32 hex digits, shared by copies.
     pub id: String,
@@ -42,7 +40,6 @@ pub struct HeaderReport {
 
 /// One way to unlock a volume.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct SlotReport {
     /// Its number.
     pub slot: usize,
@@ -60,7 +57,6 @@ pub struct SlotReport {
 
 /// The state of an open volume.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct StateReport {
     /// The cipher of new writes.
     pub cipher: String,
@@ -108,7 +104,6 @@ pub struct StateReport {
 
 /// One full copy of the data.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct RegionReport {
     /// 0 or 1.
     pub number: usize,
@@ -142,7 +137,6 @@ pub enum Role {
 
 /// A range that keeps one cipher.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct PinReport {
     /// Where it starts.
     pub offset: u64,
@@ -170,18 +164,12 @@ pub struct IoReport {
     pub checkpoints: u64,
 }
 
-impl Request for GetStatus {
-    const NAME: &str = "status";
-    const WRITES: bool = false;
-    type Reply = StatusReport;
-}
-
 impl Operation for GetStatus {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         let volume = job.volume();
         let status = volume.status()?;
         let header = HeaderReport {
-            id: hex(status.volume_id),
+            id: hex::encode(status.volume_id),
             size: status.size_bytes,
             nugget_size: status.nugget_bytes,
             metadata_cipher: status.metadata_cipher,
@@ -221,14 +209,10 @@ impl Operation for GetStatus {
     }
 }
 
-fn hex(id: [u8; 16]) -> String {
-    format!("{:032x}", u128::from_be_bytes(id))
-}
-
 impl From<&Header> for HeaderReport {
     fn from(header: &Header) -> Self {
         Self {
-            id: hex(header.volume_id),
+            id: hex::encode(header.volume_id),
             size: header.size_bytes,
             nugget_size: header.nugget_bytes,
             metadata_cipher: header.metadata_cipher.clone(),

@@ -4,11 +4,10 @@ use flexcrypt::{Result, SweepStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{GetStatus, StatusReport};
-use crate::{Job, Operation, Request, Task};
+use crate::{Job, Operation, Task};
 
 /// A pass over the volume in the background.
 #[derive(Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct SweepReport {
     /// What it is for. There is at least one.
     pub tasks: Vec<Task>,
@@ -44,12 +43,6 @@ pub struct PaceSweeps {
     pub paused: Option<bool>,
 }
 
-impl Request for PaceSweeps {
-    const NAME: &str = "sweep-pace";
-    const WRITES: bool = true;
-    type Reply = StatusReport;
-}
-
 impl Operation for PaceSweeps {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         if let Some(rate) = self.rate {
@@ -66,12 +59,6 @@ impl Operation for PaceSweeps {
 /// Cancelling ends only the wait.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WaitForSweep;
-
-impl Request for WaitForSweep {
-    const NAME: &str = "sweep-wait";
-    const WRITES: bool = true;
-    type Reply = StatusReport;
-}
 
 impl Operation for WaitForSweep {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {

@@ -4,7 +4,7 @@ use flexcrypt::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{ByteRange, GetStatus, StatusReport};
-use crate::{Job, Operation, Request};
+use crate::{Job, Operation};
 
 /// Changes the cipher of new writes. The fields are those of [`flexcrypt::Switch`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,12 +44,6 @@ impl From<flexcrypt::OnRead> for OnRead {
     }
 }
 
-impl Request for Switch {
-    const NAME: &str = "switch";
-    const WRITES: bool = true;
-    type Reply = StatusReport;
-}
-
 impl Operation for Switch {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         let mut switch = flexcrypt::Switch::to(&self.cipher);
@@ -74,12 +68,6 @@ pub struct Pin {
     pub cipher: String,
 }
 
-impl Request for Pin {
-    const NAME: &str = "pin";
-    const WRITES: bool = true;
-    type Reply = StatusReport;
-}
-
 impl Operation for Pin {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         job.volume().pin(self.range.offset, self.range.length, &self.cipher)?;
@@ -90,12 +78,6 @@ impl Operation for Pin {
 /// Lifts any pins in a range.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unpin(pub ByteRange);
-
-impl Request for Unpin {
-    const NAME: &str = "unpin";
-    const WRITES: bool = true;
-    type Reply = ();
-}
 
 impl Operation for Unpin {
     fn run(self, job: &mut Job<'_>) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 use std::{fs, thread};
 
 use flexcrypt::{Error, ErrorKind, Result, Secret};
@@ -83,7 +82,7 @@ fn serve_endless(rig: &Rig) -> (Control, mpsc::Receiver<()>) {
     let service = Service::new(rig.volume.clone()).handle(move |Endless, job| {
         loop {
             job.progress(Task::Other, 1, 2).inspect_err(|_| ended.send(()).unwrap())?;
-            thread::sleep(Duration::from_millis(1));
+            thread::yield_now();
         }
     });
     (service.serve().unwrap(), news)

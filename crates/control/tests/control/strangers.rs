@@ -20,7 +20,8 @@ fn as_stranger<T: Send>(action: impl FnOnce() -> T + Send) -> T {
 }
 
 #[test]
-fn another_user_is_not_even_greeted() {
+#[ignore = "needs root"]
+fn another_user_is_not_even_greeted_as_root() {
     let rig = Rig::new();
     let _control = serve(rig.volume.clone()).unwrap();
     let address = rig.address("");
@@ -30,7 +31,8 @@ fn another_user_is_not_even_greeted() {
 }
 
 #[test]
-fn a_squatter_stops_nothing_and_receives_nothing() {
+#[ignore = "needs root"]
+fn a_squatter_stops_nothing_and_receives_nothing_as_root() {
     let rig = Rig::new();
     let addresses = ["", "/0000000000000000", "/full"].map(|suffix| rig.address(suffix));
     let squatters = as_stranger(|| {
