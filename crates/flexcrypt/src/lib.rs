@@ -57,10 +57,10 @@ pub use volume::{
 // Like the hidden methods, these are for FlexCrypt's own programs, and may change in any release.
 #[doc(hidden)]
 pub use {
-    counter::absolute_counter_spec, needs::Needs, store::Identity as StoreIdentity,
+    counter::absolute_counter_spec, needs::Needs, store::StoreIdentity,
     store::latency::StoreLatency, store::remote_image::RemoteImage,
 };
 
-fn invalid(problem: String) -> Error {
+fn invalid(problem: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, problem)
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use flexcrypt_core::Volume as Engine;
 use parking_lot::Mutex;
 
-use crate::background::worker::Bell;
+use crate::background::worker::WorkerSignal;
 use crate::{Error, ErrorKind, Result, SweepStatus};
 
 /// Rest per unit of work while clients are busy: for a sweep, and for what reads asked for.
@@ -30,11 +30,11 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// How other threads steer the converter and hear from it.
 #[derive(Default)]
-pub(crate) struct Pace {
-    pub bell: Arc<Bell>,
-    pub paused: AtomicBool,
+pub(crate) struct ConverterControl {
+    signal: Arc<WorkerSignal>,
+    paused: AtomicBool,
     /// Zero for no limit.
-    pub limit_bytes_per_second: AtomicU64,
+    limit_bytes_per_second: AtomicU64,
     waiters: AtomicUsize,
     failures: Mutex<Failures>,
 }
@@ -46,7 +46,29 @@ struct Failures {
     last: Option<(ErrorKind, String)>,
 }
 
-impl Pace {
+impl ConverterControl {
+    pub fn signal(&self) -> &Arc<WorkerSignal> {
+        &self.signal
+    }
+
+    pub fn pause(&self, paused: bool) {
+        self.paused.store(paused, Relaxed);
+        self.signal.notify();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Relaxed)
+    }
+
+    pub fn set_limit(&self, bytes_per_second: Option<u64>) {
+        let limit = bytes_per_second.map_or(0, |limit| limit.max(1));
+        self.limit_bytes_per_second.store(limit, Relaxed);
+    }
+
+    pub fn limit(&self) -> Option<u64> {
+        Some(self.limit_bytes_per_second.load(Relaxed)).filter(|&limit| limit > 0)
+    }
+
     /// Returns once no sweep is left, or with a failure. An I/O error may pass, so it gets a few
     /// tries. A pause does not hold it up.
     pub fn wait(
@@ -56,7 +78,7 @@ impl Pace {
     ) -> Result<()> {
         let failures_before = self.failures.lock().total;
         self.waiters.fetch_add(1, Relaxed);
-        self.bell.ring();
+        self.signal.notify();
         let outcome = loop {
             let Some(sweep) = engine.sweep_status() else { break Ok(()) };
             if let Failures { total, in_a_row, last: Some((kind, message)) } =
@@ -98,20 +120,20 @@ impl Pace {
     }
 }
 
-pub(crate) fn run(engine: &Engine, pace: &Pace) {
+pub(crate) fn run(engine: &Engine, converter: &ConverterControl) {
     let (mut requests, mut busy_until) = (engine.requests_served(), Instant::now());
     let (mut wake, mut listening) = (Instant::now(), true);
-    while pace.bell.wait(wake, listening) {
-        if pace.is_held() || engine.is_read_only() || !engine.has_conversions() {
+    while converter.signal.wait(wake, listening) {
+        if converter.is_held() || engine.is_read_only() || !engine.has_conversions() {
             (wake, listening) = (Instant::now() + RETRY_AFTER, true);
             continue;
         }
         let (start, sweeping) = (Instant::now(), engine.sweep_status().is_some());
         if let Err(error) = engine.convert_step() {
-            (wake, listening) = (Instant::now() + pace.note_failure(&error), false);
+            (wake, listening) = (Instant::now() + converter.note_failure(&error), false);
             continue;
         }
-        pace.failures.lock().in_a_row = 0;
+        converter.failures.lock().in_a_row = 0;
 
         let now = Instant::now();
         if std::mem::replace(&mut requests, engine.requests_served()) != requests {
@@ -120,14 +142,9 @@ pub(crate) fn run(engine: &Engine, pace: &Pace) {
         let share = if sweeping { SWEEP_REST } else { ON_READ_REST };
         let rest =
             if now < busy_until { ((now - start) * share).min(MAX_REST) } else { Duration::ZERO };
-        let paced = match pace.limit_bytes_per_second.load(Relaxed) {
-            0 => start,
-            limit => {
-                start
-                    + Duration::from_secs_f64(f64::from(engine.nugget_bytes()) / limit as f64)
-                        .min(MAX_REST)
-            }
-        };
+        let step_seconds =
+            converter.limit().map_or(0.0, |limit| f64::from(engine.nugget_bytes()) / limit as f64);
+        let paced = start + Duration::from_secs_f64(step_seconds).min(MAX_REST);
         (wake, listening) = (paced.max(now + rest), false);
     }
 }

@@ -2,7 +2,7 @@
 //! the engine's steps and its timer.
 //!
 //! The timer fires even while steps keep coming. A failure is logged once and retried at growing
-//! intervals, however often the bell rings.
+//! intervals, however often the engine signals.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -18,69 +18,69 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 /// How the engine wakes the worker.
 #[derive(Default)]
-pub(crate) struct Bell {
-    state: Mutex<BellState>,
+pub(crate) struct WorkerSignal {
+    state: Mutex<SignalState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct BellState {
-    rung: bool,
+struct SignalState {
+    notified: bool,
     stopped: bool,
 }
 
-impl Bell {
-    pub fn ring(&self) {
-        self.state.lock().rung = true;
+impl WorkerSignal {
+    pub fn notify(&self) {
+        self.state.lock().notified = true;
         self.changed.notify_one();
     }
 
-    /// Waits for `deadline`, or for a ring if `listening`. False means stop.
+    /// Waits for `deadline`, or for a notification if `listening`. False means stop.
     pub fn wait(&self, deadline: Instant, listening: bool) -> bool {
         let mut state = self.state.lock();
-        let asleep = |state: &mut BellState| !(state.stopped || listening && state.rung);
+        let asleep = |state: &mut SignalState| !(state.stopped || listening && state.notified);
         self.changed.wait_while_until(&mut state, asleep, deadline);
-        state.rung = false;
+        state.notified = false;
         !state.stopped
     }
 }
 
 pub(crate) struct Worker {
-    bell: Arc<Bell>,
+    signal: Arc<WorkerSignal>,
     thread: JoinHandle<()>,
 }
 
 impl Worker {
-    /// Runs `work`, which must return once `bell` says so.
+    /// Runs `work`, which must return once `signal` says so.
     pub fn start(
         name: &str,
-        bell: Arc<Bell>,
+        signal: Arc<WorkerSignal>,
         work: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
         let thread = thread::Builder::new()
             .name(name.into())
             .spawn(work)
             .map_err(|error| Error::io("start the volume's background thread", error))?;
-        Ok(Self { bell, thread })
+        Ok(Self { signal, thread })
     }
 
     /// Returns once the present step has ended.
     pub fn stop(self) {
-        self.bell.state.lock().stopped = true;
-        self.bell.changed.notify_one();
+        self.signal.state.lock().stopped = true;
+        self.signal.changed.notify_one();
         if self.thread.join().is_err() {
             tracing::error!("the volume's background thread had panicked");
         }
     }
 }
 
-pub(crate) fn run(engine: &Engine, bell: &Bell) {
+pub(crate) fn run(engine: &Engine, signal: &WorkerSignal) {
     let mut next_tick = Instant::now() + TICK;
     let mut wake = next_tick;
     let mut pause: Option<Duration> = None;
     let mut logged = None;
     let mut counted = Instant::now();
-    while bell.wait(wake, pause.is_none()) {
+    while signal.wait(wake, pause.is_none()) {
         let due = Instant::now() >= next_tick;
         let ticked = if due {
             engine.tick().and_then(|()| count_if_due(engine, &mut counted))

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::folder::group_of;
-use super::manifest::Entry;
+use super::manifest::ChunkFile;
 
-pub(super) struct Item {
+pub(super) struct CatalogItem {
     pub fingerprint: [u8; 32],
     /// It has only its nugget while the file is being written.
-    pub entry: Entry,
+    pub entry: ChunkFile,
     pub lost_bytes: u32,
     /// This run wrote it, so the previous backup does not need it.
     pub is_new: bool,
@@ -17,20 +17,20 @@ pub(super) struct Item {
 
 /// Short sorted lists, which take half the memory of one map.
 #[derive(Default)]
-pub(super) struct Catalog(BTreeMap<u32, Vec<Item>>);
+pub(super) struct Catalog(BTreeMap<u32, Vec<CatalogItem>>);
 
-fn find(items: &[Item], nugget: u32) -> Result<usize, usize> {
+fn find(items: &[CatalogItem], nugget: u32) -> Result<usize, usize> {
     items.binary_search_by_key(&nugget, |item| item.entry.nugget)
 }
 
 impl Catalog {
-    pub fn get(&self, nugget: u32) -> Option<&Item> {
+    pub fn get(&self, nugget: u32) -> Option<&CatalogItem> {
         let items = self.0.get(&group_of(nugget))?;
         items.get(find(items, nugget).ok()?)
     }
 
     /// Gives the item that this replaces.
-    pub fn put(&mut self, item: Item) -> Option<Item> {
+    pub fn put(&mut self, item: CatalogItem) -> Option<CatalogItem> {
         let items = self.0.entry(group_of(item.entry.nugget)).or_default();
         match find(items, item.entry.nugget) {
             Ok(at) => Some(std::mem::replace(&mut items[at], item)),
@@ -42,7 +42,7 @@ impl Catalog {
     }
 
     /// Notes where a chunk was stored, unless its nugget has changed since.
-    pub fn complete(&mut self, fingerprint: &[u8; 32], entry: Entry) {
+    pub fn complete(&mut self, fingerprint: &[u8; 32], entry: ChunkFile) {
         if let Some(items) = self.0.get_mut(&group_of(entry.nugget))
             && let Ok(at) = find(items, entry.nugget)
             && items[at].fingerprint == *fingerprint
@@ -60,7 +60,7 @@ impl Catalog {
     }
 
     /// By rising nugget.
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
+    pub fn items(&self) -> impl Iterator<Item = &CatalogItem> {
         self.0.values().flatten()
     }
 }

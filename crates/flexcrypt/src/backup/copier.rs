@@ -11,16 +11,17 @@ use std::time::{Duration, Instant};
 use flexcrypt_core::{Backup as Sealer, Moment, Volume as Engine, Watch};
 
 use super::BackupOptions;
-use super::catalog::{Catalog, Item};
-use super::folder::{Folder, group_of};
-use super::manifest::Entry;
-use super::writers::{self, Order, Writers};
+use super::catalog::{Catalog, CatalogItem};
+use super::folder::{BackupFolder, group_of};
+use super::manifest::ChunkFile;
+use super::writers::{self, WriteJob, Writers};
 use crate::{Error, ErrorKind, Result};
 
 /// With no more changed nuggets than this, another round would not shorten the hold.
 const FEW_NUGGETS: u64 = 8;
 /// The chunks that may wait in memory during a hold, so that most holds never wait for the folder.
 const HELD_CHUNKS: usize = 64;
+const DEFAULT_HOLD: Duration = Duration::from_secs(5);
 const ATTEMPTS: u32 = 3;
 const EVERYTHING: Range<u32> = 0..u32::MAX;
 
@@ -36,7 +37,7 @@ pub(super) struct Copier<'a> {
     options: &'a BackupOptions,
     engine: &'a Engine,
     sealer: &'a Sealer<'a>,
-    folder: &'a Folder,
+    folder: &'a BackupFolder,
     writers: Writers,
     watch: Watch<'a>,
     catalog: Catalog,
@@ -44,14 +45,14 @@ pub(super) struct Copier<'a> {
     pending: VecDeque<Range<u32>>,
     size_bytes: u64,
     /// The files of the group that was last looked at.
-    listing: Option<(u32, Vec<Entry>)>,
+    listing: Option<(u32, Vec<ChunkFile>)>,
 }
 
 impl<'a> Copier<'a> {
     pub fn new(
         options: &'a BackupOptions,
         (engine, sealer): (&'a Engine, &'a Sealer<'a>),
-        folder: &'a Folder,
+        folder: &'a BackupFolder,
         writers: Writers,
     ) -> Self {
         Self {
@@ -69,7 +70,7 @@ impl<'a> Copier<'a> {
     }
 
     pub fn run(mut self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<Copied> {
-        let mut held = Duration::ZERO;
+        let (mut held, max_hold) = (Duration::ZERO, self.options.max_hold.unwrap_or(DEFAULT_HOLD));
         for _ in 0..ATTEMPTS {
             self.catch_up(progress)?;
             // So that the hold has little left to make durable.
@@ -78,7 +79,7 @@ impl<'a> Copier<'a> {
             }
             let hold = self.engine.hold_writes()?;
             let start = Instant::now();
-            let moment = self.last_round(start + self.options.max_hold)?;
+            let moment = self.last_round(start + max_hold)?;
             drop(hold);
             held = held.max(start.elapsed());
             if let Some(moment) = moment {
@@ -88,9 +89,8 @@ impl<'a> Copier<'a> {
             }
         }
         let problem = format!(
-            "the volume changes faster than it can be copied with writes held for {:?}; back up at \
-             a quieter time, or raise --max-hold",
-            self.options.max_hold
+            "the volume changes faster than it can be copied with writes held for {max_hold:?}; \
+             back up at a quieter time, or raise --max-hold"
         );
         Err(Error::new(ErrorKind::InUse, problem))
     }
@@ -169,23 +169,23 @@ impl<'a> Copier<'a> {
             && known.is_none()
             && let Some(entry) = self.find_file(nugget, &fingerprint)?
         {
-            self.catalog.put(Item { fingerprint, entry, lost_bytes: 0, is_new: false });
+            self.catalog.put(CatalogItem { fingerprint, entry, lost_bytes: 0, is_new: false });
             return Ok(());
         }
         let chunk = self.sealer.chunk(nugget)?;
         self.options.admit(&chunk.crypts)?;
-        let old = self.catalog.put(Item {
+        let old = self.catalog.put(CatalogItem {
             fingerprint: chunk.fingerprint,
-            entry: Entry { nugget, ..Entry::default() },
+            entry: ChunkFile { nugget, ..ChunkFile::default() },
             lost_bytes: chunk.lost_bytes as u32,
             is_new: true,
         });
         let replaces = old.filter(|old| old.is_new).map(|old| old.entry);
-        self.writers.send(Order { nugget, chunk, replaces })
+        self.writers.send(WriteJob { nugget, chunk, replaces })
     }
 
     /// A file with this content from an earlier run, finished or not. Its voucher covers its length.
-    fn find_file(&mut self, nugget: u32, fingerprint: &[u8; 32]) -> Result<Option<Entry>> {
+    fn find_file(&mut self, nugget: u32, fingerprint: &[u8; 32]) -> Result<Option<ChunkFile>> {
         let group = group_of(nugget);
         let files = match &mut self.listing {
             Some((listed, files)) if *listed == group => files,
@@ -201,7 +201,7 @@ impl<'a> Copier<'a> {
 
     /// Waits until at most `in_flight` chunks are unstored, and says whether that was in time.
     fn settle(&mut self, in_flight: usize, deadline: Option<Instant>) -> Result<bool> {
-        while self.writers.in_flight > in_flight {
+        while self.writers.in_flight() > in_flight {
             let Some((fingerprint, entry)) = self.writers.receive(deadline)? else {
                 return Ok(false);
             };

@@ -11,12 +11,12 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use flexcrypt_core::Chunk;
+use hex::FromHex;
 
-use super::manifest::{Entry, Fault, Head, Manifest, Root, sha256};
-use super::{from_hex, to_hex};
+use super::manifest::{ChunkFile, Manifest, ManifestError, ManifestHead, Root, sha256};
 use crate::needs::backup_names::{CHUNKS, LABEL, MANIFEST, PARTIAL};
-use crate::store::paths::{folder_of, open_plain, publish, sync_folder};
-use crate::store::patiently;
+use crate::store::lock;
+use crate::store::paths::{open_plain, publish, sync_folder, sync_parent};
 use crate::{Error, ErrorKind, Location, Result};
 
 /// The chunks of 1024 neighbouring nuggets share a folder, and so do 1024 of those folders.
@@ -26,12 +26,12 @@ pub(super) fn group_of(nugget: u32) -> u32 {
 
 /// A backup folder, locked.
 #[derive(Debug)]
-pub(super) struct Folder {
+pub(super) struct BackupFolder {
     pub path: PathBuf,
     lock: Option<File>,
 }
 
-impl Folder {
+impl BackupFolder {
     /// For reading, together with other readers.
     pub fn open(path: &Path) -> Result<Self> {
         let mut folder = Self { path: path.to_owned(), lock: None };
@@ -66,7 +66,7 @@ impl Folder {
         let mut label = open_plain(&label_path, &mut options).map_err(failed)?;
         folder.lock(label.try_clone().map_err(failed)?, File::try_lock)?;
 
-        let own = format!("FlexCrypt backup of volume {}\n", to_hex(volume_id));
+        let own = format!("FlexCrypt backup of volume {}\n", hex::encode(volume_id));
         let mut found = Vec::new();
         (&label).take(1024).read_to_end(&mut found).map_err(failed)?;
         if found.is_empty() && is_empty()? {
@@ -75,11 +75,7 @@ impl Folder {
             return Err(taken("the backup of another volume"));
         }
         label.sync_all().and_then(|()| sync_folder(path)).map_err(failed)?;
-        match sync_folder(folder_of(path)) {
-            // The parent need not be readable.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-            outcome => outcome.map_err(failed)?,
-        }
+        sync_parent(path).map_err(failed)?;
         match folder.previous()? {
             Some(previous) if previous.head.volume_id != *volume_id => {
                 Err(taken("the backup of another volume"))
@@ -89,11 +85,7 @@ impl Folder {
     }
 
     fn lock(&mut self, label: File, how: fn(&File) -> Result<(), TryLockError>) -> Result<()> {
-        let locked = patiently(|| match how(&label) {
-            Ok(()) => Ok(Some(())),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        });
+        let locked = lock::retry(|| lock::acquired(how(&label)));
         locked.map_err(|error| failed("lock", &self.path, error))?.ok_or_else(|| {
             let problem = format!("{self} is in use by another backup or restore; wait for it");
             Error::new(ErrorKind::InUse, problem)
@@ -104,21 +96,21 @@ impl Folder {
 
     pub fn manifest(&self) -> Result<Manifest> {
         let path = self.path.join(MANIFEST);
-        let file = open_plain(&path, File::options().read(true)).map_err(Fault::Io);
+        let file = open_plain(&path, File::options().read(true)).map_err(ManifestError::Io);
         file.and_then(|file| Manifest::read(&mut BufReader::new(file))).map_err(|fault| {
             let (kind, problem) = match fault {
-                Fault::Io(error) if error.kind() != io::ErrorKind::NotFound => {
+                ManifestError::Io(error) if error.kind() != io::ErrorKind::NotFound => {
                     return failed("read", &path, error);
                 }
-                Fault::Io(_) => (
+                ManifestError::Io(_) => (
                     ErrorKind::NotAVolume,
                     "has no manifest: it is no backup, or the first one did not finish".to_owned(),
                 ),
-                Fault::Damaged => (
+                ManifestError::Damaged => (
                     ErrorKind::Damaged,
                     "has a damaged manifest; use another copy, or back up again".to_owned(),
                 ),
-                Fault::Newer(version) => (
+                ManifestError::Newer(version) => (
                     ErrorKind::NewerFormat,
                     format!("is a backup in format {version}; use a newer release of FlexCrypt"),
                 ),
@@ -138,7 +130,7 @@ impl Folder {
     }
 
     /// The content of a chunk file, if it is what `entry` says.
-    pub fn read_chunk(&self, entry: &Entry) -> Result<Vec<u8>> {
+    pub fn read_chunk(&self, entry: &ChunkFile) -> Result<Vec<u8>> {
         let (path, mut bytes) = (self.chunk_path(entry), Vec::new());
         let read = open_plain(&path, File::options().read(true))
             .and_then(|file| file.take(Chunk::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
@@ -153,20 +145,20 @@ impl Folder {
     }
 
     /// The chunk files of a group, by rising nugget, as their names and sizes describe them.
-    pub fn list(&self, group: u32) -> Result<Vec<Entry>> {
+    pub fn list(&self, group: u32) -> Result<Vec<ChunkFile>> {
         let path = self.group_path(group);
         let names = children(&path).map_err(|error| failed("read", &path, error))?;
         let describe = |name: &String| {
             let entry = parse_name(name)?;
             let found = fs::symlink_metadata(path.join(name)).ok().filter(fs::Metadata::is_file)?;
-            Some(Entry { length_bytes: found.len().try_into().ok()?, ..entry })
+            Some(ChunkFile { length_bytes: found.len().try_into().ok()?, ..entry })
         };
         let mut entries: Vec<_> = names.iter().filter_map(describe).collect();
         entries.sort_by_key(|entry| entry.nugget);
         Ok(entries)
     }
 
-    pub fn write_chunk(&self, entry: &Entry, bytes: &[u8]) -> Result<()> {
+    pub fn write_chunk(&self, entry: &ChunkFile, bytes: &[u8]) -> Result<()> {
         let path = self.chunk_path(entry);
         let levels: Vec<_> = path.ancestors().skip(1).take(3).collect();
         (levels.into_iter().rev().try_for_each(make_folder))
@@ -175,15 +167,15 @@ impl Folder {
     }
 
     /// For a chunk that no manifest names. If this fails, [`tidy`](Self::tidy) tries again.
-    pub fn discard_chunk(&self, entry: &Entry) {
+    pub fn discard_chunk(&self, entry: &ChunkFile) {
         let _ = fs::remove_file(self.chunk_path(entry));
     }
 
     /// Makes `entries` the backup.
     pub fn commit<'a>(
         &self,
-        head: &Head,
-        entries: impl Iterator<Item = &'a Entry>,
+        head: &ManifestHead,
+        entries: impl Iterator<Item = &'a ChunkFile>,
     ) -> Result<Root> {
         let commit = || {
             self.for_each_level(|level, _| sync_folder(level))?;
@@ -196,7 +188,7 @@ impl Folder {
     }
 
     /// Removes the chunk files that are not `wanted`, and the folders that this empties.
-    pub fn tidy(&self, wanted: impl Fn(u32) -> Option<Entry>) -> Result<()> {
+    pub fn tidy(&self, wanted: impl Fn(u32) -> Option<ChunkFile>) -> Result<()> {
         let tidied = self.for_each_level(|level, names| {
             for name in names {
                 let Some(found) = parse_name(name.strip_suffix(PARTIAL).unwrap_or(name)) else {
@@ -216,8 +208,8 @@ impl Folder {
 
     /// Visits each folder under `chunks`, then that, with the names in it. It follows no link.
     fn for_each_level(&self, visit: impl Fn(&Path, &[String]) -> io::Result<()>) -> io::Result<()> {
-        type Visit<'a> = &'a dyn Fn(&Path, &[String]) -> io::Result<()>;
-        fn walk(path: &Path, depth: u32, visit: Visit<'_>) -> io::Result<()> {
+        type LevelVisitor<'a> = &'a dyn Fn(&Path, &[String]) -> io::Result<()>;
+        fn walk(path: &Path, depth: u32, visit: LevelVisitor<'_>) -> io::Result<()> {
             let names = children(path)?;
             for name in names.iter().filter(|name| depth > 0 && name.len() == 3) {
                 let child = path.join(name);
@@ -235,36 +227,36 @@ impl Folder {
         self.path.join(format!("{CHUNKS}/{:03x}/{:03x}", group >> 10, group & 0x3ff))
     }
 
-    fn chunk_path(&self, entry: &Entry) -> PathBuf {
+    fn chunk_path(&self, entry: &ChunkFile) -> PathBuf {
         self.group_path(group_of(entry.nugget)).join(name_of(entry))
     }
 }
 
-impl Drop for Folder {
+impl Drop for BackupFolder {
     fn drop(&mut self) {
         // A child between fork and exec would otherwise keep the lock alive.
         let _ = self.lock.as_ref().map(File::unlock);
     }
 }
 
-impl fmt::Display for Folder {
+impl fmt::Display for BackupFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Location::from(&self.path).fmt(f)
     }
 }
 
-fn name_of(entry: &Entry) -> String {
-    format!("{:08x}-{}-{}", entry.nugget, to_hex(&entry.digest), to_hex(&entry.voucher))
+fn name_of(entry: &ChunkFile) -> String {
+    format!("{:08x}-{}-{}", entry.nugget, hex::encode(entry.digest), hex::encode(entry.voucher))
 }
 
 /// All of an entry but its length.
-fn parse_name(name: &str) -> Option<Entry> {
+fn parse_name(name: &str) -> Option<ChunkFile> {
     let mut parts = name.split('-');
-    let entry = Entry {
-        nugget: u32::from_be_bytes(from_hex(parts.next()?)?),
+    let entry = ChunkFile {
+        nugget: u32::from_be_bytes(FromHex::from_hex(parts.next()?).ok()?),
         length_bytes: 0,
-        digest: from_hex(parts.next()?)?,
-        voucher: from_hex(parts.next()?)?,
+        digest: FromHex::from_hex(parts.next()?).ok()?,
+        voucher: FromHex::from_hex(parts.next()?).ok()?,
     };
     (name_of(&entry) == name).then_some(entry)
 }

@@ -8,11 +8,11 @@ use std::str::FromStr;
 use std::{fmt, mem};
 
 use flexcrypt_core::{Backup as Sealer, Chunk, FLAKE_BYTES, Point};
+use hex::FromHex;
 use rs_merkle::algorithms::Sha256;
 use rs_merkle::{Hasher, MerkleTree};
 
-use super::{from_hex, to_hex};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result, invalid};
 
 const MAGIC: [u8; 16] = *b"FlexCrypt backup";
 const VERSION: u32 = 1;
@@ -24,7 +24,7 @@ pub struct Root([u8; 32]);
 
 impl fmt::Display for Root {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&to_hex(&self.0))
+        f.write_str(&hex::encode(self.0))
     }
 }
 
@@ -33,7 +33,7 @@ impl FromStr for Root {
 
     fn from_str(text: &str) -> Result<Self> {
         let problem = "a root is the 64 hex digits that `flexcrypt backup` printed";
-        from_hex(text.trim()).map(Self).ok_or_else(|| Error::new(ErrorKind::InvalidInput, problem))
+        FromHex::from_hex(text.trim()).map(Self).map_err(|_| invalid(problem))
     }
 }
 
@@ -43,7 +43,7 @@ pub(super) fn sha256(bytes: &[u8]) -> [u8; 32] {
 
 /// The file of one chunk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct ChunkFile {
     pub nugget: u32,
     pub length_bytes: u32,
     pub digest: [u8; 32],
@@ -51,7 +51,7 @@ pub(super) struct Entry {
     pub voucher: [u8; 16],
 }
 
-impl Entry {
+impl ChunkFile {
     /// What the voucher is about.
     pub fn file(&self) -> Vec<u8> {
         [&self.nugget.to_le_bytes()[..], &self.length_bytes.to_le_bytes(), &self.digest].concat()
@@ -77,7 +77,7 @@ impl Entry {
 
 /// All of a manifest but its entries.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Head {
+pub(super) struct ManifestHead {
     pub volume_id: [u8; 16],
     pub size_bytes: u64,
     pub unix_seconds: u64,
@@ -86,7 +86,7 @@ pub(super) struct Head {
     pub summary: Vec<u8>,
 }
 
-impl Head {
+impl ManifestHead {
     /// The commit that was backed up. It is in the clear, to outlast a rekey. The first release left
     /// it out.
     pub fn point(&self) -> Option<Point> {
@@ -110,11 +110,11 @@ impl Head {
     /// Writes the whole manifest. `entries` are `self.chunks` many, by rising nugget.
     pub fn write<'a>(
         &self,
-        entries: impl Iterator<Item = &'a Entry>,
+        entries: impl Iterator<Item = &'a ChunkFile>,
         output: &mut impl Write,
     ) -> io::Result<Root> {
-        let mut tree = Tree::default();
-        for part in [self.encode()].into_iter().chain(entries.map(Entry::encode)) {
+        let mut tree = MerkleBuilder::default();
+        for part in [self.encode()].into_iter().chain(entries.map(ChunkFile::encode)) {
             tree.push(&part);
             output.write_all(&part)?;
         }
@@ -126,21 +126,21 @@ impl Head {
 /// A manifest that agrees with its own root.
 #[derive(Debug)]
 pub(super) struct Manifest {
-    pub head: Head,
+    pub head: ManifestHead,
     /// By rising nugget.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ChunkFile>,
     pub root: Root,
 }
 
 /// Why a manifest was not read.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum ManifestError {
     Io(io::Error),
     Damaged,
     Newer(u32),
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ManifestError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Damaged,
@@ -151,18 +151,18 @@ impl From<io::Error> for Fault {
 
 impl Manifest {
     /// Memory grows only with entries that are really there.
-    pub fn read(input: &mut impl Read) -> Result<Self, Fault> {
+    pub fn read(input: &mut impl Read) -> Result<Self, ManifestError> {
         require(array(input)? == MAGIC)?;
         match (u32::from_le_bytes(array(input)?), Self::read_rest(input)) {
-            (VERSION, outcome) | (_, outcome @ Err(Fault::Io(_))) => outcome,
+            (VERSION, outcome) | (_, outcome @ Err(ManifestError::Io(_))) => outcome,
             // The root covers the version. If it fits ours, only that number is damaged.
-            (0, _) | (_, Ok(_)) => Err(Fault::Damaged),
-            (version, Err(_)) => Err(Fault::Newer(version)),
+            (0, _) | (_, Ok(_)) => Err(ManifestError::Damaged),
+            (version, Err(_)) => Err(ManifestError::Newer(version)),
         }
     }
 
-    fn read_rest(input: &mut impl Read) -> Result<Self, Fault> {
-        let mut head = Head {
+    fn read_rest(input: &mut impl Read) -> Result<Self, ManifestError> {
+        let mut head = ManifestHead {
             volume_id: array(input)?,
             size_bytes: u64::from_le_bytes(array(input)?),
             unix_seconds: u64::from_le_bytes(array(input)?),
@@ -174,14 +174,16 @@ impl Manifest {
         head.summary.resize(summary_bytes, 0);
         input.read_exact(&mut head.summary)?;
 
-        let (mut tree, mut entries) = (Tree::default(), Vec::<Entry>::new());
+        let (mut tree, mut entries) = (MerkleBuilder::default(), Vec::<ChunkFile>::new());
         tree.push(&head.encode());
         for _ in 0..head.chunks {
-            let entry = Entry::read(input)?;
+            let entry = ChunkFile::read(input)?;
             require(entries.last().is_none_or(|last| last.nugget < entry.nugget))?;
             require(entry.length_bytes as usize <= Chunk::MAX_BYTES)?;
             tree.push(&entry.encode());
-            entries.try_reserve(1).map_err(|_| Fault::Io(io::ErrorKind::OutOfMemory.into()))?;
+            entries
+                .try_reserve(1)
+                .map_err(|_| ManifestError::Io(io::ErrorKind::OutOfMemory.into()))?;
             entries.push(entry);
         }
         let root = tree.root();
@@ -190,8 +192,8 @@ impl Manifest {
     }
 }
 
-fn require(holds: bool) -> Result<(), Fault> {
-    holds.then_some(()).ok_or(Fault::Damaged)
+fn require(holds: bool) -> Result<(), ManifestError> {
+    holds.then_some(()).ok_or(ManifestError::Damaged)
 }
 
 fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
@@ -201,12 +203,12 @@ fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
 
 /// Builds the tree a subtree at a time, since `rs_merkle` keeps several copies of every node.
 #[derive(Default)]
-struct Tree {
+struct MerkleBuilder {
     subtrees: Vec<[u8; 32]>,
     leaves: Vec<[u8; 32]>,
 }
 
-impl Tree {
+impl MerkleBuilder {
     /// A power of two, which makes the root that of one tree over all leaves.
     const SUBTREE_LEAVES: usize = 1024;
 
@@ -231,10 +233,12 @@ fn root_of(leaves: &[[u8; 32]]) -> Option<[u8; 32]> {
 mod tests {
     use super::*;
 
-    fn sample(chunks: u32) -> (Head, Vec<Entry>, Vec<u8>, Root) {
+    fn sample(chunks: u32) -> (ManifestHead, Vec<ChunkFile>, Vec<u8>, Root) {
         let summary = vec![7; MIN_SUMMARY_BYTES];
-        let head = Head { volume_id: [1; 16], size_bytes: 2, unix_seconds: 3, chunks, summary };
-        let entry = |nugget| Entry { nugget, length_bytes: 4, digest: [5; 32], voucher: [6; 16] };
+        let head =
+            ManifestHead { volume_id: [1; 16], size_bytes: 2, unix_seconds: 3, chunks, summary };
+        let entry =
+            |nugget| ChunkFile { nugget, length_bytes: 4, digest: [5; 32], voucher: [6; 16] };
         let (entries, mut bytes): (Vec<_>, _) = ((0..chunks).map(entry).collect(), Vec::new());
         let root = head.write(entries.iter(), &mut bytes).unwrap();
         (head, entries, bytes, root)
@@ -244,7 +248,7 @@ mod tests {
     fn the_root_is_that_of_one_tree() {
         for chunks in [0, 1, 2, 1022, 1023, 1024, 2047, 2500, 4100] {
             let (head, entries, bytes, root) = sample(chunks);
-            let parts = [head.encode()].into_iter().chain(entries.iter().map(Entry::encode));
+            let parts = [head.encode()].into_iter().chain(entries.iter().map(ChunkFile::encode));
             let leaves: Vec<_> = parts.map(|part| sha256(&part)).collect();
             assert_eq!(root_of(&leaves), Some(root.0));
             let read = Manifest::read(&mut &bytes[..]).unwrap();
@@ -260,7 +264,7 @@ mod tests {
             let mut flipped = bytes.clone();
             flipped[at] ^= 0x80;
             assert!(Manifest::read(&mut &flipped[..]).is_err(), "{at}");
-            assert!(matches!(Manifest::read(&mut &bytes[..at]), Err(Fault::Damaged)));
+            assert!(matches!(Manifest::read(&mut &bytes[..at]), Err(ManifestError::Damaged)));
         }
         assert!(Manifest::read(&mut (&bytes[..]).chain(&[0][..])).is_err());
     }

@@ -32,13 +32,3 @@ pub use manifest::Root;
 pub use restore::{RestoreOptions, RestoreReport};
 pub use take::{BackupOptions, BackupReport};
 pub use verify::Backup;
-
-fn to_hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
-    let digits: Vec<u32> = text.chars().map(|c| c.to_digit(16)).collect::<Option<_>>()?;
-    let byte = |at: usize| (digits[2 * at] << 4 | digits[2 * at + 1]) as u8;
-    (digits.len() == 2 * N).then(|| std::array::from_fn(byte))
-}

@@ -7,20 +7,20 @@ use std::sync::Arc;
 use flexcrypt_core::{Access, LockedBackup, UnlockedBackup};
 
 use super::Backup;
-use crate::ciphers::Ciphers;
+use crate::ciphers::CipherRegistry;
 use crate::store::blank;
 use crate::store::paths::{check_folder, sync_name};
-use crate::store::{Intent, Store};
+use crate::store::{Intent, LockedStore};
 use crate::unlock::kdf;
 use crate::volume::host::SystemHost;
-use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret};
+use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret, invalid};
 
 /// The choices for restoring a backup.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RestoreOptions {
     force: bool,
-    ciphers: Ciphers,
+    ciphers: CipherRegistry,
 }
 
 /// What a restored volume needs its owner to know.
@@ -48,7 +48,7 @@ impl RestoreOptions {
 
     /// Makes a cipher of your own known, by its name.
     pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
-        self.ciphers.0.push(cipher);
+        self.ciphers.register(cipher);
         self
     }
 
@@ -63,11 +63,11 @@ impl RestoreOptions {
     ) -> Result<RestoreReport> {
         let location = location.into();
         let blame = |error| Location::from(&backup.folder.path).blame(error);
-        let host = Arc::new(SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() });
+        let host = Arc::new(SystemHost::new(&self.ciphers));
         let locked = LockedBackup::parse(&backup.manifest.head.summary, host).map_err(blame)?;
         let existing = self.examine(backup, &location)?;
-        let unlock = |_, slot: &_, key: &_| locked.unlock(slot, key);
-        let unlocked = kdf::try_slots(locked.slots(), ask()?.borrow(), unlock).map_err(blame)?;
+        let unlock = |_, slot: &_, key| locked.unlock(slot, &key);
+        let unlocked = kdf::try_slots(0, locked.slots(), ask()?.borrow(), unlock).map_err(blame)?;
         let counter = Needs::default().counter(unlocked.counter());
         counter.spare_store(&location, ErrorKind::InvalidInput)?;
         if let Some(store) = &existing {
@@ -79,25 +79,20 @@ impl RestoreOptions {
 
         let counter = unlocked.counter().map(str::to_owned);
         let chunks = backup.read_chunks(|done, total| progress(total + done, 2 * total));
-        let lost_bytes = match existing {
-            Some(store) => write(unlocked, &store, &location, chunks)?,
-            None => {
-                let path = location.as_path().expect("only a file can be missing");
-                let store = Store::create_file(path)?;
-                write(unlocked, &store, &location, chunks)
-                    .inspect_err(|_| drop(fs::remove_file(path)))?
-            }
-        };
+        let new_path = location.as_path().filter(|_| existing.is_none());
+        let store = existing.map_or_else(|| LockedStore::create_file(&location), Ok)?;
+        let written = write(unlocked, &store, &location, chunks);
+        let lost_bytes = written.inspect_err(|_| drop(new_path.map(fs::remove_file)))?;
         Ok(RestoreReport { lost_bytes, counter })
     }
 
     /// Locks the store, if it exists.
-    fn examine(&self, backup: &Backup, location: &Location) -> Result<Option<Store>> {
+    fn examine(&self, backup: &Backup, location: &Location) -> Result<Option<LockedStore>> {
         backup.needs().spare_store(location, ErrorKind::InvalidInput)?;
-        if let Some(path) = location.as_path().filter(|_| !location.exists()) {
+        if let Some(path) = location.missing_file() {
             return check_folder(path).map(|()| None);
         }
-        let store = Store::open(location, Intent::Write)?;
+        let store = LockedStore::open(location, Intent::Write)?;
         let is_blank = || blank::is_blank(&store, store.device().size_bytes()?);
         if self.force || is_blank().map_err(|e| Error::io(format_args!("read {location}"), e))? {
             return Ok(Some(store));
@@ -107,7 +102,7 @@ impl RestoreOptions {
     }
 }
 
-fn must_hold(store: &Store, location: &Location, needed_bytes: u64) -> Result<()> {
+fn must_hold(store: &LockedStore, location: &Location, needed_bytes: u64) -> Result<()> {
     let found = store.device().size_bytes();
     let found_bytes = found.map_err(|error| Error::io(format_args!("read {location}"), error))?;
     if store.as_file().is_some() || found_bytes >= needed_bytes {
@@ -117,13 +112,13 @@ fn must_hold(store: &Store, location: &Location, needed_bytes: u64) -> Result<()
         "the backup needs a store of {needed_bytes} bytes, and {location} has {found_bytes}; use a \
          larger one, or a file"
     );
-    Err(Error::new(ErrorKind::InvalidInput, problem))
+    Err(invalid(problem))
 }
 
 /// Gives the lost bytes.
 fn write(
     backup: UnlockedBackup,
-    store: &Store,
+    store: &LockedStore,
     location: &Location,
     mut chunks: impl Iterator<Item = Result<Vec<u8>>>,
 ) -> Result<u64> {

@@ -1,22 +1,23 @@
 //! Taking a backup: its choices, and the order of its steps.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use flexcrypt_core::{ChunkList, Kinship, LockedBackup};
+use flexcrypt_core::{ChunkList, Host, Kinship, LockedBackup, Volume as Engine};
 
 use super::Root;
 use super::catalog::Catalog;
 use super::copier::{Copied, Copier};
-use super::folder::Folder;
-use super::manifest::Head;
+use super::folder::BackupFolder;
+use super::manifest::ManifestHead;
 use super::writers::Writers;
 use crate::needs::backup_names::own_files;
 use crate::{Error, ErrorKind, Result, Volume, ciphers};
 
 /// The choices for taking a backup.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct BackupOptions {
     min_rounds: f64,
@@ -26,7 +27,7 @@ pub struct BackupOptions {
     replace_newer: bool,
     salvage: bool,
     pub(super) recheck: bool,
-    pub(super) max_hold: Duration,
+    pub(super) max_hold: Option<Duration>,
 }
 
 /// What a backup holds, and what it took.
@@ -47,21 +48,6 @@ pub struct BackupReport {
     pub lost_bytes: u64,
     /// The longest time for which writes were held.
     pub held: Duration,
-}
-
-impl Default for BackupOptions {
-    fn default() -> Self {
-        Self {
-            min_rounds: 0.0,
-            min_randomization: 0.0,
-            min_key_bits: 0,
-            force: false,
-            replace_newer: false,
-            salvage: false,
-            recheck: false,
-            max_hold: Duration::from_secs(5),
-        }
-    }
 }
 
 impl BackupOptions {
@@ -113,7 +99,7 @@ impl BackupOptions {
     /// The longest that writes are held at a time, up to a day; the default is five seconds. If
     /// three holds are too short, the backup fails as [`InUse`](ErrorKind::InUse).
     pub fn max_hold(self, max_hold: Duration) -> Self {
-        Self { max_hold: max_hold.min(Duration::from_secs(86_400)), ..self }
+        Self { max_hold: Some(max_hold.min(Duration::from_secs(86_400))), ..self }
     }
 
     /// Brings `folder` up to one moment of a volume, which other threads may go on using. The
@@ -131,9 +117,9 @@ impl BackupOptions {
         let needs = volume.needs();
         own_files(folder.as_ref()).iter().try_for_each(|file| needs.spare_but(None, file))?;
         let sealer = engine.backup().salvage(self.salvage);
-        let folder = Folder::claim(folder.as_ref(), &sealer.volume_id())?;
+        let folder = BackupFolder::claim(folder.as_ref(), &sealer.volume_id())?;
         if !self.replace_newer {
-            spare_newer_backup(&folder, volume)?;
+            spare_newer_backup(&folder, engine, volume.host())?;
         }
         let Copied { catalog, moment, size_bytes, held } = thread::scope(|scope| {
             let writers = Writers::start(scope, &folder, &sealer)?;
@@ -150,7 +136,7 @@ impl BackupOptions {
         engine.note_backup(point)?;
         let mut list = ChunkList::default();
         catalog.items().for_each(|item| list.push(&item.fingerprint));
-        let head = Head {
+        let head = ManifestHead {
             volume_id: sealer.volume_id(),
             size_bytes,
             unix_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
@@ -191,15 +177,15 @@ impl BackupOptions {
     }
 }
 
-/// Fails if the folder holds a state that `volume` never had.
-fn spare_newer_backup(folder: &Folder, volume: &Volume) -> Result<()> {
+/// Fails if the folder holds a state that the volume never had.
+fn spare_newer_backup(folder: &BackupFolder, engine: &Engine, host: Arc<dyn Host>) -> Result<()> {
     let Some(head) = folder.previous()?.map(|manifest| manifest.head) else { return Ok(()) };
     let kinship = match head.point() {
-        Some(point) => volume.engine.kinship(point),
-        None => match LockedBackup::parse(&head.summary, volume.host.clone()) {
+        Some(point) => engine.kinship(point),
+        None => match LockedBackup::parse(&head.summary, host) {
             // No restore would take it, so there is nothing to lose.
             Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
-            summary => volume.engine.kinship_to_summary(&summary?),
+            summary => engine.kinship_to_summary(&summary?),
         },
     };
     let finding = match kinship {
@@ -215,7 +201,7 @@ fn spare_newer_backup(folder: &Folder, volume: &Volume) -> Result<()> {
 }
 
 /// Fails if a damaged nugget would replace one that the previous backup has whole.
-fn spare_good_copies(folder: &Folder, catalog: &Catalog) -> Result<()> {
+fn spare_good_copies(folder: &BackupFolder, catalog: &Catalog) -> Result<()> {
     let is_lost = |nugget| catalog.get(nugget).is_some_and(|item| item.lost_bytes > 0);
     let previous = folder.previous()?.map(|manifest| manifest.entries).unwrap_or_default();
     if !previous.iter().any(|entry| entry.is_whole() && is_lost(entry.nugget)) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Root;
-use super::folder::Folder;
+use super::folder::BackupFolder;
 use super::manifest::Manifest;
 use crate::{Error, ErrorKind, Needs, Result};
 
@@ -12,14 +12,14 @@ use crate::{Error, ErrorKind, Needs, Result};
 /// Unless it was opened with its root, whoever can write to the folder can forge what it says.
 #[derive(Debug)]
 pub struct Backup {
-    pub(super) folder: Folder,
+    pub(super) folder: BackupFolder,
     pub(super) manifest: Manifest,
 }
 
 impl Backup {
     /// Reads the manifest in `folder`, which must have `root` if that is given.
     pub fn open(folder: impl AsRef<Path>, root: Option<Root>) -> Result<Self> {
-        let folder = Folder::open(folder.as_ref())?;
+        let folder = BackupFolder::open(folder.as_ref())?;
         let manifest = folder.manifest()?;
         if root.is_some_and(|root| root != manifest.root) {
             let problem = format!(

@@ -4,68 +4,69 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::{Builder, Scope};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use flexcrypt_core::{Backup as Sealer, Chunk};
 use parking_lot::Mutex;
 
-use super::folder::Folder;
-use super::manifest::{Entry, sha256};
+use super::folder::BackupFolder;
+use super::manifest::{ChunkFile, sha256};
 use crate::{Error, ErrorKind, Result};
 
 /// Several, so that their syncs share the disk's.
 pub(super) const THREADS: usize = 4;
 
-pub(super) struct Order {
+pub(super) struct WriteJob {
     pub nugget: u32,
     pub chunk: Chunk,
     /// A file of this same run that is no longer wanted.
-    pub replaces: Option<Entry>,
+    pub replaces: Option<ChunkFile>,
 }
 
 /// A chunk's fingerprint, and its file.
-type Stored = ([u8; 32], Entry);
+type Stored = ([u8; 32], ChunkFile);
 
 /// The threads end when this is dropped.
 pub(super) struct Writers {
-    orders: Sender<Order>,
+    jobs: Sender<WriteJob>,
     stored: Receiver<Result<Stored>>,
-    pub in_flight: usize,
+    in_flight: usize,
 }
 
 impl Writers {
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
-        folder: &'scope Folder,
+        folder: &'scope BackupFolder,
         sealer: &'scope Sealer<'_>,
     ) -> Result<Self> {
-        let ((orders, inbox), (outbox, stored)) = (channel(), channel());
+        let ((jobs, inbox), (outbox, stored)) = (channel(), channel());
         let inbox = Arc::new(Mutex::new(inbox));
         for _ in 0..THREADS {
             let (inbox, outbox) = (inbox.clone(), outbox.clone());
             let work = move || {
                 let next = || inbox.lock().recv();
-                while next().is_ok_and(|order| outbox.send(store(folder, sealer, order)).is_ok()) {}
+                while next().is_ok_and(|job| outbox.send(store(folder, sealer, job)).is_ok()) {}
             };
             let spawned = Builder::new().name("flexcrypt-bak".to_owned()).spawn_scoped(scope, work);
             spawned.map_err(|error| Error::io("start a thread", error))?;
         }
-        Ok(Self { orders, stored, in_flight: 0 })
+        Ok(Self { jobs, stored, in_flight: 0 })
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
     }
 
     /// Never waits.
-    pub fn send(&mut self, order: Order) -> Result<()> {
+    pub fn send(&mut self, job: WriteJob) -> Result<()> {
         self.in_flight += 1;
-        self.orders.send(order).map_err(|_| gone())
+        self.jobs.send(job).map_err(|_| gone())
     }
 
     /// The next chunk that is stored, or `None` at the deadline.
     pub fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Stored>> {
-        let received = match deadline {
-            Some(end) => self.stored.recv_timeout(end.saturating_duration_since(Instant::now())),
-            None => self.stored.recv().map_err(RecvTimeoutError::from),
-        };
-        match received {
+        let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+        match self.stored.recv_timeout(left.unwrap_or(Duration::MAX)) {
             Ok(stored) => {
                 self.in_flight -= 1;
                 stored.map(Some)
@@ -76,10 +77,10 @@ impl Writers {
     }
 }
 
-fn store(folder: &Folder, sealer: &Sealer<'_>, order: Order) -> Result<Stored> {
-    let Order { nugget, chunk, replaces } = order;
+fn store(folder: &BackupFolder, sealer: &Sealer<'_>, job: WriteJob) -> Result<Stored> {
+    let WriteJob { nugget, chunk, replaces } = job;
     let (length_bytes, digest) = (chunk.bytes.len() as u32, sha256(&chunk.bytes));
-    let mut entry = Entry { nugget, length_bytes, digest, voucher: [0; 16] };
+    let mut entry = ChunkFile { nugget, length_bytes, digest, voucher: [0; 16] };
     if chunk.lost_bytes == 0 {
         entry.voucher = sealer.voucher(&chunk.fingerprint, &entry.file());
     }

@@ -21,13 +21,17 @@ pub use flexcrypt_ciphers::{
 pub use flexcrypt_core::{KEY_BYTES, NONCE_BYTES, TAG_BYTES};
 pub use speed::{Speed, fastest, measure};
 
-use crate::{Crypt, Error, ErrorKind, Result};
+use crate::{Crypt, Result, invalid};
 
 /// The ciphers that one volume can use: the built-in ones, and an embedder's own.
 #[derive(Clone, Default)]
-pub(crate) struct Ciphers(pub Vec<Arc<dyn Crypt>>);
+pub(crate) struct CipherRegistry(Vec<Arc<dyn Crypt>>);
 
-impl Ciphers {
+impl CipherRegistry {
+    pub fn register(&mut self, cipher: Arc<dyn Crypt>) {
+        self.0.push(cipher);
+    }
+
     /// A built-in name always means the built-in cipher, since other programs read it so.
     pub fn get(&self, name: &str) -> Option<Arc<dyn Crypt>> {
         flexcrypt_ciphers::by_name(name)
@@ -43,10 +47,7 @@ impl Ciphers {
             return Ok(name);
         }
         let names = self.names().collect::<Vec<_>>().join(", ");
-        Err(Error::new(
-            ErrorKind::InvalidInput,
-            format!("no cipher is named {name:?}; choose auto, {names}"),
-        ))
+        Err(invalid(format!("no cipher is named {name:?}; choose auto, {names}")))
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
@@ -56,7 +57,7 @@ impl Ciphers {
     }
 }
 
-impl fmt::Debug for Ciphers {
+impl fmt::Debug for CipherRegistry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|own| own.name())).finish()
     }

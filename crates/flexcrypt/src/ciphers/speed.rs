@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{CipherInfo, all, by_name};
-use crate::{Crypt, Error, ErrorKind, Message, Result};
+use crate::{Crypt, Message, Result, invalid};
 
 const FLAKE_BYTES: usize = 4096;
 /// A request of 64 KiB: short enough that most run without the scheduler cutting in.
@@ -55,7 +55,7 @@ pub fn measure(cipher: &dyn Crypt, time: Duration) -> Result<Speed> {
     }
     if !all_opened || data.iter().any(|&byte| byte != FILL) {
         let problem = format!("{:?} does not open what it sealed; do not use it", cipher.name());
-        return Err(Error::new(ErrorKind::InvalidInput, problem));
+        return Err(invalid(problem));
     }
     Ok(Speed {
         seal_bytes_per_second: median_rate(seals),

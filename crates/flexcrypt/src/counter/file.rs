@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use flexcrypt_core::{Counter, CounterLink, CounterValue};
 
 use crate::store::paths::{folder_of, open_plain, publish};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, invalid};
 
 const MAGIC: &[u8] = b"FlexCrypt counter ";
 const VERSION: &[u8] = b"1";
@@ -35,12 +35,9 @@ pub(super) fn address(target: &str) -> Result<String> {
     };
     let path =
         resolve().map_err(|error| Error::io(format_args!("find the counter {target:?}"), error))?;
-    path.to_str().map(|path| format!("file:{path}")).ok_or_else(|| {
-        Error::new(
-            ErrorKind::InvalidInput,
-            format!("{path:?} is not UTF-8; put the counter elsewhere"),
-        )
-    })
+    path.to_str()
+        .map(|path| format!("file:{path}"))
+        .ok_or_else(|| invalid(format!("{path:?} is not UTF-8; put the counter elsewhere")))
 }
 
 pub(super) fn link(target: &str) -> Result<CounterLink> {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use flexcrypt_core::{Counter, CounterLink};
 
 pub(crate) use self::file::is_counter_file;
-use crate::counter::copies::Copies;
-use crate::{Error, ErrorKind, Result};
+use crate::counter::copies::OpenCopies;
+use crate::{Error, ErrorKind, Result, invalid};
 
 /// One kind of counter.
 struct Scheme {
@@ -58,7 +58,7 @@ fn parse(spec: &str) -> Result<(&'static Scheme, &str)> {
     let split = |scheme: &'static Scheme| Some((scheme, spec.strip_prefix(scheme.prefix)?));
     SCHEMES.iter().find_map(split).filter(|(_, target)| !target.is_empty()).ok_or_else(|| {
         let forms = SCHEMES.iter().map(|scheme| scheme.form).collect::<Vec<_>>().join(" or ");
-        Error::new(ErrorKind::InvalidInput, format!("{spec:?} names no counter; write {forms}"))
+        invalid(format!("{spec:?} names no counter; write {forms}"))
     })
 }
 
@@ -89,12 +89,8 @@ pub(crate) fn link(spec: &str, interval: Option<Duration>) -> Result<CounterLink
     let (scheme, target) = parse(spec)?;
     let mut link = (scheme.link)(target)?;
     if let Some(interval) = interval {
-        link.interval_seconds = u32::try_from(interval.as_secs()).map_err(|_| {
-            Error::new(
-                ErrorKind::InvalidInput,
-                "the counter's interval is over a century; give less",
-            )
-        })?;
+        link.interval_seconds = u32::try_from(interval.as_secs())
+            .map_err(|_| invalid("the counter's interval is over a century; give less"))?;
     }
     Ok(link)
 }
@@ -114,7 +110,7 @@ pub(crate) fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
 pub(crate) fn require_free(link: &CounterLink, force: bool) -> Result<()> {
     let Some(held) = connect(link)?.read()? else { return Ok(()) };
     if force {
-        return Copies::default().require_unused(held.volume_id, &link.address);
+        return OpenCopies::default().require_unused(held.volume_id, &link.address);
     }
     let problem = format!(
         "the counter {:?} guards another volume, which would no longer open; pick another counter, \

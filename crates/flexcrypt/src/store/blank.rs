@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use crate::BlockDevice;
-use crate::store::Store;
+use crate::store::LockedStore;
 use crate::store::file::FileDevice;
 
 const CHUNK_BYTES: u64 = 64 << 10;
@@ -14,7 +14,7 @@ const SAMPLES: u64 = 256;
 /// Chunks asked for at once, which spares a remote store as many round trips.
 const BATCH: usize = 32;
 
-pub(crate) fn is_blank(store: &Store, size_bytes: u64) -> io::Result<bool> {
+pub(crate) fn is_blank(store: &LockedStore, size_bytes: u64) -> io::Result<bool> {
     match store.as_file() {
         Some(file) => file_is_blank(file, size_bytes),
         None => device_is_blank(&*store.device(), size_bytes),

@@ -5,7 +5,7 @@
 //! mounts and other nodes of the same device. udev ignores a device while its `flock` is exclusive,
 //! so there a writer takes that only to see that nobody reads, and its claim keeps others out.
 
-use std::fs::{self, File, Metadata, TryLockError};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -15,8 +15,8 @@ use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl;
 
-use crate::store::presence::Presence;
-use crate::store::{Intent, patiently};
+use crate::store::loss_detector::LossDetector;
+use crate::store::{Intent, lock};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
 pub(crate) struct FileDevice {
@@ -24,7 +24,7 @@ pub(crate) struct FileDevice {
     file: RwLock<Option<File>>,
     is_block_device: bool,
     /// For a regular file that is open for writing.
-    presence: Option<Presence>,
+    loss_detector: Option<LossDetector>,
 }
 
 impl FileDevice {
@@ -40,12 +40,12 @@ impl FileDevice {
             let problem = format!("{location} is {what}; a volume is a file or a block device");
             return Err(Error::new(ErrorKind::NotAVolume, problem));
         }
-        let file = patiently(|| try_open(path, intent, is_block_device)).map_err(failed)?;
+        let file = lock::retry(|| try_open(path, intent, is_block_device)).map_err(failed)?;
         let file = file.ok_or_else(|| in_use(location, is_block_device))?;
         let is_watched = intent == Intent::Write && !is_block_device;
-        let presence = is_watched.then(|| Presence::of(&file, location)).transpose();
-        let presence = presence.map_err(failed)?;
-        Ok(Self { file: RwLock::new(Some(file)), is_block_device, presence })
+        let loss_detector = is_watched.then(|| LossDetector::of(&file, location)).transpose();
+        let loss_detector = loss_detector.map_err(failed)?;
+        Ok(Self { file: RwLock::new(Some(file)), is_block_device, loss_detector })
     }
 
     /// Makes and locks an empty file that only its owner can read.
@@ -55,18 +55,11 @@ impl FileDevice {
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(0o600);
         let file = options.open(path).map_err(failed)?;
-        match file.try_lock() {
-            Ok(()) => {
-                let presence = Some(Presence::of(&file, location).map_err(failed)?);
-                Ok(Self { file: RwLock::new(Some(file)), is_block_device: false, presence })
-            }
-            // Whoever was quicker may be creating a volume in it, so the file stays.
-            Err(TryLockError::WouldBlock) => Err(in_use(location, false)),
-            Err(TryLockError::Error(error)) => {
-                let _ = fs::remove_file(path);
-                Err(failed(error))
-            }
-        }
+        let locked = lock::acquired(file.try_lock()).inspect_err(|_| drop(fs::remove_file(path)));
+        // Whoever was quicker may be creating a volume in it, so the file stays.
+        locked.map_err(failed)?.ok_or_else(|| in_use(location, false))?;
+        let loss_detector = Some(LossDetector::of(&file, location).map_err(failed)?);
+        Ok(Self { file: RwLock::new(Some(file)), is_block_device: false, loss_detector })
     }
 
     pub fn is_block_device(&self) -> bool {
@@ -95,8 +88,10 @@ impl FileDevice {
     }
 
     /// Fails if the file was deleted, replaced or cut short since it was opened for writing.
-    pub fn check_presence(&self) -> io::Result<()> {
-        self.presence.as_ref().map_or(Ok(()), |presence| self.with(|file| presence.check(file)))
+    pub fn check_not_lost(&self) -> io::Result<()> {
+        self.loss_detector
+            .as_ref()
+            .map_or(Ok(()), |loss_detector| self.with(|file| loss_detector.check(file)))
     }
 
     /// Unlocks and closes the store. All later I/O fails.
@@ -114,7 +109,7 @@ impl FileDevice {
     /// For all that changes the store.
     fn change(&self, action: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
         // A file that was cut short may be on its way to holding something else.
-        self.presence.as_ref().map_or(Ok(()), Presence::recall)?;
+        self.loss_detector.as_ref().map_or(Ok(()), LossDetector::recall)?;
         self.with(action).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => io::Error::new(io::ErrorKind::StorageFull, error),
             _ => error,
@@ -148,11 +143,7 @@ fn try_open(path: &Path, intent: Intent, is_block: bool) -> io::Result<Option<Fi
         Intent::Write => file.try_lock(),
         Intent::Read | Intent::Peek => file.try_lock_shared(),
     };
-    match locked {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => return Ok(None),
-        Err(TryLockError::Error(error)) => return Err(error),
-    }
+    let Some(()) = lock::acquired(locked)? else { return Ok(None) };
     // The last holder may have removed the file, and what went into it now would be lost.
     let inode = |found: Metadata| (found.dev(), found.ino());
     Ok((inode(file.metadata()?) == inode(fs::metadata(path)?)).then_some(file))
@@ -184,7 +175,9 @@ fn discard_blocks(device: &File, offset_bytes: u64, length_bytes: u64) -> rustix
 impl BlockDevice for FileDevice {
     fn size_bytes(&self) -> io::Result<u64> {
         // The engine must meet a loss as a failed write, which a mirror survives.
-        if let Some(length_bytes) = self.presence.as_ref().and_then(Presence::length_before_loss) {
+        if let Some(length_bytes) =
+            self.loss_detector.as_ref().and_then(LossDetector::length_before_loss)
+        {
             return Ok(length_bytes);
         }
         // All I/O is positioned, so the file's own offset is free to use.
@@ -204,7 +197,7 @@ impl BlockDevice for FileDevice {
 
     fn sync(&self) -> io::Result<()> {
         self.with(File::sync_data)?;
-        self.check_presence()
+        self.check_not_lost()
     }
 
     fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
@@ -232,8 +225,8 @@ impl BlockDevice for FileDevice {
         if self.is_block_device {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        self.change(|file| match &self.presence {
-            Some(presence) => presence.set_length(file, size_bytes),
+        self.change(|file| match &self.loss_detector {
+            Some(loss_detector) => loss_detector.set_length(file, size_bytes),
             None => file.set_len(size_bytes),
         })
     }

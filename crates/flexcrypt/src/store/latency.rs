@@ -27,10 +27,7 @@ pub struct StoreLatency {
 }
 
 #[derive(Default)]
-pub(crate) struct Stopwatch(Arc<Tally>);
-
-#[derive(Default)]
-struct Tally {
+pub(crate) struct Stopwatch {
     running: AtomicBool,
     totals: Mutex<StoreLatency>,
 }
@@ -38,27 +35,27 @@ struct Tally {
 impl Stopwatch {
     /// The totals since this was first called.
     pub fn read(&self) -> StoreLatency {
-        self.0.running.store(true, Relaxed);
-        *self.0.totals.lock()
+        self.running.store(true, Relaxed);
+        *self.totals.lock()
     }
 
     /// The same device, with its calls timed.
-    pub fn watch(&self, device: Arc<dyn BlockDevice>) -> Arc<dyn BlockDevice> {
-        Arc::new(Timed { device, tally: self.0.clone() })
+    pub fn watch(self: &Arc<Self>, device: Arc<dyn BlockDevice>) -> Arc<dyn BlockDevice> {
+        Arc::new(TimedDevice { device, stopwatch: self.clone() })
     }
 }
 
-struct Timed {
+struct TimedDevice {
     device: Arc<dyn BlockDevice>,
-    tally: Arc<Tally>,
+    stopwatch: Arc<Stopwatch>,
 }
 
-impl Timed {
+impl TimedDevice {
     fn time<T>(&self, call: impl FnOnce() -> T, add: fn(&mut StoreLatency, Duration)) -> T {
-        let start = self.tally.running.load(Relaxed).then(Instant::now);
+        let start = self.stopwatch.running.load(Relaxed).then(Instant::now);
         let outcome = call();
         if let Some(elapsed) = start.map(|start| start.elapsed()) {
-            add(&mut self.tally.totals.lock(), elapsed);
+            add(&mut self.stopwatch.totals.lock(), elapsed);
         }
         outcome
     }
@@ -73,7 +70,7 @@ impl Timed {
 
 // A method left to its default would silently not reach the device.
 #[deny(clippy::missing_trait_methods)]
-impl BlockDevice for Timed {
+impl BlockDevice for TimedDevice {
     fn size_bytes(&self) -> io::Result<u64> {
         self.device.size_bytes()
     }

@@ -2,16 +2,16 @@
 //!
 //! A location shows as plain text: no byte of a path reaches a terminal or a log as a control code.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::{fs, io};
 
 use flexcrypt_nbd_client::Uri;
 
-use crate::store::Store;
-use crate::{Error, ErrorKind, Result, StoreIdentity};
+use crate::{Error, Result, StoreIdentity, invalid};
 
 /// The store of a volume: a file, a block device or an NBD export. Any path converts into one;
 /// a URI needs [`parse`](Self::parse).
@@ -43,7 +43,7 @@ impl Location {
         } else {
             return Ok(Self::from(text));
         };
-        Err(Error::new(ErrorKind::InvalidInput, problem))
+        Err(invalid(problem))
     }
 
     /// Whether anything is there, volume or not. In doubt it says yes, so that the open that
@@ -66,16 +66,34 @@ impl Location {
     /// when the server restarts. This neither opens nor locks.
     #[doc(hidden)]
     pub fn identities(&self) -> Result<Vec<StoreIdentity>> {
-        Store::identities_at(self)
+        let identities = match &self.place {
+            Place::Path(path) => fs::metadata(path).map(|it| vec![StoreIdentity::of_file(&it)]),
+            Place::Uri(uri) => uri.resolve().map(|route| StoreIdentity::of_route(&route)),
+        };
+        identities.map_err(|error| Error::io(format_args!("find {self}"), error))
     }
 
-    /// Text that [`parse`](Self::parse) turns back into this store from any working directory. The
-    /// store need not exist, but its folder must.
+    /// Equal for every spelling of a store that exists.
+    pub(crate) fn identity(&self) -> Result<StoreIdentity> {
+        Ok(self.identities()?[0])
+    }
+
+    /// The path, if it is that of a file which is not there yet.
+    pub(crate) fn missing_file(&self) -> Option<&Path> {
+        self.as_path().filter(|_| !self.exists())
+    }
+
+    /// Text that [`parse`](Self::parse) turns back into this store from any working directory and
+    /// after a restart. The store need not exist, but its folder must.
     #[doc(hidden)]
     pub fn address(&self) -> Result<String> {
-        Store::address(self)?.into_string().map_err(|_| {
-            let problem = format!("the path of {self} is not UTF-8; rename it to use two stores");
-            Error::new(ErrorKind::InvalidInput, problem)
+        let address = match &self.place {
+            Place::Path(path) => lasting_path(path).map(OsString::from),
+            Place::Uri(uri) => uri.absolute().map(|uri| uri.to_string().into()),
+        };
+        let address = address.map_err(|error| Error::io(format_args!("find {self}"), error))?;
+        address.into_string().map_err(|_| {
+            invalid(format!("the path of {self} is not UTF-8; rename it to use two stores"))
         })
     }
 
@@ -90,6 +108,16 @@ impl Location {
             None => Error::new(error.kind(), format!("{self}: {error}")),
         }
     }
+}
+
+/// Follows links, except to a device: /dev/disk/by-id/NAME outlasts the /dev/sdX that it names.
+fn lasting_path(path: &Path) -> io::Result<PathBuf> {
+    if path.is_file() {
+        return fs::canonicalize(path);
+    }
+    let path = std::path::absolute(path)?;
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    Ok(fs::canonicalize(folder)?.join(name))
 }
 
 fn is_uri(text: &[u8]) -> bool {
@@ -141,6 +169,7 @@ impl fmt::Display for Location {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorKind;
 
     #[test]
     fn uris_are_not_paths() {

@@ -19,27 +19,27 @@ use crate::Location;
 /// NFS and FUSE hide a deleted file under such a name until it is closed.
 const HIDDEN_PREFIXES: [&[u8]; 2] = [b".nfs", b".fuse_hidden"];
 
-pub(crate) struct Presence {
+pub(crate) struct LossDetector {
     location: Location,
     /// A file that was opened without a name, such as a memfd, has none to lose.
     had_name: bool,
-    seen: Mutex<Seen>,
+    seen: Mutex<LastSeen>,
     loss: OnceLock<String>,
 }
 
-struct Seen {
+struct LastSeen {
     /// The length at opening, or as this process last set it.
     length_bytes: u64,
     name: Option<PathBuf>,
 }
 
-impl Presence {
+impl LossDetector {
     pub fn of(file: &File, location: &Location) -> io::Result<Self> {
         let (found, name) = (file.metadata()?, name_of(file));
         Ok(Self {
             location: location.clone(),
             had_name: found.nlink() > 0 && !name.as_deref().is_some_and(is_hidden),
-            seen: Mutex::new(Seen { length_bytes: found.len(), name }),
+            seen: Mutex::new(LastSeen { length_bytes: found.len(), name }),
             loss: OnceLock::new(),
         })
     }
@@ -66,7 +66,7 @@ impl Presence {
         file.set_len(length_bytes).map(|()| seen.length_bytes = length_bytes)
     }
 
-    fn look(&self, file: &File, seen: &mut Seen) -> io::Result<()> {
+    fn look(&self, file: &File, seen: &mut LastSeen) -> io::Result<()> {
         self.recall()?;
         let (location, name) = (&self.location, name_of(file));
         let found = match file.metadata() {

@@ -7,28 +7,24 @@ pub(crate) mod blank;
 mod file;
 pub(crate) mod latency;
 pub(crate) mod location;
+pub(crate) mod lock;
+mod loss_detector;
 pub(crate) mod paths;
-mod presence;
 pub(crate) mod remote;
 pub(crate) mod remote_image;
-pub(crate) mod stores;
+pub(crate) mod store_set;
 
-use std::ffi::OsString;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{fmt, fs, io, thread};
+use std::{fmt, fs};
 
 use blake2::{Blake2s256, Digest};
+use flexcrypt_nbd_client::Route;
 
 use crate::store::file::FileDevice;
 use crate::store::location::Place;
-use crate::store::remote::Remote;
+use crate::store::remote::RemoteDevice;
 use crate::{BlockDevice, Error, Location, Result};
-
-/// udev locks a device while it probes it, and a killed holder takes a moment to go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What an opener means to do, and so whom it excludes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,61 +39,48 @@ pub(crate) enum Intent {
 
 /// Clones are handles to the same open store.
 #[derive(Clone)]
-pub(crate) enum Store {
+pub(crate) enum LockedStore {
     Local(Arc<FileDevice>),
-    Remote(Arc<Remote>),
+    Remote(Arc<RemoteDevice>),
 }
 
 /// Tells stores apart on this machine, until it restarts. Shows as 32 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity([u8; 16]);
+pub struct StoreIdentity([u8; 16]);
 
-impl Store {
+impl LockedStore {
     /// Opens and locks a store that exists.
     pub fn open(location: &Location, intent: Intent) -> Result<Self> {
         Ok(match location.place() {
             Place::Path(path) => Self::Local(Arc::new(FileDevice::open(path, intent)?)),
-            Place::Uri(uri) => Self::Remote(Arc::new(Remote::open(uri, intent)?)),
+            Place::Uri(uri) => Self::Remote(Arc::new(RemoteDevice::open(uri, intent)?)),
         })
     }
 
     /// Makes and locks an empty file.
-    pub fn create_file(path: &Path) -> Result<Self> {
+    pub fn create_file(location: &Location) -> Result<Self> {
+        let path = location.as_path().expect("only a file can be missing");
         Ok(Self::Local(Arc::new(FileDevice::create_new(path)?)))
     }
 
-    /// Equal for every spelling of a store that exists. It neither opens nor locks.
-    pub fn identity(location: &Location) -> Result<Identity> {
-        Ok(location.identities()?[0])
-    }
-
-    /// See [`Location::identities`].
-    pub fn identities_at(location: &Location) -> Result<Vec<Identity>> {
-        let identities = match location.place() {
-            Place::Path(path) => fs::metadata(path).map(|found| vec![Identity::of_file(&found)]),
-            Place::Uri(uri) => {
-                uri.resolve().map(|route| route.names().iter().map(Identity::of).collect())
-            }
+    /// Opens a volume's store. For a writer, what the last one left is first made durable, since
+    /// recovery builds on it.
+    pub fn open_for_recovery(location: &Location, read_only: bool) -> Result<Self> {
+        let store = Self::open(location, if read_only { Intent::Read } else { Intent::Write })?;
+        let settled = match &store {
+            _ if read_only => Ok(()),
+            Self::Local(file) => file.settle(),
+            Self::Remote(remote) => remote.sync(),
         };
-        identities.map_err(|error| Error::io(format_args!("find {location}"), error))
+        settled.map(|()| store).map_err(|error| Error::io(format_args!("sync {location}"), error))
     }
 
     /// Those of the store that was opened, whatever has become of its name since.
-    pub fn identities(&self) -> Vec<Identity> {
+    pub fn identities(&self) -> Vec<StoreIdentity> {
         match self {
-            Self::Local(file) => file.metadata().iter().map(Identity::of_file).collect(),
-            Self::Remote(remote) => remote.identities.clone(),
+            Self::Local(file) => file.metadata().iter().map(StoreIdentity::of_file).collect(),
+            Self::Remote(remote) => remote.identities().to_vec(),
         }
-    }
-
-    /// Text that [`Location::parse`] turns back into this store, from any working directory and
-    /// after a restart. The store need not exist, but its folder must.
-    pub fn address(location: &Location) -> Result<OsString> {
-        let address = match location.place() {
-            Place::Path(path) => lasting_path(path).map(OsString::from),
-            Place::Uri(uri) => uri.absolute().map(|uri| uri.to_string().into()),
-        };
-        address.map_err(|error| Error::io(format_args!("find {location}"), error))
     }
 
     pub fn device(&self) -> Arc<dyn BlockDevice> {
@@ -115,14 +98,6 @@ impl Store {
         }
     }
 
-    /// Makes what the last writer left durable, before recovery builds on it.
-    pub fn settle(&self) -> io::Result<()> {
-        match self {
-            Self::Local(file) => file.settle(),
-            Self::Remote(remote) => remote.sync(),
-        }
-    }
-
     /// Closes and unlocks the store, for all of its handles.
     pub fn release(&self) {
         match self {
@@ -132,33 +107,16 @@ impl Store {
     }
 }
 
-/// Follows links, except to a device: /dev/disk/by-id/NAME outlasts the /dev/sdX that it names.
-fn lasting_path(path: &Path) -> io::Result<PathBuf> {
-    if path.is_file() {
-        return fs::canonicalize(path);
-    }
-    let path = std::path::absolute(path)?;
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    Ok(fs::canonicalize(folder)?.join(name))
-}
-
-/// Repeats an attempt at a lock for a moment. `None` means that someone else has it.
-pub(crate) fn patiently<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::Result<Option<T>> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
-    loop {
-        match attempt()? {
-            None if Instant::now() < deadline => thread::sleep(Duration::from_millis(20)),
-            outcome => return Ok(outcome),
-        }
-    }
-}
-
-impl Identity {
+impl StoreIdentity {
     fn of_file(found: &fs::Metadata) -> Self {
         Self::of(match found.file_type().is_block_device() {
             true => format!("device {}", found.rdev()),
             false => format!("file {} {}", found.dev(), found.ino()),
         })
+    }
+
+    fn of_route(route: &Route) -> Vec<Self> {
+        route.names().iter().map(Self::of).collect()
     }
 
     pub(crate) fn of(name: impl AsRef<[u8]>) -> Self {
@@ -167,9 +125,9 @@ impl Identity {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for StoreIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+        f.write_str(&hex::encode(self.0))
     }
 }
 
@@ -203,10 +161,10 @@ mod tests {
             let mut identities = HashSet::new();
             for text in &spellings {
                 let location = Location::parse(text.as_ref()).unwrap();
-                let address = Store::address(&location).unwrap();
-                assert!(!address.to_str().unwrap().contains("here/"));
-                for location in [location, Location::parse(&address).unwrap()] {
-                    identities.insert(Store::identity(&location).unwrap().to_string());
+                let address = location.address().unwrap();
+                assert!(!address.contains("here/"));
+                for location in [location, address.parse().unwrap()] {
+                    identities.insert(location.identity().unwrap().to_string());
                 }
             }
             assert_eq!(identities.len(), 1, "{spellings:?}");

@@ -38,7 +38,11 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 /// be moments old, and syncing a file says nothing of its name.
 pub(crate) fn sync_name(location: &Location) -> io::Result<()> {
     let Some(path) = location.as_path().filter(|path| path.is_file()) else { return Ok(()) };
-    match sync_folder(folder_of(&fs::canonicalize(path)?)) {
+    sync_parent(&fs::canonicalize(path)?)
+}
+
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+    match sync_folder(folder_of(path)) {
         // A folder that may be searched but not read cannot be opened to sync it.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
         outcome => outcome,

@@ -1,45 +1,42 @@
 //! An NBD export as a store.
 //!
-//! NBD has no lock, so this machine keeps one: a row of seats for each name of the export. A reader
-//! takes one seat of each row, and a writer all of them. A seat is an abstract socket address,
-//! which needs no folder that all users can write, and which the kernel frees when its holder
-//! dies. The lock is taken before connecting, and dropped after disconnecting.
+//! NBD has no lock, so this machine keeps one: a set of socket names for each name of the export. A
+//! reader binds one of each set, and a writer all of them. The lock is taken before connecting, and
+//! dropped after disconnecting.
 
 use std::io;
-use std::net::Shutdown;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::net::UnixDatagram;
 
 use flexcrypt_nbd_client::{Client, Mode, Route, Uri};
 use parking_lot::{Mutex, RwLock};
 
-use crate::store::{Identity, Intent, patiently};
+use crate::store::{Intent, StoreIdentity, lock};
 use crate::{BlockDevice, Error, ErrorKind, Result};
 
-/// The most readers that share an export.
-const SEATS: usize = 16;
+const MAX_READERS: usize = 16;
 
-pub(crate) struct Remote {
+pub(crate) struct RemoteDevice {
     /// Replaced only between requests, to follow an export that has grown.
     client: RwLock<Client>,
     route: Route,
     name: String,
-    pub identities: Vec<Identity>,
-    seats: Mutex<Vec<UnixDatagram>>,
+    identities: Vec<StoreIdentity>,
+    locks: Mutex<Vec<UnixDatagram>>,
 }
 
-impl Remote {
+impl RemoteDevice {
     pub fn open(uri: &Uri, intent: Intent) -> Result<Self> {
         let failed = |error| Error::io(format_args!("open {uri}"), error);
         let route = uri.resolve().map_err(failed)?;
-        let seats = patiently(|| try_lock(&route, intent)).map_err(failed)?.ok_or_else(|| {
-            let problem = format!("{uri} is in use; stop the program that has it open");
-            Error::new(ErrorKind::InUse, problem)
-        })?;
+        let identities = StoreIdentity::of_route(&route);
+        let locks =
+            lock::retry(|| try_lock(&identities, intent)).map_err(failed)?.ok_or_else(|| {
+                let problem = format!("{uri} is in use; stop the program that has it open");
+                Error::new(ErrorKind::InUse, problem)
+            })?;
         let mode = if intent == Intent::Write { Mode::ReadWrite } else { Mode::ReadOnly };
         let client = RwLock::new(Client::connect(&route, mode).map_err(failed)?);
-        let identities = route.names().iter().map(Identity::of).collect();
-        Ok(Self { client, route, name: uri.to_string(), identities, seats: Mutex::new(seats) })
+        Ok(Self { client, route, name: uri.to_string(), identities, locks: Mutex::new(locks) })
     }
 
     /// An export keeps its size for as long as a connection lasts, so this moves to a new one if that
@@ -72,13 +69,17 @@ impl Remote {
         Ok(())
     }
 
+    pub fn identities(&self) -> &[StoreIdentity] {
+        &self.identities
+    }
+
     pub fn release(&self) {
         self.client.read().close();
-        self.seats.lock().clear();
+        self.locks.lock().clear();
     }
 }
 
-impl BlockDevice for Remote {
+impl BlockDevice for RemoteDevice {
     fn size_bytes(&self) -> io::Result<u64> {
         self.client.read().size_bytes()
     }
@@ -108,7 +109,7 @@ impl BlockDevice for Remote {
     }
 }
 
-impl Drop for Remote {
+impl Drop for RemoteDevice {
     fn drop(&mut self) {
         // The connection ends before the lock does.
         self.release();
@@ -116,31 +117,18 @@ impl Drop for Remote {
 }
 
 /// `None` if someone else has the export.
-fn try_lock(route: &Route, intent: Intent) -> io::Result<Option<Vec<UnixDatagram>>> {
+fn try_lock(exports: &[StoreIdentity], intent: Intent) -> io::Result<Option<Vec<UnixDatagram>>> {
     let mut held = Vec::new();
-    for row in route.names().iter().map(Identity::of) {
-        let seats = (0..SEATS).map(|number| take_seat(row, number));
-        let taken: io::Result<Option<Vec<_>>> = match intent {
+    for export in exports {
+        let bind = |number| lock::bind_name(&format!("flexcrypt/lock/{export}/{number}"));
+        let mut sockets = (0..MAX_READERS).map(bind);
+        let taken = match intent {
             Intent::Peek => continue,
-            Intent::Read => seats
-                .filter_map(Result::transpose)
-                .next()
-                .transpose()
-                .map(|seat| seat.map(|seat| vec![seat])),
-            Intent::Write => seats.collect(),
+            Intent::Read => sockets.find_map(Result::transpose).transpose()?.map(|one| vec![one]),
+            Intent::Write => sockets.collect::<io::Result<_>>()?,
         };
-        let Some(taken) = taken? else { return Ok(None) };
+        let Some(taken) = taken else { return Ok(None) };
         held.extend(taken);
     }
     Ok(Some(held))
-}
-
-fn take_seat(row: Identity, number: usize) -> io::Result<Option<UnixDatagram>> {
-    let address = SocketAddr::from_abstract_name(format!("flexcrypt/lock/{row}/{number}"))?;
-    match UnixDatagram::bind_addr(&address) {
-        // Only the address matters, so nobody gets to queue messages on it.
-        Ok(seat) => seat.shutdown(Shutdown::Read).map(|()| Some(seat)),
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
-        Err(error) => Err(error),
-    }
 }

@@ -6,7 +6,7 @@ use std::io;
 use flexcrypt_nbd_client::{Client, Mode};
 
 use crate::store::location::Place;
-use crate::{BlockDevice, Error, ErrorKind, Location, Result};
+use crate::{BlockDevice, Error, Location, Result, invalid};
 
 /// A multiple of any alignment that a server may ask for.
 const BLOCK_BYTES: u64 = 4096;
@@ -27,7 +27,7 @@ impl RemoteImage {
     /// Connects to an NBD URI. It never writes there, and takes no lock.
     pub fn open(location: &Location) -> Result<Self> {
         let Place::Uri(uri) = location.place() else {
-            return Err(Error::new(ErrorKind::InvalidInput, format!("{location} is no NBD URI")));
+            return Err(invalid(format!("{location} is no NBD URI")));
         };
         let connect = || {
             let client = Client::connect(&uri.resolve()?, Mode::Image)?;

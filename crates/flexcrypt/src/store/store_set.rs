@@ -1,20 +1,19 @@
 //! The one or two stores that an open volume holds locked.
 
-use std::ffi::OsStr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::store::file::FileDevice;
-use crate::store::remote::Remote;
-use crate::store::{Identity, Intent, Store};
+use crate::store::remote::RemoteDevice;
+use crate::store::{LockedStore, StoreIdentity};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
 type IdReader = fn(&Location) -> Option<[u8; 16]>;
 
-struct Held {
+struct HeldStore {
     location: Location,
-    store: Store,
+    store: LockedStore,
     /// What the volume calls it, while there are two.
     address: Option<String>,
     /// Its file is lost, and the volume goes on in the other store.
@@ -22,32 +21,36 @@ struct Held {
 }
 
 #[derive(Default)]
-pub(crate) struct Stores {
+pub(crate) struct StoreSet {
     /// The one that was opened by name comes first. Empty for an embedder's own device.
-    held: Mutex<Vec<Held>>,
+    held: Mutex<Vec<HeldStore>>,
     /// Where the user says that the other store is now.
-    pub other: Option<Location>,
+    other: Option<Location>,
 }
 
-impl Stores {
-    pub fn add(&self, location: &Location, store: &Store, address: Option<&str>) {
+impl StoreSet {
+    pub fn new(other: Option<Location>) -> Self {
+        Self { held: Mutex::default(), other }
+    }
+
+    pub fn add(&self, location: &Location, store: &LockedStore, address: Option<&str>) {
         let (location, store, address) =
             (location.clone(), store.clone(), address.map(str::to_owned));
-        self.held.lock().push(Held { location, store, address, is_given_up: false });
+        self.held.lock().push(HeldStore { location, store, address, is_given_up: false });
     }
 
     pub fn locations(&self) -> Vec<Location> {
         self.held.lock().iter().map(|held| held.location.clone()).collect()
     }
 
-    pub fn identities(&self) -> Vec<Identity> {
+    pub fn identities(&self) -> Vec<StoreIdentity> {
         self.held.lock().iter().flat_map(|held| held.store.identities()).collect()
     }
 
-    pub fn remotes(&self) -> Vec<Arc<Remote>> {
-        let remote = |held: &Held| match &held.store {
-            Store::Remote(remote) => Some(remote.clone()),
-            Store::Local(_) => None,
+    pub fn remotes(&self) -> Vec<Arc<RemoteDevice>> {
+        let remote = |held: &HeldStore| match &held.store {
+            LockedStore::Remote(remote) => Some(remote.clone()),
+            LockedStore::Local(_) => None,
         };
         self.held.lock().iter().filter_map(remote).collect()
     }
@@ -71,21 +74,16 @@ impl Stores {
             Some(location) => location.clone(),
             None => self.locate_other(address, own_address, id_of)?,
         };
-        let store = Store::open(&location, if read_only { Intent::Read } else { Intent::Write })?;
-        if !read_only {
-            store.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
-        }
+        let store = LockedStore::open_for_recovery(&location, read_only)?;
         self.name_first(own_address);
         self.add(&location, &store, Some(address));
         Ok(store.device())
     }
 
     fn locate_other(&self, address: &str, own_address: &str, id_of: IdReader) -> Result<Location> {
-        let parse = |address: &str| Location::parse(OsStr::new(address));
-        let (other, recorded) = (parse(address)?, parse(own_address)?);
+        let (other, recorded): (Location, Location) = (address.parse()?, own_address.parse()?);
         let Some(own) = self.locations().into_iter().next() else { return Ok(other) };
-        let is_own =
-            |location: &Location| Store::identity(location).ok() == Store::identity(&own).ok();
+        let is_own = |location: &Location| location.identity().ok() == own.identity().ok();
         if is_own(&other) {
             // Two disks have changed names with each other.
             return Ok(recorded);
@@ -98,7 +96,7 @@ impl Stores {
     }
 
     /// Fails if a store's file is lost, unless there are two and `go_on` succeeds without it.
-    pub fn check_presence(&self, go_on: impl Fn() -> Result<()>) -> Result<()> {
+    pub fn check_not_lost(&self, go_on: impl Fn() -> Result<()>) -> Result<()> {
         let held = self.held.lock();
         let has_two = held.len() > 1;
         let in_use = held.iter().filter(|held| !held.is_given_up);
@@ -106,7 +104,7 @@ impl Stores {
             in_use.map(|held| (held.location.clone(), held.store.clone())).collect();
         drop(held);
         for (location, store) in in_use {
-            let Some(Err(loss)) = store.as_file().map(FileDevice::check_presence) else { continue };
+            let Some(Err(loss)) = store.as_file().map(FileDevice::check_not_lost) else { continue };
             // The other store may have been dropped, and so released, since the list was made.
             if !self.locations().contains(&location) {
                 continue;

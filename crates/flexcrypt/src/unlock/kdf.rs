@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use zeroize::{Zeroize, Zeroizing};
 
 use super::{fill_random, memory, recovery_key};
-use crate::{Error, ErrorKind, Result, Secret, SecretKind};
+use crate::{Error, ErrorKind, Result, Secret, SecretKind, invalid};
 
 const MIN_KIB: u32 = 8;
 const MAX_KIB: u32 = 4 << 20;
@@ -52,7 +52,7 @@ impl Cost {
         let kib = u32::try_from(bytes / 1024).unwrap_or(u32::MAX);
         if !(MIN_KIB..=MAX_KIB).contains(&kib) {
             let problem = format!("key derivation takes from 8 KiB to 4 GiB, not {bytes} bytes");
-            return Err(Error::new(ErrorKind::InvalidInput, problem));
+            return Err(invalid(problem));
         }
         afford(kib, self.spare_bytes)?;
         Ok((kib, kib))
@@ -109,21 +109,13 @@ fn thread_time() -> Duration {
 }
 
 pub(crate) fn unlock(locked: &Locked, secret: &Secret) -> Result<Unlocked> {
-    try_slots(locked.slots(), secret, |_, slot, key| locked.unlock(slot, key))
+    try_slots(0, locked.slots(), secret, |_, slot, key| locked.unlock(slot, &key))
 }
 
 /// Tries the secret on every slot, until one opens or the store fails: those of its own
-/// kind first, and cheap ones before dear ones.
+/// kind first, and cheap ones before dear ones. It passes over slots that would leave less than
+/// `spare_bytes` free.
 pub(crate) fn try_slots<T>(
-    slots: Vec<(usize, KeySlot)>,
-    secret: &Secret,
-    open: impl Fn(usize, &KeySlot, &SlotKey) -> Result<T>,
-) -> Result<T> {
-    try_slots_sparing(0, slots, secret, |number, slot, key| open(number, slot, &key))
-}
-
-/// The same, passing over slots that would leave less than `spare_bytes` free.
-pub(crate) fn try_slots_sparing<T>(
     spare_bytes: u64,
     mut slots: Vec<(usize, KeySlot)>,
     secret: &Secret,
@@ -229,7 +221,7 @@ mod tests {
         let kind = SecretKind::Passphrase;
         let slot = KeySlot { kind, memory_kib: 64, passes: 2, lanes: 2, salt: [b's'; 32] };
         let key = derive_bytes(b"password", &slot).unwrap();
-        let hex: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex::encode(key.as_slice());
         assert_eq!(hex, "f54d5fc1a19a56d0e2c4e3ce884113b7d2e4c98a6eef0dc1f900296fce6d8efa");
     }
 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 /// Where one version of cgroups keeps its figures.
-struct Hierarchy {
+struct CgroupFiles {
     mount: &'static str,
     limit: &'static str,
     usage: &'static str,
@@ -15,14 +15,14 @@ struct Hierarchy {
     cache: [&'static str; 2],
 }
 
-const V1: Hierarchy = Hierarchy {
+const V1: CgroupFiles = CgroupFiles {
     mount: "sys/fs/cgroup/memory",
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
     cache: ["total_active_file", "total_inactive_file"],
 };
 
-const V2: Hierarchy = Hierarchy {
+const V2: CgroupFiles = CgroupFiles {
     mount: "sys/fs/cgroup",
     limit: "memory.max",
     usage: "memory.current",
@@ -39,21 +39,21 @@ fn available_under(root: &Path) -> u64 {
     let mut least = machine.map_or(u64::MAX, |kib| kib.saturating_mul(1024));
     for line in text(&root.join("proc/self/cgroup")).lines() {
         let mut parts = line.splitn(3, ':').skip(1);
-        let (hierarchy, group) = match (parts.next(), parts.next()) {
+        let (files, group) = match (parts.next(), parts.next()) {
             (Some(""), Some(group)) => (&V2, group),
             (Some(names), Some(group)) if names.split(',').any(|n| n == "memory") => (&V1, group),
             _ => continue,
         };
         // In a container the named group may be out of sight, with its files at the mount's top.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            let left = hierarchy.left_in(&root.join(hierarchy.mount).join(group));
+            let left = files.left_in(&root.join(files.mount).join(group));
             least = least.min(left.unwrap_or(u64::MAX));
         }
     }
     least
 }
 
-impl Hierarchy {
+impl CgroupFiles {
     fn left_in(&self, group: &Path) -> Option<u64> {
         let number = |name| text(&group.join(name)).trim().parse::<u64>().ok();
         let limit = number(self.limit)?;

@@ -9,7 +9,7 @@ use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 use super::recovery_key;
-use crate::{Error, ErrorKind, Result, SecretKind};
+use crate::{Result, SecretKind, invalid};
 
 /// A passphrase, the content of a key file, or a recovery key.
 pub struct Secret {
@@ -47,7 +47,7 @@ impl Secret {
     pub fn recovery_key(text: &str) -> Result<Self> {
         let bytes = recovery_key::respell(text.as_bytes()).ok_or_else(|| {
             let typo = recovery_key::typo(text.as_bytes());
-            Error::new(ErrorKind::InvalidInput, typo.unwrap_or("this is no recovery key".into()))
+            invalid(typo.unwrap_or("this is no recovery key".into()))
         })?;
         Ok(Self { kind: SecretKind::Recovery, bytes })
     }
@@ -69,7 +69,7 @@ fn check_length(noun: &str, length_bytes: usize) -> Result<()> {
         1..=Secret::MAX_BYTES => return Ok(()),
         _ => "is longer than the limit of 8 MiB",
     };
-    Err(Error::new(ErrorKind::InvalidInput, format!("the {noun} {problem}")))
+    Err(invalid(format!("the {noun} {problem}")))
 }
 
 impl fmt::Debug for Secret {

@@ -5,16 +5,15 @@
 
 use std::borrow::Borrow;
 use std::fs;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flexcrypt_core::{Access, CounterLink, Format, KeySlot, SlotKey, Volume as Engine};
 
-use crate::ciphers::Ciphers;
+use crate::ciphers::CipherRegistry;
 use crate::store::blank;
 use crate::store::paths::{check_folder, sync_name};
-use crate::store::{Intent, Store};
+use crate::store::{Intent, LockedStore};
 use crate::unlock::kdf;
 use crate::volume::host::SystemHost;
 use crate::{
@@ -39,7 +38,7 @@ pub struct CreateOptions {
     preallocate: bool,
     counter: Option<String>,
     counter_interval: Option<Duration>,
-    ciphers: Ciphers,
+    ciphers: CipherRegistry,
     access: Access,
 }
 
@@ -69,7 +68,7 @@ impl CreateOptions {
 
     /// Makes a cipher of your own known, by its name.
     pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
-        self.ciphers.0.push(cipher);
+        self.ciphers.register(cipher);
         self
     }
 
@@ -129,9 +128,7 @@ impl CreateOptions {
     /// Creates a volume in a file, on a block device or on an NBD server, and leaves it open. A new
     /// file is sparse, and has mode 0600.
     pub fn create(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
-        let location = location.into();
-        let target = self.examine(&location)?;
-        self.write(&location, target, secret)
+        self.create_with(location, || Ok(secret))
     }
 
     /// Like [`create`](Self::create), but calls `ask` for the secret only once all else is in
@@ -160,21 +157,21 @@ impl CreateOptions {
     }
 
     /// Finds every fault that can be found without changing anything.
-    fn examine(&self, location: &Location) -> Result<Target> {
+    fn examine(&self, location: &Location) -> Result<NewVolume> {
         self.cost.memory_range()?;
         Needs::default().spare_store(location, ErrorKind::WouldOverwrite)?;
-        if let Some(path) = location.as_path().filter(|_| !location.exists()) {
+        if let Some(path) = location.missing_file() {
             let format = self.format(0, true)?;
             check_folder(path)?;
-            return Ok(Target {
+            return Ok(NewVolume {
                 format,
                 counter: self.free_counter()?,
-                site: Site::NewFile(path.to_owned()),
+                store: None,
                 found_bytes: 0,
             });
         }
         let failed = |error| Error::io(format_args!("read {location}"), error);
-        let store = Store::open(location, Intent::Write)?;
+        let store = LockedStore::open(location, Intent::Write)?;
         let found_bytes = store.device().size_bytes().map_err(failed)?;
         if !self.force && !blank::is_blank(&store, found_bytes).map_err(failed)? {
             return Err(holds_data(location));
@@ -188,12 +185,7 @@ impl CreateOptions {
                 format.size_bytes
             )));
         }
-        Ok(Target {
-            format,
-            counter: self.free_counter()?,
-            site: Site::Existing(store),
-            found_bytes,
-        })
+        Ok(NewVolume { format, counter: self.free_counter()?, store: Some(store), found_bytes })
     }
 
     fn free_counter(&self) -> Result<Option<CounterLink>> {
@@ -248,21 +240,19 @@ impl CreateOptions {
         Ok(format)
     }
 
-    fn write(&self, location: &Location, target: Target, secret: &Secret) -> Result<Volume> {
+    fn write(&self, location: &Location, target: NewVolume, secret: &Secret) -> Result<Volume> {
         let failed = |error| Error::io(format_args!("create {location}"), error);
-        let Target { format, counter, site, found_bytes } = target;
+        let NewVolume { format, counter, store, found_bytes } = target;
         let needed_bytes = format.store_bytes()?;
         let (slot, key) = self.cost.new_slot(secret)?;
-        let (store, new_path) = match &site {
-            Site::Existing(store) => (store.clone(), None),
-            Site::NewFile(path) => (Store::create_file(path)?, Some(path)),
-        };
+        let new_path = location.as_path().filter(|_| store.is_none());
+        let store = store.map_or_else(|| LockedStore::create_file(location), Ok)?;
         let is_new = new_path.is_some();
         let start = || {
             self.start(store.device(), Some((location, &store)), &format, counter, (&slot, &key))
         };
         let Some(file) = store.as_file() else {
-            if self.preallocate && matches!(store, Store::Remote(_)) {
+            if self.preallocate && matches!(store, LockedStore::Remote(_)) {
                 fill_with_zeros(&*store.device(), needed_bytes).map_err(failed)?;
             }
             return start();
@@ -290,12 +280,12 @@ impl CreateOptions {
     fn start(
         &self,
         device: Arc<dyn BlockDevice>,
-        store: Option<(&Location, &Store)>,
+        store: Option<(&Location, &LockedStore)>,
         format: &Format,
         counter: Option<CounterLink>,
         (slot, key): (&KeySlot, &SlotKey),
     ) -> Result<Volume> {
-        let host = Arc::new(SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() });
+        let host = Arc::new(SystemHost::new(&self.ciphers));
         store.inspect(|(location, store)| host.stores.add(location, store, None));
         let device = host.stopwatch.watch(device);
         let engine = Engine::create(device, host.clone(), format, slot, key, &self.access)?;
@@ -303,23 +293,18 @@ impl CreateOptions {
             engine.attach_counter(link, self.force)?;
         }
         host.copies.identify(engine.backup().volume_id());
-        host.copies.sit(engine.counter_address().as_deref());
+        host.copies.register(engine.counter_address().as_deref());
         Volume::start(engine, host)
     }
 }
 
 /// A store that is ready to take a volume.
-struct Target {
+struct NewVolume {
     format: Format,
     counter: Option<CounterLink>,
-    site: Site,
+    /// Locked. `None` for a file that is yet to be made.
+    store: Option<LockedStore>,
     found_bytes: u64,
-}
-
-enum Site {
-    /// Locked.
-    Existing(Store),
-    NewFile(PathBuf),
 }
 
 /// A server cannot be asked to allocate a range but by writing it.

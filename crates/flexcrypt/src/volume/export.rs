@@ -4,13 +4,13 @@
 //! last pass only. The hold belongs to a thread of its own, which lets go on time whatever the sink
 //! does. A pass that outlives its hold counts as an ordinary one.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use flexcrypt_core::{Content, Volume as Engine, Watch};
+use rangemap::RangeSet;
 
 use crate::{CheckReport, Error, ErrorKind, Result, Volume};
 
@@ -59,12 +59,12 @@ impl Volume {
         // cannot go back refuses them.
         sink.begin(size_bytes, !engine.is_read_only())?;
         let (lost, lost_bytes) = Default::default();
-        let mut export = Export { engine, size_bytes, sink, salvage, lost, lost_bytes };
+        let mut export = ImageCopier { engine, size_bytes, sink, salvage, lost, lost_bytes };
         export.copy(0..size_bytes, &mut || ())?;
         for _ in 0..HOLDS {
             if export.catch_up(&watch)? || export.finish_held(&watch)? {
                 self.open_engine()?;
-                let ranges = export.lost.into_iter().map(|(start, end)| start..end).collect();
+                let ranges = export.lost.into_iter().collect();
                 return Ok(Skipped { bytes: export.lost_bytes, ranges });
             }
         }
@@ -74,17 +74,17 @@ impl Volume {
     }
 }
 
-struct Export<'a> {
+struct ImageCopier<'a> {
     engine: &'a Engine,
     size_bytes: u64,
     sink: &'a mut dyn ImageSink,
     salvage: bool,
-    /// The ends of the listed ranges, by their starts.
-    lost: BTreeMap<u64, u64>,
+    /// The part of `lost_bytes` that is listed.
+    lost: RangeSet<u64>,
     lost_bytes: u64,
 }
 
-impl Export<'_> {
+impl ImageCopier<'_> {
     /// Copies changes while writes go on, and says whether none is left.
     fn catch_up(&mut self, watch: &Watch<'_>) -> Result<bool> {
         let mut earlier_bytes = u64::MAX;
@@ -159,24 +159,20 @@ impl Export<'_> {
             return Err(Error::new(ErrorKind::Damaged, problem));
         }
         self.lost_bytes += end - start;
-        let has_room = self.lost.len() < CheckReport::MAX_RANGES;
-        match self.lost.range_mut(..start).next_back() {
-            Some((_, earlier_end)) if *earlier_end == start => *earlier_end = end,
-            _ if has_room => _ = self.lost.insert(start, end),
-            _ => {}
+        let adds_no_range = start.checked_sub(1).is_some_and(|before| self.lost.contains(&before));
+        if start < end && (adds_no_range || self.lost.len() < CheckReport::MAX_RANGES) {
+            self.lost.insert(start..end);
         }
         Ok(())
     }
 
     /// A range that is copied again may have been overwritten, and so healed.
     fn forget_losses(&mut self, range: &Range<u64>) {
-        while let Some((&start, &end)) = self.lost.range(..range.end).next_back()
-            && end > range.start
-        {
-            self.lost.remove(&start);
-            self.lost_bytes -= end.min(range.end) - start.max(range.start);
-            let rests = [(start, range.start), (range.end, end)];
-            self.lost.extend(rests.into_iter().filter(|(start, end)| start < end));
+        if !range.is_empty() {
+            for lost in self.lost.overlapping(range) {
+                self.lost_bytes -= lost.end.min(range.end) - lost.start.max(range.start);
+            }
+            self.lost.remove(range.clone());
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flexcrypt_core::{KeySlot, Locked};
 
-use crate::store::{Intent, Store};
+use crate::store::{Intent, LockedStore};
 use crate::volume::host::SystemHost;
 use crate::{Integrity, Location, Result, SecretKind, Volume};
 
@@ -47,7 +47,7 @@ impl Header {
     /// Reads a header. This takes no lock, so it works on a volume in use.
     pub fn read(location: impl Into<Location>) -> Result<Self> {
         let location = location.into();
-        let store = Store::open(&location, Intent::Peek)?;
+        let store = LockedStore::open(&location, Intent::Peek)?;
         let host = Arc::new(SystemHost::default());
         let locked = Locked::read(store.device(), host).map_err(|error| location.blame(error))?;
         Ok(Self {

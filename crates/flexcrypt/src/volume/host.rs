@@ -1,43 +1,40 @@
 //! The engine's view of this program: the kernel's randomness, the ciphers, the counters, the
-//! stores and the bells of the background threads.
+//! stores and the signals that wake the background threads.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use flexcrypt_core::{Counter, CounterLink, Crypt, Host};
-use parking_lot::Mutex;
 
-use crate::background::converter::Pace;
-use crate::background::worker::Bell;
-use crate::ciphers::Ciphers;
-use crate::counter::copies::Copies;
+use crate::background::converter::ConverterControl;
+use crate::background::worker::WorkerSignal;
+use crate::ciphers::CipherRegistry;
+use crate::counter::copies::OpenCopies;
 use crate::store::latency::Stopwatch;
-use crate::store::stores::Stores;
+use crate::store::store_set::StoreSet;
 use crate::unlock::fill_random;
-use crate::{BlockDevice, Error, ErrorKind, Header, Location, Needs, Result, counter};
+use crate::{BlockDevice, Error, ErrorKind, Header, Location, Result, counter};
 
 /// The host of one volume.
 #[derive(Default)]
 pub(crate) struct SystemHost {
-    pub bell: Arc<Bell>,
-    pub pace: Pace,
-    pub ciphers: Ciphers,
-    pub stores: Stores,
-    pub stopwatch: Stopwatch,
-    /// Held across key derivations and changes of key slots.
-    pub keying: Mutex<()>,
-    /// Held from looking at the size to changing it.
-    pub resizing: Mutex<()>,
-    pub erased: AtomicBool,
+    pub(super) signal: Arc<WorkerSignal>,
+    pub(super) converter: ConverterControl,
+    pub(super) ciphers: CipherRegistry,
+    pub(super) stores: StoreSet,
+    pub(super) stopwatch: Arc<Stopwatch>,
     /// A read-only volume may still write its record of damage.
-    pub records_damage: bool,
+    pub(super) records_damage: bool,
     /// The address of the only counter that the volume may have when it is opened.
-    pub insisted_counter: Option<String>,
-    pub copies: Copies,
+    pub(super) insisted_counter: Option<String>,
+    pub(super) copies: OpenCopies,
     /// Whether opening fails while another copy is open under the same counter.
-    pub needs_solitude: bool,
-    /// The files that the program around the volume depends on.
-    pub needs: Mutex<Needs>,
+    pub(super) must_be_only_copy: bool,
+}
+
+impl SystemHost {
+    pub fn new(ciphers: &CipherRegistry) -> Self {
+        Self { ciphers: ciphers.clone(), ..Self::default() }
+    }
 }
 
 impl Host for SystemHost {
@@ -53,9 +50,9 @@ impl Host for SystemHost {
         self.insisted_counter
             .as_ref()
             .map_or(Ok(()), |insisted| counter::insist(insisted, address))?;
-        // The seat comes first, so that of two copies which open at once, one sees the other.
-        self.copies.sit(address);
-        if self.needs_solitude { self.copies.require_solitude() } else { Ok(()) }
+        // Registering comes first, so that of two copies which open at once, one sees the other.
+        self.copies.register(address);
+        if self.must_be_only_copy { self.copies.require_no_other() } else { Ok(()) }
     }
 
     fn counter(&self, link: &CounterLink) -> Result<Arc<dyn Counter>> {
@@ -82,7 +79,7 @@ impl Host for SystemHost {
     }
 
     fn work_ready(&self) {
-        self.pace.bell.ring();
-        self.bell.ring();
+        self.converter.signal().notify();
+        self.signal.notify();
     }
 }

@@ -1,6 +1,6 @@
 //! The key slots of an open volume, replacing its keys, and destroying them.
 //!
-//! All that derives a key holds `SystemHost::keying`. So derivations never add up their memory, and
+//! All that derives a key holds `Volume::keying`. So derivations never add up their memory, and
 //! a slot does not change between being looked at and being replaced.
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -63,21 +63,21 @@ impl Volume {
 
     /// Gives the number of a key slot that `secret` opens. It costs as much as unlocking.
     pub fn verify_secret(&self, secret: &Secret) -> Result<usize> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         Ok(self.open_one(self.open_engine()?.key_slots(), secret)?.0)
     }
 
     /// The numbers of all key slots that `secret` opens. It tries each, and fails if none opens.
     #[doc(hidden)]
     pub fn slots_of(&self, secret: &Secret) -> Result<Vec<usize>> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         self.numbers_of(secret)
     }
 
     /// Makes `new` open the volume too, and gives its slot: the first free one, unless `options`
     /// name another that is free.
     pub fn add_key(&self, new: &Secret, options: &KeyOptions) -> Result<usize> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         let number = match options.slot {
             Some(number) if self.is_filled(number)? => {
                 return Err(invalid(format!(
@@ -87,7 +87,7 @@ impl Volume {
             Some(number) => number,
             None => (0..Self::KEY_SLOTS)
                 .find(|&number| matches!(self.is_filled(number), Ok(false)))
-                .ok_or_else(|| invalid("every key slot is in use; remove one first".to_owned()))?,
+                .ok_or_else(|| invalid("every key slot is in use; remove one first"))?,
         };
         self.fill(number, new, options).map(|()| number)
     }
@@ -95,7 +95,7 @@ impl Volume {
     /// Puts `new` in the place of `old`, which then opens no slot, and gives that place. If `options`
     /// name a slot, that one is replaced instead, and `old` may be any of the volume's secrets.
     pub fn change_key(&self, old: &Secret, new: &Secret, options: &KeyOptions) -> Result<usize> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         let engine = self.open_engine()?;
         if let Some(number) = options.slot {
             self.must_be_filled(number)?;
@@ -109,7 +109,7 @@ impl Volume {
         // Whoever unlocks so has most likely forgotten a passphrase, and means to replace that.
         if new.kind() != SecretKind::Recovery && engine.key_slots().iter().any(is_recovery) {
             return Err(invalid(
-                "this would replace the recovery key; name the slot to replace with --slot".into(),
+                "this would replace the recovery key; name the slot to replace with --slot",
             ));
         }
         self.fill(numbers[0], new, options)?;
@@ -119,7 +119,7 @@ impl Volume {
 
     /// Empties a key slot. The last one needs `force`: once closed, the volume never opens again.
     pub fn remove_slot(&self, number: usize, force: bool) -> Result<()> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         self.must_be_filled(number)?;
         self.empty(&[number], force)
     }
@@ -127,7 +127,7 @@ impl Volume {
     /// Like [`remove_slot`](Self::remove_slot), for every slot that `secret` opens. It gives their
     /// numbers.
     pub fn remove_key(&self, secret: &Secret, force: bool) -> Result<Vec<usize>> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         let numbers = self.numbers_of(secret)?;
         self.empty(&numbers, force).map(|()| numbers)
     }
@@ -139,7 +139,7 @@ impl Volume {
     /// A rekey that is under way is joined, unless a slot has gone since it began or is to go now.
     /// Then the error is [`ErrorKind::InUse`], because whoever held that slot may know its keys.
     pub fn rekey(&self, secrets: &[&Secret], force: bool) -> Result<RekeyReport> {
-        let _turn = self.host.keying.lock();
+        let _turn = self.keying.lock();
         let engine = self.open_engine()?;
         let joined = engine.can_join_rekey();
         let (mut left, mut kept) = (engine.key_slots(), Vec::new());
@@ -156,7 +156,7 @@ impl Volume {
             kept.extend(opened?);
         }
         if kept.is_empty() {
-            return Err(invalid("a rekey needs the secret of at least one key slot".to_owned()));
+            return Err(invalid("a rekey needs the secret of at least one key slot"));
         }
         let dropped_slots: Vec<_> = left.iter().map(|(number, _)| *number).collect();
         if joined && (!force || dropped_slots.is_empty()) {
@@ -184,14 +184,14 @@ impl Volume {
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::ReadOnly) {
             return outcome;
         }
-        self.host.erased.store(true, SeqCst);
+        self.erased.store(true, SeqCst);
         outcome.and(self.close())
     }
 
     /// Whether [`erase`](Self::erase) has ended this volume, even with an error.
     #[doc(hidden)]
     pub fn is_erased(&self) -> bool {
-        self.host.erased.load(SeqCst)
+        self.erased.load(SeqCst)
     }
 
     fn spare_bytes(&self) -> u64 {
@@ -199,7 +199,7 @@ impl Volume {
     }
 
     fn open_one(&self, slots: Vec<(usize, KeySlot)>, secret: &Secret) -> Result<(usize, SlotKey)> {
-        kdf::try_slots_sparing(self.spare_bytes(), slots, secret, |number, _, key| {
+        kdf::try_slots(self.spare_bytes(), slots, secret, |number, _, key| {
             let wrong = || Error::new(ErrorKind::WrongSecret, "the slot does not open");
             self.engine.opens_slot(number, &key).then_some((number, key)).ok_or_else(wrong)
         })

@@ -29,7 +29,7 @@ use self::host::SystemHost;
 pub use self::keys::{KeyOptions, RekeyReport};
 pub use self::open::OpenOptions;
 use crate::background::converter;
-use crate::background::worker::{self, Bell, Worker};
+use crate::background::worker::{self, Worker, WorkerSignal};
 use crate::{
     CheckReport, Error, ErrorKind, Extent, Location, Needs, Result, Secret, Status, StoreIdentity,
     StoreLatency, counter, needs,
@@ -43,9 +43,16 @@ use crate::{
 ///
 /// Dropping it closes it, but only [`close`](Self::close) can return an error.
 pub struct Volume {
-    pub(crate) engine: Arc<Engine>,
-    pub(crate) host: Arc<SystemHost>,
+    engine: Arc<Engine>,
+    host: Arc<SystemHost>,
     closed: AtomicBool,
+    /// Held across key derivations and changes of key slots.
+    keying: Mutex<()>,
+    /// Held from looking at the size to changing it.
+    resizing: Mutex<()>,
+    erased: AtomicBool,
+    /// The files that the program around the volume depends on.
+    needs: Mutex<Needs>,
     /// `None` once closed.
     workers: Mutex<Option<Vec<Worker>>>,
 }
@@ -63,21 +70,27 @@ impl Volume {
 
     pub(crate) fn start(engine: Engine, host: Arc<SystemHost>) -> Result<Self> {
         let (engine, workers) = (Arc::new(engine), Mutex::new(Some(Vec::new())));
-        let volume = Self { engine, host, closed: AtomicBool::new(false), workers };
+        let (closed, erased, keying, resizing, needs) = Default::default();
+        let volume = Self { engine, host, closed, erased, keying, resizing, needs, workers };
         if !volume.is_read_only() {
-            volume.spawn("flexcrypt", &volume.host.bell, |engine, host| {
-                worker::run(engine, &host.bell)
+            volume.spawn("flexcrypt", &volume.host.signal, |engine, host| {
+                worker::run(engine, &host.signal)
             })?;
-            volume.spawn("flexcrypt-sweep", &volume.host.pace.bell, |engine, host| {
-                converter::run(engine, &host.pace)
+            volume.spawn("flexcrypt-sweep", volume.host.converter.signal(), |engine, host| {
+                converter::run(engine, &host.converter)
             })?;
         }
         Ok(volume)
     }
 
-    fn spawn(&self, name: &str, bell: &Arc<Bell>, work: fn(&Engine, &SystemHost)) -> Result<()> {
+    fn spawn(
+        &self,
+        name: &str,
+        signal: &Arc<WorkerSignal>,
+        work: fn(&Engine, &SystemHost),
+    ) -> Result<()> {
         let (engine, host) = (self.engine.clone(), self.host.clone());
-        let worker = Worker::start(name, bell.clone(), move || work(&engine, &host))?;
+        let worker = Worker::start(name, signal.clone(), move || work(&engine, &host))?;
         self.workers.lock().get_or_insert_default().push(worker);
         Ok(())
     }
@@ -108,13 +121,17 @@ impl Volume {
         // A store that is left out of this open is the volume's all the same.
         let known = (0..2).filter_map(|region| self.engine.store_address(region)?.parse().ok());
         let needs = stores.chain(known).fold(needs, |needs, store| needs.other_store(&store));
-        needs.counter(self.host.copies.address().as_deref()).and(self.host.needs.lock().clone())
+        needs.counter(self.host.copies.address().as_deref()).and(self.needs.lock().clone())
     }
 
     /// Names further files that nothing done to this volume may overwrite.
     #[doc(hidden)]
     pub fn depend_on(&self, needs: Needs) {
-        self.host.needs.lock().extend(needs);
+        self.needs.lock().extend(needs);
+    }
+
+    pub(crate) fn host(&self) -> Arc<SystemHost> {
+        self.host.clone()
     }
 
     /// Once the lock is gone another writer may have been there, so even cached answers are stale.
@@ -172,8 +189,8 @@ impl Volume {
 
     /// With nothing to commit the engine syncs nothing, and so would not notice a lost file.
     pub(crate) fn check_stores(&self) -> Result<()> {
-        self.host.stores.check_presence(|| {
-            let _turn = self.host.resizing.lock();
+        self.host.stores.check_not_lost(|| {
+            let _turn = self.resizing.lock();
             // This writes to both stores, so the engine decides whether one of them is enough.
             self.engine.resize(self.engine.size_bytes())
         })
@@ -241,7 +258,7 @@ impl Volume {
 
     /// Even a change that failed may have been made.
     fn follow_counter(&self, outcome: Result<()>) -> Result<()> {
-        self.host.copies.sit(self.engine.counter_address().as_deref());
+        self.host.copies.register(self.engine.counter_address().as_deref());
         outcome
     }
 
@@ -265,7 +282,7 @@ impl Volume {
         running.into_iter().for_each(Worker::stop);
         let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
         let result = present.and(self.engine.close());
-        self.host.copies.sit(None);
+        self.host.copies.register(None);
         let locations = self.locations();
         self.host.stores.release_all();
         self.record_damage_in(&locations);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use flexcrypt_core::{Access, Locked, Volume as Engine};
 
-use crate::ciphers::Ciphers;
-use crate::store::{Intent, Store};
+use crate::ciphers::CipherRegistry;
+use crate::store::LockedStore;
+use crate::store::store_set::StoreSet;
 use crate::unlock::kdf;
 use crate::volume::host::SystemHost;
-use crate::{BlockDevice, CounterPolicy, Crypt, Error, Location, Result, Secret, Volume, counter};
+use crate::{BlockDevice, CounterPolicy, Crypt, Location, Result, Secret, Volume, counter};
 
 /// The choices for opening a volume.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +18,7 @@ use crate::{BlockDevice, CounterPolicy, Crypt, Error, Location, Result, Secret, 
 pub struct OpenOptions {
     access: Access,
     counter: Option<String>,
-    ciphers: Ciphers,
+    ciphers: CipherRegistry,
     other_store: Option<Location>,
     spares_copies: bool,
     record_damage: bool,
@@ -67,7 +68,7 @@ impl OpenOptions {
 
     /// Makes a cipher of your own known, by its name.
     pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
-        self.ciphers.0.push(cipher);
+        self.ciphers.register(cipher);
         self
     }
 
@@ -106,7 +107,7 @@ impl OpenOptions {
 
     /// Opens the volume in a file, on a block device or on an NBD server.
     pub fn open(&self, location: impl Into<Location>, secret: &Secret) -> Result<Volume> {
-        self.open_store(&location.into(), || Ok(secret))
+        self.open_with(location, || Ok(secret))
     }
 
     /// Like [`open`](Self::open), but calls `ask` for the secret only once the volume is found and
@@ -116,7 +117,16 @@ impl OpenOptions {
         location: impl Into<Location>,
         ask: impl FnOnce() -> Result<S>,
     ) -> Result<Volume> {
-        self.open_store(&location.into(), ask)
+        let location = &location.into();
+        let blame = |error| location.blame(error);
+        let host = self.host()?;
+        let store = LockedStore::open_for_recovery(location, self.access.read_only)?;
+        host.stores.add(location, &store, None);
+        let locked =
+            Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
+        let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
+        host.copies.identify(locked.volume_id());
+        self.start(unlocked.open(&self.access).map_err(blame)?, host)
     }
 
     /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
@@ -127,28 +137,8 @@ impl OpenOptions {
         self.start(kdf::unlock(&locked, secret)?.open(&self.access)?, host)
     }
 
-    fn open_store<S: Borrow<Secret>>(
-        &self,
-        location: &Location,
-        ask: impl FnOnce() -> Result<S>,
-    ) -> Result<Volume> {
-        let blame = |error| location.blame(error);
-        let host = self.host()?;
-        let intent = if self.access.read_only { Intent::Read } else { Intent::Write };
-        let store = Store::open(location, intent)?;
-        if intent == Intent::Write {
-            store.settle().map_err(|error| Error::io(format_args!("sync {location}"), error))?;
-        }
-        host.stores.add(location, &store, None);
-        let locked =
-            Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
-        let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        host.copies.identify(locked.volume_id());
-        self.start(unlocked.open(&self.access).map_err(blame)?, host)
-    }
-
     fn start(&self, engine: Engine, host: Arc<SystemHost>) -> Result<Volume> {
-        if self.moves_counter() && host.copies.has_company() {
+        if self.moves_counter() && host.copies.has_other() {
             tracing::warn!(
                 "another copy of this volume is open on this machine, and can no longer be written"
             );
@@ -161,12 +151,13 @@ impl OpenOptions {
     }
 
     fn host(&self) -> Result<Arc<SystemHost>> {
-        let mut host = SystemHost { ciphers: self.ciphers.clone(), ..SystemHost::default() };
-        host.records_damage = self.record_damage;
-        host.stores.other.clone_from(&self.other_store);
-        host.insisted_counter = self.counter.as_deref().map(counter::address).transpose()?;
-        host.needs_solitude = self.moves_counter()
-            && (self.spares_copies || self.access.counter == CounterPolicy::Accept);
-        Ok(Arc::new(host))
+        Ok(Arc::new(SystemHost {
+            stores: StoreSet::new(self.other_store.clone()),
+            records_damage: self.record_damage,
+            insisted_counter: self.counter.as_deref().map(counter::address).transpose()?,
+            must_be_only_copy: self.moves_counter()
+                && (self.spares_copies || self.access.counter == CounterPolicy::Accept),
+            ..SystemHost::new(&self.ciphers)
+        }))
     }
 }

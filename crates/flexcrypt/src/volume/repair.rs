@@ -1,6 +1,6 @@
 //! Repairing a volume, and keeping a record of its damage.
 
-use crate::store::{Intent, Store};
+use crate::store::{Intent, LockedStore};
 use crate::{CheckReport, Location, Result, Volume};
 
 impl Volume {
@@ -24,8 +24,8 @@ impl Volume {
             return;
         }
         for location in locations {
-            let write = |store: Store| note.write_to(store.device());
-            if let Err(error) = Store::open(location, Intent::Write).and_then(write) {
+            let write = |store: LockedStore| note.write_to(store.device());
+            if let Err(error) = LockedStore::open(location, Intent::Write).and_then(write) {
                 tracing::warn!("cannot update the record of damage ({error}); {advice}");
             }
         }

@@ -14,7 +14,7 @@ impl Volume {
     /// Shrinking **destroys what lies past the new end**, and needs `force`. A volume that holds
     /// the files of `flexcrypt mount` never shrinks, since that would destroy them all.
     pub fn resize(&self, size_bytes: u64, force: bool) -> Result<()> {
-        let _turn = self.host.resizing.lock();
+        let _turn = self.resizing.lock();
         let (engine, old_bytes) = (self.open_engine()?, self.size_bytes());
         if size_bytes < old_bytes && self.holds_filesystem()? {
             let problem = "the volume holds a FlexCrypt filesystem, which cannot shrink; copy the \
@@ -53,7 +53,7 @@ impl Volume {
     /// connection to each. Files and block devices need no such call.
     #[doc(hidden)]
     pub fn rescan_stores(&self) -> Result<()> {
-        let _turn = self.host.resizing.lock();
+        let _turn = self.resizing.lock();
         let engine = self.open_engine()?;
         // Resizing to the same size writes a header that no earlier copy has.
         let stamp = || engine.resize(engine.size_bytes());

@@ -1,13 +1,12 @@
 //! Changing ciphers while a volume is in use: Forward, Selective and Mirrored switching.
 
 use std::fs;
-use std::sync::atomic::Ordering::Relaxed;
 
 use flexcrypt_core::SecondStore;
 
 use crate::store::blank;
 use crate::store::paths::{check_folder, sync_name};
-use crate::store::{Intent, Store};
+use crate::store::{Intent, LockedStore};
 use crate::{Error, ErrorKind, Location, Result, SweepStatus, Switch, Volume, invalid};
 
 impl Volume {
@@ -79,20 +78,20 @@ impl Volume {
         let cipher = self.host.ciphers.resolve(cipher)?;
         let stores = &self.host.stores;
         let own = stores.locations().into_iter().next().ok_or_else(|| {
-            invalid("a volume on a device of your own cannot have a second store".to_owned())
+            invalid("a volume on a device of your own cannot have a second store")
         })?;
         if engine.status()?.regions.len() > 1 {
-            return Err(invalid("the volume has two regions already; drop one first".to_owned()));
+            return Err(invalid("the volume has two regions already; drop one first"));
         }
         self.needs().spare_store(&location, ErrorKind::InvalidInput)?;
         let (first_address, address) = (own.address()?, location.address()?);
-        let new_path = location.as_path().filter(|_| !location.exists());
+        let new_path = location.missing_file();
         let store = match new_path {
-            Some(path) => check_folder(path).and_then(|()| Store::create_file(path))?,
-            None if Store::identity(&location)? == Store::identity(&own)? => {
+            Some(path) => check_folder(path).and_then(|()| LockedStore::create_file(&location))?,
+            None if location.identity()? == own.identity()? => {
                 return Err(invalid(format!("{location} is the volume itself; leave --store out")));
             }
-            None => Store::open(&location, Intent::Write)?,
+            None => LockedStore::open(&location, Intent::Write)?,
         };
         stores.name_first(&first_address);
         stores.add(&location, &store, Some(&address));
@@ -147,32 +146,28 @@ impl Volume {
     /// Waits until no sweep, fill or rekey is left, even if they are paused. `progress` is called
     /// often meanwhile, and an error from it ends the wait.
     pub fn wait_for_sweep(&self, progress: impl FnMut(&SweepStatus) -> Result<()>) -> Result<()> {
-        self.host.pace.wait(self.open_engine()?, progress)
+        self.host.converter.wait(self.open_engine()?, progress)
     }
 
     /// Stops or resumes all background conversion, as to save a battery. It lasts until the volume
     /// is closed.
     pub fn pause_sweeps(&self, paused: bool) {
-        self.host.pace.paused.store(paused, Relaxed);
-        self.host.pace.bell.ring();
+        self.host.converter.pause(paused);
     }
 
     /// Whether background conversion is paused.
     pub fn sweeps_are_paused(&self) -> bool {
-        self.host.pace.paused.load(Relaxed)
+        self.host.converter.is_paused()
     }
 
     /// The cap on background conversion, in bytes per second.
     pub fn sweep_limit(&self) -> Option<u64> {
-        Some(self.host.pace.limit_bytes_per_second.load(Relaxed)).filter(|&limit| limit > 0)
+        self.host.converter.limit()
     }
 
     /// Caps the speed of background conversion until the volume is closed. With or without a cap it
     /// takes at most an eighth of the time while clients are busy.
     pub fn limit_sweeps(&self, bytes_per_second: Option<u64>) {
-        self.host
-            .pace
-            .limit_bytes_per_second
-            .store(bytes_per_second.map_or(0, |limit| limit.max(1)), Relaxed);
+        self.host.converter.set_limit(bytes_per_second);
     }
 }

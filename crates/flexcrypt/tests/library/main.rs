@@ -8,11 +8,13 @@ mod slips;
 mod vanishing;
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flexcrypt::{BlockDevice, CreateOptions, ErrorKind, Header, OpenOptions, Secret, Volume};
+use flexcrypt_testkit::Memory;
 
 const SIZE: u64 = 8 << 20;
 
@@ -30,36 +32,50 @@ fn read(volume: &Volume, offset_bytes: u64, length: usize) -> Vec<u8> {
     bytes
 }
 
-#[derive(Default)]
-struct Memory(Mutex<Vec<u8>>);
+/// A store that starts empty, grows when asked, and tells of each sync.
+struct OwnStore {
+    memory: Memory,
+    size_bytes: AtomicU64,
+    synced: mpsc::Sender<()>,
+}
 
-impl Memory {
-    fn snapshot(&self) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(self.0.lock().unwrap().clone())))
+impl OwnStore {
+    fn new() -> (Arc<Self>, mpsc::Receiver<()>) {
+        let (synced, syncs) = mpsc::channel();
+        (Arc::new(Self { memory: Memory::new(8 * SIZE), size_bytes: 0.into(), synced }), syncs)
+    }
+
+    fn snapshot(&self) -> Arc<Memory> {
+        let mut bytes = vec![0; self.size_bytes.load(SeqCst) as usize];
+        self.read_at(0, &mut bytes).unwrap();
+        let copy = Memory::new(bytes.len() as u64);
+        copy.write_at(0, &bytes).unwrap();
+        Arc::new(copy)
     }
 }
 
-impl BlockDevice for Memory {
+impl BlockDevice for OwnStore {
     fn size_bytes(&self) -> io::Result<u64> {
-        Ok(self.0.lock().unwrap().len() as u64)
+        Ok(self.size_bytes.load(SeqCst))
     }
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let bytes = self.0.lock().unwrap();
-        bytes.get(offset_bytes as usize..).unwrap_or_default().read_exact(buffer)
+        assert!(offset_bytes + buffer.len() as u64 <= self.size_bytes()?);
+        self.memory.read_at(offset_bytes, buffer)
     }
 
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        let mut bytes = self.0.lock().unwrap();
-        bytes.get_mut(offset_bytes as usize..).unwrap_or_default().write_all(data)
+        assert!(offset_bytes + data.len() as u64 <= self.size_bytes()?);
+        self.memory.write_at(offset_bytes, data)
     }
 
     fn sync(&self) -> io::Result<()> {
+        let _ = self.synced.send(());
         Ok(())
     }
 
     fn set_size(&self, size_bytes: u64) -> io::Result<()> {
-        self.0.lock().unwrap().resize(size_bytes as usize, 0);
+        self.size_bytes.store(size_bytes, SeqCst);
         Ok(())
     }
 }
@@ -86,7 +102,7 @@ fn closing_frees_the_store_while_the_handle_lives() {
 
 #[test]
 fn a_cursor_behaves_like_a_block_device() {
-    let volume = cheap().create_on(Arc::new(Memory::default()), &secret()).unwrap();
+    let volume = cheap().create_on(OwnStore::new().0, &secret()).unwrap();
     let mut cursor = volume.cursor();
     assert_eq!(cursor.seek(SeekFrom::End(-3)).unwrap(), SIZE - 3);
     assert_eq!(cursor.write_all(b"abcd").unwrap_err().kind(), io::ErrorKind::StorageFull);
@@ -102,7 +118,7 @@ fn a_cursor_behaves_like_a_block_device() {
 
 #[test]
 fn threads_share_a_volume_on_a_store_of_the_embedder() {
-    let store = Arc::new(Memory::default());
+    let (store, _) = OwnStore::new();
     let volume = cheap().create_on(store.clone(), &secret()).unwrap();
     let length = 1_000_001;
     thread::scope(|scope| {
@@ -131,14 +147,15 @@ fn threads_share_a_volume_on_a_store_of_the_embedder() {
 
 #[test]
 fn a_write_becomes_durable_without_a_flush() {
-    let store = Arc::new(Memory::default());
+    let (store, syncs) = OwnStore::new();
     let volume = cheap().create_on(store.clone(), &secret()).unwrap();
+    syncs.try_iter().for_each(drop);
     volume.write_at(0, b"kept").unwrap();
-    let deadline = Instant::now() + Duration::from_secs(120);
     let after_a_crash = || OpenOptions::new().open_on(store.snapshot(), &secret()).unwrap();
     while read(&after_a_crash(), 0, 4) != b"kept" {
-        assert!(Instant::now() < deadline, "the background thread never committed");
-        thread::sleep(Duration::from_millis(500));
+        syncs
+            .recv_timeout(Duration::from_secs(120))
+            .expect("the background thread never committed");
     }
 }
 
