@@ -1,4 +1,4 @@
-//! The file that makes a set of chunks a backup, and its Merkle tree. See docs/backup.md.
+//! The file that makes a set of chunks a backup, and its Merkle tree. See docs/reference/format.md.
 //!
 //! A leaf is the SHA-256 of the head or of one entry. Neither is ever 64 bytes long, so no leaf can
 //! pass for an inner node.

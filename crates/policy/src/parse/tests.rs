@@ -165,7 +165,7 @@ fn size_rules_and_nesting_are_bounded() {
 
 #[test]
 fn the_examples_in_the_manual_are_valid() {
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/policies.md");
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/policies.md");
     let manual = std::fs::read_to_string(manual).unwrap();
     let examples: Vec<_> = manual.split("```toml\n").skip(1).collect();
     assert!(!examples.is_empty());
