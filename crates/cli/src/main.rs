@@ -1,40 +1,21 @@
-//! The `flexcrypt` command. Each subcommand has a module with its arguments and its `run`.
+//! The `flexcrypt` command. Each subcommand has a module in `commands`, and `common` is what they
+//! share.
 //!
 //! Results go to standard output; progress, warnings and errors go to standard error.
 
 #![forbid(unsafe_code)]
 
-mod args;
-mod backup;
-mod check;
-mod ciphers;
-mod container;
-mod counter;
-mod create;
-mod erase;
-mod export;
-mod image;
-mod import;
-mod key;
-mod mirror;
-mod mount;
-mod output;
-mod pin;
-mod progress;
-mod rekey;
-mod resize;
-mod rpmb;
-mod sink;
-mod spool;
-mod status;
-mod sweep;
-mod switch;
+mod commands;
+mod common;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use flexcrypt_cli_common::{Shell, print_completions, write_man_pages};
+
+use crate::commands::image::{export, import};
+use crate::commands::*;
 
 const AFTER_HELP: &str = "\
 Sizes take K, M, G or T, in powers of 1024. To use a volume as a disk, see flexcrypt-nbd.
@@ -47,59 +28,59 @@ Exit codes: 0 done, 1 other error, 2 usage, 3 wrong secret, 4 damaged or tampere
 #[command(name = "flexcrypt", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Make a new volume in a file or on a block device
-    Create(create::Args),
+    Create(create::CreateArgs),
     /// Show a volume as a folder, or as one image file; needs no root
-    Mount(mount::Args),
+    Mount(mount::MountArgs),
     /// Save everything in a mounted volume, and close it
-    Unmount(mount::unmount::Args),
+    Unmount(mount::unmount::UnmountArgs),
     /// Describe a volume; without a secret, only what its header shows
-    Status(status::Args),
+    Status(status::StatusArgs),
     /// Verify everything, list the byte ranges that are damaged, and repair on request
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// Copy a raw disk image into a volume, over what is there
-    Import(import::Args),
+    Import(import::ImportArgs),
     /// Copy a volume out as a raw, unencrypted disk image
-    Export(export::Args),
+    Export(export::ExportArgs),
     /// Copy what has changed in a volume to a backup folder, still encrypted
     Backup(backup::BackupArgs),
     /// Check a backup folder against its root, without any secret
-    VerifyBackup(backup::VerifyArgs),
+    VerifyBackup(backup::VerifyBackupArgs),
     /// Check a backup, then make a volume from it
     Restore(backup::RestoreArgs),
     /// Compare the ciphers, or pick the fastest one that is strong enough
-    Ciphers(ciphers::Args),
+    Ciphers(ciphers::CiphersArgs),
     /// Change the cipher of new writes, and convert old data as it is read or in the background
-    Switch(switch::Args),
+    Switch(switch::SwitchArgs),
     /// Keep a byte range of a volume, or of a file in a mount, under one cipher
     Pin(pin::PinArgs),
     /// Lift the pins in a byte range
     Unpin(pin::UnpinArgs),
     /// Add or drop a second copy of the data, under its own key and cipher
     #[command(subcommand)]
-    Mirror(mirror::Command),
+    Mirror(mirror::MirrorCommand),
     /// Replace every key, and re-encrypt the data in the background
-    Rekey(rekey::Args),
+    Rekey(rekey::RekeyArgs),
     /// Finish, limit or pause the background work that those commands start
-    Sweep(sweep::Args),
+    Sweep(sweep::SweepArgs),
     /// Add, change, remove or list the secrets that open a volume
     #[command(subcommand)]
-    Key(key::Command),
+    Key(key::KeyCommand),
     /// Grow or shrink a volume
-    Resize(resize::Args),
+    Resize(resize::ResizeArgs),
     /// Destroy every copy of a volume's keys, and so all its data
-    Erase(erase::Args),
+    Erase(erase::EraseArgs),
     /// Manage the trusted counter that detects rollback
     #[command(subcommand)]
-    Counter(counter::Command),
+    Counter(counter::CounterCommand),
     /// Prepare and inspect the RPMB of an eMMC chip, for use as a counter
     #[command(subcommand)]
-    Rpmb(rpmb::Command),
+    Rpmb(rpmb::RpmbCommand),
     /// Print the completion script for a shell
     Completions {
         /// The shell that will load the script
@@ -117,33 +98,33 @@ fn main() -> ExitCode {
     flexcrypt_cli_common::init();
     let arguments = mount::fstab::translate(std::env::args_os().collect());
     let result = match Cli::parse_from(arguments).command {
-        Command::Mount(args) => match mount::run(args) {
+        CliCommand::Mount(args) => match mount::run(args) {
             Ok(code) => return code,
             Err(error) => Err(error),
         },
-        Command::Unmount(args) => mount::unmount::run(&args),
-        Command::Create(args) => create::run(&args),
-        Command::Status(args) => status::run(&args),
-        Command::Check(args) => check::run(&args),
-        Command::Import(args) => import::run(&args),
-        Command::Export(args) => export::run(&args),
-        Command::Backup(args) => backup::back_up(&args),
-        Command::VerifyBackup(args) => backup::verify(&args),
-        Command::Restore(args) => backup::restore(&args),
-        Command::Ciphers(args) => ciphers::run(&args),
-        Command::Switch(args) => switch::run(&args),
-        Command::Pin(args) => pin::pin(&args),
-        Command::Unpin(args) => pin::unpin(&args),
-        Command::Mirror(command) => mirror::run(&command),
-        Command::Rekey(args) => rekey::run(&args),
-        Command::Key(command) => key::run(&command),
-        Command::Resize(args) => resize::run(&args),
-        Command::Erase(args) => erase::run(&args),
-        Command::Sweep(args) => sweep::run(&args),
-        Command::Counter(command) => counter::run(&command),
-        Command::Rpmb(command) => rpmb::run(&command),
-        Command::Completions { shell } => print_completions(Cli::command(), shell),
-        Command::Man { dir } => write_man_pages(Cli::command(), &dir),
+        CliCommand::Unmount(args) => mount::unmount::run(&args),
+        CliCommand::Create(args) => create::run(&args),
+        CliCommand::Status(args) => status::run(&args),
+        CliCommand::Check(args) => check::run(&args),
+        CliCommand::Import(args) => import::run(&args),
+        CliCommand::Export(args) => export::run(&args),
+        CliCommand::Backup(args) => backup::back_up(&args),
+        CliCommand::VerifyBackup(args) => backup::verify(&args),
+        CliCommand::Restore(args) => backup::restore(&args),
+        CliCommand::Ciphers(args) => ciphers::run(&args),
+        CliCommand::Switch(args) => switch::run(&args),
+        CliCommand::Pin(args) => pin::pin(&args),
+        CliCommand::Unpin(args) => pin::unpin(&args),
+        CliCommand::Mirror(command) => mirror::run(&command),
+        CliCommand::Rekey(args) => rekey::run(&args),
+        CliCommand::Key(command) => key::run(&command),
+        CliCommand::Resize(args) => resize::run(&args),
+        CliCommand::Erase(args) => erase::run(&args),
+        CliCommand::Sweep(args) => sweep::run(&args),
+        CliCommand::Counter(command) => counter::run(command),
+        CliCommand::Rpmb(command) => rpmb::run(&command),
+        CliCommand::Completions { shell } => print_completions(Cli::command(), shell),
+        CliCommand::Man { dir } => write_man_pages(Cli::command(), &dir),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

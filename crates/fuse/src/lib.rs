@@ -5,22 +5,16 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
-mod flags;
+mod convert;
 mod folder;
-mod fs;
 mod gate;
 mod image;
-mod latch;
 mod mount;
 mod options;
 mod pins;
-mod session;
 mod system;
-mod unmounted;
 
-pub use fs::check_size;
 pub use mount::Mount;
-pub use options::{MountFlag, MountOptions};
+pub use options::MountOptions;
 pub use pins::{pin, unpin};
 pub use system::{require_fuse, unmount};
-pub use unmounted::{files_in, holds_filesystem, mend};

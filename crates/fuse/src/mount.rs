@@ -1,52 +1,71 @@
-//! A volume while it is mounted.
+//! A volume while it is mounted: the connection to the kernel, whatever is served over it.
 
-use std::ops::Range;
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use flexcrypt::Result;
+use flexcrypt_fs::Filesystem;
 use parking_lot::Mutex;
 
-use crate::session::Session;
+use crate::system::{self, device_of, mount_failure};
 
 /// What a mount shows: a filesystem, or an image.
-pub(crate) trait Contents: Send + Sync {
+pub(crate) trait MountContents: Send + Sync {
     /// Makes every answered request durable.
     fn sync(&self) -> Result<()>;
 
-    /// Shuts its [`Gate`](crate::gate::Gate), and saves everything. Called once.
+    /// Shuts its [`RequestGate`](crate::gate::RequestGate), and saves everything. Called once.
     fn close(&self) -> Result<()>;
 
     /// The inodes that a program may have mapped for writing.
-    fn mappable(&self) -> Vec<u64> {
-        Vec::new()
-    }
+    fn mappable(&self) -> HashSet<u64>;
 
-    fn files_in(&self, _damaged: &[Range<u64>]) -> Result<Vec<PathBuf>> {
-        Ok(Vec::new())
-    }
-
-    fn mend(&self) -> Result<()> {
-        Ok(())
+    fn filesystem(&self) -> Option<&Filesystem> {
+        None
     }
 }
 
 /// A mounted volume. Dropping it closes it, but only [`close`](Self::close) can report a failure.
 pub struct Mount {
-    session: Session,
-    contents: Arc<dyn Contents>,
+    folder: PathBuf,
+    device: (u32, u32),
+    notifier: fuser::Notifier,
+    /// Disconnected once the kernel has let go, and every request is answered.
+    serving: Receiver<Infallible>,
+    contents: Arc<dyn MountContents>,
     is_closed: Mutex<bool>,
 }
 
 impl Mount {
-    pub(crate) fn new(session: Session, contents: Arc<dyn Contents>) -> Self {
-        Self { session, contents, is_closed: Mutex::new(false) }
+    /// Mounts `server` on a folder that [`mount_point`](system::mount_point) gave, and serves it on
+    /// new threads.
+    pub(crate) fn start(
+        server: impl fuser::Filesystem,
+        contents: Arc<dyn MountContents>,
+        folder: PathBuf,
+        config: &fuser::Config,
+    ) -> Result<Self> {
+        let failure = |error| mount_failure(&folder, error);
+        let session = fuser::Session::new(server, &folder, config).map_err(failure)?;
+        let (device, notifier) = (device_of(&folder).map_err(failure)?, session.notifier());
+        let (end, serving) = crossbeam_channel::bounded(0);
+        let serve = move || {
+            if let Err(error) = session.run() {
+                tracing::error!("the connection to the kernel failed: {error}");
+            }
+            drop(end);
+        };
+        std::thread::Builder::new().name("fuse".into()).spawn(serve).map_err(failure)?;
+        Ok(Self { folder, device, notifier, serving, contents, is_closed: Mutex::new(false) })
     }
 
     /// The full path of the folder.
     pub fn folder(&self) -> &Path {
-        &self.session.folder
+        &self.folder
     }
 
     /// Makes everything durable that has been written so far, through shared mappings too. Call it
@@ -56,30 +75,31 @@ impl Mount {
         self.contents.sync()
     }
 
-    /// The paths, from the top folder, of up to 10,000 files that have data in `damaged`: byte
-    /// ranges of the volume, as its check reports them.
-    pub fn files_in(&self, damaged: &[Range<u64>]) -> Result<Vec<PathBuf>> {
-        self.contents.files_in(damaged)
+    /// The filesystem that it shows, unless it shows an image.
+    pub fn filesystem(&self) -> Option<&Filesystem> {
+        self.contents.filesystem()
     }
 
-    /// Restores each copy of the namespace from the other, where it is damaged.
-    pub fn mend(&self) -> Result<()> {
-        self.contents.mend()
-    }
-
-    /// Takes the mount off its folder at once. Programs that use it go on until they are done.
+    /// Takes the mount off its folder at once, unless somebody has already. Programs that use it go
+    /// on until they are done.
     pub fn unmount_lazily(&self) -> Result<()> {
-        self.session.detach()
+        if !self.is_attached() {
+            return Ok(());
+        }
+        match system::unmount(&self.folder, true) {
+            Err(error) if self.is_attached() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Waits until it is unmounted, by anyone, and no program uses it.
     pub fn wait(&self) {
-        while !self.wait_timeout(Duration::from_secs(3600)) {}
+        let Err(_) = self.serving.recv();
     }
 
     /// As [`wait`](Self::wait), but gives `false` once `timeout` has passed.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.session.ended.wait(timeout)
+        self.serving.recv_timeout(timeout).is_err_and(|error| error.is_disconnected())
     }
 
     /// Unmounts if need be, and saves everything. Programs that still use the folder get errors
@@ -96,8 +116,21 @@ impl Mount {
         self.contents.close().and(unmounted)
     }
 
+    /// After a lazy unmount the session lives on, and the folder may show somebody else's mount.
+    fn is_attached(&self) -> bool {
+        !self.wait_timeout(Duration::ZERO) && device_of(&self.folder).ok() == Some(self.device)
+    }
+
+    /// Has the kernel send what programs have written through shared mappings. That takes emptying
+    /// each file's cache: on FUSE, `syncfs` returns before the writes have arrived.
     fn write_back(&self) {
-        self.contents.mappable().into_iter().for_each(|ino| self.session.write_back(ino));
+        for ino in self.contents.mappable() {
+            if !self.wait_timeout(Duration::ZERO)
+                && let Err(error) = self.notifier.inval_inode(fuser::INodeNo(ino), 0, 0)
+            {
+                tracing::debug!("the kernel has no cache to write back: {error}");
+            }
+        }
     }
 }
 

@@ -7,15 +7,14 @@ use std::fmt;
 use std::path::Path;
 
 use flexcrypt::{Error, ErrorKind, Result};
+use flexcrypt_fs::MAX_PINS;
 use rustix::fs::XattrFlags;
 use rustix::io::Errno;
-
-use crate::fs::MAX_PINS;
 
 pub(crate) const ATTRIBUTE: &str = "user.flexcrypt.pins";
 
 /// Bytes of a file that stay under a cipher of their own.
-pub(crate) struct Pin {
+pub(crate) struct FilePin {
     /// Where they start in the file: a multiple of 4096.
     pub offset_bytes: u64,
     /// How many they are: a multiple of 4096.
@@ -24,7 +23,7 @@ pub(crate) struct Pin {
     pub cipher: String,
 }
 
-impl Pin {
+impl FilePin {
     /// The cipher is empty if the line names none.
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = trim(line).splitn(3, ' ');
@@ -34,7 +33,7 @@ impl Pin {
     }
 }
 
-impl fmt::Display for Pin {
+impl fmt::Display for FilePin {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {} {}", self.offset_bytes, self.length_bytes, self.cipher)
     }
@@ -42,29 +41,25 @@ impl fmt::Display for Pin {
 
 /// Converts the 4 KiB blocks that some bytes of a mounted file touch to `cipher`, and keeps them
 /// under it. They may lie past the file's end. This needs permission to read and write the file.
-pub fn pin(
-    path: impl AsRef<Path>,
-    offset_bytes: u64,
-    length_bytes: u64,
-    cipher: &str,
-) -> Result<()> {
+pub fn pin(path: &Path, offset_bytes: u64, length_bytes: u64, cipher: &str) -> Result<()> {
     if !(1..=255).contains(&trim(cipher).len()) {
-        return Err(failure(path.as_ref(), cipher, Errno::INVAL));
+        return Err(failure(path, cipher, Errno::INVAL));
     }
-    set(path.as_ref(), &Pin { offset_bytes, length_bytes, cipher: cipher.into() })
+    set(path, &FilePin { offset_bytes, length_bytes, cipher: cipher.into() })
 }
 
 /// Returns those blocks to the cipher of the whole file, or else to the volume's.
-pub fn unpin(path: impl AsRef<Path>, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-    set(path.as_ref(), &Pin { offset_bytes, length_bytes, cipher: String::new() })
+pub fn unpin(path: &Path, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+    set(path, &FilePin { offset_bytes, length_bytes, cipher: String::new() })
 }
 
-fn set(path: &Path, pin: &Pin) -> Result<()> {
+fn set(path: &Path, pin: &FilePin) -> Result<()> {
     // Any other filesystem would store the attribute, and report success.
     let mut text = vec![0; MAX_PINS * 300];
     let length = rustix::fs::getxattr(path, ATTRIBUTE, &mut text[..])
         .map_err(|errno| failure(path, "", errno))?;
-    if !String::from_utf8_lossy(&text[..length]).lines().all(|line| Pin::parse(line).is_some()) {
+    if !String::from_utf8_lossy(&text[..length]).lines().all(|line| FilePin::parse(line).is_some())
+    {
         return Err(failure(path, "", Errno::NODATA));
     }
     if pin.length_bytes == 0 {

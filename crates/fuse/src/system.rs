@@ -1,10 +1,13 @@
-//! What mounting and unmounting need of the system: the FUSE device, and root or its helper program.
+//! What mounting and unmounting need of the system: a folder, the FUSE device, and root or its
+//! helper program.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use flexcrypt::{Error, ErrorKind, Location, Result};
+use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 use rustix::process::geteuid;
@@ -75,4 +78,41 @@ pub fn unmount(folder: &Path, lazy: bool) -> Result<()> {
          uses it), or add --force"
     );
     Err(Error::new(ErrorKind::InUse, problem))
+}
+
+/// Gives the full path of a folder that can be mounted on.
+pub(crate) fn mount_point(folder: &Path) -> Result<PathBuf> {
+    let refuse = |why: &str| {
+        Err(Error::new(ErrorKind::InvalidInput, format!("cannot mount on {folder:?}: {why}")))
+    };
+    match folder.metadata().and_then(|it| Ok((it.is_dir(), folder.canonicalize()?))) {
+        Ok((true, path)) => Ok(path),
+        Ok((false, _)) => refuse("it is not a folder"),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            refuse("there is no such folder; make it first")
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotConnected => {
+            refuse("an earlier mount there has died; clear it with `fusermount3 -u`")
+        }
+        Err(error) => Err(Error::io(format_args!("mount on {folder:?}"), error)),
+    }
+}
+
+/// The device that a path is on. The kernel knows that without asking a server.
+pub(crate) fn device_of(path: &Path) -> io::Result<(u32, u32)> {
+    let found = rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
+    Ok((found.stx_dev_major, found.stx_dev_minor))
+}
+
+pub(crate) fn mount_failure(folder: &Path, error: io::Error) -> Error {
+    if error.kind() == io::ErrorKind::NotFound {
+        let message = format!(
+            "cannot mount on {folder:?}: {error}; install the package fuse3, and check that \
+             /dev/fuse exists"
+        );
+        return Error::new(ErrorKind::Io, message);
+    }
+    // fusermount3's own words end in a newline.
+    let error = io::Error::new(error.kind(), error.to_string().trim_end());
+    Error::io(format_args!("mount on {folder:?}"), error)
 }

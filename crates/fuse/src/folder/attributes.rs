@@ -1,20 +1,20 @@
 //! Extended attributes, among them those that choose ciphers.
 
+use flexcrypt_fs::{BLOCK_BYTES, Ino, Result, XattrPresence};
 use rustix::fs::{FileType, XattrFlags};
 use rustix::io::Errno;
 
-use super::Folder;
-use crate::fs::{BLOCK_BYTES, Ino, Presence, Result};
-use crate::pins::{Pin, trim};
+use super::MountedFolder;
+use crate::pins::{FilePin, trim};
 
 const CIPHER: &[u8] = b"user.flexcrypt.cipher";
 const PINS: &[u8] = crate::pins::ATTRIBUTE.as_bytes();
 
-pub fn presence(flags: i32) -> Presence {
+pub fn presence(flags: i32) -> XattrPresence {
     match XattrFlags::from_bits_retain(flags as u32) {
-        flags if flags.contains(XattrFlags::CREATE) => Presence::Absent,
-        flags if flags.contains(XattrFlags::REPLACE) => Presence::Present,
-        _ => Presence::Either,
+        flags if flags.contains(XattrFlags::CREATE) => XattrPresence::Absent,
+        flags if flags.contains(XattrFlags::REPLACE) => XattrPresence::Present,
+        _ => XattrPresence::Either,
     }
 }
 
@@ -22,7 +22,7 @@ fn text(value: &[u8]) -> Result<&str> {
     Ok(trim(str::from_utf8(value).map_err(|_| Errno::INVAL)?))
 }
 
-impl Folder {
+impl MountedFolder {
     pub(super) fn attribute(&self, ino: Ino, name: &[u8]) -> Result<Vec<u8>> {
         let value = match name {
             CIPHER => self.filesystem.inode(ino)?.ciphers.whole.map(String::into_bytes),
@@ -32,7 +32,7 @@ impl Folder {
                 let lines = inode.ciphers.pins.into_iter().map(|(blocks, cipher)| {
                     let offset_bytes = blocks.start * BLOCK_BYTES;
                     let length_bytes = blocks.end * BLOCK_BYTES - offset_bytes;
-                    format!("{}\n", Pin { offset_bytes, length_bytes, cipher })
+                    format!("{}\n", FilePin { offset_bytes, length_bytes, cipher })
                 });
                 is_file.then(|| lines.collect::<String>().into_bytes())
             }
@@ -55,7 +55,7 @@ impl Folder {
         ino: Ino,
         name: &[u8],
         value: Option<&[u8]>,
-        presence: Presence,
+        presence: XattrPresence,
     ) -> Result<()> {
         let is_ordinary = [&b"user."[..], b"trusted.", b"security."].map(|it| name.starts_with(it));
         match (name, value) {
@@ -65,7 +65,7 @@ impl Folder {
                 self.filesystem.set_cipher(ino, cipher)
             }
             (PINS, Some(value)) => {
-                let pin = Pin::parse(text(value)?).ok_or(Errno::INVAL)?;
+                let pin = FilePin::parse(text(value)?).ok_or(Errno::INVAL)?;
                 let cipher = (!pin.cipher.is_empty()).then(|| self.allowed(&pin.cipher));
                 self.filesystem.pin(ino, pin.offset_bytes, pin.length_bytes, cipher.transpose()?)
             }
@@ -79,6 +79,7 @@ impl Folder {
 
     fn allowed<'a>(&self, cipher: &'a str) -> Result<&'a str> {
         let cipher = self.filesystem.usable(cipher)?;
-        if self.options.allows_cipher(cipher) { Ok(cipher) } else { Err(Errno::PERM.into()) }
+        let is_allowed = self.options.cipher_filter.as_ref().is_none_or(|allows| allows(cipher));
+        if is_allowed { Ok(cipher) } else { Err(Errno::PERM.into()) }
     }
 }

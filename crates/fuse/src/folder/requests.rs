@@ -10,22 +10,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
 
+use flexcrypt_fs::{
+    BLOCK_BYTES, DirEntry, Filesystem, Ino, InodeChanges, MAX_NAME_BYTES, NewFile, Renaming,
+    XattrPresence,
+};
 use fuser::{
     BsdFileFlags, FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags,
     Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
     ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request,
     TimeOrNow, WriteFlags,
 };
-use rustix::fs::{FallocateFlags, FileType};
+use rustix::fs::{FallocateFlags, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::attributes::presence;
-use super::convert::{self, ABSENT, attributes};
-use super::server::{CACHE_TIME, GENERATION, Server, answer, listing};
-use crate::flags::{SEEK_DATA, SEEK_HOLE, is_direct, is_synchronous};
-use crate::fs::{
-    BLOCK_BYTES, Changes, Entry, Filesystem, Ino, MAX_NAME_BYTES, NewFile, Presence, Renaming,
-};
+use super::server::{CACHE_TIME, FolderServer, GENERATION, listing};
+use crate::convert::{self, ABSENT, SEEK_DATA, SEEK_HOLE, attributes, open_flags};
+use crate::gate::answer;
 
 const OPENED: FopenFlags = FopenFlags::FOPEN_KEEP_CACHE.union(FopenFlags::FOPEN_NOFLUSH);
 
@@ -37,7 +38,7 @@ fn new_file(mode: u32, owner: Owner) -> NewFile<'static> {
     NewFile { mode, owner: (owner.uid, owner.gid), ..NewFile::default() }
 }
 
-impl fuser::Filesystem for Server {
+impl fuser::Filesystem for FolderServer {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
         let wanted = InitFlags::FUSE_DO_READDIRPLUS
             | InitFlags::FUSE_READDIRPLUS_AUTO
@@ -54,7 +55,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn lookup(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        answer!(self, reply, |fs| fs.lookup(Ino(folder.0), name.as_bytes()), found => {
+        answer!(reply, self.run(|fs| fs.lookup(Ino(folder.0), name.as_bytes())), found => {
             reply.entry(&CACHE_TIME, &found.as_ref().map_or(ABSENT, attributes), GENERATION)
         });
     }
@@ -71,7 +72,7 @@ impl fuser::Filesystem for Server {
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let find = |fs: &Filesystem| fs.inode(Ino(ino.0));
-        answer!(self, reply, find, inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
+        answer!(reply, self.run(find), inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
     }
 
     fn setattr(
@@ -94,15 +95,16 @@ impl fuser::Filesystem for Server {
         reply: ReplyAttr,
     ) {
         let (accessed, modified) = (accessed.map(convert::time), modified.map(convert::time));
-        let mut changes = Changes { permissions, uid, gid, size, accessed, modified, drops_set_id };
+        let mut changes =
+            InodeChanges { permissions, uid, gid, size, accessed, modified, drops_set_id };
         // The kernel sends an empty request before it changes a privileged file's data.
-        changes.drops_set_id |= changes == Changes::default();
+        changes.drops_set_id |= changes == InodeChanges::default();
         let set = |fs: &Filesystem| fs.set(Ino(ino.0), changes);
-        answer!(self, reply, set, inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
+        answer!(reply, self.run(set), inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        answer!(self, reply, |fs| fs.target(Ino(ino.0)), target => reply.data(&target));
+        answer!(reply, self.run(|fs| fs.target(Ino(ino.0))), target => reply.data(&target));
     }
 
     fn mknod(
@@ -164,7 +166,7 @@ impl fuser::Filesystem for Server {
             let inode = fs.make(Ino(folder.0), name.as_bytes(), new_file(mode, owner))?;
             Ok((attributes(&inode), self.0.open(inode.ino, OpenFlags(flags))?))
         };
-        answer!(self, reply, create, (it, handle) => {
+        answer!(reply, self.run(create), (it, handle) => {
             reply.created(&CACHE_TIME, &it, GENERATION, handle, OPENED)
         });
     }
@@ -212,7 +214,8 @@ impl fuser::Filesystem for Server {
     }
 
     fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        answer!(self, reply, |_| self.0.open(Ino(ino.0), flags), it => reply.opened(it, OPENED));
+        let open = |_: &_| self.0.open(Ino(ino.0), flags);
+        answer!(reply, self.run(open), handle => reply.opened(handle, OPENED));
     }
 
     fn release(
@@ -245,7 +248,7 @@ impl fuser::Filesystem for Server {
         READ_BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
             let read = |fs: &Filesystem| fs.read(Ino(ino.0), offset, &mut buffer[..size as usize]);
-            answer!(self, reply, read, count => reply.data(&buffer[..count]));
+            answer!(reply, self.run(read), count => reply.data(&buffer[..count]));
         });
     }
 
@@ -257,23 +260,23 @@ impl fuser::Filesystem for Server {
         offset: u64,
         data: &[u8],
         flags: WriteFlags,
-        open_flags: OpenFlags,
+        opened: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
         let (ino, drops_set_id) = (Ino(ino.0), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID));
         let write = |fs: &Filesystem| {
             if drops_set_id && fs.inode(ino)?.set_id_bits() != 0 {
-                fs.set(ino, Changes { drops_set_id, ..Changes::default() })?;
+                fs.set(ino, InodeChanges { drops_set_id, ..InodeChanges::default() })?;
             }
             let count = fs.write(ino, offset, data)?;
             // The kernel follows up with an fsync, but not if a direct write is asynchronous.
-            if is_direct(open_flags) && is_synchronous(open_flags) {
+            if open_flags(opened).contains(OFlags::DIRECT) && convert::is_synchronous(opened) {
                 fs.sync()?;
             }
             Ok(count)
         };
-        answer!(self, reply, write, count => reply.written(count as u32));
+        answer!(reply, self.run(write), count => reply.written(count as u32));
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -316,7 +319,7 @@ impl fuser::Filesystem for Server {
             (Err(_), _) => Err(Errno::NXIO.into()),
             _ => Err(Errno::INVAL.into()),
         };
-        answer!(self, reply, seek, offset => reply.offset(offset as i64));
+        answer!(reply, self.run(seek), offset => reply.offset(offset as i64));
     }
 
     fn readdir(
@@ -328,8 +331,8 @@ impl fuser::Filesystem for Server {
         mut reply: ReplyDirectory,
     ) {
         let limit = reply.remaining_capacity() / 32;
-        answer!(self, reply, |fs| listing(fs, Ino(ino.0), from, limit), entries => {
-            for Entry { position, ino, kind, name } in entries {
+        answer!(reply, self.run(|fs| listing(fs, Ino(ino.0), from, limit)), entries => {
+            for DirEntry { position, ino, kind, name } in entries {
                 let name = OsStr::from_bytes(&name);
                 if reply.add(INodeNo(ino.0), position + 1, convert::kind(kind), name) {
                     break;
@@ -357,11 +360,11 @@ impl fuser::Filesystem for Server {
             }
             Ok(())
         };
-        answer!(self, reply, list, () => reply.ok());
+        answer!(reply, self.run(list), () => reply.ok());
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        answer!(self, reply, Filesystem::usage, usage => {
+        answer!(reply, self.run(Filesystem::usage), usage => {
             // There is no table of inodes. An empty file takes about a quarter of a block.
             let (block, more_files) = (BLOCK_BYTES as u32, usage.available_blocks * 4);
             let (free, available) = (usage.free_blocks, usage.available_blocks);
@@ -394,6 +397,6 @@ impl fuser::Filesystem for Server {
 
     fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let (ino, name) = (Ino(ino.0), name.as_bytes());
-        self.done(reply, |_| self.0.set_attribute(ino, name, None, Presence::Present));
+        self.done(reply, |_| self.0.set_attribute(ino, name, None, XattrPresence::Present));
     }
 }

@@ -5,22 +5,24 @@
 
 mod requests;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use flexcrypt::Volume;
+use flexcrypt_fs::{BLOCK_BYTES, Result, zero_steps};
 use fuser::{FileAttr, FileType, INodeNo, OpenFlags};
 use parking_lot::Mutex;
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
 
-use self::requests::Server;
-use crate::flags::{SEEK_DATA, SEEK_HOLE, is_synchronous};
-use crate::fs::{BLOCK_BYTES, Result, zero_steps};
-use crate::gate::Gate;
-use crate::mount::Contents;
-use crate::session::{Session, mount_point};
+use self::requests::ImageServer;
+use crate::convert::{ABSENT, SEEK_DATA, SEEK_HOLE, is_synchronous};
+use crate::gate::RequestGate;
+use crate::mount::MountContents;
+use crate::system::mount_point;
 use crate::{Mount, MountOptions};
 
 const FILE: INodeNo = INodeNo(2);
@@ -28,48 +30,30 @@ const FILE: INodeNo = INodeNo(2);
 impl MountOptions {
     /// Shows the volume's bytes as the file `volume.img` in `folder`, and returns once that works.
     /// It makes no filesystem.
-    pub fn mount_image(
-        &self,
-        volume: Arc<Volume>,
-        folder: impl AsRef<Path>,
-    ) -> flexcrypt::Result<Mount> {
-        let (folder, config) = (mount_point(folder.as_ref())?, self.config(volume.is_read_only()));
-        let image = Arc::new(Image::new(volume, crate::folder::owner()));
-        Ok(Mount::new(Session::start(Server(image.clone()), folder, &config)?, image))
+    pub fn mount_image(&self, volume: Arc<Volume>, folder: &Path) -> flexcrypt::Result<Mount> {
+        let (folder, config) = (mount_point(folder)?, self.config(volume.is_read_only()));
+        let image = Arc::new(MountedImage::new(volume));
+        Mount::start(ImageServer(image.clone()), image, folder, &config)
     }
 }
 
-struct Image {
+struct MountedImage {
     volume: Arc<Volume>,
-    gate: Gate,
+    gate: RequestGate,
     /// Of the folder, then of the file. Their owners, modes and times last until the unmount.
     attributes: Mutex<[FileAttr; 2]>,
 }
 
-impl Image {
-    /// The folder and the file belong to `owner`, a user and a group.
-    fn new(volume: Arc<Volume>, (uid, gid): (u32, u32)) -> Self {
-        let now = SystemTime::now();
-        let node = |ino, kind, perm, nlink| FileAttr {
-            ino,
-            size: 0,
-            blocks: 0,
-            atime: now,
-            mtime: now,
-            ctime: now,
-            crtime: now,
-            kind,
-            perm,
-            nlink,
-            uid,
-            gid,
-            rdev: 0,
-            blksize: BLOCK_BYTES as u32,
-            flags: 0,
-        };
+impl MountedImage {
+    fn new(volume: Arc<Volume>) -> Self {
+        let (now, uid, gid) = (SystemTime::now(), geteuid().as_raw(), getegid().as_raw());
+        let blksize = BLOCK_BYTES as u32;
+        let owned = FileAttr { uid, gid, blksize, ..ABSENT };
+        let new = FileAttr { atime: now, mtime: now, ctime: now, crtime: now, ..owned };
+        let node = |ino, kind, perm, nlink| FileAttr { ino, kind, perm, nlink, ..new };
         let folder = node(INodeNo::ROOT, FileType::Directory, 0o755, 2);
         let attributes = Mutex::new([folder, node(FILE, FileType::RegularFile, 0o600, 1)]);
-        Self { volume, gate: Gate::default(), attributes }
+        Self { volume, gate: RequestGate::default(), attributes }
     }
 
     fn attributes(&self, ino: INodeNo) -> FileAttr {
@@ -141,7 +125,7 @@ impl Image {
     }
 }
 
-impl Contents for Image {
+impl MountContents for MountedImage {
     fn sync(&self) -> flexcrypt::Result<()> {
         self.volume.flush()
     }
@@ -152,7 +136,7 @@ impl Contents for Image {
     }
 
     /// A shared mapping goes through the kernel's cache all the same.
-    fn mappable(&self) -> Vec<u64> {
-        vec![FILE.0]
+    fn mappable(&self) -> HashSet<u64> {
+        [FILE.0].into()
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use flexcrypt_fs::BLOCK_BYTES;
 use fuser::{
     BsdFileFlags, FileHandle, FileType, FopenFlags, Generation, INodeNo, InitFlags, KernelConfig,
     LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLseek,
@@ -13,31 +13,14 @@ use fuser::{
 };
 use rustix::fs::FallocateFlags;
 
-use super::{FILE, Image};
-use crate::fs::{BLOCK_BYTES, Result};
+use super::{FILE, MountedImage};
+use crate::gate::answer;
 
 const IMAGE_NAME: &str = "volume.img";
 
-pub(super) struct Server(pub Arc<Image>);
+pub(super) struct ImageServer(pub Arc<MountedImage>);
 
-impl Deref for Server {
-    type Target = Image;
-
-    fn deref(&self) -> &Image {
-        &self.0
-    }
-}
-
-impl Server {
-    fn done(&self, reply: ReplyEmpty, request: impl FnOnce() -> Result<()>) {
-        match self.gate.pass(request) {
-            Ok(()) => reply.ok(),
-            Err(errno) => reply.error(errno),
-        }
-    }
-}
-
-impl fuser::Filesystem for Server {
+impl fuser::Filesystem for ImageServer {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // An older kernel does without.
         for wish in [InitFlags::FUSE_ASYNC_DIO, InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP] {
@@ -48,13 +31,13 @@ impl fuser::Filesystem for Server {
 
     fn lookup(&self, _: &Request, _: INodeNo, name: &OsStr, reply: ReplyEntry) {
         match name == IMAGE_NAME {
-            true => reply.entry(&Duration::ZERO, &self.attributes(FILE), Generation(0)),
+            true => reply.entry(&Duration::ZERO, &self.0.attributes(FILE), Generation(0)),
             false => reply.error(fuser::Errno::ENOENT),
         }
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        reply.attr(&Duration::ZERO, &self.attributes(ino));
+        reply.attr(&Duration::ZERO, &self.0.attributes(ino));
     }
 
     fn setattr(
@@ -77,15 +60,15 @@ impl fuser::Filesystem for Server {
         reply: ReplyAttr,
     ) {
         // Obeying would destroy the data, and pretending would leave it where zeros are expected.
-        if size.is_some_and(|size| size != self.volume.size_bytes()) {
+        if size.is_some_and(|size| size != self.0.volume.size_bytes()) {
             return reply.error(fuser::Errno::EPERM);
         }
         {
-            let node = &mut self.attributes.lock()[usize::from(ino == FILE)];
+            let node = &mut self.0.attributes.lock()[usize::from(ino == FILE)];
             node.perm = mode.map_or(node.perm, |mode| (mode & 0o777) as u16);
             (node.uid, node.gid) = (uid.unwrap_or(node.uid), gid.unwrap_or(node.gid));
         }
-        reply.attr(&Duration::ZERO, &self.attributes(ino));
+        reply.attr(&Duration::ZERO, &self.0.attributes(ino));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -104,12 +87,10 @@ impl fuser::Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let mut buffer = vec![0; self.within(offset, size.into()) as usize];
-        let read = || Ok(self.volume.read_at(offset.min(self.volume.size_bytes()), &mut buffer)?);
-        match self.gate.pass(read) {
-            Ok(()) => reply.data(&buffer),
-            Err(errno) => reply.error(errno),
-        }
+        let mut buffer = vec![0; self.0.within(offset, size.into()) as usize];
+        let offset = offset.min(self.0.volume.size_bytes());
+        let read = || Ok(self.0.volume.read_at(offset, &mut buffer)?);
+        answer!(reply, self.0.gate.pass(read), () => reply.data(&buffer));
     }
 
     fn write(
@@ -124,10 +105,8 @@ impl fuser::Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        match self.gate.pass(|| self.write_at(offset, data, flags)) {
-            Ok(count) => reply.written(count),
-            Err(errno) => reply.error(errno),
-        }
+        let write = || self.0.write_at(offset, data, flags);
+        answer!(reply, self.0.gate.pass(write), count => reply.written(count));
     }
 
     fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
@@ -135,7 +114,7 @@ impl fuser::Filesystem for Server {
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.done(reply, || Ok(self.volume.flush()?));
+        answer!(reply, self.0.gate.pass(|| Ok(self.0.volume.flush()?)), () => reply.ok());
     }
 
     fn readdir(
@@ -157,8 +136,8 @@ impl fuser::Filesystem for Server {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let blocks = self.volume.size_bytes() / BLOCK_BYTES;
-        let free = blocks.saturating_sub(self.written_bytes() / BLOCK_BYTES);
+        let blocks = self.0.volume.size_bytes() / BLOCK_BYTES;
+        let free = blocks.saturating_sub(self.0.written_bytes() / BLOCK_BYTES);
         reply.statfs(blocks, free, free, 2, 0, BLOCK_BYTES as u32, 255, BLOCK_BYTES as u32);
     }
 
@@ -172,9 +151,9 @@ impl fuser::Filesystem for Server {
         mode: i32,
         reply: ReplyEmpty,
     ) {
-        self.done(reply, || {
-            self.allocate(offset, length, FallocateFlags::from_bits_retain(mode as u32))
-        });
+        let flags = FallocateFlags::from_bits_retain(mode as u32);
+        let allocate = || self.0.allocate(offset, length, flags);
+        answer!(reply, self.0.gate.pass(allocate), () => reply.ok());
     }
 
     fn lseek(
@@ -186,9 +165,6 @@ impl fuser::Filesystem for Server {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        match self.gate.pass(|| self.seek(offset, whence)) {
-            Ok(offset) => reply.offset(offset),
-            Err(errno) => reply.error(errno),
-        }
+        answer!(reply, self.0.gate.pass(|| self.0.seek(offset, whence)), at => reply.offset(at));
     }
 }

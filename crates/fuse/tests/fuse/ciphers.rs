@@ -1,6 +1,7 @@
 //! A cipher for a file, a folder or a range.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use flexcrypt_fuse::{MountOptions, pin, unpin};
 use rustix::fs::{XattrFlags, getxattr, removexattr, setxattr};
@@ -39,7 +40,9 @@ fn the_attribute_converts_a_file_and_folders_hand_it_on() {
 
 #[test]
 fn bad_and_forbidden_ciphers_are_refused() {
-    let rig = Rig::with(8 << 20, &MountOptions::new().cipher_filter(|name| name != "chacha8"));
+    let filter = Arc::new(|name: &str| name != "chacha8");
+    let options = MountOptions { cipher_filter: Some(filter), ..MountOptions::default() };
+    let rig = Rig::with(8 << 20, &options);
     rig.shell("echo one >f");
     let file = rig.path("f");
     for value in [&b"rot13"[..], b"", b"\xff", &[b'a'; 60_000]] {
@@ -58,7 +61,7 @@ fn bad_and_forbidden_ciphers_are_refused() {
         (".", 0, 1, "hc128", "not a regular file in a mounted"),
         ("../volume", 0, 1, "hc128", "not a regular file in a mounted"),
     ] {
-        let message = pin(rig.path(path), offset, length, cipher).unwrap_err().to_string();
+        let message = pin(&rig.path(path), offset, length, cipher).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
     }
     assert_eq!(rig.python("print(os.listxattr('f'))"), "[]");
@@ -68,13 +71,13 @@ fn bad_and_forbidden_ciphers_are_refused() {
 fn a_range_is_pinned_listed_and_unpinned() {
     let rig = Rig::new(8 << 20);
     rig.shell("head -c 40960 /dev/urandom | tee ../data >f");
-    pin(rig.path("f"), 5000, 10_000, "salsa20").unwrap();
-    unpin(rig.path("f"), 8192, 1).unwrap();
+    pin(&rig.path("f"), 5000, 10_000, "salsa20").unwrap();
+    unpin(&rig.path("f"), 8192, 1).unwrap();
     let rig = rig.remount();
     assert_eq!(pins(&rig.path("f")), ["4096 4096 salsa20", "12288 4096 salsa20"]);
     assert_eq!(rig.blocks_under("salsa20"), 2);
     rig.shell("cmp f ../data");
-    let refusal = (10..80).find_map(|at| pin(rig.path("f"), at * 8192, 1, "hc128").err());
+    let refusal = (10..80).find_map(|at| pin(&rig.path("f"), at * 8192, 1, "hc128").err());
     assert!(refusal.unwrap().to_string().contains("at most 64"));
     assert_eq!(pins(&rig.path("f")).len(), 64);
 }

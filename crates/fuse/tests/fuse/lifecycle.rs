@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use flexcrypt::ErrorKind;
-use flexcrypt_fuse::{MountFlag, MountOptions, files_in, holds_filesystem, mend, unmount};
+use flexcrypt_fs::{files_in, mend};
+use flexcrypt_fuse::{MountOptions, unmount};
 use tempfile::TempDir;
 
 use crate::rig::{PATIENCE, Rig, create, eventually};
@@ -40,7 +41,7 @@ fn an_outside_unmount_ends_the_wait_and_leaves_the_next_mount_alone() {
     let file = File::create(first.path("f")).unwrap();
     let folder = first.mount.folder();
     assert!(Command::new("fusermount3").arg("-uz").arg(folder).status().unwrap().success());
-    let second = MountOptions::new().mount(create(scratch.path(), 8 << 20), folder).unwrap();
+    let second = MountOptions::default().mount(create(scratch.path(), 8 << 20), folder).unwrap();
     fs::write(first.path("g"), "second").unwrap();
     first.mount.close().unwrap();
     assert_eq!(first.shell("ls"), "g");
@@ -108,7 +109,7 @@ fn an_image_too_is_synced_with_its_open_mapping() {
     let scratch = TempDir::new().unwrap();
     let (volume, folder) = (create(scratch.path(), 1 << 20), scratch.path().join("mount"));
     fs::create_dir(&folder).unwrap();
-    let mount = MountOptions::new().mount_image(volume.clone(), &folder).unwrap();
+    let mount = MountOptions::default().mount_image(volume.clone(), &folder).unwrap();
     let script = "import mmap, os, sys; m = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 3)\n\
                   m[:] = b'new'; print(flush=True); sys.stdin.read()";
     let mut python = Command::new("python3");
@@ -124,7 +125,7 @@ fn an_image_too_is_synced_with_its_open_mapping() {
 
 #[test]
 fn options_reach_the_mount_table() {
-    let options = MountOptions::new().source("a b,c").flag(MountFlag::NoExec, true);
+    let options = MountOptions { source: Some("a b,c".into()), noexec: true, ..Default::default() };
     let shown = Rig::with(8 << 20, &options).shell("findmnt -rno SOURCE,FSTYPE,OPTIONS \"$PWD\"");
     assert!(shown.starts_with("a\\x20b,c fuse.flexcrypt rw,nosuid,nodev,noexec"), "{shown}");
 }
@@ -134,12 +135,12 @@ fn a_refused_mount_changes_nothing() {
     let scratch = TempDir::new().unwrap();
     let volume = create(scratch.path(), 8 << 20);
     let refusal =
-        |name| MountOptions::new().mount(volume.clone(), scratch.path().join(name)).map(drop);
+        |name| MountOptions::default().mount(volume.clone(), &scratch.path().join(name)).map(drop);
     assert!(refusal("nowhere").unwrap_err().to_string().contains("make it first"));
     assert!(refusal("volume").unwrap_err().to_string().contains("not a folder"));
     mend(&volume).unwrap();
     assert!(files_in(&volume, &[0..1, 1..8 << 20]).unwrap().is_empty());
-    assert!(!holds_filesystem(&volume).unwrap());
+    assert!(!volume.holds_filesystem().unwrap());
     volume.write_at(4096, b"other data").unwrap();
     assert_eq!(refusal("").unwrap_err().kind(), ErrorKind::WouldOverwrite);
 }
@@ -149,9 +150,9 @@ fn files_are_named_mounted_or_not() {
     let rig = Rig::new(8 << 20);
     rig.shell("mkdir d; echo one >d/f; : >empty");
     let (ranges, expected) = ([7 << 20..8 << 20, 0..8 << 20, 0..1], [PathBuf::from("d/f")]);
-    assert_eq!(rig.mount.files_in(&ranges).unwrap(), expected);
-    rig.mount.mend().unwrap();
+    assert_eq!(rig.mount.filesystem().unwrap().files_in(&ranges).unwrap(), expected);
+    rig.mount.filesystem().unwrap().mend_namespace().unwrap();
     rig.mount.close().unwrap();
-    assert!(holds_filesystem(&rig.volume).unwrap());
+    assert!(rig.volume.holds_filesystem().unwrap());
     assert_eq!(files_in(&rig.volume, &ranges).unwrap(), expected);
 }

@@ -148,11 +148,9 @@ fn attributes_keep_to_their_limits() {
 
 /// The mount tells the kernel that privileges are its own business, so that writes are quick.
 #[test]
-fn a_changed_file_loses_its_capabilities() {
-    if !rustix::process::geteuid().is_root() {
-        // Straight to the stream, which the test harness does not capture.
-        return writeln!(io::stderr(), "SKIPPED: the test of capabilities needs root").unwrap();
-    }
+#[ignore = "needs root"]
+fn a_changed_file_loses_its_capabilities_as_root() {
+    assert!(rustix::process::geteuid().is_root(), "this test needs root");
     let script = "
 for change in 'echo x >>f', 'truncate -s 1 f', 'chown 1 f', 'fallocate -l 9 f':
     open('f', 'w').write('old')

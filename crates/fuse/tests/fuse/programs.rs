@@ -40,7 +40,7 @@ fn tar_and_rsync_find_nothing_changed() {
          tar -C t --xattrs -xpf ../a.tar"
     ));
     let check = format!(
-        "tar -C r -df ../a.tar; rsync -aHXcni t/a r; diff -r {SOURCES:?}/fs r/a/fs
+        "tar -C r -df ../a.tar; rsync -aHXcni t/a r; diff -r {SOURCES:?}/folder r/a/folder
          python3 -c 'import os; print(os.getxattr(\"r/a/lib.rs\", \"user.k\"))'"
     );
     assert_eq!(rig.remount().shell(&check), "b'v'");

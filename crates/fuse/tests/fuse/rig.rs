@@ -29,7 +29,7 @@ pub fn create(folder: &Path, size_bytes: u64) -> Arc<Volume> {
 
 impl Rig {
     pub fn new(size_bytes: u64) -> Self {
-        Self::with(size_bytes, &MountOptions::new())
+        Self::with(size_bytes, &MountOptions::default())
     }
 
     pub fn with(size_bytes: u64, options: &MountOptions) -> Self {
@@ -40,13 +40,13 @@ impl Rig {
     fn mount(volume: Arc<Volume>, scratch: TempDir, options: &MountOptions) -> Self {
         let folder = scratch.path().join("mount");
         std::fs::create_dir_all(&folder).unwrap();
-        Self { mount: options.mount(volume.clone(), folder).unwrap(), volume, scratch }
+        Self { mount: options.mount(volume.clone(), &folder).unwrap(), volume, scratch }
     }
 
     fn open(scratch: TempDir, read_only: bool) -> Self {
         let path = scratch.path().join("volume");
         let volume = OpenOptions::new().read_only(read_only).open(path.as_path(), &secret());
-        Self::mount(Arc::new(volume.unwrap()), scratch, &MountOptions::new())
+        Self::mount(Arc::new(volume.unwrap()), scratch, &MountOptions::default())
     }
 
     /// Closes everything and opens it again, so that no cache has a say.

@@ -1,0 +1,138 @@
+//! `flexcrypt check`. It succeeds only if nothing is left damaged.
+//!
+//! Without `--repair` it changes nothing but a mirror's record of damage. Without `--force` it gives
+//! up nothing that another copy of the store, or a mended journal, could bring back.
+
+use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
+use flexcrypt_cli_common::format_size;
+use flexcrypt_control::requests::{ByteRange, Check, CheckReport, Repair};
+use serde_json::json;
+
+use crate::common::{Meter, VolumeArgs, output, reading, usage};
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    volume: VolumeArgs,
+
+    /// Mend from second copies and the mirror, and record the rest of the damage as lost
+    #[arg(long)]
+    repair: bool,
+
+    /// Also give up, for good, the writes after a break in the journal and a store's missing end
+    #[arg(long, requires = "repair")]
+    force: bool,
+
+    /// Change no byte of the volume, not even a mirror's record of damage
+    #[arg(long, conflicts_with = "repair")]
+    read_only: bool,
+
+    /// Check even a copy that is older than its counter; --repair --force moves that back to it
+    #[arg(long)]
+    accept_rollback: bool,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &CheckArgs) -> Result<()> {
+    let report = match args.repair {
+        true => repair(args)?,
+        false => {
+            let options = reading(args.accept_rollback).record_damage(!args.read_only);
+            let session = args.volume.session_as::<Check>(options);
+            session?.call_with(Check, &mut Meter::default())?
+        }
+    };
+    match args.json {
+        true => output::print_json(&json!(report))?,
+        false => output::print(&as_text(&report))?,
+    }
+    if report.clean {
+        return Ok(());
+    }
+    if (report.damaged_bytes, report.bad_copies)
+        == (report.unreadable_bytes, report.unreadable_copies)
+    {
+        let problem = format!(
+            "the store gave errors for parts of {}, which may yet be whole; check again when it \
+             works, or give up on those parts with `flexcrypt check --repair`",
+            args.volume.location()?
+        );
+        return Err(Error::new(ErrorKind::Io, problem));
+    }
+    let advice = match (report.damaged_bytes, args.repair) {
+        (0, false) => "no data is lost yet, so mend it with `flexcrypt check --repair`",
+        (0, true) => {
+            "one of its two stores is out of use, as `flexcrypt status` shows, or gave errors \
+             during the repair"
+        }
+        _ if !report.damaged_files.is_empty() => {
+            "delete the listed files or restore them, then run `flexcrypt check --repair`"
+        }
+        _ => "the listed ranges cannot be read until they are overwritten, as from a backup",
+    };
+    Err(Error::new(ErrorKind::Damaged, format!("{} is damaged; {advice}", args.volume.location()?)))
+}
+
+fn repair(args: &CheckArgs) -> Result<CheckReport> {
+    if args.accept_rollback && !args.force {
+        return Err(usage("with --repair, --accept-rollback moves the counter, and needs --force"));
+    }
+    let policy = if args.accept_rollback { CounterPolicy::Accept } else { CounterPolicy::Verify };
+    let options =
+        OpenOptions::new().salvage(args.force).skip_unreadable(true).counter_policy(policy);
+    let session = args.volume.session_as::<Repair>(options);
+    let mut session = session.map_err(|error| advise_on_rollback(error, args.force))?;
+    let report = session.call_with(Repair, &mut Meter::default())?;
+    session.close().map(|()| report)
+}
+
+/// Giving up commits makes a volume older than its counter, and `counter accept` cannot open it.
+pub fn advise_on_rollback(error: Error, is_salvage: bool) -> Error {
+    if !is_salvage || error.kind() != ErrorKind::RolledBack {
+        return error;
+    }
+    let advice =
+        "A break in the journal looks the same; to take what is left, add --accept-rollback";
+    Error::new(error.kind(), format!("{error}. {advice}"))
+}
+
+/// A line for each range, and one for the rest of `total_bytes`.
+pub fn list_ranges(label: &str, ranges: &[ByteRange], total_bytes: u64) -> String {
+    let mut text = String::new();
+    for range in ranges {
+        text += &format!("{label}: offset {}, length {}\n", range.offset, range.length);
+    }
+    match total_bytes.saturating_sub(ranges.iter().map(|range| range.length).sum()) {
+        0 => text,
+        rest => text + &format!("{label}: {} more, not listed\n", format_size(rest)),
+    }
+}
+
+fn as_text(report: &CheckReport) -> String {
+    let mut text = list_ranges("Damaged", &report.damaged, report.damaged_bytes);
+    for file in &report.damaged_files {
+        text += &format!("Damaged file: {}\n", Location::from(file));
+    }
+    for (label, count) in [
+        ("Bad copies of what is stored twice", report.bad_copies),
+        ("Bad copies mended", report.mended_copies),
+        ("Commits given up", report.lost_commits),
+    ] {
+        if count > 0 {
+            text += &format!("{label}: {count}\n");
+        }
+    }
+    let verified = format_size(report.verified_bytes);
+    text + &match report.clean {
+        true => format!("No damage: {verified} of data verified"),
+        false if report.unreadable_bytes > 0 => format!(
+            "{verified} of data verified, {} lost, {} unreadable",
+            format_size(report.damaged_bytes.saturating_sub(report.unreadable_bytes)),
+            format_size(report.unreadable_bytes)
+        ),
+        false => format!("{verified} of data verified, {} lost", format_size(report.damaged_bytes)),
+    }
+}

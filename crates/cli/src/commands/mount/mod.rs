@@ -1,0 +1,215 @@
+//! `flexcrypt mount`.
+//!
+//! The order of things matters. Mistakes show before the prompt, the fork comes before any thread,
+//! and a missing folder is made only once the volume is open. Whoever waits in `unmount` hears
+//! last, when the volume is closed.
+
+mod folder;
+pub mod fstab;
+pub mod unmount;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+
+use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result, Volume};
+use flexcrypt_cli_common::background::{self, Forked, Parent};
+use flexcrypt_cli_common::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
+use flexcrypt_control::Watchers;
+use flexcrypt_fuse::{Mount, MountOptions};
+use flexcrypt_policy::{Governor, Policy};
+use signal_hook::iterator::Signals;
+
+use self::folder::MountPoint;
+use crate::common::in_mount::file_of_counter;
+use crate::common::{mount_table, service, usage};
+
+/// The volume's share of 128 MiB, beside the namespace's cache and the kernel's requests.
+const FOLDER_CACHE_BYTES: u64 = 48 << 20;
+
+#[derive(clap::Args)]
+pub struct MountArgs {
+    /// The file, block device or NBD URI that holds the volume
+    volume: OsString,
+
+    /// The folder to show it in, which is made if it is missing
+    #[arg(value_hint = clap::ValueHint::DirPath)]
+    dir: PathBuf,
+
+    /// Show the volume's bytes as one file, DIR/volume.img, and make no filesystem
+    #[arg(long)]
+    image: bool,
+
+    /// Stay here until it is unmounted, and log to standard error
+    #[arg(long)]
+    foreground: bool,
+
+    /// Append later warnings and errors to F [default: the system log]
+    #[arg(long, value_name = "F", conflicts_with = "foreground")]
+    log: Option<PathBuf>,
+
+    /// Let other users in, as far as each file's mode allows
+    #[arg(long)]
+    allow_other: bool,
+
+    /// Further options of mount(8); suid and dev are for root
+    #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
+    #[arg(value_parser = ["suid", "dev", "noexec", "sync"])]
+    with: Vec<String>,
+
+    #[command(flatten)]
+    serve: ServeArgs,
+}
+
+/// All that is settled before the fork.
+struct MountPlan {
+    folder: MountPoint,
+    options: MountOptions,
+    policy: Option<Policy>,
+    log: Option<File>,
+}
+
+pub fn run(mut args: MountArgs) -> Result<ExitCode> {
+    abort_on_panic();
+    let location = args.serve.anchor(&Location::parse(&args.volume)?)?;
+    if !args.image {
+        args.serve.cache_size.get_or_insert(FOLDER_CACHE_BYTES);
+    }
+    let plan = MountPlan::make(&args, &location)?;
+    let _ = residency::lock_memory();
+    let unlock = Unlock::ask(location, &args.serve)?;
+    let parent = match (!args.foreground).then(background::fork).transpose()? {
+        Some(Forked::Parent(child)) => {
+            drop(unlock);
+            return child.wait_until_serving(|_| ());
+        }
+        Some(Forked::Child(parent)) => Some(parent),
+        None => None,
+    };
+    // Both need privilege, and an ordinary user's mount does without.
+    let _ = (residency::lock_memory(), residency::set_io_flusher(true));
+
+    let (stop, stopped) = mpsc::channel();
+    let mut signals = Signals::new(stop_signals().map(|signal| signal.as_raw()))
+        .map_err(|error| Error::io("catch signals", error))?;
+    stop_after(&stop, move || _ = signals.forever().next())?;
+    let volume = Arc::new(unlock.open(&args.serve)?);
+    if let Some(log) = &args.log {
+        // Only an open volume tells of its counter and its other store.
+        volume.needs().spare(log, ErrorKind::InvalidInput)?;
+        volume.depend_on(Needs::default().file("is the mount's log", &**log));
+    }
+    let mut watchers = None;
+    let served = plan.serve(&args, &volume, parent, &stop, |admitted| {
+        watchers = admitted;
+        let _ = stopped.recv();
+    });
+    let outcome = served.and(volume.close());
+    watchers.into_iter().for_each(|watchers| watchers.tell(&outcome));
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+impl MountPlan {
+    fn make(args: &MountArgs, location: &Location) -> Result<Self> {
+        if let Some(size_bytes) = args.serve.create.filter(|_| !args.image && !location.exists()) {
+            flexcrypt_fs::check_size(size_bytes, "give --create more")?;
+        }
+        flexcrypt_fuse::require_fuse(args.allow_other)?;
+        let folder = MountPoint::examine(&args.dir)?;
+        for (what, file) in [
+            ("the volume", location.as_path()),
+            ("the counter", args.serve.counter().and_then(file_of_counter)),
+            ("the log", args.log.as_deref()),
+        ] {
+            file.map_or(Ok(()), |file| folder.must_not_hold(what, file))?;
+        }
+
+        let policy = args.serve.policy.as_deref().map(Policy::load).transpose()?;
+        let allows = |policy: Policy| move |cipher: &str| policy.objection(cipher).is_none();
+        let with = |option: &str| args.with.iter().any(|given| given == option);
+        let options = MountOptions {
+            source: Some(location.to_string()),
+            allow_other: args.allow_other,
+            suid: with("suid"),
+            dev: with("dev"),
+            noexec: with("noexec"),
+            sync: with("sync"),
+            cipher_filter: policy.clone().map(|policy| Arc::new(allows(policy)) as _),
+        };
+        let log = args.log.as_deref().map(|path| open_log(path, args, location)).transpose()?;
+        Ok(Self { folder, options, policy, log })
+    }
+
+    /// Mounts, calls `wait`, and saves everything. The volume stays open.
+    fn serve(
+        mut self,
+        args: &MountArgs,
+        volume: &Arc<Volume>,
+        parent: Option<Parent>,
+        stop: &Sender<()>,
+        wait: impl FnOnce(Option<Watchers>),
+    ) -> Result<()> {
+        // Only an open volume tells of these.
+        for store in volume.locations().iter().filter_map(Location::as_path) {
+            self.folder.must_not_hold("the mirror", store)?;
+        }
+        // Damage may keep the status back, and is no reason to keep the files back too.
+        let counter = volume.status().ok().and_then(|status| status.counter);
+        if let Some(file) = counter.as_ref().and_then(|it| file_of_counter(&it.address)) {
+            self.folder.must_not_hold("the counter", file)?;
+        }
+        let governor =
+            self.policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
+        self.folder.prepare()?;
+        let mount = Arc::new(match args.image {
+            true => self.options.mount_image(volume.clone(), &self.folder.path),
+            false => self.options.mount(volume.clone(), &self.folder.path),
+        }?);
+
+        let run = || {
+            let control = service::for_mount(volume, &mount, stop.clone()).serve()?;
+            let watchers = admit_watchers(&mount, stop.clone())?;
+            let watched = mount.clone();
+            stop_after(stop, move || watched.wait())?;
+            parent.map_or(Ok(()), |parent| parent.vanish("flexcrypt", self.log.as_ref()))?;
+            self.folder.keep();
+            wait(watchers);
+            drop(control);
+            Ok(())
+        };
+        let ran = run();
+        drop(governor);
+        let closed = mount.close();
+        // There is nothing left to save in an erased volume.
+        if volume.is_erased() { ran } else { ran.and(closed) }
+    }
+}
+
+fn open_log(path: &Path, args: &MountArgs, volume: &Location) -> Result<File> {
+    args.serve.needs(volume).spare(path, ErrorKind::InvalidInput)?;
+    if Header::read(path).is_ok() {
+        let log = Location::from(path);
+        return Err(usage(format!("{log} holds a FlexCrypt volume; name another file")));
+    }
+    let file = File::options().append(true).create(true).mode(0o600).open(path);
+    file.map_err(|error| Error::io(format_args!("open the log {}", Location::from(path)), error))
+}
+
+/// There are none if somebody has unmounted it already.
+fn admit_watchers(mount: &Mount, stop: Sender<()>) -> Result<Option<Watchers>> {
+    let name = mount_table::mounted_on(mount.folder())?;
+    name.map(|name| Watchers::admit(name, move || _ = stop.send(()))).transpose()
+}
+
+fn stop_after(stop: &Sender<()>, event: impl FnOnce() + Send + 'static) -> Result<()> {
+    let stop = stop.clone();
+    let thread = std::thread::Builder::new().spawn(move || {
+        event();
+        let _ = stop.send(());
+    });
+    thread.map(drop).map_err(|error| Error::io("start a thread", error))
+}

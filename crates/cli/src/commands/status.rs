@@ -1,0 +1,148 @@
+//! `flexcrypt status`.
+//!
+//! The JSON has the same fields with and without a secret. What only unlocking can tell is null.
+
+use std::collections::BTreeMap;
+
+use flexcrypt::{Header, Location, Result};
+use flexcrypt_cli_common::format_size;
+use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnRead, StateReport};
+use serde_json::{Value, json};
+
+use super::{counter, key, mirror, sweep};
+use crate::common::{ReadingArgs, VolumeArgs, output};
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    volume: VolumeArgs,
+
+    /// Ask for the passphrase of a closed volume, to show more than the header
+    #[arg(long)]
+    unlock: bool,
+
+    #[command(flatten)]
+    reading: ReadingArgs,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &StatusArgs) -> Result<()> {
+    let volume = &args.volume;
+    let session = match args.unlock || args.reading.accept_rollback || volume.implies_unlocking() {
+        true => Some(volume.session_as::<GetStatus>(args.reading.options())?),
+        false => volume.served::<GetStatus>()?,
+    };
+    let (header, state) = match session.map(|mut session| session.call(GetStatus)).transpose()? {
+        Some(status) => (status.header, Some(status.state)),
+        None => (HeaderReport::from(&Header::read(volume.location()?)?), None),
+    };
+    match args.json {
+        true => output::print_json(&as_json(&header, state.as_ref())),
+        false => output::print(&as_text(&header, state.as_ref())),
+    }
+}
+
+fn as_json(header: &HeaderReport, state: Option<&StateReport>) -> Value {
+    let fields = |value: Value| value.as_object().cloned().unwrap_or_default();
+    let mut all = fields(json!(state.unwrap_or(&StateReport::default())));
+    if state.is_none() {
+        all.values_mut().for_each(|value| *value = Value::Null);
+    }
+    all.extend(fields(json!(header)));
+    all.insert("unlocked".to_owned(), state.is_some().into());
+    all.into()
+}
+
+fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
+    let mut table = StatusTable::default();
+    table.row("Id", &header.id);
+    table.row("Size", &format!("{} ({} bytes)", format_size(header.size), header.size));
+    if let Some(state) = state {
+        table.ciphers(state);
+        table.row("Background work", &sweep::describe(state));
+        if state.queued_nuggets > 0 {
+            table.row("  asked by reads", &format!("{} nuggets", state.queued_nuggets));
+        }
+        let share = 100.0 * state.tagless_share;
+        table.row("Without a stored tag", &format!("{share:.1}% of written flakes"));
+        table.row("Record pages", &format_size(state.record_page_bytes));
+        table.row("Store size", &format_size(state.store_size));
+        table.row("Expansion room", if state.expansion { "yes" } else { "no" });
+        table.row("Commit", &state.commit.to_string());
+        table.row("Rollback protection", &counter::describe(state.counter.as_ref()));
+        if let Some(process) = state.served_by {
+            table.row("Served by", &format!("process {process}"));
+            if let Some(folder) = &state.mounted_on {
+                table.row("  mounted on", &Location::from(folder).to_string());
+            }
+            state.read_only.iter().for_each(|reason| table.row("  read-only", reason));
+            table.traffic(&state.io);
+        }
+    }
+    table.row("Integrity", &header.integrity);
+    table.row("Metadata cipher", &header.metadata_cipher.escape_debug().to_string());
+    table.row("Nugget size", &format_size(header.nugget_size.into()));
+    for slot in &header.key_slots {
+        table.row(&format!("Key slot {}", slot.slot), &key::describe(slot));
+    }
+    if state.is_none() {
+        let note = "\nThis is the header alone, unverified. Add --unlock to see the rest.";
+        table.0.push(note.into());
+    }
+    table.0.join("\n")
+}
+
+#[derive(Default)]
+struct StatusTable(Vec<String>);
+
+impl StatusTable {
+    fn row(&mut self, name: &str, value: &str) {
+        self.0.push(format!("{:<21} {value}", format!("{name}:")));
+    }
+
+    fn ciphers(&mut self, state: &StateReport) {
+        self.row("Cipher", &state.cipher);
+        self.row("Written", &format_size(state.bytes_by_cipher.values().sum()));
+        self.usage(&state.bytes_by_cipher);
+        let when = match state.on_read {
+            OnRead::First => "on the first read",
+            OnRead::Second => "on the second read",
+            _ => "never on a read",
+        };
+        match state.ahead {
+            0 => self.row("Old data converts", when),
+            ahead => self.row("Old data converts", &format!("{when}, {ahead} nuggets ahead")),
+        }
+        for region in &state.regions {
+            self.row(&format!("Region {}", region.number), &mirror::describe(region));
+            if state.regions.len() > 1 {
+                self.usage(&region.bytes_by_cipher);
+            }
+        }
+        for pin in &state.pins {
+            let text = format!("offset {}, length {}, {}", pin.offset, pin.length, pin.cipher);
+            self.row("Pin", &text);
+        }
+    }
+
+    fn usage(&mut self, bytes_by_cipher: &BTreeMap<String, u64>) {
+        for (name, bytes) in bytes_by_cipher {
+            self.row(&format!("  {name}"), &format_size(*bytes));
+        }
+    }
+
+    fn traffic(&mut self, io: &IoReport) {
+        let requests = |count: u64, bytes| format!("{count} ({})", format_size(bytes));
+        self.row("  reads", &requests(io.reads, io.read_bytes));
+        self.row("  writes", &requests(io.writes, io.written_bytes));
+        self.row("  flushes", &io.flushes.to_string());
+        let [read, written] = [io.store_read_bytes, io.store_written_bytes].map(format_size);
+        self.row("  store", &format!("{read} read, {written} written, {} syncs", io.store_syncs));
+        let [read, written] =
+            [io.integrity_read_bytes, io.integrity_written_bytes].map(format_size);
+        self.row("    for integrity", &format!("{read} read, {written} written"));
+    }
+}

@@ -1,0 +1,8 @@
+//! The namespace's records: bytes in, values out, and back.
+
+mod dir_entry;
+mod extent;
+mod inode;
+mod record;
+
+pub use self::{dir_entry::*, extent::*, inode::*, record::*};

@@ -1,0 +1,7 @@
+//! The filesystem on a real volume in memory, without the kernel.
+
+mod crashes;
+mod format;
+mod limits;
+mod model;
+pub mod rig;

@@ -1,7 +1,0 @@
-//! The filesystem on a real volume in memory, without the kernel.
-
-mod crashes;
-mod format;
-mod limits;
-mod model;
-pub(super) mod rig;
