@@ -39,18 +39,24 @@ impl DuplicatedBlock {
         self.0.map(|start| start..start + count)
     }
 
-    /// Reads one block, and mends the first copy if only the second is good.
+    /// Reads one block, and mends the first copy if it is damaged. Any other failure may pass, so
+    /// it is no reason to believe the second copy, which a crash may have left older.
     pub fn read(self, volume: &Volume, page: &mut PageBytes) -> Result<()> {
-        let [first, second] = self.0.map(|block| block * BLOCK_BYTES);
-        let Err(error) = volume.read_at(first, page) else { return Ok(()) };
-        volume.read_at(second, page)?;
-        if error.kind() == ErrorKind::Damaged
-            && !volume.is_read_only()
+        let first = self.0[0] * BLOCK_BYTES;
+        match volume.read_at(first, page) {
+            Err(error) if error.kind() == ErrorKind::Damaged => self.read_second(volume, page)?,
+            outcome => return outcome,
+        }
+        if !volume.is_read_only()
             && let Err(error) = volume.write_at(first, page)
         {
             tracing::warn!("cannot mend a copy of the namespace: {error}");
         }
         Ok(())
+    }
+
+    pub fn read_second(self, volume: &Volume, page: &mut PageBytes) -> Result<()> {
+        volume.read_at(self.0[1] * BLOCK_BYTES, page)
     }
 
     /// The first copy is written first, so it is never the older.
@@ -67,7 +73,7 @@ impl DuplicatedBlock {
     pub fn mend(self, volume: &Volume) -> Result<()> {
         let (mut best, mut second) = ([0; _], [0; _]);
         self.read(volume, &mut best)?;
-        match volume.read_at(self.0[1] * BLOCK_BYTES, &mut second) {
+        match self.read_second(volume, &mut second) {
             Ok(()) if second == best => Ok(()),
             _ => volume.write_at(self.0[1] * BLOCK_BYTES, &best),
         }

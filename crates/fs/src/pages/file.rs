@@ -140,7 +140,12 @@ impl PageFile {
         } else if let Some(place) = self.map.find(number)
             && !self.unwiped.iter().any(is_unwiped)
         {
-            place.read(&self.volume, page).map_err(io::Error::other)?;
+            // Only the header is rewritten in place, so of any other page either copy will do.
+            let outcome = place.read(&self.volume, page).or_else(|error| match number {
+                0 => Err(error),
+                _ => place.read_second(&self.volume, page),
+            });
+            outcome.map_err(io::Error::other)?;
         } else {
             page.fill(0);
         }

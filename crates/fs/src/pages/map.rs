@@ -49,10 +49,13 @@ pub struct PageMap {
 /// The superblock, if the volume has one.
 fn superblock(volume: &Volume) -> flexcrypt::Result<Option<PageBytes>> {
     let mut page = [0; _];
-    if volume.size_bytes() <= MIN_DISTANCE * BLOCK_BYTES {
-        volume.read_at(0, &mut page)?;
-    } else if volume.read_at(0, &mut page).is_err() {
-        volume.read_at(MIN_DISTANCE * BLOCK_BYTES, &mut page)?;
+    let has_second = volume.size_bytes() > MIN_DISTANCE * BLOCK_BYTES;
+    // As `DuplicatedBlock::read`, but it writes nothing: this may be a stranger's data.
+    match volume.read_at(0, &mut page) {
+        Err(error) if error.kind() == ErrorKind::Damaged && has_second => {
+            SUPERBLOCK.read_second(volume, &mut page)?
+        }
+        outcome => outcome?,
     }
     Ok(page.starts_with(MAGIC).then_some(page))
 }

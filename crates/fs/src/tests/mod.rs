@@ -4,4 +4,5 @@ mod crashes;
 mod format;
 mod limits;
 mod model;
+mod read_errors;
 pub mod rig;

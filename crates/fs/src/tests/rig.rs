@@ -20,6 +20,8 @@ pub struct DiskImage {
     size_bytes: u64,
     /// The store is full for the write after this many more.
     pub fails_after: Option<u64>,
+    /// Reading this block fails, though it is whole.
+    pub unreadable: Option<u64>,
     pub blocks: BTreeMap<u64, Arc<[u8]>>,
 }
 
@@ -36,6 +38,9 @@ impl BlockDevice for SparseDisk {
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
         let image = self.0.lock();
         for (index, block) in (offset_bytes / 4096..).zip(buffer.chunks_mut(4096)) {
+            if image.unreadable == Some(index) {
+                return Err(rustix::io::Errno::IO.into());
+            }
             block.copy_from_slice(image.blocks.get(&index).map_or(&[0; 4096], |it| it));
         }
         Ok(())
