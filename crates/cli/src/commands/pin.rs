@@ -57,7 +57,7 @@ impl RangeArgs {
 
 /// The path that stands for VOLUME, if it is a file in a mount and no volume itself.
 fn mounted_file(volume: &VolumeArgs) -> Result<Option<PathBuf>> {
-    let location = volume.location()?;
+    let location = volume.given()?;
     let path =
         location.as_path().filter(|path| path.exists() && in_mount::device_around(path).is_some());
     let is_volume = |path: &&std::path::Path| {

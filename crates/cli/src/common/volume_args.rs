@@ -11,6 +11,7 @@ use flexcrypt_cli_common::{SecretArgs, StoreArgs, parse_size};
 use flexcrypt_control::requests::InsistOnCounter;
 use flexcrypt_control::{Request, Session};
 
+use super::in_mount::volume_on;
 use super::service::for_closed;
 
 #[derive(clap::Args)]
@@ -68,8 +69,15 @@ impl VolumeArgs {
         self.counter.is_some() || self.secret.file().is_some()
     }
 
-    pub fn location(&self) -> Result<Location> {
+    /// VOLUME as it was typed.
+    pub fn given(&self) -> Result<Location> {
         Location::parse(&self.volume)
+    }
+
+    /// The volume's store. A mounted folder stands for its volume.
+    pub fn location(&self) -> Result<Location> {
+        let given = self.given()?;
+        Ok(given.as_path().map(volume_on).transpose()?.flatten().unwrap_or(given))
     }
 
     /// The files that these arguments name. A session knows of more.
