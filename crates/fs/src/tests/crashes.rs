@@ -56,6 +56,10 @@ fn run(seed: u64) -> usize {
                 writes.iter().map(|()| (cut(), writes.try_recv()).0).collect::<Vec<_>>()
             });
             for step in 1..200 {
+                if step % 4 == 0 {
+                    // This waits for the cutter, so a busy machine gets its share of cuts too.
+                    listener.send(()).unwrap();
+                }
                 begun.store(step, SeqCst);
                 let mut model = history[step - 1].clone();
                 match rng.u8(..16) {
@@ -89,7 +93,7 @@ fn a_power_cut_leaves_an_earlier_tree_and_only_bytes_that_were_written() {
     let seeds = std::env::var("FLEXCRYPT_SIM_SEEDS").map_or(10, |text| text.parse().unwrap());
     let cuts: usize = (0..seeds).map(run).sum();
     println!("{cuts} power cuts");
-    assert!(cuts as u64 >= 3 * seeds);
+    assert!(cuts as u64 >= 3 * 20 * seeds);
 }
 
 #[test]
