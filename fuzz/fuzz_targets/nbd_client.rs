@@ -13,9 +13,9 @@ use std::time::Duration;
 use flexcrypt_core::BlockDevice;
 use flexcrypt_nbd_client::{Client, Mode, Uri};
 use flexcrypt_nbd_wire::handshake::{
-    BASE_ALLOCATION, OptionHeader, OptionReplyHeader, export_details, greeting, option, reply,
+    BASE_ALLOCATION, ExportDetails, Greeting, OptionHeader, OptionReplyHeader, option, reply,
 };
-use flexcrypt_nbd_wire::transmission::{ChunkHeader, Request, chunk, command};
+use flexcrypt_nbd_wire::transmission::{ChunkHeader, NbdRequest, chunk, command};
 
 const STAGE: u8 = 3;
 const UNIX_URI: u8 = 1 << 2;
@@ -69,7 +69,7 @@ fn check_zero_map(client: &Client) -> io::Result<()> {
 fn serve(mut stream: &UnixStream, mode: u8, data: &[u8]) -> io::Result<()> {
     let stage = mode & STAGE;
     if stage >= 1 {
-        stream.write_all(&greeting(3))?;
+        stream.write_all(&Greeting { flags: 3 }.encode())?;
     }
     if stage >= 2 {
         agree_to_all(stream)?;
@@ -79,7 +79,7 @@ fn serve(mut stream: &UnixStream, mode: u8, data: &[u8]) -> io::Result<()> {
             return answer_in_chunks(stream, data);
         }
         // The first two reads, so that there is something to answer.
-        receive::<{ 2 * Request::BYTES }>(stream)?;
+        receive::<{ 2 * NbdRequest::BYTES }>(stream)?;
     }
     stream.write_all(data)
 }
@@ -87,7 +87,8 @@ fn serve(mut stream: &UnixStream, mode: u8, data: &[u8]) -> io::Result<()> {
 fn agree_to_all(mut stream: &UnixStream) -> io::Result<()> {
     let _client_flags = receive::<4>(stream)?;
     loop {
-        let OptionHeader { option, length_bytes } = OptionHeader::parse(&receive(stream)?).unwrap();
+        let OptionHeader { option, length_bytes } =
+            OptionHeader::parse(&receive::<{ OptionHeader::BYTES }>(stream)?).unwrap();
         stream.read_exact(&mut vec![0; length_bytes as usize])?;
         let mut answer = |kind, data: &[u8]| {
             let header = OptionReplyHeader { option, kind, length_bytes: data.len() as u32 };
@@ -97,7 +98,8 @@ fn agree_to_all(mut stream: &UnixStream) -> io::Result<()> {
             answer(reply::META_CONTEXT, &[&[0; 4], BASE_ALLOCATION.as_bytes()].concat())?;
         }
         if option == option::GO {
-            answer(reply::INFO, &[&[0, 0][..], &export_details(1 << 30, 0b10_0101)].concat())?;
+            let details = ExportDetails { size_bytes: 1 << 30, flags: 0b10_0101 };
+            answer(reply::INFO, &[&[0, 0][..], &details.encode()].concat())?;
             return answer(reply::ACK, &[]);
         }
         answer(reply::ACK, &[])?;
@@ -110,7 +112,8 @@ fn answer_in_chunks(mut stream: &UnixStream, mut data: &[u8]) -> io::Result<()> 
     use chunk::{BLOCK_STATUS, ERROR, NONE, OFFSET_DATA, OFFSET_HOLE};
     const KINDS: [u16; 7] = [NONE, OFFSET_DATA, OFFSET_HOLE, BLOCK_STATUS, ERROR, ERROR + 1, 3];
     loop {
-        let Request { command, cookie, .. } = Request::parse(&receive(stream)?).unwrap();
+        let NbdRequest { command, cookie, .. } =
+            NbdRequest::parse(&receive::<{ NbdRequest::BYTES }>(stream)?).unwrap();
         if command == command::DISC {
             return Ok(());
         }
@@ -120,7 +123,8 @@ fn answer_in_chunks(mut stream: &UnixStream, mut data: &[u8]) -> io::Result<()> 
             let Some(payload) = data.split_off(..usize::from(length)) else { return Ok(()) };
             done = shape & 1 != 0;
             let kind = KINDS[usize::from(shape >> 1) % KINDS.len()];
-            let header = ChunkHeader { done, kind, cookie, length_bytes: length.into() };
+            let header =
+                ChunkHeader { flags: done.into(), kind, cookie, length_bytes: length.into() };
             stream.write_all(&[&header.encode(), payload].concat())?;
         }
     }

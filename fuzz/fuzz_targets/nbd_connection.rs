@@ -8,10 +8,11 @@ use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 
 use flexcrypt::Result;
-use flexcrypt_nbd::{Disk, Export, Extent, Limits, Server, Stream};
+use flexcrypt_nbd::{Disk, DiskExtent, NbdExport, NbdServer, ServerLimits, Stream};
 use flexcrypt_nbd_wire::handshake::{
     BASE_ALLOCATION, ContextRequest, InfoRequest, OptionHeader, option,
 };
+use flexcrypt_nbd_wire::tls::Wire;
 
 const SIZE_BYTES: u64 = 1 << 40;
 
@@ -33,9 +34,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     input.extend(data);
 
     let disk = Arc::new(StrictDisk { read_only: mode & 4 != 0 });
-    let server = Server::new(vec![Export::new("", disk)], Limits::default());
+    let server = NbdServer::new(vec![NbdExport::new("", disk)], ServerLimits::default(), None);
     let step = usize::from(mode >> 3).pow(3) + 1;
-    server.serve(Arc::new(Script { input: Mutex::new(Cursor::new(input)), step }));
+    server.serve(&Script { input: Mutex::new(Cursor::new(input)), step });
 });
 
 /// Gives out its input a step at a time, and takes half of whatever is sent.
@@ -44,19 +45,21 @@ struct Script {
     step: usize,
 }
 
-impl Stream for Script {
+impl Wire for Script {
     fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
         assert!(!buffer.is_empty());
         let length = buffer.len().min(self.step);
         self.input.lock().unwrap().read(&mut buffer[..length])
     }
 
-    fn wait_for_input(&self) -> io::Result<()> {
-        Ok(())
-    }
-
     fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         Ok(parts.iter().map(|part| part.len()).sum::<usize>().div_ceil(2))
+    }
+}
+
+impl Stream for Script {
+    fn wait_for_input(&self) -> io::Result<()> {
+        Ok(())
     }
 
     fn shut_down(&self, _: Shutdown) {}
@@ -100,9 +103,9 @@ impl Disk for StrictDisk {
         Ok(())
     }
 
-    fn extents(&self, offset: u64, length: u64, _: usize) -> Result<Vec<Extent>> {
+    fn extents(&self, offset: u64, length: u64, _: usize) -> Result<Vec<DiskExtent>> {
         self.check(offset, length, false)?;
-        Ok(vec![Extent { length_bytes: length, written: offset % 2 == 0 }])
+        Ok(vec![DiskExtent { length_bytes: length, written: offset % 2 == 0 }])
     }
 
     fn prefetch(&self, offset: u64, length: u64) -> Result<()> {

@@ -6,9 +6,11 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use flexcrypt_nbd_wire::transmission::{ChunkHeader, Request, allocation, chunk, command, errno};
+use flexcrypt_nbd_wire::transmission::{
+    ChunkHeader, NbdRequest, allocation, chunk, command, errno,
+};
 
-use crate::link::Reply;
+use crate::link::ServerReply;
 use crate::negotiate::nonsense;
 use crate::transport::receive;
 
@@ -18,19 +20,24 @@ const ERROR_BIT: u16 = 1 << 15;
 
 /// The chunks of one reply so far.
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct ChunkAssembly {
     data: Vec<u8>,
     covered: Vec<Range<usize>>,
     covered_bytes: usize,
     error: Option<u32>,
 }
 
-impl Assembly {
+impl ChunkAssembly {
     /// Reads the payload of one chunk.
-    pub fn add(&mut self, sent: &Request, chunk: &ChunkHeader, from: impl Read) -> io::Result<()> {
+    pub fn add(
+        &mut self,
+        sent: &NbdRequest,
+        chunk: &ChunkHeader,
+        from: impl Read,
+    ) -> io::Result<()> {
         let mut payload = from.take(chunk.length_bytes.into());
         match (chunk.kind, sent.command, chunk.length_bytes) {
-            (chunk::NONE, _, 0) if chunk.done => {}
+            (chunk::NONE, _, 0) if chunk.flags & chunk::DONE != 0 => {}
             (chunk::OFFSET_DATA, command::READ, length @ 9..) => {
                 let offset = u64::from_be_bytes(receive(&mut payload)?);
                 payload.read_exact(self.claim(sent, offset, length - 8)?)?;
@@ -58,7 +65,7 @@ impl Assembly {
     }
 
     /// The place for a part of a read, which holds zeros so far.
-    fn claim(&mut self, sent: &Request, offset: u64, length: u32) -> io::Result<&mut [u8]> {
+    fn claim(&mut self, sent: &NbdRequest, offset: u64, length: u32) -> io::Result<&mut [u8]> {
         let (length, whole) = (length as usize, sent.length_bytes as usize);
         let fits = length > 0 && length <= whole - self.covered_bytes;
         let start = offset.checked_sub(sent.offset_bytes);
@@ -70,7 +77,7 @@ impl Assembly {
         Ok(&mut self.data[start..start + length])
     }
 
-    pub fn finish(mut self, sent: &Request) -> io::Result<Reply> {
+    pub fn finish(mut self, sent: &NbdRequest) -> io::Result<ServerReply> {
         if let Some(number) = self.error {
             return Ok(Err(number));
         }
@@ -104,9 +111,9 @@ mod tests {
     use super::*;
 
     /// The reply to a read of 4 bytes at 100, from chunks of ones (or holes) at these places.
-    fn assemble(parts: &[(u64, u32, bool)]) -> io::Result<Reply> {
-        let sent = Request { offset_bytes: 100, length_bytes: 4, ..Request::default() };
-        let mut assembly = Assembly::default();
+    fn assemble(parts: &[(u64, u32, bool)]) -> io::Result<ServerReply> {
+        let sent = NbdRequest { offset_bytes: 100, length_bytes: 4, ..NbdRequest::default() };
+        let mut assembly = ChunkAssembly::default();
         for &(offset, length, is_hole) in parts {
             let (kind, rest) = match is_hole {
                 true => (chunk::OFFSET_HOLE, length.to_be_bytes().to_vec()),
@@ -114,7 +121,7 @@ mod tests {
             };
             let payload = [&offset.to_be_bytes()[..], &rest].concat();
             let length_bytes = payload.len() as u32;
-            let header = ChunkHeader { done: false, kind, cookie: 0, length_bytes };
+            let header = ChunkHeader { flags: 0, kind, cookie: 0, length_bytes };
             assembly.add(&sent, &header, &payload[..])?;
         }
         assembly.finish(&sent)

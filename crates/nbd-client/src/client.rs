@@ -4,7 +4,6 @@
 //! write or flush cannot overtake them. Only the loss of the connection cuts that short.
 
 use std::collections::VecDeque;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -12,14 +11,13 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use flexcrypt_core::BlockDevice;
-use flexcrypt_nbd_tls::Session as TlsSession;
 use flexcrypt_nbd_wire::handshake::export_flag;
-use flexcrypt_nbd_wire::transmission::{Request, command, errno};
+use flexcrypt_nbd_wire::tls::{TlsSession, client_session};
+use flexcrypt_nbd_wire::transmission::{NbdRequest, command, errno};
 
-use crate::link::{Link, Ticket};
-use crate::negotiate::{Export, negotiate};
-use crate::transport::Transport;
-use crate::uri::Tls;
+use crate::link::{ReplyTicket, ServerLink};
+use crate::negotiate::{ExportInfo, negotiate};
+use crate::transport::NbdTransport;
 use crate::{Route, chunks};
 
 /// For connecting, and again for the handshake.
@@ -45,20 +43,20 @@ pub enum Mode {
 
 /// An open export. Requests of all threads share one connection, and do not wait for each other.
 pub struct Client {
-    session: Session,
-    export: Export,
+    connection: LinkThreads,
+    export: ExportInfo,
     mode: Mode,
 }
 
 /// A link and its threads, which end when this is dropped.
-struct Session {
-    link: Arc<Link>,
+struct LinkThreads {
+    link: Arc<ServerLink>,
     threads: Vec<JoinHandle<()>>,
 }
 
 /// One request, with the data that it sends and the place for the data that it gets.
-struct Step<'a> {
-    request: Request,
+struct RequestPart<'a> {
+    request: NbdRequest,
     payload: &'a [u8],
     buffer: &'a mut [u8],
 }
@@ -66,30 +64,33 @@ struct Step<'a> {
 impl Client {
     /// Connects to a server and opens its export.
     pub fn connect(route: &Route, mode: Mode) -> io::Result<Self> {
-        let timeout = route.timeout.unwrap_or(CONNECT_TIMEOUT);
-        let tls = route.tls.as_ref().map(Tls::session).transpose()?;
-        let transport = Transport::connect(&route.endpoint, timeout)?;
-        let link = Link::new(transport, timeout, route.timeout.unwrap_or(REQUEST_TIMEOUT));
-        Self::start(link, tls, &route.export, mode)
+        let timeout = route.uri.timeout.unwrap_or(CONNECT_TIMEOUT);
+        let tls = route.uri.tls.as_ref();
+        let tls = tls.map(|tls| client_session(&tls.certificates, &tls.hostname)).transpose()?;
+        let transport = NbdTransport::connect(&route.endpoint, timeout)?;
+        let link =
+            ServerLink::new(transport, timeout, route.uri.timeout.unwrap_or(REQUEST_TIMEOUT));
+        Self::start(link, tls, &route.uri.export, mode)
     }
 
     /// Opens the default export of the server at the other end of `stream`.
     pub fn over(stream: UnixStream, mode: Mode, timeout: Duration) -> io::Result<Self> {
-        Self::start(
-            Link::new(Transport::new(OwnedFd::from(stream).into()), timeout, timeout),
-            None,
-            "",
-            mode,
-        )
+        let transport = NbdTransport::new(stream.into());
+        Self::start(ServerLink::new(transport, timeout, timeout), None, "", mode)
     }
 
-    fn start(link: Link, tls: Option<TlsSession>, name: &str, mode: Mode) -> io::Result<Self> {
-        let mut session = Session { link: Arc::new(link), threads: Vec::new() };
-        session.spawn("nbd-watchdog", Link::watch_deadlines)?;
-        let export = session.link.establish(negotiate(&session.link.transport, tls, name, mode))?;
-        let receive = if export.has_chunks { Link::receive_chunks } else { Link::receive_replies };
-        session.spawn("nbd-receiver", receive)?;
-        let client = Self { session, export, mode };
+    fn start(
+        link: ServerLink,
+        tls: Option<TlsSession>,
+        name: &str,
+        mode: Mode,
+    ) -> io::Result<Self> {
+        let mut connection = LinkThreads { link: Arc::new(link), threads: Vec::new() };
+        connection.spawn("nbd-watchdog", ServerLink::watch_deadlines)?;
+        let export =
+            connection.link.establish(negotiate(&connection.link.transport, tls, name, mode))?;
+        connection.spawn("nbd-receiver", move |link| link.receive_replies(export.has_chunks))?;
+        let client = Self { connection, export, mode };
         if mode == Mode::ReadWrite {
             if client.export.has(export_flag::READ_ONLY) {
                 let problem = "the export is read-only; open it read-only, or serve it writable";
@@ -107,7 +108,7 @@ impl Client {
 
     /// Disconnects without flushing, as dropping does. All later calls fail.
     pub fn close(&self) {
-        self.session.link.close();
+        self.connection.link.close();
     }
 
     /// The runs from about `offset_bytes` on: where each ends, and whether it is known to read as
@@ -116,8 +117,9 @@ impl Client {
         let start = offset_bytes - offset_bytes % u64::from(self.export.alignment_bytes);
         let end = self.export.size_bytes.min(start.saturating_add(MAP_BYTES)).max(start);
         if self.export.has_status {
-            let link = &self.session.link;
-            let request = Step::new(command::BLOCK_STATUS, start, (end - start) as usize).request;
+            let link = &self.connection.link;
+            let request =
+                RequestPart::new(command::BLOCK_STATUS, start, (end - start) as usize).request;
             // If the server cannot tell, reading does.
             let status = link.wait(link.submit(request, &[])?)?.unwrap_or_default();
             let map = chunks::zero_map(&status, start..end);
@@ -154,10 +156,10 @@ impl Client {
     }
 
     /// Runs steps through a sliding window. After an error it sends no more.
-    fn run<'a>(&self, steps: impl Iterator<Item = Step<'a>>) -> io::Result<()> {
-        let link = &*self.session.link;
+    fn run<'a>(&self, steps: impl Iterator<Item = RequestPart<'a>>) -> io::Result<()> {
+        let link = &*self.connection.link;
         let mut steps = steps.peekable();
-        let mut window = VecDeque::<(Ticket, Step)>::new();
+        let mut window = VecDeque::<(ReplyTicket, RequestPart)>::new();
         let mut window_bytes = 0;
         let mut outcome = link.check();
         loop {
@@ -181,7 +183,7 @@ impl Client {
 
 impl BlockDevice for Client {
     fn size_bytes(&self) -> io::Result<u64> {
-        self.session.link.check().map(|()| self.export.size_bytes)
+        self.connection.link.check().map(|()| self.export.size_bytes)
     }
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
@@ -193,7 +195,7 @@ impl BlockDevice for Client {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let flush = (self.mode == Mode::ReadWrite).then(|| Step::new(command::FLUSH, 0, 0));
+        let flush = (self.mode == Mode::ReadWrite).then(|| RequestPart::new(command::FLUSH, 0, 0));
         self.run(flush.into_iter())
     }
 
@@ -201,10 +203,11 @@ impl BlockDevice for Client {
         self.check_writable()?;
         self.check_range(offset_bytes, length_bytes)?;
         if !self.export.has(export_flag::SEND_TRIM) {
-            return self.session.link.check();
+            return self.connection.link.check();
         }
         let end = offset_bytes + length_bytes;
-        let trim = |start| Step::new(command::TRIM, start, TRIM_BYTES.min(end - start) as usize);
+        let trim =
+            |start| RequestPart::new(command::TRIM, start, TRIM_BYTES.min(end - start) as usize);
         self.run((offset_bytes..end).step_by(TRIM_BYTES as usize).map(trim))
     }
 
@@ -213,8 +216,8 @@ impl BlockDevice for Client {
         self.run(reads.iter_mut().flat_map(|(at, buffer)| {
             let parts = buffer.chunks_mut(self.export.payload_bytes as usize);
             parts.zip(self.part_offsets(*at)).map(|(buffer, at)| {
-                let step = Step::new(command::READ, at, buffer.len());
-                Step { buffer, ..step }
+                let step = RequestPart::new(command::READ, at, buffer.len());
+                RequestPart { buffer, ..step }
             })
         }))
     }
@@ -224,9 +227,9 @@ impl BlockDevice for Client {
         writes.iter().try_for_each(|(at, data)| self.check_range(*at, data.len() as u64))?;
         self.run(writes.iter().flat_map(|(at, data)| {
             let parts = data.chunks(self.export.payload_bytes as usize);
-            parts.zip(self.part_offsets(*at)).map(|(payload, at)| Step {
+            parts.zip(self.part_offsets(*at)).map(|(payload, at)| RequestPart {
                 payload,
-                ..Step::new(command::WRITE, at, payload.len())
+                ..RequestPart::new(command::WRITE, at, payload.len())
             })
         }))
     }
@@ -244,15 +247,19 @@ impl fmt::Debug for Client {
     }
 }
 
-impl Session {
-    fn spawn(&mut self, name: &str, work: fn(&Link)) -> io::Result<()> {
+impl LinkThreads {
+    fn spawn(
+        &mut self,
+        name: &str,
+        work: impl FnOnce(&ServerLink) + Send + 'static,
+    ) -> io::Result<()> {
         let link = self.link.clone();
         self.threads.push(thread::Builder::new().name(name.into()).spawn(move || work(&link))?);
         Ok(())
     }
 }
 
-impl Drop for Session {
+impl Drop for LinkThreads {
     fn drop(&mut self) {
         self.link.lose(io::ErrorKind::NotConnected.into());
         for thread in self.threads.drain(..) {
@@ -262,10 +269,10 @@ impl Drop for Session {
     }
 }
 
-impl Step<'_> {
+impl RequestPart<'_> {
     fn new(command: u16, offset_bytes: u64, length_bytes: usize) -> Self {
         let length_bytes = length_bytes as u32;
-        let request = Request { command, offset_bytes, length_bytes, ..Request::default() };
+        let request = NbdRequest { command, offset_bytes, length_bytes, ..NbdRequest::default() };
         Self { request, payload: &[], buffer: &mut [] }
     }
 

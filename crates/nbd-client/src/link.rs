@@ -13,12 +13,14 @@ use std::io::{self, BufReader, Read};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use flexcrypt_nbd_wire::transmission::{ChunkHeader, Request, SimpleReply, command, errno};
+use flexcrypt_nbd_wire::transmission::{
+    ChunkHeader, NbdRequest, SimpleReply, chunk, command, errno,
+};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::chunks::Assembly;
+use crate::chunks::ChunkAssembly;
 use crate::negotiate::nonsense;
-use crate::transport::{Transport, receive};
+use crate::transport::{NbdTransport, receive};
 
 /// Holds many small replies, while long data mostly bypasses it.
 const INBOX_BYTES: usize = 32 << 10;
@@ -27,26 +29,27 @@ const FAREWELL: Duration = Duration::from_secs(1);
 const CLOSED: &str = "the connection is closed";
 
 /// The data of a read, or the server's error number.
-pub(crate) type Reply = Result<Vec<u8>, u32>;
+pub(crate) type ServerReply = Result<Vec<u8>, u32>;
 
 /// A claim on the reply to one request.
-pub(crate) struct Ticket(Receiver<Reply>);
+pub(crate) struct ReplyTicket(Receiver<ServerReply>);
 
-pub(crate) struct Link {
-    pub transport: Transport,
+pub(crate) struct ServerLink {
+    pub transport: NbdTransport,
     timeout: Duration,
     /// Held while a request goes out. Taken before `state`.
     next_cookie: Mutex<u64>,
-    state: Mutex<State>,
+    state: Mutex<LinkState>,
     /// Signals the end of the handshake, a failure, and all progress after a failure.
     changed: Condvar,
 }
 
-struct State {
+#[derive(Default)]
+struct LinkState {
     /// Absent once the export is open.
     handshake_deadline: Option<Instant>,
     /// By cookie, which is also by age. A read stays here until all its data is in.
-    pending: BTreeMap<u64, Pending>,
+    pending: BTreeMap<u64, PendingRequest>,
     /// That of the request now going out, which a server could answer and then never read.
     send_deadline: Option<Instant>,
     /// Once this is set, no request is sent.
@@ -55,13 +58,13 @@ struct State {
     has_hung_up: bool,
 }
 
-struct Pending {
+struct PendingRequest {
     deadline: Instant,
-    request: Request,
-    reply_to: SyncSender<Reply>,
+    request: NbdRequest,
+    reply_to: SyncSender<ServerReply>,
 }
 
-impl State {
+impl LinkState {
     fn check(&self) -> io::Result<()> {
         self.failure.as_ref().map_or(Ok(()), |(kind, why)| Err(io::Error::new(*kind, &**why)))
     }
@@ -72,23 +75,11 @@ impl State {
     }
 }
 
-impl Link {
-    pub fn new(transport: Transport, handshake_timeout: Duration, timeout: Duration) -> Self {
+impl ServerLink {
+    pub fn new(transport: NbdTransport, handshake_timeout: Duration, timeout: Duration) -> Self {
         let handshake_deadline = Some(Instant::now() + handshake_timeout);
-        let state = State {
-            handshake_deadline,
-            send_deadline: None,
-            pending: BTreeMap::new(),
-            failure: None,
-            has_hung_up: false,
-        };
-        Self {
-            transport,
-            timeout,
-            next_cookie: Mutex::new(0),
-            state: Mutex::new(state),
-            changed: Condvar::new(),
-        }
+        let state = Mutex::new(LinkState { handshake_deadline, ..LinkState::default() });
+        Self { transport, timeout, next_cookie: Mutex::new(0), state, changed: Condvar::new() }
     }
 
     /// Ends the handshake, whose outcome is `result`.
@@ -105,7 +96,7 @@ impl Link {
     }
 
     /// Sends `request` under a fresh cookie, and does not wait for its reply.
-    pub fn submit(&self, request: Request, payload: &[u8]) -> io::Result<Ticket> {
+    pub fn submit(&self, request: NbdRequest, payload: &[u8]) -> io::Result<ReplyTicket> {
         let (reply_to, ticket) = mpsc::sync_channel(1);
         let mut cookie = self.next_cookie.lock();
         *cookie += 1;
@@ -113,11 +104,11 @@ impl Link {
             let mut state = self.state.lock();
             state.check()?;
             let deadline = Instant::now() + self.timeout;
-            let pending = Pending { deadline, request, reply_to };
+            let pending = PendingRequest { deadline, request, reply_to };
             state.pending.insert(*cookie, pending);
             state.send_deadline = Some(deadline);
         }
-        let header = Request { cookie: *cookie, ..request }.encode();
+        let header = NbdRequest { cookie: *cookie, ..request }.encode();
         if let Err(error) = self.transport.send([&header, payload]) {
             self.lose(error);
             self.check()?;
@@ -127,58 +118,47 @@ impl Link {
         if state.is_drained() {
             self.changed.notify_all();
         }
-        Ok(Ticket(ticket))
+        Ok(ReplyTicket(ticket))
     }
 
     /// Waits no longer than the timeout.
-    pub fn wait(&self, ticket: Ticket) -> io::Result<Reply> {
+    pub fn wait(&self, ticket: ReplyTicket) -> io::Result<ServerReply> {
         ticket.0.recv().or_else(|_| self.check().and(Err(io::ErrorKind::NotConnected.into())))
     }
 
     /// The receiver thread. Returns once the connection has failed.
-    pub fn receive_replies(&self) {
-        self.receive_each(|inbox| self.receive_reply(&receive(&mut *inbox)?, inbox));
-    }
-
-    /// The same, once structured replies are agreed.
-    pub fn receive_chunks(&self) {
-        let mut unfinished = BTreeMap::<u64, Assembly>::new();
-        self.receive_each(|inbox| {
-            let start = receive(&mut *inbox)?;
-            if let Ok(simple) = SimpleReply::parse(&start) {
-                if unfinished.contains_key(&simple.cookie) {
+    pub fn receive_replies(&self, has_chunks: bool) {
+        let mut inbox = BufReader::with_capacity(INBOX_BYTES, &self.transport);
+        let mut unfinished = BTreeMap::<u64, ChunkAssembly>::new();
+        let mut receive_next = || {
+            let start = receive::<{ SimpleReply::BYTES }>(&mut inbox)?;
+            match SimpleReply::parse(&start) {
+                Ok(simple) if unfinished.contains_key(&simple.cookie) => {
                     return Err(nonsense("a reply is both simple and structured"));
                 }
-                return self.receive_reply(&start, inbox);
+                Ok(simple) => return self.receive_simple(simple, &mut inbox),
+                Err(error) if !has_chunks => return Err(nonsense(error)),
+                Err(_) => {}
             }
-            let header = receive(start.chain(&mut *inbox))?;
+            let header = receive::<{ ChunkHeader::BYTES }>(start.chain(&mut inbox))?;
             let header = ChunkHeader::parse(&header).map_err(nonsense)?;
             let request = self.request_of(header.cookie)?;
             let mut assembly = unfinished.remove(&header.cookie).unwrap_or_default();
-            assembly.add(&request, &header, inbox)?;
-            match header.done {
+            assembly.add(&request, &header, &mut inbox)?;
+            match header.flags & chunk::DONE != 0 {
                 true => self.deliver(header.cookie, assembly.finish(&request)?),
                 false => _ = unfinished.insert(header.cookie, assembly),
             }
             Ok(())
-        });
-    }
-
-    fn receive_each(&self, mut take: impl FnMut(&mut dyn Read) -> io::Result<()>) {
-        let mut inbox = BufReader::with_capacity(INBOX_BYTES, &self.transport);
+        };
         loop {
-            if let Err(error) = take(&mut inbox) {
+            if let Err(error) = receive_next() {
                 return self.lose(error);
             }
         }
     }
 
-    fn receive_reply(
-        &self,
-        header: &[u8; SimpleReply::BYTES],
-        inbox: &mut dyn Read,
-    ) -> io::Result<()> {
-        let header = SimpleReply::parse(header).map_err(nonsense)?;
+    fn receive_simple(&self, header: SimpleReply, mut inbox: impl Read) -> io::Result<()> {
         let request = self.request_of(header.cookie)?;
         let data_bytes = if request.command == command::READ { request.length_bytes } else { 0 };
         let reply = match header.error {
@@ -193,12 +173,12 @@ impl Link {
         Ok(())
     }
 
-    fn request_of(&self, cookie: u64) -> io::Result<Request> {
+    fn request_of(&self, cookie: u64) -> io::Result<NbdRequest> {
         let request = self.state.lock().pending.get(&cookie).map(|sent| sent.request);
         request.ok_or_else(|| nonsense("a reply matches no request"))
     }
 
-    fn deliver(&self, cookie: u64, reply: Reply) {
+    fn deliver(&self, cookie: u64, reply: ServerReply) {
         let mut state = self.state.lock();
         let mut pending = state.pending.remove(&cookie);
         if reply == Err(errno::ESHUTDOWN) {
@@ -249,10 +229,10 @@ impl Link {
         self.say_goodbye().failure = Some((io::ErrorKind::NotConnected, CLOSED.to_owned()));
     }
 
-    fn say_goodbye(&self) -> MutexGuard<'_, State> {
+    fn say_goodbye(&self) -> MutexGuard<'_, LinkState> {
         let sending = self.next_cookie.try_lock_for(FAREWELL);
         let mut state = self.state.lock();
-        let goodbye = Request { command: command::DISC, ..Request::default() };
+        let goodbye = NbdRequest { command: command::DISC, ..NbdRequest::default() };
         if sending.is_some() && !state.has_hung_up && self.transport.offer(&goodbye.encode()) {
             self.changed.wait_while_for(&mut state, |state| !state.has_hung_up, FAREWELL);
         }
@@ -265,7 +245,7 @@ impl Link {
         self.fail(&mut self.state.lock(), io::ErrorKind::NotConnected, lost(explain(cause)));
     }
 
-    fn fail(&self, state: &mut State, kind: io::ErrorKind, why: String) {
+    fn fail(&self, state: &mut LinkState, kind: io::ErrorKind, why: String) {
         state.failure.get_or_insert((kind, why));
         state.has_hung_up = true;
         state.pending.clear();

@@ -4,15 +4,15 @@
 
 use std::io::{self, Read};
 
-use flexcrypt_nbd_tls::Session;
 use flexcrypt_nbd_wire::handshake::{
-    BASE_ALLOCATION, ContextRequest, EXPORT_NAME_PADDING_BYTES, InfoRequest, MAX_STRING_BYTES,
-    OptionHeader, OptionReplyHeader, export_flag, handshake_flag, info, option, parse_block_sizes,
-    parse_export_details, parse_greeting, reply,
+    BASE_ALLOCATION, BlockSizes, ContextRequest, EXPORT_NAME_PADDING_BYTES, ExportDetails,
+    Greeting, InfoRequest, MAX_STRING_BYTES, OptionHeader, OptionReplyHeader, export_flag,
+    handshake_flag, info, option, reply,
 };
+use flexcrypt_nbd_wire::tls::TlsSession;
 
 use crate::Mode;
-use crate::transport::{Transport, receive};
+use crate::transport::{NbdTransport, receive};
 
 /// The unit that the engine writes, and so the most that a write may put at risk.
 const BLOCK_BYTES: u32 = 4096;
@@ -25,7 +25,7 @@ const MAX_REPLIES: usize = 64;
 const MAX_QUOTED_CHARS: usize = 200;
 
 /// What the server offers.
-pub(crate) struct Export {
+pub(crate) struct ExportInfo {
     /// A multiple of the alignment.
     pub size_bytes: u64,
     /// A power of two up to 4096.
@@ -39,9 +39,11 @@ pub(crate) struct Export {
     flags: u16,
 }
 
-impl Export {
-    fn new((size_bytes, flags): (u64, u16), limits: Option<(u32, u32, u32)>) -> io::Result<Self> {
-        let (minimum, _, maximum) = limits.unwrap_or((1, BLOCK_BYTES, PAYLOAD_BYTES));
+impl ExportInfo {
+    fn new(details: ExportDetails, limits: Option<BlockSizes>) -> io::Result<Self> {
+        let ExportDetails { size_bytes, flags } = details;
+        let minimum = limits.map_or(1, |limits| limits.minimum_bytes);
+        let maximum = limits.map_or(PAYLOAD_BYTES, |limits| limits.maximum_bytes);
         if !minimum.is_power_of_two() || maximum < minimum.max(SECTOR_BYTES) {
             return Err(nonsense("its block sizes are impossible"));
         }
@@ -70,13 +72,13 @@ impl Export {
 }
 
 pub(crate) fn negotiate(
-    transport: &Transport,
-    tls: Option<Session>,
+    transport: &NbdTransport,
+    tls: Option<TlsSession>,
     name: &str,
     mode: Mode,
-) -> io::Result<Export> {
-    let offered = parse_greeting(&receive(transport)?).map_err(nonsense)?;
-    let agreed = offered & (handshake_flag::FIXED_NEWSTYLE | handshake_flag::NO_ZEROES);
+) -> io::Result<ExportInfo> {
+    let offered = Greeting::parse(&receive::<{ Greeting::BYTES }>(transport)?).map_err(nonsense)?;
+    let agreed = offered.flags & (handshake_flag::FIXED_NEWSTYLE | handshake_flag::NO_ZEROES);
     transport.send([&u32::from(agreed).to_be_bytes()])?;
     let Some(session) = tls else { return settle(transport, name, agreed, mode) };
     ask_for_tls(transport, agreed)?;
@@ -85,10 +87,9 @@ pub(crate) fn negotiate(
 }
 
 /// Anything but consent is the end: there is no going on in the clear.
-fn ask_for_tls(transport: &Transport, agreed: u16) -> io::Result<()> {
+fn ask_for_tls(transport: &NbdTransport, agreed: u16) -> io::Result<()> {
     if agreed & handshake_flag::FIXED_NEWSTYLE != 0 {
-        ask(transport, option::STARTTLS, &[])?;
-        if answer(transport, option::STARTTLS)?.0 == reply::ACK {
+        if agrees(transport, option::STARTTLS)? {
             return Ok(());
         }
         let _ = ask(transport, option::ABORT, &[]);
@@ -98,7 +99,7 @@ fn ask_for_tls(transport: &Transport, agreed: u16) -> io::Result<()> {
 
 /// A server judges the client's certificate after the client's side of the handshake is over, so
 /// a refusal looks like a lost connection. Its alert may still be waiting to be read.
-fn explain_hang_up(transport: &Transport, error: io::Error) -> io::Error {
+fn explain_hang_up(transport: &NbdTransport, error: io::Error) -> io::Error {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, InvalidData, UnexpectedEof};
     if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
         return error;
@@ -112,20 +113,21 @@ fn explain_hang_up(transport: &Transport, error: io::Error) -> io::Error {
     }
 }
 
-fn settle(transport: &Transport, name: &str, agreed: u16, mode: Mode) -> io::Result<Export> {
+fn settle(transport: &NbdTransport, name: &str, agreed: u16, mode: Mode) -> io::Result<ExportInfo> {
     let wants_status = mode == Mode::Image && agreed & handshake_flag::FIXED_NEWSTYLE != 0;
-    let has_chunks = wants_status && agree_on_chunks(transport)?;
+    let has_chunks = wants_status && agrees(transport, option::STRUCTURED_REPLY)?;
     let has_status = has_chunks && select_allocation(transport, name)?;
-    Ok(Export { has_chunks, has_status, ..open(transport, name, agreed)? })
+    Ok(ExportInfo { has_chunks, has_status, ..open(transport, name, agreed)? })
 }
 
-fn agree_on_chunks(transport: &Transport) -> io::Result<bool> {
-    ask(transport, option::STRUCTURED_REPLY, &[])?;
-    Ok(answer(transport, option::STRUCTURED_REPLY)?.0 == reply::ACK)
+/// Asks for an option that takes no data.
+fn agrees(transport: &NbdTransport, option: u32) -> io::Result<bool> {
+    ask(transport, option, &[])?;
+    Ok(answer(transport, option)?.0 == reply::ACK)
 }
 
 /// A refusal that matters comes again when the export is opened.
-fn select_allocation(transport: &Transport, name: &str) -> io::Result<bool> {
+fn select_allocation(transport: &NbdTransport, name: &str) -> io::Result<bool> {
     let request = ContextRequest { export: name, queries: vec![BASE_ALLOCATION] };
     ask(transport, option::SET_META_CONTEXT, &request.encode())?;
     let mut is_selected = false;
@@ -141,25 +143,23 @@ fn select_allocation(transport: &Transport, name: &str) -> io::Result<bool> {
     }
 }
 
-fn open(transport: &Transport, name: &str, agreed: u16) -> io::Result<Export> {
+fn open(transport: &NbdTransport, name: &str, agreed: u16) -> io::Result<ExportInfo> {
     if agreed & handshake_flag::FIXED_NEWSTYLE != 0
-        && let Some((details, limits)) = go(transport, name)?
+        && let Some(export) = go(transport, name)?
     {
-        return Export::new(details, limits);
+        return Ok(export);
     }
     ask(transport, option::EXPORT_NAME, name.as_bytes())?;
-    let details = parse_export_details(&receive::<10>(transport)?).map_err(nonsense)?;
+    let details = receive::<{ ExportDetails::BYTES }>(transport)?;
+    let details = ExportDetails::parse(&details).map_err(nonsense)?;
     if agreed & handshake_flag::NO_ZEROES == 0 {
         receive::<EXPORT_NAME_PADDING_BYTES>(transport)?;
     }
-    Export::new(details, None)
+    ExportInfo::new(details, None)
 }
 
-/// Size and flags, and the block sizes if the server has any.
-type Facts = ((u64, u16), Option<(u32, u32, u32)>);
-
 /// `None` if the server is too old for this option.
-fn go(transport: &Transport, name: &str) -> io::Result<Option<Facts>> {
+fn go(transport: &NbdTransport, name: &str) -> io::Result<Option<ExportInfo>> {
     let request = InfoRequest { export: name, wanted: vec![info::BLOCK_SIZE] };
     ask(transport, option::GO, &request.encode())?;
     let (mut details, mut limits) = (None, None);
@@ -167,13 +167,13 @@ fn go(transport: &Transport, name: &str) -> io::Result<Option<Facts>> {
         let (kind, data) = answer(transport, option::GO)?;
         match (kind, data.split_first_chunk()) {
             (reply::INFO, Some((fact, rest))) => match u16::from_be_bytes(*fact) {
-                info::EXPORT => details = Some(parse_export_details(rest).map_err(nonsense)?),
-                info::BLOCK_SIZE => limits = Some(parse_block_sizes(rest).map_err(nonsense)?),
+                info::EXPORT => details = Some(ExportDetails::parse(rest).map_err(nonsense)?),
+                info::BLOCK_SIZE => limits = Some(BlockSizes::parse(rest).map_err(nonsense)?),
                 _ => {}
             },
             (reply::ACK, _) => {
                 let details = details.ok_or_else(|| nonsense("it gave no size"))?;
-                return Ok(Some((details, limits)));
+                return ExportInfo::new(details, limits).map(Some);
             }
             (reply::ERR_UNSUP, _) => return Ok(None),
             _ if kind & reply::ERROR_BIT != 0 => {
@@ -187,12 +187,13 @@ fn go(transport: &Transport, name: &str) -> io::Result<Option<Facts>> {
     Err(nonsense("its replies do not end"))
 }
 
-fn ask(transport: &Transport, option: u32, data: &[u8]) -> io::Result<()> {
+fn ask(transport: &NbdTransport, option: u32, data: &[u8]) -> io::Result<()> {
     transport.send([&OptionHeader { option, length_bytes: data.len() as u32 }.encode(), data])
 }
 
-fn answer(mut transport: &Transport, option: u32) -> io::Result<(u32, Vec<u8>)> {
-    let header = OptionReplyHeader::parse(&receive(transport)?).map_err(nonsense)?;
+fn answer(mut transport: &NbdTransport, option: u32) -> io::Result<(u32, Vec<u8>)> {
+    let header = receive::<{ OptionReplyHeader::BYTES }>(transport)?;
+    let header = OptionReplyHeader::parse(&header).map_err(nonsense)?;
     if header.option != option {
         return Err(nonsense("it answered an option that was not sent"));
     }

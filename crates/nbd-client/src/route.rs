@@ -4,26 +4,23 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{fs, io};
 
 use crate::Uri;
-use crate::uri::{Server, Tls, is_abstract, real_path};
+use crate::uri::{UriServer, is_abstract, real_path};
 
 const MAX_ADDRESSES: usize = 16;
 
 /// A [`Uri`] whose host has been looked up.
 #[derive(Clone, Debug)]
 pub struct Route {
-    pub(crate) endpoint: Endpoint,
-    pub(crate) export: String,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) tls: Option<Tls>,
+    pub(crate) endpoint: ServerEndpoint,
+    pub(crate) uri: Uri,
     names: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Endpoint {
+pub(crate) enum ServerEndpoint {
     /// Not empty, and in the order to try.
     Tcp(Vec<SocketAddr>),
     /// As it was given: the real path may be too long to connect to.
@@ -34,7 +31,7 @@ impl Uri {
     /// Looks up the host, within the time limits of the system's resolver. Connects to nothing.
     pub fn resolve(&self) -> io::Result<Route> {
         let (endpoint, servers) = match &self.server {
-            Server::Tcp { host, port } => {
+            UriServer::Tcp { host, port } => {
                 let found: Vec<_> =
                     (&**host, *port).to_socket_addrs()?.take(MAX_ADDRESSES).collect();
                 if found.is_empty() {
@@ -44,27 +41,21 @@ impl Uri {
                 plain.sort();
                 plain.dedup();
                 let names = plain.iter().map(|address| format!("tcp {address}").into_bytes());
-                (Endpoint::Tcp(found), names.collect())
+                (ServerEndpoint::Tcp(found), names.collect())
             }
-            Server::Unix(path) => {
+            UriServer::Unix(path) => {
                 let real = if is_abstract(path) { path.clone() } else { real_path(path)? };
                 let mut names = vec![[b"unix ", real.as_os_str().as_bytes()].concat()];
                 // Hard links and bind mounts have other paths, and the same inode.
                 if let Ok(found) = fs::metadata(path) {
                     names.push(format!("inode {} {}", found.dev(), found.ino()).into_bytes());
                 }
-                (Endpoint::Unix(path.clone()), names)
+                (ServerEndpoint::Unix(path.clone()), names)
             }
         };
         let name = |server: Vec<u8>| [self.export.as_bytes(), &[0], &server].concat();
         let names = servers.into_iter().map(name).collect();
-        Ok(Route {
-            endpoint,
-            export: self.export.clone(),
-            timeout: self.timeout,
-            tls: self.tls.clone(),
-            names,
-        })
+        Ok(Route { endpoint, uri: self.clone(), names })
     }
 }
 

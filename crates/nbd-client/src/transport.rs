@@ -1,45 +1,45 @@
 //! The byte stream under the protocol, and the only code that touches a socket.
 //!
 //! One thread may receive while another sends. Neither has a time limit: whoever keeps the
-//! deadlines calls [`Transport::hang_up`], which ends both.
+//! deadlines calls [`NbdTransport::hang_up`], which ends both.
 
 use std::io::{self, IoSlice, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use flexcrypt_nbd_tls::{Session, Wire};
+use flexcrypt_nbd_wire::tls::{TlsSession, Wire};
 use rustix::net::SendFlags;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
-use crate::route::Endpoint;
+use crate::route::ServerEndpoint;
 
 /// Keeps an idle connection in the tables of firewalls.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-pub(crate) struct Transport {
+pub(crate) struct NbdTransport {
     socket: Socket,
     /// Once this is set, no byte passes in the clear.
-    tls: OnceLock<Session>,
+    tls: OnceLock<TlsSession>,
 }
 
-/// The socket as TLS uses it, with extra flags for sending.
-struct Beneath<'a>(&'a Socket, SendFlags);
+/// The socket, with extra flags for sending.
+struct PlainSocket<'a>(&'a Socket, SendFlags);
 
-impl Transport {
+impl NbdTransport {
     pub fn new(socket: Socket) -> Self {
         Self { socket, tls: OnceLock::new() }
     }
 
     /// Spends at most `timeout` in all.
-    pub fn connect(endpoint: &Endpoint, timeout: Duration) -> io::Result<Self> {
+    pub fn connect(endpoint: &ServerEndpoint, timeout: Duration) -> io::Result<Self> {
         let socket = match endpoint {
-            Endpoint::Tcp(addresses) => {
+            ServerEndpoint::Tcp(addresses) => {
                 let share = timeout / addresses.len() as u32;
                 let first = Err(io::ErrorKind::AddrNotAvailable.into());
                 addresses.iter().fold(first, |socket, to| socket.or_else(|_| tcp(*to, share)))
             }
-            Endpoint::Unix(path) => unix(&SockAddr::unix(path)?, timeout),
+            ServerEndpoint::Unix(path) => unix(&SockAddr::unix(path)?, timeout),
         };
         socket.map(Self::new).map_err(|error| {
             io::Error::new(error.kind(), format!("{error}; check that the NBD server is running"))
@@ -47,7 +47,7 @@ impl Transport {
     }
 
     /// Returns once the server has proved who it is.
-    pub fn start_tls(&self, session: Session) -> io::Result<()> {
+    pub fn start_tls(&self, session: TlsSession) -> io::Result<()> {
         let session = self.tls.get_or_init(|| session);
         loop {
             match session.handshake(&self.wire()) {
@@ -57,8 +57,8 @@ impl Transport {
         }
     }
 
-    fn wire(&self) -> Beneath<'_> {
-        Beneath(&self.socket, SendFlags::empty())
+    fn wire(&self) -> PlainSocket<'_> {
+        PlainSocket(&self.socket, SendFlags::empty())
     }
 
     /// Sends all of `parts`. A closed peer is an error, never a signal.
@@ -68,9 +68,7 @@ impl Transport {
         while !rest.is_empty() {
             let outcome = match self.tls.get() {
                 Some(tls) => tls.send(&self.wire(), rest),
-                None => {
-                    self.socket.send_vectored_with_flags(rest, SendFlags::NOSIGNAL.bits() as i32)
-                }
+                None => self.wire().send(rest),
             };
             match outcome {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -84,10 +82,10 @@ impl Transport {
 
     /// Sends a short, last message only if that needs no wait, and says whether all of it went.
     pub fn offer(&self, message: &[u8]) -> bool {
-        let wire = Beneath(&self.socket, SendFlags::DONTWAIT);
+        let wire = PlainSocket(&self.socket, SendFlags::DONTWAIT);
         match self.tls.get() {
             Some(tls) => tls.close(&wire, message),
-            None => wire.push(message).is_ok_and(|sent_bytes| sent_bytes == message.len()),
+            None => wire.send(&[IoSlice::new(message)]).is_ok_and(|sent| sent == message.len()),
         }
     }
 
@@ -97,22 +95,22 @@ impl Transport {
     }
 }
 
-impl Read for &Transport {
+impl Read for &NbdTransport {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.tls.get() {
             Some(tls) => tls.receive(&self.wire(), buffer),
-            None => self.wire().pull(buffer),
+            None => self.wire().receive(buffer),
         }
     }
 }
 
-impl Wire for Beneath<'_> {
-    fn pull(&self, buffer: &mut [u8]) -> io::Result<usize> {
+impl Wire for PlainSocket<'_> {
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
         (&*self.0).read(buffer)
     }
 
-    fn push(&self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(rustix::net::send(self.0, bytes, self.1 | SendFlags::NOSIGNAL)?)
+    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.send_vectored_with_flags(parts, (self.1 | SendFlags::NOSIGNAL).bits() as i32)
     }
 }
 

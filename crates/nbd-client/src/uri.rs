@@ -8,7 +8,6 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use flexcrypt_nbd_tls::{Connector, Session};
 use flexcrypt_nbd_wire::handshake::parse_string;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
@@ -23,34 +22,28 @@ const ESCAPED: &AsciiSet =
 /// `nbds` in place of `nbd` requires TLS, and takes `tls-certificates=DIR` and `tls-hostname=NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Uri {
-    pub(crate) server: Server,
+    pub(crate) server: UriServer,
     pub(crate) export: String,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) tls: Option<Tls>,
+    pub(crate) tls: Option<UriTls>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tls {
-    certificates: PathBuf,
+pub(crate) struct UriTls {
+    pub certificates: PathBuf,
     /// What the server's certificate must name.
-    hostname: String,
-}
-
-impl Tls {
-    pub fn session(&self) -> io::Result<Session> {
-        Connector::load(&self.certificates)?.session(&self.hostname)
-    }
+    pub hostname: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Server {
+pub(crate) enum UriServer {
     /// The host is in lower case, without brackets.
     Tcp { host: String, port: u16 },
     /// A path that starts with NUL is an abstract name.
     Unix(PathBuf),
 }
 
-impl Server {
+impl UriServer {
     /// What its certificate must name, unless the URI says otherwise.
     fn hostname(&self) -> &str {
         match self {
@@ -61,16 +54,9 @@ impl Server {
 }
 
 /// Why some text is not a usable URI. It never repeats the text, which could hold a password.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct InvalidUri(&'static str);
-
-impl fmt::Display for InvalidUri {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl std::error::Error for InvalidUri {}
 
 impl Uri {
     /// The folder with its TLS keys and certificates, if it needs any.
@@ -81,7 +67,7 @@ impl Uri {
     /// The same URI, in a form that means the same from every working directory.
     pub fn absolute(&self) -> io::Result<Self> {
         let server = match &self.server {
-            Server::Unix(path) if !is_abstract(path) => Server::Unix(real_path(path)?),
+            UriServer::Unix(path) if !is_abstract(path) => UriServer::Unix(real_path(path)?),
             server => server.clone(),
         };
         let mut uri = Self { server, ..self.clone() };
@@ -167,14 +153,14 @@ impl FromStr for Uri {
         let server = match (is_unix, socket) {
             (false, None) => parse_authority(authority)?,
             (false, Some(_)) => return Err(InvalidUri("socket= goes with nbd+unix://")),
-            (true, Some(path)) if authority.is_empty() => Server::Unix(path),
+            (true, Some(path)) if authority.is_empty() => UriServer::Unix(path),
             (true, _) => return Err(InvalidUri("write it as nbd+unix:///EXPORT?socket=PATH")),
         };
         if is_tls && certificates.is_none() {
             return Err(InvalidUri("TLS needs tls-certificates=DIR, a folder with ca-cert.pem"));
         }
         let hostname = hostname.unwrap_or_else(|| server.hostname().to_owned());
-        let tls = certificates.map(|certificates| Tls { certificates, hostname });
+        let tls = certificates.map(|certificates| UriTls { certificates, hostname });
         Ok(Self { server, export, timeout, tls })
     }
 }
@@ -217,7 +203,7 @@ fn parse_timeout(text: &str) -> Result<Duration, InvalidUri> {
     seconds.map(Duration::from_secs).ok_or(InvalidUri("x-timeout= takes 1 to 86400 seconds"))
 }
 
-fn parse_authority(text: &str) -> Result<Server, InvalidUri> {
+fn parse_authority(text: &str) -> Result<UriServer, InvalidUri> {
     if text.contains('@') {
         return Err(InvalidUri(
             "users go with pre-shared keys, which are not supported; leave out the part before @",
@@ -235,7 +221,7 @@ fn parse_authority(text: &str) -> Result<Server, InvalidUri> {
         },
         None => is_name(host).then(|| host.to_ascii_lowercase()),
     };
-    Ok(Server::Tcp {
+    Ok(UriServer::Tcp {
         host: host.ok_or(InvalidUri("it needs a host name or address, with IPv6 in [ ]"))?,
         port: port.ok_or(InvalidUri("a port is a number from 1 to 65535"))?,
     })
@@ -248,7 +234,7 @@ impl fmt::Display for Uri {
         let mut parameters = Vec::new();
         f.write_str(if self.tls.is_some() { "nbds" } else { "nbd" })?;
         match &self.server {
-            Server::Tcp { host, port } => {
+            UriServer::Tcp { host, port } => {
                 match host.contains(':') {
                     true => write!(f, "://[{}]", host.replace('%', "%25"))?,
                     false => write!(f, "://{host}")?,
@@ -258,12 +244,12 @@ impl fmt::Display for Uri {
                 }
                 write!(f, "/{export}")?;
             }
-            Server::Unix(path) => {
+            UriServer::Unix(path) => {
                 write!(f, "+unix:///{export}")?;
                 parameters.push(format!("socket={}", escape(path)));
             }
         }
-        if let Some(Tls { certificates, hostname }) = &self.tls {
+        if let Some(UriTls { certificates, hostname }) = &self.tls {
             parameters.push(format!("tls-certificates={}", escape(certificates)));
             if hostname != self.server.hostname() {
                 parameters.push(format!("tls-hostname={hostname}"));

@@ -1,16 +1,15 @@
-//! The byte stream to one client, behind a trait so that TLS can wrap it.
+//! The byte stream to one client, behind a trait so that tests can script it.
 
 use std::io::{self, IoSlice};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use flexcrypt_blockdev::dispatch::BusyPoll;
+use flexcrypt_nbd_wire::tls::Wire;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{SendAncillaryBuffer, SendFlags};
-
-use crate::vigil::Vigil;
+use rustix::net::{AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags};
 
 /// How long a transfer blocks before its caller may reconsider.
 const TICK: Duration = Duration::from_millis(500);
@@ -21,52 +20,39 @@ const UNIX_SEND_BUFFER_BYTES: usize = 2 << 20;
 ///
 /// A transfer that can move nothing for a fraction of a second fails with `WouldBlock` or
 /// `Interrupted`, and may be tried again: a send, only with the same bytes.
-pub trait Stream: Send + Sync {
-    /// Takes some bytes; none at the end of the stream.
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize>;
+pub trait Stream: Wire + Send + Sync {
     /// Sleeps, for any length of time, until `receive` may have something to report.
     fn wait_for_input(&self) -> io::Result<()>;
-    /// Sends some bytes from the start of `parts`.
-    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize>;
     /// Ends one direction or both, and wakes the threads that wait on them.
     fn shut_down(&self, direction: Shutdown);
 }
 
 /// A connected Unix or TCP socket.
-pub struct Socket(OwnedFd, Vigil);
+pub struct ClientSocket(OwnedFd, BusyPoll);
 
-impl Socket {
-    /// Prepares a Unix socket for serving.
-    pub fn unix(stream: UnixStream) -> io::Result<Self> {
-        sockopt::set_socket_send_buffer_size(&stream, UNIX_SEND_BUFFER_BYTES)?;
-        Self::new(stream.into())
-    }
-
-    /// Prepares a TCP socket for serving. Its buffers are left to grow by themselves.
-    pub fn tcp(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        // A host that loses power says no goodbye, and would keep its connection for ever.
-        sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, Duration::from_secs(300))?;
-        Self::new(stream.into())
-    }
-
-    fn new(socket: OwnedFd) -> io::Result<Self> {
+impl ClientSocket {
+    /// Prepares it for serving. The buffers of TCP are left to grow by themselves.
+    pub fn new(socket: impl Into<OwnedFd>) -> io::Result<Self> {
+        let socket = socket.into();
+        if sockopt::socket_domain(&socket)? == AddressFamily::UNIX {
+            sockopt::set_socket_send_buffer_size(&socket, UNIX_SEND_BUFFER_BYTES)?;
+        } else {
+            sockopt::set_tcp_nodelay(&socket, true)?;
+            // A host that loses power says no goodbye, and would keep its connection for ever.
+            sockopt::set_socket_keepalive(&socket, true)?;
+            sockopt::set_tcp_keepidle(&socket, Duration::from_secs(300))?;
+        }
         rustix::io::ioctl_fionbio(&socket, false)?;
         sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(TICK))?;
         sockopt::set_socket_timeout(&socket, Timeout::Send, Some(TICK))?;
-        Ok(Self(socket, Vigil::default()))
+        Ok(Self(socket, BusyPoll::default()))
     }
 }
 
-impl Stream for Socket {
+impl Wire for ClientSocket {
     fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(self.1.wait(|flags| rustix::net::recv(&self.0, &mut *buffer, flags))?.0)
-    }
-
-    fn wait_for_input(&self) -> io::Result<()> {
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None))?;
-        Ok(())
+        let flags = |may_sleep| if may_sleep { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        Ok(self.1.wait(|may_sleep| rustix::net::recv(&self.0, &mut *buffer, flags(may_sleep)))?.0)
     }
 
     fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -75,6 +61,13 @@ impl Stream for Socket {
             [only] => rustix::net::send(&self.0, only, flags)?,
             _ => rustix::net::sendmsg(&self.0, parts, &mut SendAncillaryBuffer::default(), flags)?,
         })
+    }
+}
+
+impl Stream for ClientSocket {
+    fn wait_for_input(&self) -> io::Result<()> {
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None))?;
+        Ok(())
     }
 
     fn shut_down(&self, direction: Shutdown) {

@@ -2,11 +2,9 @@
 //!
 //! Encoders expect strings of at most [`MAX_STRING_BYTES`], and parsers return no others.
 
-use crate::fields::{Fields, Malformed, join, put_string};
+use bytes::{Buf, BufMut};
 
-const SERVER_MAGIC: u64 = u64::from_be_bytes(*b"NBDMAGIC");
-const OPTION_MAGIC: u64 = u64::from_be_bytes(*b"IHAVEOPT");
-const OPTION_REPLY_MAGIC: u64 = 0x0003_e889_0455_65a9;
+use crate::fields::{CUT_SHORT, Malformed, end, message};
 
 /// The longest name, query or message.
 pub const MAX_STRING_BYTES: usize = 4096;
@@ -116,81 +114,71 @@ pub fn parse_string(bytes: &[u8]) -> Result<&str, Malformed> {
     text.ok_or(Malformed("a string is not UTF-8 free of NUL"))
 }
 
-/// The server's first message.
-pub fn greeting(flags: u16) -> [u8; 18] {
-    join(&[&SERVER_MAGIC.to_be_bytes(), &OPTION_MAGIC.to_be_bytes(), &flags.to_be_bytes()])
+/// Takes a string behind its 32-bit length.
+fn take_string<'a>(data: &mut &'a [u8]) -> Result<&'a str, Malformed> {
+    let length = data.try_get_u32()? as usize;
+    parse_string(data.split_off(..length).ok_or(CUT_SHORT)?)
 }
 
-/// The flags of the server's first message.
-pub fn parse_greeting(bytes: &[u8; 18]) -> Result<u16, Malformed> {
-    let mut fields = Fields(bytes);
-    if fields.u64()? != SERVER_MAGIC {
-        return Err(Malformed("the greeting is not that of an NBD server"));
-    }
-    if fields.u64()? != OPTION_MAGIC {
-        return Err(Malformed("the greeting is not that of the newstyle protocol"));
-    }
-    fields.u16()
+fn put_string(data: &mut Vec<u8>, text: &str) {
+    data.put_u32(text.len() as u32);
+    data.put_slice(text.as_bytes());
 }
 
-/// The start of an option.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OptionHeader {
-    /// One of [`option`].
-    pub option: u32,
-    /// How much data follows.
-    pub length_bytes: u32,
-}
-
-impl OptionHeader {
-    /// Reads the header.
-    pub fn parse(bytes: &[u8; 16]) -> Result<Self, Malformed> {
-        let mut fields = Fields(bytes);
-        if fields.u64()? != OPTION_MAGIC {
-            return Err(Malformed("an option has the wrong magic number"));
-        }
-        Ok(Self { option: fields.u32()?, length_bytes: fields.u32()? })
-    }
-
-    /// The header as it is sent.
-    pub fn encode(&self) -> [u8; 16] {
-        join(&[
-            &OPTION_MAGIC.to_be_bytes(),
-            &self.option.to_be_bytes(),
-            &self.length_bytes.to_be_bytes(),
-        ])
+message! {
+    /// The server's first message.
+    Greeting {
+        const b"NBDMAGIC", else "the greeting is not that of an NBD server";
+        const b"IHAVEOPT", else "the greeting is not that of the newstyle protocol";
+        /// Any of [`handshake_flag`].
+        pub flags: u16,
     }
 }
 
-/// The start of an answer to an option.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OptionReplyHeader {
-    /// The option that this answers.
-    pub option: u32,
-    /// One of [`reply`].
-    pub kind: u32,
-    /// How much data follows.
-    pub length_bytes: u32,
+message! {
+    /// The start of an option.
+    OptionHeader {
+        const b"IHAVEOPT", else "an option has the wrong magic number";
+        /// One of [`option`].
+        pub option: u32,
+        /// How much data follows.
+        pub length_bytes: u32,
+    }
 }
 
-impl OptionReplyHeader {
-    /// Reads the header.
-    pub fn parse(bytes: &[u8; 20]) -> Result<Self, Malformed> {
-        let mut fields = Fields(bytes);
-        if fields.u64()? != OPTION_REPLY_MAGIC {
-            return Err(Malformed("the reply to an option has the wrong magic number"));
-        }
-        Ok(Self { option: fields.u32()?, kind: fields.u32()?, length_bytes: fields.u32()? })
+message! {
+    /// The start of an answer to an option.
+    OptionReplyHeader {
+        const b"\x00\x03\xe8\x89\x04\x55\x65\xa9",
+            else "the reply to an option has the wrong magic number";
+        /// The option that this answers.
+        pub option: u32,
+        /// One of [`reply`].
+        pub kind: u32,
+        /// How much data follows.
+        pub length_bytes: u32,
     }
+}
 
-    /// The header as it is sent.
-    pub fn encode(&self) -> [u8; 20] {
-        join(&[
-            &OPTION_REPLY_MAGIC.to_be_bytes(),
-            &self.option.to_be_bytes(),
-            &self.kind.to_be_bytes(),
-            &self.length_bytes.to_be_bytes(),
-        ])
+message! {
+    /// The answer to `EXPORT_NAME`, and the [`info::EXPORT`] fact.
+    ExportDetails {
+        /// The size of the export.
+        pub size_bytes: u64,
+        /// Any of [`export_flag`].
+        pub flags: u16,
+    }
+}
+
+message! {
+    /// The [`info::BLOCK_SIZE`] fact.
+    BlockSizes {
+        /// Offsets and lengths are multiples of this.
+        pub minimum_bytes: u32,
+        /// A smaller request is slow.
+        pub preferred_bytes: u32,
+        /// The longest read or write.
+        pub maximum_bytes: u32,
     }
 }
 
@@ -205,19 +193,18 @@ pub struct InfoRequest<'a> {
 
 impl<'a> InfoRequest<'a> {
     /// Reads the whole of an option's data.
-    pub fn parse(data: &'a [u8]) -> Result<Self, Malformed> {
-        let mut fields = Fields(data);
-        let export = fields.string()?;
-        let wanted = (0..fields.u16()?).map(|_| fields.u16()).collect::<Result<_, _>>()?;
-        fields.end()?;
-        Ok(Self { export, wanted })
+    pub fn parse(mut data: &'a [u8]) -> Result<Self, Malformed> {
+        let export = take_string(&mut data)?;
+        let wanted =
+            (0..data.try_get_u16()?).map(|_| data.try_get_u16()).collect::<Result<_, _>>()?;
+        end(Self { export, wanted }, data)
     }
 
     /// The option's data.
     pub fn encode(&self) -> Vec<u8> {
         let mut data = Vec::new();
         put_string(&mut data, self.export);
-        data.extend((self.wanted.len() as u16).to_be_bytes());
+        data.put_u16(self.wanted.len() as u16);
         data.extend(self.wanted.iter().flat_map(|kind| kind.to_be_bytes()));
         data
     }
@@ -234,56 +221,26 @@ pub struct ContextRequest<'a> {
 
 impl<'a> ContextRequest<'a> {
     /// Reads the whole of an option's data.
-    pub fn parse(data: &'a [u8]) -> Result<Self, Malformed> {
-        let mut fields = Fields(data);
-        let export = fields.string()?;
+    pub fn parse(mut data: &'a [u8]) -> Result<Self, Malformed> {
+        let export = take_string(&mut data)?;
         // The count is the peer's claim, so it must not size an allocation.
         let mut queries = Vec::new();
-        for _ in 0..fields.u32()? {
-            queries.push(fields.string()?);
+        for _ in 0..data.try_get_u32()? {
+            queries.push(take_string(&mut data)?);
         }
-        fields.end()?;
-        Ok(Self { export, queries })
+        end(Self { export, queries }, data)
     }
 
     /// The option's data.
     pub fn encode(&self) -> Vec<u8> {
         let mut data = Vec::new();
         put_string(&mut data, self.export);
-        data.extend((self.queries.len() as u32).to_be_bytes());
+        data.put_u32(self.queries.len() as u32);
         for query in &self.queries {
             put_string(&mut data, query);
         }
         data
     }
-}
-
-/// An export's size and [`export_flag`]s: the answer to `EXPORT_NAME` and the [`info::EXPORT`] fact.
-pub fn export_details(size_bytes: u64, flags: u16) -> [u8; 10] {
-    join(&[&size_bytes.to_be_bytes(), &flags.to_be_bytes()])
-}
-
-/// The reverse of [`export_details`].
-pub fn parse_export_details(bytes: &[u8]) -> Result<(u64, u16), Malformed> {
-    let mut fields = Fields(bytes);
-    let details = (fields.u64()?, fields.u16()?);
-    fields.end().map(|()| details)
-}
-
-/// The reverse of [`block_sizes`].
-pub fn parse_block_sizes(bytes: &[u8]) -> Result<(u32, u32, u32), Malformed> {
-    let mut fields = Fields(bytes);
-    let sizes = (fields.u32()?, fields.u32()?, fields.u32()?);
-    fields.end().map(|()| sizes)
-}
-
-/// The [`info::BLOCK_SIZE`] fact.
-pub fn block_sizes(minimum_bytes: u32, preferred_bytes: u32, maximum_bytes: u32) -> [u8; 12] {
-    join(&[
-        &minimum_bytes.to_be_bytes(),
-        &preferred_bytes.to_be_bytes(),
-        &maximum_bytes.to_be_bytes(),
-    ])
 }
 
 #[cfg(test)]

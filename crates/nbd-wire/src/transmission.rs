@@ -1,10 +1,6 @@
 //! Requests and replies on an open export. Extended headers are not covered.
 
-use crate::fields::{Fields, Malformed, join};
-
-const REQUEST_MAGIC: u32 = 0x2560_9513;
-const SIMPLE_REPLY_MAGIC: u32 = 0x6744_6698;
-const CHUNK_MAGIC: u32 = 0x668e_33ef;
+use crate::fields::{Malformed, message};
 
 /// The largest read or write that every peer should accept.
 pub const MAX_PAYLOAD_BYTES: u32 = 32 << 20;
@@ -65,6 +61,8 @@ pub mod errno {
 
 /// The kinds of chunk in a structured reply.
 pub mod chunk {
+    /// Not a kind, but the flag of the last chunk of a reply.
+    pub const DONE: u16 = 1 << 0;
     /// No payload.
     pub const NONE: u16 = 0;
     /// A 64-bit offset, then data.
@@ -85,131 +83,46 @@ pub mod allocation {
     pub const ZERO: u32 = 1 << 1;
 }
 
-/// A request, less the data of a write.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Request {
-    /// Any of [`command_flag`].
-    pub flags: u16,
-    /// One of [`command`].
-    pub command: u16,
-    /// The client's label, which the reply repeats.
-    pub cookie: u64,
-    /// Where the range starts.
-    pub offset_bytes: u64,
-    /// How long the range is.
-    pub length_bytes: u32,
-}
-
-impl Request {
-    /// The size of a request as it is sent.
-    pub const BYTES: usize = 28;
-
-    /// Reads a request. Only its magic number is checked: other mistakes deserve a reply.
-    #[inline]
-    pub fn parse(bytes: &[u8; Self::BYTES]) -> Result<Self, Malformed> {
-        let mut fields = Fields(bytes);
-        if fields.u32()? != REQUEST_MAGIC {
-            return Err(Malformed("a request has the wrong magic number"));
-        }
-        Ok(Self {
-            flags: fields.u16()?,
-            command: fields.u16()?,
-            cookie: fields.u64()?,
-            offset_bytes: fields.u64()?,
-            length_bytes: fields.u32()?,
-        })
-    }
-
-    /// The request as it is sent.
-    #[inline]
-    pub fn encode(&self) -> [u8; Self::BYTES] {
-        join(&[
-            &REQUEST_MAGIC.to_be_bytes(),
-            &self.flags.to_be_bytes(),
-            &self.command.to_be_bytes(),
-            &self.cookie.to_be_bytes(),
-            &self.offset_bytes.to_be_bytes(),
-            &self.length_bytes.to_be_bytes(),
-        ])
+message! {
+    /// A request, less the data of a write. One that parses deserves a reply, however wrong it is.
+    NbdRequest {
+        const b"\x25\x60\x95\x13", else "a request has the wrong magic number";
+        /// Any of [`command_flag`].
+        pub flags: u16,
+        /// One of [`command`].
+        pub command: u16,
+        /// The client's label, which the reply repeats.
+        pub cookie: u64,
+        /// Where the range starts.
+        pub offset_bytes: u64,
+        /// How long the range is.
+        pub length_bytes: u32,
     }
 }
 
-/// A simple reply, less the data of a successful read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SimpleReply {
-    /// Zero, or one of [`errno`].
-    pub error: u32,
-    /// The request's label.
-    pub cookie: u64,
-}
-
-impl SimpleReply {
-    /// The size of the reply as it is sent.
-    pub const BYTES: usize = 16;
-
-    /// Reads the reply.
-    #[inline]
-    pub fn parse(bytes: &[u8; Self::BYTES]) -> Result<Self, Malformed> {
-        let mut fields = Fields(bytes);
-        if fields.u32()? != SIMPLE_REPLY_MAGIC {
-            return Err(Malformed("a reply has the wrong magic number"));
-        }
-        Ok(Self { error: fields.u32()?, cookie: fields.u64()? })
-    }
-
-    /// The reply as it is sent.
-    #[inline]
-    pub fn encode(&self) -> [u8; Self::BYTES] {
-        join(&[
-            &SIMPLE_REPLY_MAGIC.to_be_bytes(),
-            &self.error.to_be_bytes(),
-            &self.cookie.to_be_bytes(),
-        ])
+message! {
+    /// A simple reply, less the data of a successful read.
+    SimpleReply {
+        const b"\x67\x44\x66\x98", else "a reply has the wrong magic number";
+        /// Zero, or one of [`errno`].
+        pub error: u32,
+        /// The request's label.
+        pub cookie: u64,
     }
 }
 
-/// The start of one chunk of a structured reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ChunkHeader {
-    /// Whether this is the last chunk of its reply.
-    pub done: bool,
-    /// One of [`chunk`].
-    pub kind: u16,
-    /// The request's label.
-    pub cookie: u64,
-    /// How much payload follows.
-    pub length_bytes: u32,
-}
-
-impl ChunkHeader {
-    /// The size of the header as it is sent.
-    pub const BYTES: usize = 20;
-
-    /// Reads the header.
-    #[inline]
-    pub fn parse(bytes: &[u8; Self::BYTES]) -> Result<Self, Malformed> {
-        let mut fields = Fields(bytes);
-        if fields.u32()? != CHUNK_MAGIC {
-            return Err(Malformed("a chunk has the wrong magic number"));
-        }
-        Ok(Self {
-            done: fields.u16()? & 1 != 0,
-            kind: fields.u16()?,
-            cookie: fields.u64()?,
-            length_bytes: fields.u32()?,
-        })
-    }
-
-    /// The header as it is sent.
-    #[inline]
-    pub fn encode(&self) -> [u8; Self::BYTES] {
-        join(&[
-            &CHUNK_MAGIC.to_be_bytes(),
-            &u16::from(self.done).to_be_bytes(),
-            &self.kind.to_be_bytes(),
-            &self.cookie.to_be_bytes(),
-            &self.length_bytes.to_be_bytes(),
-        ])
+message! {
+    /// The start of one chunk of a structured reply.
+    ChunkHeader {
+        const b"\x66\x8e\x33\xef", else "a chunk has the wrong magic number";
+        /// May hold [`chunk::DONE`].
+        pub flags: u16,
+        /// One of [`chunk`].
+        pub kind: u16,
+        /// The request's label.
+        pub cookie: u64,
+        /// How much payload follows.
+        pub length_bytes: u32,
     }
 }
 
@@ -221,16 +134,28 @@ mod tests {
     fn a_request_has_the_protocols_layout() {
         let mut bytes =
             *b"\x25\x60\x95\x13\0\x01\0\x06\0\0\0\0\0\0\0\x07\0\0\0\x01\0\0\0\0\0\0\x10\0";
-        let request = Request {
+        let request = NbdRequest {
             flags: command_flag::FUA,
             command: command::WRITE_ZEROES,
             cookie: 7,
             offset_bytes: 1 << 32,
             length_bytes: 4096,
         };
-        assert_eq!(Request::parse(&bytes), Ok(request));
+        assert_eq!(NbdRequest::parse(&bytes), Ok(request));
         assert_eq!(request.encode(), bytes);
         bytes[0] ^= 1;
-        assert!(Request::parse(&bytes).is_err());
+        assert!(NbdRequest::parse(&bytes).is_err());
+    }
+
+    #[test]
+    fn replies_have_the_protocols_layout() {
+        let simple = SimpleReply { error: errno::EIO, cookie: 7 };
+        assert_eq!(simple.encode(), *b"\x67\x44\x66\x98\0\0\0\x05\0\0\0\0\0\0\0\x07");
+        let chunk =
+            ChunkHeader { flags: chunk::DONE, kind: chunk::ERROR, cookie: 7, length_bytes: 6 };
+        let bytes = *b"\x66\x8e\x33\xef\0\x01\x80\x01\0\0\0\0\0\0\0\x07\0\0\0\x06";
+        assert_eq!((chunk.encode(), ChunkHeader::parse(&bytes)), (bytes, Ok(chunk)));
+        assert!((0..bytes.len()).all(|cut| ChunkHeader::parse(&bytes[..cut]).is_err()));
+        assert!(ChunkHeader::parse(&[&bytes[..], b"x"].concat()).is_err());
     }
 }

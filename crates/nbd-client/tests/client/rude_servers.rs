@@ -3,21 +3,20 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use flexcrypt_core::BlockDevice;
 use flexcrypt_nbd_client::{Client, Mode, Uri};
-use flexcrypt_nbd_wire::handshake::{
-    OptionReplyHeader, block_sizes, export_details, greeting, option, reply,
-};
-use flexcrypt_nbd_wire::transmission::{Request, SimpleReply, command, errno};
+use flexcrypt_nbd_wire::handshake::{BlockSizes, ExportDetails, OptionReplyHeader, option, reply};
+use flexcrypt_nbd_wire::transmission::{NbdRequest, SimpleReply, command, errno};
 
 use crate::{MIB, fails};
 
 const PATIENT: Duration = Duration::from_secs(60);
 const HASTY: Duration = Duration::from_secs(2);
+const GREETING: [u8; 18] = *b"NBDMAGICIHAVEOPT\0\x03";
 /// The client's flags and its `GO` for the default export.
 const CLIENT_HANDSHAKE_BYTES: usize = 4 + 16 + 8;
 
@@ -27,7 +26,8 @@ fn answer(kind: u32, data: &[u8]) -> Vec<u8> {
 }
 
 fn welcome() -> Vec<u8> {
-    let export = answer(reply::INFO, &[&[0, 0][..], &export_details(1 << 30, 0b101)].concat());
+    let details = ExportDetails { size_bytes: 1 << 30, flags: 0b101 };
+    let export = answer(reply::INFO, &[&[0, 0][..], &details.encode()].concat());
     [export, answer(reply::ACK, &[])].concat()
 }
 
@@ -39,22 +39,30 @@ fn scripted(script: &[u8], timeout: Duration) -> (io::Result<Client>, UnixStream
 }
 
 fn connected(timeout: Duration) -> (Client, UnixStream) {
-    let (client, mut server) = scripted(&[&greeting(3)[..], &welcome()].concat(), timeout);
+    let (client, mut server) = scripted(&[&GREETING[..], &welcome()].concat(), timeout);
     server.read_exact(&mut [0; CLIENT_HANDSHAKE_BYTES]).unwrap();
     (client.unwrap(), server)
 }
 
-fn next_request(server: &mut impl Read) -> Request {
-    let mut bytes = [0; Request::BYTES];
+fn next_request(server: &mut impl Read) -> NbdRequest {
+    let mut bytes = [0; NbdRequest::BYTES];
     server.read_exact(&mut bytes).unwrap();
-    let request = Request::parse(&bytes).unwrap();
+    let request = NbdRequest::parse(&bytes).unwrap();
     if request.command == command::WRITE {
         server.read_exact(&mut vec![0; request.length_bytes as usize]).unwrap();
     }
     request
 }
 
-fn done(request: Request, error: u32) -> [u8; SimpleReply::BYTES] {
+/// Whether the client neither sends nor hangs up for this long.
+fn stays_silent(server: &mut UnixStream, time: Duration) -> bool {
+    server.set_read_timeout(Some(time)).unwrap();
+    let heard = server.read(&mut [0]);
+    server.set_read_timeout(Some(PATIENT)).unwrap();
+    heard.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+fn done(request: NbdRequest, error: u32) -> [u8; SimpleReply::BYTES] {
     SimpleReply { error, cookie: request.cookie }.encode()
 }
 
@@ -82,30 +90,30 @@ fn requests_overlap_and_may_be_answered_in_any_order() {
 #[test]
 fn a_failed_call_leaves_no_write_in_flight() {
     let (client, mut server) = connected(PATIENT);
-    let all_answered = AtomicBool::new(false);
+    let (report_return, returned) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(|| {
             fails(client.write_many(&[(0, &[0; 512]), (4096, &[0; 512])]), "I/O error");
-            assert!(all_answered.load(Ordering::SeqCst));
+            report_return.send(()).unwrap();
         });
         let (first, second) = (next_request(&mut server), next_request(&mut server));
         server.write_all(&done(first, errno::EIO)).unwrap();
-        thread::sleep(Duration::from_millis(200));
-        all_answered.store(true, Ordering::SeqCst);
+        assert!(returned.recv_timeout(Duration::from_millis(200)).is_err(), "it returned early");
         server.write_all(&done(second, 0)).unwrap();
     });
 }
 
 #[test]
 fn bad_handshakes_are_named() {
-    let after_greeting = |rest: &[u8]| [&greeting(3), rest].concat();
-    let sizes = |minimum, maximum| {
-        let fact = [&[0, 3][..], &block_sizes(minimum, 4096, maximum)].concat();
+    let after_greeting = |rest: &[u8]| [&GREETING, rest].concat();
+    let sizes = |minimum_bytes, maximum_bytes| {
+        let sizes = BlockSizes { minimum_bytes, preferred_bytes: 4096, maximum_bytes };
+        let fact = [&[0, 3][..], &sizes.encode()].concat();
         after_greeting(&[answer(reply::INFO, &fact), welcome()].concat())
     };
     let huge = OptionReplyHeader { option: option::GO, kind: reply::INFO, length_bytes: u32::MAX };
     for (script, message) in [
-        (b"HTTP/1.1 400 Bad Request\r\n".to_vec(), "not that of an NBD server"),
+        (b"HTTP/1.1 400 Bad NbdRequest\r\n".to_vec(), "not that of an NBD server"),
         (b"NBDMAGIC\0\0\x42\x02\x81\x86\x12\x53\0\0".to_vec(), "newstyle"),
         (after_greeting(&huge.encode()), "too long"),
         (after_greeting(&answer(reply::ACK, &[])), "no size"),
@@ -121,10 +129,13 @@ fn bad_handshakes_are_named() {
 
 #[test]
 fn a_bad_reply_ends_the_connection() {
-    type Script = fn(Request) -> Vec<u8>;
+    type Script = fn(NbdRequest) -> Vec<u8>;
     let scripts: [(Script, &str); 4] = [
         (|_| vec![7; 16], "wrong magic"),
-        (|sent| done(Request { cookie: sent.cookie + 1, ..sent }, 0).into(), "matches no request"),
+        (
+            |sent| done(NbdRequest { cookie: sent.cookie + 1, ..sent }, 0).into(),
+            "matches no request",
+        ),
         (|sent| [&done(sent, 0)[..], &[0; 100]].concat(), "hung up"),
         (|sent| done(sent, errno::ESHUTDOWN).into(), "is stopping"),
     ];
@@ -162,14 +173,13 @@ fn a_server_that_stops_reading_times_out_every_thread() {
 #[test]
 fn a_trickle_times_out_but_idleness_does_not() {
     let (client, mut server) = connected(HASTY);
-    thread::sleep(HASTY + Duration::from_millis(200));
+    assert!(stays_silent(&mut server, HASTY + Duration::from_millis(200)));
     client.size_bytes().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| fails(client.read_at(0, &mut [0; 65536]), "took over"));
         let request = next_request(&mut server);
         let mut sent = server.write_all(&done(request, 0));
-        while sent.is_ok() {
-            thread::sleep(Duration::from_millis(50));
+        while sent.is_ok() && stays_silent(&mut server, Duration::from_millis(50)) {
             sent = server.write_all(&[0]);
         }
     });
@@ -180,9 +190,9 @@ fn a_write_that_is_answered_but_never_read_times_out() {
     let (client, mut server) = connected(HASTY);
     thread::scope(|scope| {
         scope.spawn(|| fails(client.write_at(0, &vec![0; MIB]), "took over"));
-        let mut header = [0; Request::BYTES];
+        let mut header = [0; NbdRequest::BYTES];
         server.read_exact(&mut header).unwrap();
-        server.write_all(&done(Request::parse(&header).unwrap(), 0)).unwrap();
+        server.write_all(&done(NbdRequest::parse(&header).unwrap(), 0)).unwrap();
     });
 }
 
@@ -202,9 +212,7 @@ fn a_stopping_server_finishes_its_replies_and_is_told_goodbye() {
 
         // Nothing is sent while a reply is due: neither a new request nor the goodbye.
         fails(client.write_at(0, &[0; 512]), "is stopping");
-        server.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
-        assert_eq!(server.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
-        server.set_read_timeout(Some(PATIENT)).unwrap();
+        assert!(stays_silent(&mut server, Duration::from_millis(200)));
         server.write_all(&[&done(read, 0)[..], &[7; 512]].concat()).unwrap();
         assert_eq!(reader.join().unwrap().unwrap(), [7; 512]);
     });

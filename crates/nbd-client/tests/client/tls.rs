@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{fs, thread};
 
 use flexcrypt_nbd_client::{Client, Mode, Uri};
-use flexcrypt_nbd_wire::handshake::{OptionReplyHeader, greeting, option, reply};
+use flexcrypt_nbd_wire::handshake::{Greeting, OptionReplyHeader, option, reply};
 use tempfile::TempDir;
 
 use crate::real_servers::Server;
@@ -89,7 +89,10 @@ fn a_server_that_agrees_to_tls_must_go_through_with_it() {
             scope.spawn(|| {
                 let mut client = listener.accept().unwrap().0;
                 client
-                    .write_all(&[&greeting(3)[..], &agree(option::STARTTLS), then].concat())
+                    .write_all(
+                        &[&Greeting { flags: 3 }.encode()[..], &agree(option::STARTTLS), then]
+                            .concat(),
+                    )
                     .unwrap();
                 let _ = client.read_to_end(&mut Vec::new());
             });

@@ -7,13 +7,14 @@
 use std::io::{self, ErrorKind};
 use std::thread::{self, Scope};
 
-use flexcrypt_nbd_wire::transmission::{MAX_PAYLOAD_BYTES, Request, command};
+use flexcrypt_blockdev::dispatch::{Flusher, WorkerPool};
+use flexcrypt_nbd_wire::transmission::{MAX_PAYLOAD_BYTES, NbdRequest, command};
 
-use super::crew::{Crew, Job};
-use super::flusher::Flusher;
+use super::handler::{RequestError, RequestHandler, data_bytes, flush_replies, needs_flush};
 use super::inbox::{Inbox, SMALL_BYTES};
+use super::link::ClientLink;
+use super::negotiate::ExportTerms;
 use super::outbox::Outbox;
-use super::session::{Refusal, Served, Session, data_bytes, needs_flush};
 
 /// A write beyond this is taken for garbage, and not read to its end just to be refused.
 const MAX_SKIPPED_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
@@ -22,31 +23,44 @@ const MAX_SKIPPED_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
 const OVERLAPPED_BYTES: usize = 256 << 10;
 
 /// Serves requests until the client leaves, and finishes those that were begun.
-pub(super) fn run(session: &Session<'_>) -> io::Result<()> {
-    let flusher = Flusher::new(session);
-    let crew = Crew::new(session, &flusher);
+pub(super) fn run(link: &ClientLink<'_>, terms: ExportTerms<'_>) -> io::Result<()> {
+    let handler = &RequestHandler::new(link.server, terms);
+    let flusher = Flusher::default();
+    let serve = |request: &NbdRequest, data: &mut [u8]| {
+        // A client that was cut off may be back already, and an old write must not undo a new one.
+        if link.check_unbroken().is_ok() {
+            match handler.serve(request, data).0 {
+                // The link tells the connection's own thread of a failure.
+                Some(reply) => drop(link.send(reply.head(), &data[..reply.data_bytes()])),
+                None => flusher.submit(request.cookie),
+            }
+        }
+    };
+    let workers = WorkerPool::new(&link.server.workers, &serve);
     let outcome = thread::scope(|scope| {
         let mut dispatcher = Dispatcher {
-            session,
+            link,
+            handler,
             scope,
-            crew: &crew,
+            workers: &workers,
             flusher: &flusher,
             flusher_started: false,
             inbox: Inbox::new(),
-            outbox: Outbox::new(session.link),
+            outbox: Outbox::new(link),
         };
         let outcome = dispatcher.run();
         outcome.and(dispatcher.outbox.send())
     });
-    session.flush_on_leaving();
-    session.link.take_failure().map_or(outcome, Err)
+    handler.disk.flush_on_leaving();
+    outcome
 }
 
 struct Dispatcher<'s, 'e, 'a> {
-    session: &'a Session<'a>,
+    link: &'a ClientLink<'a>,
+    handler: &'a RequestHandler<'a>,
     scope: &'s Scope<'s, 'e>,
-    crew: &'s Crew<'a>,
-    flusher: &'a Flusher<'a>,
+    workers: &'s WorkerPool<'a, NbdRequest>,
+    flusher: &'a Flusher,
     flusher_started: bool,
     inbox: Inbox,
     outbox: Outbox<'a>,
@@ -55,44 +69,42 @@ struct Dispatcher<'s, 'e, 'a> {
 impl Drop for Dispatcher<'_, '_, '_> {
     fn drop(&mut self) {
         // In this order, because workers pass FUA writes on to the flusher.
-        self.crew.close();
+        self.workers.close();
         self.flusher.close();
     }
 }
 
-impl<'a> Dispatcher<'_, '_, 'a> {
+impl Dispatcher<'_, '_, '_> {
     fn run(&mut self) -> io::Result<()> {
         loop {
-            self.wait_for(Request::BYTES)?;
-            self.session.link.check_unbroken()?;
-            let mut header = [0; Request::BYTES];
-            header.copy_from_slice(self.inbox.take(Request::BYTES));
-            let request = Request::parse(&header)?;
+            self.wait_for(NbdRequest::BYTES)?;
+            self.link.check_unbroken()?;
+            let request = NbdRequest::parse(self.inbox.take(NbdRequest::BYTES))?;
             if request.command == command::DISC {
                 return Ok(());
             }
-            match self.session.check(&request).and_then(|()| self.prepare_flusher(&request)) {
+            match self.handler.check(&request).and_then(|()| self.prepare_flusher(&request)) {
                 Ok(()) => self.dispatch(request)?,
                 Err(refusal) => self.refuse(&request, refusal)?,
             }
         }
     }
 
-    fn dispatch(&mut self, request: Request) -> io::Result<()> {
+    fn dispatch(&mut self, request: NbdRequest) -> io::Result<()> {
         if request.command == command::FLUSH {
             return self.answer_after_flush(&request);
         }
         let length = data_bytes(&request);
-        let slow = length >= OVERLAPPED_BYTES || self.session.is_slow(&request);
+        let slow = length >= OVERLAPPED_BYTES || self.handler.is_slow(&request);
         if length <= SMALL_BYTES && !slow {
             return self.serve_small(&request);
         }
 
-        if !self.crew.has_room(&request) {
+        if !self.workers.has_room(length) {
             self.outbox.send()?;
-            self.crew.wait_for_room(&request);
+            self.workers.wait_for_room(length);
         }
-        let link = self.session.link;
+        let link = self.link;
         let pool = &link.server.buffers;
         let mut buffer = None;
         if length > 0 {
@@ -105,10 +117,10 @@ impl<'a> Dispatcher<'_, '_, 'a> {
                 self.outbox.send()?;
                 match pool.lend(length, &link.loans) {
                     Ok(lent) => buffer = Some(lent),
-                    Err(_) => return self.refuse(&request, Refusal::NO_MEMORY),
+                    Err(_) => return self.refuse(&request, RequestError::NO_MEMORY),
                 }
                 link.check_unbroken()?;
-                if let Err(refusal) = self.session.check(&request) {
+                if let Err(refusal) = self.handler.check(&request) {
                     drop(buffer);
                     return self.refuse(&request, refusal);
                 }
@@ -121,23 +133,25 @@ impl<'a> Dispatcher<'_, '_, 'a> {
             self.inbox.receive_into(link, data)?;
         }
 
-        let job = Job { request, buffer };
-        if !slow {
-            return self.serve_job(job);
+        let job = (request, buffer);
+        let kept = if slow { self.workers.submit(self.scope, job).err() } else { Some(job) };
+        if let Some(job) = kept {
+            self.outbox.send()?;
+            self.workers.serve(job);
         }
-        self.crew.submit(self.scope, job).or_else(|job| self.serve_job(job))
+        Ok(())
     }
 
     /// Serves a request whose data fits the inbox or the outbox.
-    fn serve_small(&mut self, request: &Request) -> io::Result<()> {
+    fn serve_small(&mut self, request: &NbdRequest) -> io::Result<()> {
         let length = data_bytes(request);
         let data = if request.command == command::READ {
-            self.outbox.reserve(self.session.read_head_bytes(), length)?
+            self.outbox.reserve(self.handler.read_head_bytes(), length)?
         } else {
             self.wait_for(length)?;
             self.inbox.take(length)
         };
-        let Served { reply, elapsed } = self.session.serve(request, data);
+        let (reply, elapsed) = self.handler.serve(request, data);
         match reply {
             Some(reply) if reply.data_bytes() > 0 => self.outbox.push_reserved(&reply),
             Some(reply) => self.outbox.push(&reply)?,
@@ -146,26 +160,25 @@ impl<'a> Dispatcher<'_, '_, 'a> {
         self.outbox.age(elapsed)
     }
 
-    fn serve_job(&mut self, Job { request, mut buffer }: Job<'a>) -> io::Result<()> {
-        self.outbox.send()?;
-        let data = buffer.as_deref_mut().unwrap_or_default();
-        match self.session.serve(&request, data).reply {
-            Some(reply) => self.outbox.send_with(&reply, data),
-            None => self.answer_after_flush(&request),
-        }
-    }
-
-    fn prepare_flusher(&mut self, request: &Request) -> Result<(), Refusal> {
+    fn prepare_flusher(&mut self, request: &NbdRequest) -> Result<(), RequestError> {
         if needs_flush(request) && !self.flusher_started {
-            let flusher = self.flusher;
+            let (flusher, disk, link) = (self.flusher, &self.handler.disk, self.link);
+            let mut replies = Vec::new();
+            let answer = move |cookies: &[u64], flushed| {
+                replies.clear();
+                replies.extend(flush_replies(cookies, flushed));
+                // The link tells the connection's own thread of a failure.
+                let _ = link.send(&replies, &[]);
+            };
+            let run = move || flusher.run(disk, answer);
             let builder = thread::Builder::new().name("nbd-flusher".into());
-            builder.spawn_scoped(self.scope, || flusher.run()).map_err(|_| Refusal::NO_MEMORY)?;
+            builder.spawn_scoped(self.scope, run).map_err(|_| RequestError::NO_MEMORY)?;
             self.flusher_started = true;
         }
         Ok(())
     }
 
-    fn answer_after_flush(&mut self, request: &Request) -> io::Result<()> {
+    fn answer_after_flush(&mut self, request: &NbdRequest) -> io::Result<()> {
         if self.flusher.is_full() {
             self.outbox.send()?;
         }
@@ -174,7 +187,7 @@ impl<'a> Dispatcher<'_, '_, 'a> {
     }
 
     /// Answers with an error, after skipping the data if the request is a write.
-    fn refuse(&mut self, request: &Request, refusal: Refusal) -> io::Result<()> {
+    fn refuse(&mut self, request: &NbdRequest, refusal: RequestError) -> io::Result<()> {
         if request.command == command::WRITE {
             if request.length_bytes > MAX_SKIPPED_BYTES {
                 let reason = "it sent a write far beyond the limit of 32 MiB";
@@ -187,14 +200,14 @@ impl<'a> Dispatcher<'_, '_, 'a> {
                 self.inbox.take(part);
             }
         }
-        self.outbox.push(&self.session.refuse(request, refusal))
+        self.outbox.push(&self.handler.refuse(request, refusal))
     }
 
     /// Returns once the inbox holds `length` bytes.
     fn wait_for(&mut self, length: usize) -> io::Result<()> {
         if self.inbox.len() < length {
             self.outbox.send()?;
-            self.inbox.fill(self.session.link, length)?;
+            self.inbox.fill(self.link, length)?;
         }
         Ok(())
     }

@@ -5,9 +5,9 @@
 
 use std::io;
 
-use flexcrypt_nbd_wire::transmission::Request;
+use flexcrypt_nbd_wire::transmission::NbdRequest;
 
-use super::link::Link;
+use super::link::ClientLink;
 
 /// The most data that a request can have and still need no pooled buffer.
 pub(super) const SMALL_BYTES: usize = 64 << 10;
@@ -31,11 +31,11 @@ impl Inbox {
     }
 
     /// Waits until `length` bytes are here, which is at most [`SMALL_BYTES`].
-    pub(super) fn fill(&mut self, link: &Link<'_>, length: usize) -> io::Result<()> {
+    pub(super) fn fill(&mut self, link: &ClientLink<'_>, length: usize) -> io::Result<()> {
         self.bytes.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.len());
         let limit = match std::mem::take(&mut self.expect_large) {
-            true => length.max(Request::BYTES),
+            true => length.max(NbdRequest::BYTES),
             false => CAPACITY_BYTES,
         };
         while self.end < length {
@@ -52,10 +52,14 @@ impl Inbox {
     }
 
     /// Fills `data` with what is here, and then straight from the client.
-    pub(super) fn receive_into(&mut self, link: &Link<'_>, data: &mut [u8]) -> io::Result<()> {
+    pub(super) fn receive_into(
+        &mut self,
+        link: &ClientLink<'_>,
+        data: &mut [u8],
+    ) -> io::Result<()> {
         self.expect_large = data.len() > SMALL_BYTES;
         let (here, missing) = data.split_at_mut(data.len().min(self.len()));
         here.copy_from_slice(self.take(here.len()));
-        link.receive_all(missing, None)
+        link.receive_all(missing)
     }
 }

@@ -4,57 +4,45 @@
 //! is consumed even when the option is refused.
 
 use std::io::{self, ErrorKind};
-use std::time::Instant;
 
 use flexcrypt_nbd_wire::handshake::{
-    self as wire, BASE_ALLOCATION, ContextRequest, InfoRequest, OptionHeader, OptionReplyHeader,
-    export_flag, handshake_flag, info, option, reply,
+    BASE_ALLOCATION, BlockSizes, ContextRequest, EXPORT_NAME_PADDING_BYTES, ExportDetails,
+    Greeting, InfoRequest, OptionHeader, OptionReplyHeader, export_flag, handshake_flag, info,
+    option, reply,
 };
 use flexcrypt_nbd_wire::transmission::MAX_PAYLOAD_BYTES;
 
-use super::link::Link;
-use crate::{Disk, Export};
+use super::link::ClientLink;
+use crate::{Disk, NbdExport};
 
 /// The id under which block status reports `base:allocation`.
 pub(super) const ALLOCATION_CONTEXT_ID: u32 = 1;
 const MAX_OPTION_BYTES: usize = 64 << 10;
-/// One flake: a smaller write has to read the rest of it first.
-const PREFERRED_BLOCK_BYTES: u32 = 4096;
+/// One flake is preferred: a smaller write has to read the rest of it first.
+const BLOCK_SIZES: BlockSizes =
+    BlockSizes { minimum_bytes: 1, preferred_bytes: 4096, maximum_bytes: MAX_PAYLOAD_BYTES };
 const OFFERED_FLAGS: u16 = handshake_flag::FIXED_NEWSTYLE | handshake_flag::NO_ZEROES;
 
 /// What client and server agreed on.
-pub(super) struct Terms<'a> {
+pub(super) struct ExportTerms<'a> {
     pub(super) disk: &'a dyn Disk,
     pub(super) structured: bool,
     pub(super) block_status: bool,
 }
 
-/// All that outlasts the start of TLS.
-#[derive(Clone, Copy)]
-pub(super) struct Greeting {
-    /// For the whole negotiation, with the TLS handshake.
-    pub(super) deadline: Option<Instant>,
-    no_zeroes: bool,
-}
-
-pub(super) fn greet(link: &Link<'_>) -> io::Result<Greeting> {
-    let deadline = Some(Instant::now() + link.server.limits.handshake_time);
-    Negotiation::perform(link, Greeting { deadline, no_zeroes: false }, Negotiation::greet)
-}
-
-/// Refuses every option until the client asks for TLS. Returns false if it left politely.
-pub(super) fn await_tls(link: &Link<'_>, greeting: Greeting) -> io::Result<bool> {
-    Negotiation::perform(link, greeting, Negotiation::await_tls)
-}
-
 /// Returns nothing if the client left politely.
-pub(super) fn run<'a>(link: &Link<'a>, greeting: Greeting) -> io::Result<Option<Terms<'a>>> {
-    Negotiation::perform(link, greeting, Negotiation::run)
+pub(super) fn run<'a>(link: &mut ClientLink<'a>) -> io::Result<Option<ExportTerms<'a>>> {
+    link.send(&Greeting { flags: OFFERED_FLAGS }.encode(), &[])?;
+    let flags = u32::from_be_bytes(receive(link)?);
+    if flags & !u32::from(OFFERED_FLAGS) != 0 {
+        return Err(violation("it does not speak NBD's newstyle handshake"));
+    }
+    let no_zeroes = flags & u32::from(handshake_flag::NO_ZEROES) != 0;
+    Negotiation { link, option: 0, no_zeroes, structured: false, allocation_export: None }.run()
 }
 
 struct Negotiation<'l, 'a> {
-    link: &'l Link<'a>,
-    deadline: Option<Instant>,
+    link: &'l mut ClientLink<'a>,
     /// The option being answered.
     option: u32,
     no_zeroes: bool,
@@ -63,66 +51,36 @@ struct Negotiation<'l, 'a> {
     allocation_export: Option<&'a str>,
 }
 
-impl<'l, 'a> Negotiation<'l, 'a> {
-    fn perform<T>(
-        link: &'l Link<'a>,
-        Greeting { deadline, no_zeroes }: Greeting,
-        phase: fn(&mut Self) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let mut negotiation = Self {
-            link,
-            deadline,
-            option: 0,
-            no_zeroes,
-            structured: false,
-            allocation_export: None,
-        };
-        phase(&mut negotiation).map_err(|error| link.take_failure().unwrap_or(error))
-    }
-
-    fn greet(&mut self) -> io::Result<Greeting> {
-        self.link.send(&wire::greeting(OFFERED_FLAGS), &[], self.deadline)?;
-        let flags = u32::from_be_bytes(self.receive()?);
-        if flags & !u32::from(OFFERED_FLAGS) != 0 {
-            return Err(violation("it does not speak NBD's newstyle handshake"));
-        }
-        let no_zeroes = flags & u32::from(handshake_flag::NO_ZEROES) != 0;
-        Ok(Greeting { deadline: self.deadline, no_zeroes })
-    }
-
-    fn await_tls(&mut self) -> io::Result<bool> {
+impl<'a> Negotiation<'_, 'a> {
+    fn run(&mut self) -> io::Result<Option<ExportTerms<'a>>> {
+        // Present until TLS is on.
+        let mut acceptor = self.link.server.tls.as_ref();
         let mut is_logged = false;
         loop {
-            let header = OptionHeader::parse(&self.receive()?)?;
-            self.option = header.option;
-            match (self.option, self.receive_data(header.length_bytes)?.as_deref()) {
-                (option::EXPORT_NAME, _) => return Err(violation("it did not start TLS")),
-                (option::ABORT, _) => return self.reply(reply::ACK, &[]).map(|()| false),
-                (option::STARTTLS, Some([])) => return self.reply(reply::ACK, &[]).map(|()| true),
-                (option::STARTTLS, _) => {
+            let data = self.receive_option()?;
+            if self.option == option::SET_META_CONTEXT {
+                // Even an attempt that fails clears the selection.
+                self.allocation_export = None;
+            }
+            match (self.option, data.as_deref()) {
+                (option::EXPORT_NAME, _) if acceptor.is_some() => {
+                    return Err(violation("it did not start TLS"));
+                }
+                (option::EXPORT_NAME, name) => return self.open_by_name(name).map(Some),
+                (option::ABORT, _) => return self.reply(reply::ACK, &[]).map(|()| None),
+                (option::STARTTLS, Some([])) if let Some(acceptor) = acceptor.take() => {
+                    self.reply(reply::ACK, &[])?;
+                    self.link.start_tls(acceptor.session()?)?;
+                }
+                (option::STARTTLS, _) if acceptor.is_some() => {
                     self.refuse(reply::ERR_INVALID, "this option takes no data")?;
                 }
-                _ => {
+                _ if acceptor.is_some() => {
                     if !std::mem::replace(&mut is_logged, true) {
                         tracing::warn!("refused a client: it did not start TLS");
                     }
                     self.refuse(reply::ERR_TLS_REQD, "this server requires TLS; use nbds://")?;
                 }
-            }
-        }
-    }
-
-    fn run(&mut self) -> io::Result<Option<Terms<'a>>> {
-        loop {
-            let header = OptionHeader::parse(&self.receive()?)?;
-            self.option = header.option;
-            if self.option == option::SET_META_CONTEXT {
-                // Even an attempt that fails clears the selection.
-                self.allocation_export = None;
-            }
-            match (self.option, self.receive_data(header.length_bytes)?.as_deref()) {
-                (option::EXPORT_NAME, name) => return self.open_by_name(name).map(Some),
-                (option::ABORT, _) => return self.reply(reply::ACK, &[]).map(|()| None),
                 (_, None) => {
                     self.refuse(reply::ERR_TOO_BIG, "an option may hold 64 KiB at most")?
                 }
@@ -155,23 +113,23 @@ impl<'l, 'a> Negotiation<'l, 'a> {
         }
     }
 
-    fn open_by_name(&self, name: Option<&[u8]>) -> io::Result<Terms<'a>> {
+    fn open_by_name(&self, name: Option<&[u8]>) -> io::Result<ExportTerms<'a>> {
         // This option has no way to tell the client why, so only the log says it.
         let name = name.ok_or_else(|| violation("it asked for an unknown export"))?;
         let export = self.find(name).map_err(|(_, reason)| violation(reason))?;
-        let padding = if self.no_zeroes { &[][..] } else { &[0; wire::EXPORT_NAME_PADDING_BYTES] };
-        self.link.send(&self.details(export), padding, self.deadline)?;
+        let padding = if self.no_zeroes { &[][..] } else { &[0; EXPORT_NAME_PADDING_BYTES] };
+        self.link.send(&self.details(export), padding)?;
         Ok(self.terms(export))
     }
 
     fn list(&self) -> io::Result<()> {
-        for Export { name, .. } in self.offered() {
+        for NbdExport { name, .. } in self.offered() {
             self.reply(reply::SERVER, &[&(name.len() as u32).to_be_bytes(), name.as_bytes()])?;
         }
         self.reply(reply::ACK, &[])
     }
 
-    fn describe(&self, data: &[u8]) -> io::Result<Option<&'a Export>> {
+    fn describe(&self, data: &[u8]) -> io::Result<Option<&'a NbdExport>> {
         let request = match InfoRequest::parse(data) {
             Ok(request) => request,
             Err(error) => {
@@ -194,10 +152,7 @@ impl<'l, 'a> Negotiation<'l, 'a> {
             tell(info::NAME, export.name.as_bytes())?;
         }
         if request.wanted.contains(&info::BLOCK_SIZE) {
-            tell(
-                info::BLOCK_SIZE,
-                &wire::block_sizes(1, PREFERRED_BLOCK_BYTES, MAX_PAYLOAD_BYTES),
-            )?;
+            tell(info::BLOCK_SIZE, &BLOCK_SIZES.encode())?;
         }
         self.reply(reply::ACK, &[])?;
         Ok(Some(export))
@@ -228,14 +183,16 @@ impl<'l, 'a> Negotiation<'l, 'a> {
         self.reply(reply::ACK, &[])
     }
 
-    fn offered(&self) -> impl Iterator<Item = &'a Export> {
+    fn offered(&self) -> impl Iterator<Item = &'a NbdExport> {
         self.link.server.exports.iter().filter(|export| export.refusal.is_none())
     }
 
     /// Fails with the kind of reply and its message.
-    fn find(&self, name: &[u8]) -> Result<&'a Export, (u32, String)> {
+    fn find(&self, name: &[u8]) -> Result<&'a NbdExport, (u32, String)> {
         match self.link.server.exports.iter().find(|export| export.name.as_bytes() == name) {
-            Some(Export { refusal: Some(reason), .. }) => Err((reply::ERR_POLICY, reason.clone())),
+            Some(NbdExport { refusal: Some(reason), .. }) => {
+                Err((reply::ERR_POLICY, reason.clone()))
+            }
             Some(export) => Ok(export),
             None => {
                 let mut reason = "no such export; leave the export name empty".to_owned();
@@ -249,30 +206,27 @@ impl<'l, 'a> Negotiation<'l, 'a> {
         }
     }
 
-    fn details(&self, export: &Export) -> [u8; 10] {
+    fn details(&self, export: &NbdExport) -> [u8; ExportDetails::BYTES] {
         let mut flags = transmission_flags(&*export.disk);
         if self.structured {
             flags |= export_flag::SEND_DF;
         }
-        wire::export_details(export.disk.size_bytes(), flags)
+        ExportDetails { size_bytes: export.disk.size_bytes(), flags }.encode()
     }
 
-    fn terms(&self, export: &'a Export) -> Terms<'a> {
-        Terms {
+    fn terms(&self, export: &'a NbdExport) -> ExportTerms<'a> {
+        ExportTerms {
             disk: &*export.disk,
             structured: self.structured,
             block_status: self.allocation_export == Some(&export.name),
         }
     }
 
-    fn receive<const N: usize>(&self) -> io::Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.link.receive_all(&mut bytes, self.deadline)?;
-        Ok(bytes)
-    }
-
-    /// Returns nothing if the data was too large, and was skipped.
-    fn receive_data(&self, length_bytes: u32) -> io::Result<Option<Vec<u8>>> {
+    /// Gives the data of the next option, or nothing if that was too large and was skipped.
+    fn receive_option(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let OptionHeader { option, length_bytes } =
+            OptionHeader::parse(&receive::<{ OptionHeader::BYTES }>(self.link)?)?;
+        self.option = option;
         if length_bytes > MAX_PAYLOAD_BYTES {
             return Err(violation("it sent an option of more than 32 MiB"));
         }
@@ -280,7 +234,7 @@ impl<'l, 'a> Negotiation<'l, 'a> {
         let mut data = vec![0; length.min(MAX_OPTION_BYTES)];
         for start in (0..length).step_by(MAX_OPTION_BYTES) {
             let part = &mut data[..(length - start).min(MAX_OPTION_BYTES)];
-            self.link.receive_all(part, self.deadline)?;
+            self.link.receive_all(part)?;
         }
         Ok((length <= MAX_OPTION_BYTES).then_some(data))
     }
@@ -289,7 +243,7 @@ impl<'l, 'a> Negotiation<'l, 'a> {
         let data = fields.concat();
         let header =
             OptionReplyHeader { option: self.option, kind, length_bytes: data.len() as u32 };
-        self.link.send(&header.encode(), &data, self.deadline)
+        self.link.send(&header.encode(), &data)
     }
 
     fn refuse(&self, kind: u32, message: &str) -> io::Result<()> {
@@ -305,6 +259,11 @@ pub fn transmission_flags(disk: &dyn Disk) -> u16 {
         false => SEND_TRIM | SEND_WRITE_ZEROES | SEND_FAST_ZERO,
     };
     HAS_FLAGS | SEND_FLUSH | SEND_FUA | SEND_CACHE | CAN_MULTI_CONN | changes
+}
+
+fn receive<const N: usize>(link: &ClientLink<'_>) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    link.receive_all(&mut bytes).map(|()| bytes)
 }
 
 fn violation(reason: impl Into<String>) -> io::Error {

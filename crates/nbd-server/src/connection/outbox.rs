@@ -5,16 +5,16 @@
 use std::io;
 use std::time::Duration;
 
+use super::handler::{MAX_HEAD_BYTES, NbdReply};
 use super::inbox::SMALL_BYTES;
-use super::link::Link;
-use super::session::{MAX_HEAD_BYTES, Reply};
+use super::link::ClientLink;
 
 const CAPACITY_BYTES: usize = 2 * SMALL_BYTES;
 /// Holding replies for longer than this leaves the client idle to save little.
 const MAX_DELAY: Duration = Duration::from_micros(25);
 
 pub(super) struct Outbox<'a> {
-    link: &'a Link<'a>,
+    link: &'a ClientLink<'a>,
     bytes: Box<[u8]>,
     end: usize,
     /// The disk's time that went into the replies held.
@@ -22,7 +22,7 @@ pub(super) struct Outbox<'a> {
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(link: &'a Link<'a>) -> Self {
+    pub(super) fn new(link: &'a ClientLink<'a>) -> Self {
         Self { link, bytes: vec![0; CAPACITY_BYTES].into(), end: 0, delay: Duration::ZERO }
     }
 
@@ -33,22 +33,16 @@ impl<'a> Outbox<'a> {
     }
 
     /// Adds the reply to a read whose data lies in the room just reserved.
-    pub(super) fn push_reserved(&mut self, reply: &Reply) {
+    pub(super) fn push_reserved(&mut self, reply: &NbdReply) {
         self.append(reply.head());
         self.end += reply.data_bytes();
     }
 
     /// Adds a reply that has no data from the disk.
-    pub(super) fn push(&mut self, reply: &Reply) -> io::Result<()> {
+    pub(super) fn push(&mut self, reply: &NbdReply) -> io::Result<()> {
         self.make_room(reply.head().len())?;
         self.append(reply.head());
         Ok(())
-    }
-
-    /// Sends what is held and one more reply, without copying its data.
-    pub(super) fn send_with(&mut self, reply: &Reply, data: &[u8]) -> io::Result<()> {
-        self.push(reply)?;
-        self.send_before(&data[..reply.data_bytes()])
     }
 
     /// Notes the time that a request took, and sends the replies if they have waited enough.
@@ -58,14 +52,10 @@ impl<'a> Outbox<'a> {
     }
 
     pub(super) fn send(&mut self) -> io::Result<()> {
-        self.send_before(&[])
-    }
-
-    fn send_before(&mut self, data: &[u8]) -> io::Result<()> {
         self.delay = Duration::ZERO;
         match std::mem::take(&mut self.end) {
             0 => Ok(()),
-            end => self.link.send(&self.bytes[..end], data, None),
+            end => self.link.send(&self.bytes[..end], &[]),
         }
     }
 

@@ -13,18 +13,18 @@ pub struct Client {
     pub stream: UnixStream,
     next_cookie: u64,
     structured: bool,
-    pending: HashMap<u64, Request>,
+    pending: HashMap<u64, NbdRequest>,
 }
 
 /// The data of a reply, or its error number.
 pub type Answer = Result<Vec<u8>, u32>;
 
-pub fn request(command: u16, offset: usize, length: usize) -> Request {
-    Request {
+pub fn request(command: u16, offset: usize, length: usize) -> NbdRequest {
+    NbdRequest {
         command,
         offset_bytes: offset as u64,
         length_bytes: length as u32,
-        ..Request::default()
+        ..NbdRequest::default()
     }
 }
 
@@ -69,7 +69,7 @@ impl Client {
         self.put(&option_bytes(option, data));
         let mut replies = Vec::new();
         loop {
-            let header = OptionReplyHeader::parse(&self.array()).unwrap();
+            let header = OptionReplyHeader::parse(&self.bytes(OptionReplyHeader::BYTES)).unwrap();
             assert_eq!(header.option, option);
             replies.push((header.kind, self.bytes(header.length_bytes as usize)));
             if header.kind == reply::ACK || header.kind & reply::ERROR_BIT != 0 {
@@ -84,14 +84,14 @@ impl Client {
     }
 
     /// Notes a request as pending, and gives its cookie and bytes.
-    pub fn prepare(&mut self, request: Request, data: &[u8]) -> (u64, Vec<u8>) {
-        let request = Request { cookie: self.next_cookie, ..request };
+    pub fn prepare(&mut self, request: NbdRequest, data: &[u8]) -> (u64, Vec<u8>) {
+        let request = NbdRequest { cookie: self.next_cookie, ..request };
         self.next_cookie += 1;
         self.pending.insert(request.cookie, request);
         (request.cookie, [&request.encode(), data].concat())
     }
 
-    pub fn send(&mut self, request: Request, data: &[u8]) -> u64 {
+    pub fn send(&mut self, request: NbdRequest, data: &[u8]) -> u64 {
         let (cookie, bytes) = self.prepare(request, data);
         self.put(&bytes);
         cookie
@@ -107,8 +107,8 @@ impl Client {
             return (cookie, if error == 0 { Ok(self.bytes(length)) } else { Err(error) });
         }
         let header = [&start[..], &self.array::<4>()].concat();
-        let header = ChunkHeader::parse(&header.try_into().unwrap()).unwrap();
-        assert!(header.done && self.structured);
+        let header = ChunkHeader::parse(&header).unwrap();
+        assert!(header.flags == chunk::DONE && self.structured);
         let request = self.pending.remove(&header.cookie).expect("a cookie that is pending");
         let mut payload = self.bytes(header.length_bytes as usize);
         let answer = match header.kind {
@@ -126,7 +126,7 @@ impl Client {
         (header.cookie, answer)
     }
 
-    pub fn call(&mut self, request: Request, data: &[u8]) -> Answer {
+    pub fn call(&mut self, request: NbdRequest, data: &[u8]) -> Answer {
         let cookie = self.send(request, data);
         let (answered, answer) = self.receive();
         assert_eq!(answered, cookie);

@@ -2,7 +2,6 @@
 //! under load. It needs root, `/dev/fuse` and loop devices.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::process::Stdio;
 
 use crate::program::{CREATE, Folder, Process};
@@ -52,12 +51,9 @@ fn can_mount() -> bool {
 }
 
 #[test]
-fn ext4_is_clean_and_keeps_synced_files_after_kills_under_load() {
-    if !can_mount() {
-        // Written directly, because the harness hides what a passing test prints.
-        let notice = "SKIPPED: the ext4 test needs root, /dev/fuse and loop devices\n";
-        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
+#[ignore = "needs root"]
+fn ext4_is_clean_and_keeps_synced_files_after_kills_under_load_as_root() {
+    assert!(can_mount(), "this needs root, /dev/fuse and loop devices");
     let folder = Folder::new();
     let mut served = folder.serve(&format!("{CREATE} 160M"));
     let mut disk = Attached::new(&folder, &served.uri);
@@ -79,7 +75,6 @@ fn ext4_is_clean_and_keeps_synced_files_after_kills_under_load() {
             assert!(load.0.try_wait().unwrap().is_none(), "the load failed before the kill");
             fs::metadata(folder.path("progress")).unwrap().len() >= 10 + 7 * round
         });
-        std::thread::sleep(std::time::Duration::from_millis(3 * round));
         served.kill();
         wait_until("the load has failed", || load.0.try_wait().unwrap().is_some());
         drop(disk);

@@ -7,30 +7,27 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use flexcrypt::{BlockDevice, CreateOptions, Secret};
-use flexcrypt_nbd::{Limits, Server, Socket, exports};
-use parking_lot::Mutex;
+use flexcrypt_nbd::{ClientSocket, NbdServer, ServerLimits, exports};
+use flexcrypt_testkit::Memory;
 
-use crate::MIB;
 use crate::client::Client;
 
 struct Store {
-    bytes: Mutex<Vec<u8>>,
+    memory: Memory,
     fails_to_sync: AtomicBool,
 }
 
 impl BlockDevice for Store {
     fn size_bytes(&self) -> io::Result<u64> {
-        Ok(self.bytes.lock().len() as u64)
+        self.memory.size_bytes()
     }
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-        buffer.copy_from_slice(&self.bytes.lock()[offset_bytes as usize..][..buffer.len()]);
-        Ok(())
+        self.memory.read_at(offset_bytes, buffer)
     }
 
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        self.bytes.lock()[offset_bytes as usize..][..data.len()].copy_from_slice(data);
-        Ok(())
+        self.memory.write_at(offset_bytes, data)
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -40,14 +37,14 @@ impl BlockDevice for Store {
 
 #[test]
 fn reconnecting_does_not_make_a_failed_flush_succeed() {
-    let store = Arc::new(Store { bytes: vec![0; 64 * MIB].into(), fails_to_sync: false.into() });
+    let store = Arc::new(Store { memory: Memory::new(64 << 20), fails_to_sync: false.into() });
     let options = CreateOptions::new().size_bytes(1 << 20);
     let options = options.kdf_time(Duration::ZERO).kdf_memory_bytes(64 << 10);
     let volume = Arc::new(options.create_on(store.clone(), &Secret::key(b"k").unwrap()).unwrap());
-    let server = Server::new(exports::all(&volume, None), Limits::default());
+    let server = NbdServer::new(exports::all(&volume, None), ServerLimits::default(), None);
     let connect = || {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        server.admit(Arc::new(Socket::unix(theirs).unwrap())).unwrap();
+        server.admit(Arc::new(ClientSocket::new(theirs).unwrap())).unwrap();
         Client::new(ours).greet().open(false)
     };
 

@@ -24,6 +24,7 @@ const MIB: usize = 1 << 20;
 /// How long anything may take before a test calls it a hang.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// For what happens in another process, and offers no event.
 #[track_caller]
 fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();

@@ -1,16 +1,47 @@
 //! A disk in memory that can be slow, fail or be held still, and a server around it.
 
+use std::cell::Cell;
+use std::io::{self, IoSlice};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::{Disk, Export, Extent, Limits, Server, Socket};
-use parking_lot::{Mutex, RwLock};
+use flexcrypt_nbd::{ClientSocket, Disk, DiskExtent, NbdExport, NbdServer, ServerLimits, Stream};
+use flexcrypt_nbd_wire::tls::Wire;
+use parking_lot::{Condvar, Mutex, RwLock};
 
+use crate::PATIENCE;
 use crate::client::Client;
-use crate::wait_until;
+
+thread_local! {
+    /// How far the delays of this thread's calls have put the disk's clock ahead.
+    static DELAYS: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// A number that a test can wait on.
+#[derive(Default)]
+pub struct Count(Mutex<isize>, Condvar);
+
+impl Count {
+    fn add(&self, step: isize) {
+        *self.0.lock() += step;
+        self.1.notify_all();
+    }
+
+    pub fn get(&self) -> isize {
+        *self.0.lock()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, is_wanted: impl Fn(isize) -> bool) {
+        let mut count = self.0.lock();
+        self.1.wait_while_for(&mut count, |count| !is_wanted(*count), PATIENCE);
+        assert!(is_wanted(*count), "the count stayed at {count}");
+    }
+}
 
 #[derive(Default)]
 pub struct MemoryDisk {
@@ -22,8 +53,8 @@ pub struct MemoryDisk {
     pub io_gate: RwLock<()>,
     pub flush_gate: RwLock<()>,
     /// How many calls have begun.
-    pub transfers: AtomicUsize,
-    pub flushes: AtomicUsize,
+    pub transfers: Count,
+    pub flushes: Count,
 }
 
 impl MemoryDisk {
@@ -37,10 +68,11 @@ impl MemoryDisk {
         length: usize,
         action: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T> {
-        self.transfers.fetch_add(1, SeqCst);
+        self.transfers.add(1);
         drop(self.io_gate.read());
-        let delay = *self.delay.lock();
-        std::thread::sleep(delay);
+        DELAYS.set(DELAYS.get() + *self.delay.lock());
+        // Lets other requests overtake this one.
+        std::thread::yield_now();
         self.outcome()?;
         Ok(action(&mut self.bytes.lock()[offset as usize..][..length]))
     }
@@ -68,15 +100,15 @@ impl Disk for MemoryDisk {
     }
 
     fn flush(&self) -> Result<()> {
-        self.flushes.fetch_add(1, SeqCst);
+        self.flushes.add(1);
         drop(self.flush_gate.read());
         self.outcome()
     }
 
-    fn extents(&self, offset: u64, length: u64, limit: usize) -> Result<Vec<Extent>> {
+    fn extents(&self, offset: u64, length: u64, limit: usize) -> Result<Vec<DiskExtent>> {
         self.with_range(offset, length as usize, |range| {
             let runs = range.chunk_by(|a, b| (*a == 0) == (*b == 0)).take(limit);
-            runs.map(|run| Extent { length_bytes: run.len() as u64, written: run[0] != 0 })
+            runs.map(|run| DiskExtent { length_bytes: run.len() as u64, written: run[0] != 0 })
                 .collect()
         })
     }
@@ -84,27 +116,71 @@ impl Disk for MemoryDisk {
     fn prefetch(&self, offset: u64, length: u64) -> Result<()> {
         self.with_range(offset, length as usize, |_| ())
     }
+
+    fn now(&self) -> Instant {
+        Instant::now() + DELAYS.get()
+    }
+}
+
+#[derive(Default)]
+pub struct SocketCounts {
+    /// Those that the server has not let go of.
+    pub open: Count,
+    /// Waits for a client that ended with nothing.
+    pub timeouts: Count,
+}
+
+struct CountedSocket(ClientSocket, Arc<SocketCounts>);
+
+impl Wire for CountedSocket {
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let is_timeout = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        self.0.receive(buffer).inspect_err(|error| self.1.timeouts.add(is_timeout(error).into()))
+    }
+
+    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.send(parts)
+    }
+}
+
+impl Stream for CountedSocket {
+    fn wait_for_input(&self) -> io::Result<()> {
+        self.0.wait_for_input()
+    }
+
+    fn shut_down(&self, direction: Shutdown) {
+        self.0.shut_down(direction);
+    }
+}
+
+impl Drop for CountedSocket {
+    fn drop(&mut self) {
+        self.1.open.add(-1);
+    }
 }
 
 pub struct Rig {
     pub disk: Arc<MemoryDisk>,
-    pub server: Arc<Server>,
+    pub server: Arc<NbdServer>,
+    pub sockets: Arc<SocketCounts>,
 }
 
 impl Rig {
     pub fn new(size_bytes: usize) -> Self {
-        Self::with_limits(size_bytes, Limits::default())
+        Self::with_limits(size_bytes, ServerLimits::default())
     }
 
-    pub fn with_limits(size_bytes: usize, limits: Limits) -> Self {
+    pub fn with_limits(size_bytes: usize, limits: ServerLimits) -> Self {
         let disk = Arc::new(MemoryDisk { bytes: vec![0; size_bytes].into(), ..Default::default() });
-        let server = Server::new(vec![Export::new("", disk.clone())], limits);
-        Self { disk, server }
+        let server = NbdServer::new(vec![NbdExport::new("", disk.clone())], limits, None);
+        Self { disk, server, sockets: Arc::default() }
     }
 
-    pub fn connect(&self) -> std::io::Result<Client> {
+    pub fn connect(&self) -> io::Result<Client> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.server.admit(Arc::new(Socket::unix(theirs)?))?;
+        self.sockets.open.add(1);
+        self.server
+            .admit(Arc::new(CountedSocket(ClientSocket::new(theirs)?, self.sockets.clone())))?;
         Ok(Client::new(ours))
     }
 
@@ -117,7 +193,7 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn wait_for_connections(&self, count: usize) {
-        wait_until("connections have ended", || self.server.connection_count() == count);
+    pub fn wait_for_connections(&self, count: isize) {
+        self.sockets.open.wait_for(|open| open == count);
     }
 }

@@ -3,16 +3,16 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use flexcrypt_nbd::Limits;
+use flexcrypt_blockdev::serve::FrontEnd;
+use flexcrypt_nbd::ServerLimits;
 use flexcrypt_nbd_wire::transmission::*;
 
 use crate::client::request;
 use crate::memory_disk::Rig;
-use crate::{MIB, Random, noise, wait_until};
+use crate::{MIB, Random, noise};
 
 #[test]
 fn a_long_mixed_pipeline_is_served_on_fast_and_slow_disks() {
@@ -20,7 +20,10 @@ fn a_long_mixed_pipeline_is_served_on_fast_and_slow_disks() {
     const SLOTS: usize = 300;
     for (structured, delay_micros, workers) in [(false, 0, 128), (true, 1000, 128), (false, 300, 0)]
     {
-        let rig = Rig::with_limits(SLOTS * SLOT_BYTES, Limits { workers, ..Limits::default() });
+        let rig = Rig::with_limits(
+            SLOTS * SLOT_BYTES,
+            ServerLimits { workers, ..ServerLimits::default() },
+        );
         let mut model = noise(1, SLOTS * SLOT_BYTES);
         rig.disk.bytes.lock().copy_from_slice(&model);
         *rig.disk.delay.lock() = Duration::from_micros(delay_micros);
@@ -44,8 +47,8 @@ fn a_long_mixed_pipeline_is_served_on_fast_and_slow_disks() {
                 _ => {}
             }
             let flags = if random.below(4) == 0 { command_flag::FUA } else { 0 };
-            let (cookie, bytes) =
-                client.prepare(Request { flags, ..request(command, offset, range.len()) }, &sent);
+            let (cookie, bytes) = client
+                .prepare(NbdRequest { flags, ..request(command, offset, range.len()) }, &sent);
             script.extend(bytes);
             expected.insert(cookie, Ok(answer));
         }
@@ -77,7 +80,7 @@ fn requests_of_one_connection_overlap_on_a_slow_disk() {
         for _ in 0..8 {
             client.send(request(command, 0, length), &data);
         }
-        wait_until("all eight are in the disk", || rig.disk.transfers.load(SeqCst) == 3 + 8);
+        rig.disk.transfers.wait_for(|begun| begun == 3 + 8);
         drop(gate);
         assert!((0..8).all(|_| client.receive().1.is_ok()));
     }
@@ -89,8 +92,8 @@ fn flushes_hold_up_only_themselves_and_share_the_next() {
     let mut client = rig.open(false);
     let gate = rig.disk.flush_gate.write();
     client.send(request(command::FLUSH, 0, 0), &[]);
-    wait_until("the flush has begun", || rig.disk.flushes.load(SeqCst) == 1);
-    client.send(Request { flags: command_flag::FUA, ..request(command::WRITE, 1, 1) }, b"x");
+    rig.disk.flushes.wait_for(|begun| begun == 1);
+    client.send(NbdRequest { flags: command_flag::FUA, ..request(command::WRITE, 1, 1) }, b"x");
     for _ in 0..50 {
         client.send(request(command::FLUSH, 0, 0), &[]);
     }
@@ -98,7 +101,7 @@ fn flushes_hold_up_only_themselves_and_share_the_next() {
     assert_eq!(client.read(0, 1), Ok(vec![0]));
     drop(gate);
     assert!((0..52).all(|_| client.receive().1.is_ok()));
-    assert_eq!(rig.disk.flushes.load(SeqCst), 2, "a flush under way covers no later request");
+    assert_eq!(rig.disk.flushes.get(), 2, "a flush under way covers no later request");
 }
 
 #[test]
@@ -107,12 +110,12 @@ fn a_flush_covers_other_connections_and_leaving_flushes() {
     let (mut writer, mut other) = (rig.open(false), rig.open(false));
     writer.write(0, b"x").unwrap();
     other.flush().unwrap();
-    assert_eq!(rig.disk.flushes.load(SeqCst), 1);
+    assert_eq!(rig.disk.flushes.get(), 1);
     writer.write(1, b"y").unwrap();
     assert_eq!(other.read(0, 2), Ok(b"xy".to_vec()));
     drop((writer, other));
     rig.wait_for_connections(0);
-    assert_eq!(rig.disk.flushes.load(SeqCst), 2);
+    assert_eq!(rig.disk.flushes.get(), 2);
 }
 
 #[test]
@@ -127,7 +130,7 @@ fn stopping_finishes_what_has_begun_and_waits_for_no_client() {
     let (begun, first) = busy.prepare(request(command::WRITE, 0, 1), b"x");
     let (late, second) = busy.prepare(request(command::WRITE, 1, 1), b"y");
     busy.put(&[first, second].concat());
-    wait_until("the write has begun", || rig.disk.transfers.load(SeqCst) == 2);
+    rig.disk.transfers.wait_for(|begun| begun == 2);
     thread::scope(|scope| {
         scope.spawn(|| rig.server.stop());
         idle.assert_closed();

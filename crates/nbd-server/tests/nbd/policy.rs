@@ -2,21 +2,19 @@
 
 use std::fs;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
 use flexcrypt::{CreateOptions, Switch};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use crate::program::{Folder, Process, Served, expect};
-use crate::{MIB, noise, wait_until};
+use crate::{MIB, PATIENCE, noise, wait_until};
 
 /// Without `measure`, the choices are the same on any CPU.
 const HEAD: &str = "floor = 'chacha8'\ndefault = 'chacha20'\npower_supply = 'power'\n\
                     poll_seconds = 0.01\nmeasure = false\n";
 const BATTERY_RULES: &str = "[[rule]]\nbattery_below = 20\ncipher = 'chacha8'\n\
                              [[rule]]\non_battery = true\ncipher = 'chacha12'\n";
-/// For showing that nothing happens. On a busy machine it proves less, but still passes.
-const MANY_POLLS: Duration = Duration::from_millis(400);
 
 /// A folder on mains, with `policy`, and `volume` of 8 MiB under chacha20.
 fn laptop(policy: &str) -> Folder {
@@ -60,11 +58,24 @@ fn await_switches(folder: &Folder, expected: &[&str]) {
     assert_eq!(switches(folder), expected);
 }
 
+/// For showing that nothing happens: waits until the policy has polled for several times the 0.05
+/// seconds of a short hold. Each poll opens the file twice, and events may merge.
+fn await_many_polls(folder: &Folder) {
+    let events = inotify::init(CreateFlags::CLOEXEC).unwrap();
+    inotify::add_watch(&events, folder.path("power/AC/type"), WatchFlags::OPEN).unwrap();
+    for _ in 0..40 {
+        let patience = PATIENCE.try_into().unwrap();
+        let ready = poll(&mut [PollFd::new(&events, PollFlags::IN)], Some(&patience));
+        assert_eq!(ready, Ok(1), "the policy has stopped polling");
+        rustix::io::read(&events, &mut [0; 4096]).unwrap();
+    }
+}
+
 /// Sweeps go on only while the volume is served, and their progress shows once it is closed.
 fn serve_until_swept(folder: &Folder) {
     wait_until("the sweep has ended", || {
         let served = serve(folder, "volume");
-        sleep(MANY_POLLS);
+        await_many_polls(folder);
         served.stop();
         folder.inspect().status().unwrap().sweep.is_none()
     });
@@ -86,7 +97,7 @@ fn writes_follow_the_battery_with_a_margin_and_mains_converts_them_back() {
     await_switches(&folder, &["chacha12", "chacha8"]);
     write(3, 5);
     set(&folder, "BAT0/capacity", "24");
-    sleep(MANY_POLLS);
+    await_many_polls(&folder);
     write(5, 7);
     set(&folder, "BAT0/capacity", "25");
     await_switches(&folder, &["chacha12", "chacha8", "chacha12"]);
@@ -108,7 +119,7 @@ fn the_first_reading_counts_at_once_and_later_ones_must_last() {
     assert_eq!(switches(&folder), ["chacha12"]);
     set(&folder, "AC/online", "1");
     wait_until("the policy has seen mains", || folder.log().contains("resumed sweeps"));
-    sleep(MANY_POLLS);
+    await_many_polls(&folder);
     served.open().write(0, &noise(2, MIB)).unwrap();
     served.stop();
     folder.assert_mix(&[("chacha12", 1)]);
@@ -140,7 +151,7 @@ fn a_sweep_waits_for_mains_unless_the_policy_says_otherwise() {
         if !sweep_on_battery {
             let served = serve(&folder, "volume");
             served.open().read(0, 8 * MIB).unwrap();
-            sleep(MANY_POLLS);
+            await_many_polls(&folder);
             served.stop();
             assert_eq!(switches(&folder), ["chacha20"]);
             folder.assert_mix(&[("salsa20", 8)]);
@@ -174,7 +185,7 @@ fn a_slow_store_brings_a_cheaper_cipher_until_it_recovers() {
             switches(&folder).len() >= expected.len()
         });
         // Being idle is no change.
-        sleep(MANY_POLLS);
+        await_many_polls(&folder);
         assert_eq!(switches(&folder), expected);
         client.write(if slow { MIB } else { 0 }, &data).unwrap();
     }

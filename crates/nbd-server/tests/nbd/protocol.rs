@@ -54,7 +54,10 @@ fn export_name_pads_unless_told_not_to() {
         client.bytes(18);
         client.put(&[0, 0, 0, flags]);
         client.put(&option_bytes(option::EXPORT_NAME, b""));
-        assert_eq!(client.array(), export_details(MIB as u64, 0x0d6d));
+        assert_eq!(
+            client.array(),
+            ExportDetails { size_bytes: MIB as u64, flags: 0x0d6d }.encode()
+        );
         assert_eq!(client.bytes(padding), vec![0; padding]);
         assert_eq!(client.read(0, 2), Ok(vec![0, 0]));
     }
@@ -100,17 +103,17 @@ fn zeroed_ranges_show_in_reads_and_block_status() {
     client.write(0, &[1; 4096]).unwrap();
     client.call(request(command::TRIM, 512, 512), &[]).unwrap();
     let flags = command_flag::NO_HOLE | command_flag::FAST_ZERO;
-    let slow = Request { flags, ..request(command::WRITE_ZEROES, 0, 512) };
+    let slow = NbdRequest { flags, ..request(command::WRITE_ZEROES, 0, 512) };
     assert_eq!(client.call(slow, &[]), Err(errno::ENOTSUP));
     let flags = command_flag::FAST_ZERO | command_flag::FUA;
-    client.call(Request { flags, ..request(command::WRITE_ZEROES, 1024, 512) }, &[]).unwrap();
+    client.call(NbdRequest { flags, ..request(command::WRITE_ZEROES, 1024, 512) }, &[]).unwrap();
     client.call(request(command::CACHE, 0, MIB), &[]).unwrap();
     assert_eq!(client.read(511, 1026), Ok([&[1][..], &[0; 1024], &[1]].concat()));
 
     let words = |words: &[u32]| Ok(words.iter().flat_map(|word| word.to_be_bytes()).collect());
     let status = request(command::BLOCK_STATUS, 0, 8192);
     assert_eq!(client.call(status, &[]), words(&[1, 512, 0, 1024, 3, 2560, 0, 4096, 3]));
-    let one = Request { flags: command_flag::REQ_ONE, ..status };
+    let one = NbdRequest { flags: command_flag::REQ_ONE, ..status };
     assert_eq!(client.call(one, &[]), words(&[1, 512, 0]));
 }
 
@@ -121,7 +124,7 @@ fn zeros_without_a_hole_cover_their_range_and_no_more() {
         let mut expected = vec![1; 4 * MIB];
         client.write(0, &expected).unwrap();
         let zeros = request(command::WRITE_ZEROES, 777, length);
-        client.call(Request { flags: command_flag::NO_HOLE, ..zeros }, &[]).unwrap();
+        client.call(NbdRequest { flags: command_flag::NO_HOLE, ..zeros }, &[]).unwrap();
         expected[777..][..length].fill(0);
         assert!(client.read(0, 4 * MIB) == Ok(expected), "{length} bytes");
     }
@@ -136,7 +139,7 @@ fn bad_requests_are_refused_before_the_disk_and_the_connection_lives() {
         let too_big = if structured { errno::EOVERFLOW } else { errno::EINVAL };
         for (bad, error) in [
             (request(command::READ, size, 1), errno::EINVAL),
-            (Request { offset_bytes: u64::MAX, ..request(command::READ, 0, 2) }, errno::EINVAL),
+            (NbdRequest { offset_bytes: u64::MAX, ..request(command::READ, 0, 2) }, errno::EINVAL),
             (request(command::READ, 0, 32 * MIB + 1), too_big),
             (request(command::WRITE, size - 1, 200_000), errno::ENOSPC),
             (request(command::WRITE, 0, 32 * MIB + 1), errno::EINVAL),
@@ -145,14 +148,18 @@ fn bad_requests_are_refused_before_the_disk_and_the_connection_lives() {
             (request(command::CACHE, 1, size), errno::EINVAL),
             (request(command::BLOCK_STATUS, 0, 0), errno::EINVAL),
             (request(99, 0, 0), errno::EINVAL),
-            (Request { flags: command_flag::DF, ..request(command::WRITE, 0, 9) }, errno::EINVAL),
-            (Request { flags: 1 << 15, ..request(command::FLUSH, 0, 0) }, errno::EINVAL),
+            (
+                NbdRequest { flags: command_flag::DF, ..request(command::WRITE, 0, 9) },
+                errno::EINVAL,
+            ),
+            (NbdRequest { flags: 1 << 15, ..request(command::FLUSH, 0, 0) }, errno::EINVAL),
         ] {
             let length = if bad.command == command::WRITE { bad.length_bytes } else { 0 };
             assert_eq!(client.call(bad, &vec![1; length as usize]), Err(error), "{bad:?}");
         }
-        assert_eq!(rig.disk.transfers.load(SeqCst), 0);
-        let fua_read = Request { flags: command_flag::FUA, ..request(command::READ, size - 1, 1) };
+        assert_eq!(rig.disk.transfers.get(), 0);
+        let fua_read =
+            NbdRequest { flags: command_flag::FUA, ..request(command::READ, size - 1, 1) };
         assert_eq!(client.call(fua_read, &[]), Ok(vec![0]));
     }
 }

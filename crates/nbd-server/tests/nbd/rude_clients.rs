@@ -2,10 +2,9 @@
 
 use std::io::Read;
 use std::net::Shutdown;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use flexcrypt_nbd::Limits;
+use flexcrypt_nbd::ServerLimits;
 use flexcrypt_nbd_wire::handshake::*;
 use flexcrypt_nbd_wire::transmission::*;
 
@@ -14,8 +13,8 @@ use crate::client::{export, option_bytes, request};
 use crate::memory_disk::Rig;
 
 /// Room for one largest request, so that any buffer not given back blocks the next such.
-fn tight() -> Limits {
-    Limits { buffer_bytes: 32 * MIB, ..Limits::default() }
+fn tight() -> ServerLimits {
+    ServerLimits { buffer_bytes: 32 * MIB, ..ServerLimits::default() }
 }
 
 #[test]
@@ -41,7 +40,7 @@ fn a_client_that_vanishes_at_any_byte_writes_nothing_and_leaks_nothing() {
             rig.wait_for_connections(0);
         }
     }
-    assert_eq!(rig.disk.transfers.load(SeqCst), 0);
+    assert_eq!(rig.disk.transfers.get(), 0);
     assert!(rig.open(false).read(0, 32 * MIB).is_ok());
 }
 
@@ -65,14 +64,16 @@ fn a_client_that_vanishes_before_its_replies_leaks_nothing() {
 
 #[test]
 fn a_stalled_client_is_dropped_only_when_another_needs_its_memory() {
-    let limits = Limits { stall_time: Duration::ZERO, ..tight() };
+    let limits = ServerLimits { stall_time: Duration::ZERO, ..tight() };
     let rig = Rig::with_limits(32 * MIB, limits);
     let mut other = rig.open(false);
     let mut stalled = rig.open(false);
     stalled.send(request(command::WRITE, 0, 32 * MIB), &vec![1; 8 * MIB]);
-    std::thread::sleep(Duration::from_millis(1700));
+    // The server reconsiders after each timeout. At most one is that of the idle client.
+    let timeouts = rig.sockets.timeouts.get();
+    rig.sockets.timeouts.wait_for(|count| count >= timeouts + 4);
     assert_eq!(other.read(0, 4096), Ok(vec![0; 4096]));
-    assert_eq!(rig.server.connection_count(), 2);
+    assert_eq!(rig.sockets.open.get(), 2);
     assert!(other.read(0, MIB) == Ok(vec![0; MIB]));
     stalled.assert_closed();
 
@@ -85,7 +86,7 @@ fn a_stalled_client_is_dropped_only_when_another_needs_its_memory() {
 
 #[test]
 fn connections_and_handshakes_are_limited() {
-    let rig = Rig::with_limits(MIB, Limits { connections: 2, ..Limits::default() });
+    let rig = Rig::with_limits(MIB, ServerLimits { connections: 2, ..ServerLimits::default() });
     let (first, _second) = (rig.greet(), rig.open(false));
     assert!(rig.connect().is_err());
     drop(first);
@@ -94,7 +95,9 @@ fn connections_and_handshakes_are_limited() {
 
     let handshake_time = Duration::from_millis(10);
     let mut silent =
-        Rig::with_limits(MIB, Limits { handshake_time, ..Limits::default() }).connect().unwrap();
+        Rig::with_limits(MIB, ServerLimits { handshake_time, ..ServerLimits::default() })
+            .connect()
+            .unwrap();
     silent.bytes(18);
     silent.assert_closed();
 }

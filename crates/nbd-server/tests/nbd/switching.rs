@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::thread;
 
 use flexcrypt::{CreateOptions, OnRead, RegionRole, Switch, Volume, ciphers};
-use flexcrypt_nbd::{Limits, Server, Socket, exports};
+use flexcrypt_blockdev::serve::FrontEnd;
+use flexcrypt_nbd::{ClientSocket, NbdServer, ServerLimits, exports};
 
 use crate::program::{Folder, Process, expect};
 use crate::wait_until;
@@ -35,7 +36,7 @@ fn fio(folder: &Folder, socket: &str, job: &str) -> Command {
 struct Load {
     busy: Process,
     volume: Arc<Volume>,
-    server: Arc<Server>,
+    server: Arc<NbdServer>,
     folder: Folder,
 }
 
@@ -44,11 +45,11 @@ impl Load {
         let folder = Folder::new();
         let options = CreateOptions::new().size_bytes(2 * HALF_BYTES).cipher(cipher);
         let volume = Arc::new(folder.create(options.nugget_bytes(NUGGET_BYTES)));
-        let server = Server::new(exports::all(&volume, None), Limits::default());
+        let server = NbdServer::new(exports::all(&volume, None), ServerLimits::default(), None);
         let (listener, host) = (UnixListener::bind(folder.path("live")).unwrap(), server.clone());
         thread::spawn(move || {
             for client in listener.incoming() {
-                host.admit(Arc::new(Socket::unix(client.unwrap()).unwrap())).unwrap();
+                host.admit(Arc::new(ClientSocket::new(client.unwrap()).unwrap())).unwrap();
             }
         });
         expect(&mut fio(&folder, "live", &format!("{OLD} --rw=write")), 0);
@@ -82,7 +83,7 @@ impl Load {
     /// Waits for the sweep, which must leave one cipher in each region.
     #[track_caller]
     fn settle(&self, expected: &[&str]) {
-        wait_until("the sweep has ended", || self.volume.status().unwrap().sweep.is_none());
+        self.volume.wait_for_sweep(|_| Ok(())).unwrap();
         let regions = self.volume.status().unwrap().regions;
         let held = regions.iter().flat_map(|region| &region.bytes_by_cipher);
         let held: Vec<_> = held.filter(|(_, bytes)| **bytes > 0).collect();

@@ -8,10 +8,10 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use flexcrypt::BlockDevice;
-use flexcrypt_nbd::{Limits, Server, Socket};
+use flexcrypt_nbd::{ClientSocket, NbdServer, ServerLimits};
 use flexcrypt_nbd_client::{Client as Store, Mode, Uri};
-use flexcrypt_nbd_tls::Acceptor;
 use flexcrypt_nbd_wire::handshake::{option, reply};
+use flexcrypt_nbd_wire::tls::TlsAcceptor;
 use rustix::process::Signal;
 
 use crate::client::{Client, export, option_bytes};
@@ -128,28 +128,28 @@ fn both_directions_flow_at_once_and_stopping_ends_them() {
     assert_eq!(folder.log(), "");
 }
 
-fn greeted(folder: &Folder, limits: Limits) -> Client {
-    let acceptor = Acceptor::load(&folder.path("pki")).unwrap();
+fn greeted(folder: &Folder, limits: ServerLimits) -> Client {
+    let acceptor = TlsAcceptor::load(&folder.path("pki")).unwrap();
     let (ours, theirs) = UnixStream::pair().unwrap();
-    let server = Server::with_tls(Vec::new(), limits, Some(acceptor));
-    server.admit(Arc::new(Socket::unix(theirs).unwrap())).unwrap();
+    let server = NbdServer::new(Vec::new(), limits, Some(acceptor));
+    server.admit(Arc::new(ClientSocket::new(theirs).unwrap())).unwrap();
     Client::new(ours).greet()
 }
 
 #[test]
 fn nothing_is_answered_in_the_clear() {
     let folder = folder_with_certificates();
-    let mut client = greeted(&folder, Limits::default());
+    let mut client = greeted(&folder, ServerLimits::default());
     for code in [option::LIST, option::INFO, option::GO, option::STRUCTURED_REPLY, 999] {
         assert_eq!(client.verdict(code, &export("")), reply::ERR_TLS_REQD);
     }
     assert_eq!(client.verdict(option::STARTTLS, b"x"), reply::ERR_INVALID);
     client.put(&option_bytes(option::EXPORT_NAME, b""));
     client.assert_closed();
-    assert_eq!(greeted(&folder, Limits::default()).verdict(option::ABORT, &[]), reply::ACK);
+    assert_eq!(greeted(&folder, ServerLimits::default()).verdict(option::ABORT, &[]), reply::ACK);
 
     // An option sent in the clear behind STARTTLS must not count as sent inside TLS.
-    let mut client = greeted(&folder, Limits::default());
+    let mut client = greeted(&folder, ServerLimits::default());
     client.put(&[option_bytes(option::STARTTLS, &[]), option_bytes(option::LIST, &[])].concat());
     client.bytes(20);
     let mut rest = Vec::new();
@@ -160,7 +160,7 @@ fn nothing_is_answered_in_the_clear() {
 #[test]
 fn an_unfinished_tls_handshake_is_dropped() {
     let folder = folder_with_certificates();
-    let limits = Limits { handshake_time: Duration::from_secs(3), ..Limits::default() };
+    let limits = ServerLimits { handshake_time: Duration::from_secs(3), ..ServerLimits::default() };
     let mut client = greeted(&folder, limits);
     assert_eq!(client.verdict(option::STARTTLS, &[]), reply::ACK);
     client.put(&[22, 3, 1, 1, 0]);

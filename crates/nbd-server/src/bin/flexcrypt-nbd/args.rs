@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use flexcrypt_cli_common::{ServeArgs, Shell};
 
-use crate::kernel::{Device, helper};
+use crate::kernel::{NbdDevice, helper};
 use crate::tls::TlsArgs;
 
 const EXAMPLES: &str = "\
@@ -25,15 +25,15 @@ Examples:
 #[command(
     override_usage = "flexcrypt-nbd [OPTIONS] <VOLUME>\n       flexcrypt-nbd --detach <DEVICE>"
 )]
-pub struct Args {
+pub struct NbdArgs {
     /// The file, block device or NBD URI that holds the volume
     #[arg(required_unless_present_any = ["detach", "completions", "man"])]
     pub volume: Option<OsString>,
 
     /// Make the disk a block device, such as /dev/nbd0, instead of listening [default: a free one]
-    #[arg(long, value_name = "DEVICE", value_parser = Device::parse)]
+    #[arg(long, value_name = "DEVICE", value_parser = NbdDevice::parse)]
     #[arg(conflicts_with_all = ["socket", "listen"])]
-    pub attach: Option<Option<Device>>,
+    pub attach: Option<Option<NbdDevice>>,
 
     /// The sector size of the attached device [default: 4096]
     #[arg(long, value_name = "BYTES", requires = "attach")]
@@ -41,12 +41,12 @@ pub struct Args {
     pub sector_size: Option<u32>,
 
     /// Detach a device unless it is mounted, and wait until its volume is closed
-    #[arg(long, value_name = "DEVICE", value_parser = Device::parse)]
+    #[arg(long, value_name = "DEVICE", value_parser = NbdDevice::parse)]
     #[arg(conflicts_with_all = ["volume", "attach", "socket", "listen", "run", "fork", "create", "policy"])]
-    pub detach: Option<Device>,
+    pub detach: Option<NbdDevice>,
 
     #[arg(long, hide = true, requires = "detach", conflicts_with = "volume")]
-    pub helper: Option<helper::Task>,
+    pub helper: Option<helper::HelperTask>,
 
     /// Listen on this Unix socket, with mode 0600 [default: one in a new private folder]
     #[arg(long, value_name = "PATH")]

@@ -5,22 +5,22 @@
 //! nobody serves.
 
 use std::fs::{self, Permissions};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::Socket;
+use flexcrypt_nbd::ClientSocket;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tempfile::TempDir;
-use tokio::net::{TcpListener, UnixListener};
 
-use crate::args::Args;
+use crate::args::NbdArgs;
 use crate::usage;
 
 /// What fits a socket address together with the closing NUL that clients add.
@@ -30,17 +30,16 @@ pub const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A place to listen that has passed the checks which need no socket.
-pub enum Address {
+pub enum ListenAddress {
     PrivateSocket,
     Socket(PathBuf),
     Tcp(Vec<SocketAddr>),
-    /// Already listening, from a service manager.
-    PassedUnix(std::os::unix::net::UnixListener, PathBuf),
-    PassedTcp(std::net::TcpListener),
+    /// Already listening, from a service manager: at this path, or else on TCP.
+    Passed(OwnedFd, Option<PathBuf>),
 }
 
-impl Address {
-    pub fn choose(args: &Args, passed: Option<OwnedFd>) -> Result<Self> {
+impl ListenAddress {
+    pub fn choose(args: &NbdArgs, passed: Option<OwnedFd>) -> Result<Self> {
         let may_expose = args.insecure || args.tls.tls_certificates.is_some();
         if let Some(socket) = passed {
             return Self::passed(socket, may_expose);
@@ -60,15 +59,13 @@ impl Address {
                 "the passed socket is not a listening stream; use ListenStream=, Accept=no";
             return Err(usage(problem.to_owned()));
         }
-        let failed = |error| Error::io("use the passed socket", error);
-        rustix::io::ioctl_fionbio(&socket, true).map_err(|error| failed(error.into()))?;
         if net::sockopt::socket_domain(&socket) != Ok(AddressFamily::UNIX) {
-            let listener = std::net::TcpListener::from(socket);
-            resolve(&listener.local_addr().map_err(failed)?.to_string(), may_expose)?;
-            return Ok(Self::PassedTcp(listener));
+            let listener = TcpListener::from(socket);
+            resolve(&listener.local_addr().map_err(unusable)?.to_string(), may_expose)?;
+            return Ok(Self::Passed(listener.into(), None));
         }
-        let listener = std::os::unix::net::UnixListener::from(socket);
-        let Some(path) = listener.local_addr().map_err(failed)?.as_pathname().map(Path::to_owned)
+        let listener = UnixListener::from(socket);
+        let Some(path) = listener.local_addr().map_err(unusable)?.as_pathname().map(Path::to_owned)
         else {
             let problem =
                 "the passed socket is abstract, so any user could connect; give it a path";
@@ -79,7 +76,7 @@ impl Address {
                 "any user can read and change the disk at {path:?}; set SocketMode=0600"
             );
         }
-        Ok(Self::PassedUnix(listener, path))
+        Ok(Self::Passed(listener.into(), Some(path)))
     }
 }
 
@@ -110,39 +107,35 @@ fn resolve(text: &str, may_expose: bool) -> Result<Vec<SocketAddr>> {
     Ok(addresses)
 }
 
-pub struct Listener {
-    kind: Kind,
+pub struct NbdListener {
+    /// Only if the server made it. It goes first: while the socket is open, no successor takes it
+    /// for stale.
+    _file: Option<SocketFile>,
+    socket: ListeningSocket,
     uri: String,
 }
 
-enum Kind {
-    /// The file goes first: while the socket is open, no successor takes it for stale.
-    Unix(SocketFile, UnixListener),
-    /// The file belongs to the service manager.
-    PassedUnix(PathBuf, UnixListener),
-    Tcp(TcpListener),
+enum ListeningSocket {
+    Unix(tokio::net::UnixListener, PathBuf),
+    Tcp(tokio::net::TcpListener),
 }
 
-impl Listener {
-    pub fn bind(address: Address) -> Result<Self> {
-        let unusable = |error| Error::io("use the passed socket", error);
+impl NbdListener {
+    pub fn bind(address: ListenAddress) -> Result<Self> {
         match address {
-            Address::Socket(path) => Self::unix(path, None),
-            Address::PrivateSocket => {
+            ListenAddress::Socket(path) => Self::unix(path, None),
+            ListenAddress::PrivateSocket => {
                 let folder = private_folder()?;
                 Self::unix(socket_path(&folder.path().join("socket"))?, Some(folder))
             }
-            Address::Tcp(addresses) => {
-                std::net::TcpListener::bind(&*addresses).and_then(Self::tcp).map_err(|error| {
+            ListenAddress::Tcp(addresses) => {
+                let bound = TcpListener::bind(&*addresses);
+                bound.and_then(|socket| Self::new(socket.into(), None, None)).map_err(|error| {
                     let addresses: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
                     Error::io(format_args!("listen on {}", addresses.join(" or ")), error)
                 })
             }
-            Address::PassedTcp(listener) => Self::tcp(listener).map_err(unusable),
-            Address::PassedUnix(listener, path) => {
-                let listener = UnixListener::from_std(listener).map_err(unusable)?;
-                Ok(Self { uri: unix_uri(&path), kind: Kind::PassedUnix(path, listener) })
-            }
+            ListenAddress::Passed(socket, path) => Self::new(socket, path, None).map_err(unusable),
         }
     }
 
@@ -155,22 +148,27 @@ impl Listener {
             net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
             let file = SocketFile { id: file_id(&path)?, path: path.clone(), _folder: folder };
             net::listen(&socket, BACKLOG)?;
-            Ok(Kind::Unix(file, UnixListener::from_std(socket.into())?))
+            Self::new(socket, Some(path.clone()), Some(file))
         };
-        let kind =
-            listen().map_err(|error| Error::io(format_args!("listen on {path:?}"), error))?;
-        Ok(Self { kind, uri: unix_uri(&path) })
+        listen().map_err(|error| Error::io(format_args!("listen on {path:?}"), error))
     }
 
-    fn tcp(listener: std::net::TcpListener) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        let mut address = listener.local_addr()?;
+    fn new(socket: OwnedFd, path: Option<PathBuf>, file: Option<SocketFile>) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        if let Some(path) = path {
+            let escaped = percent_encode(path.as_os_str().as_bytes(), ESCAPED);
+            let uri = format!("nbd+unix:///?socket={escaped}");
+            let socket = tokio::net::UnixListener::from_std(socket.into())?;
+            return Ok(Self { _file: file, socket: ListeningSocket::Unix(socket, path), uri });
+        }
+        let socket = tokio::net::TcpListener::from_std(socket.into())?;
+        let mut address = socket.local_addr()?;
         if address.ip().is_unspecified() {
             let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
             address.set_ip(if address.is_ipv4() { v4 } else { v6 });
         }
         let uri = format!("nbd://{address}").replace('%', "%25");
-        Ok(Self { kind: Kind::Tcp(TcpListener::from_std(listener)?), uri })
+        Ok(Self { _file: file, socket: ListeningSocket::Tcp(socket), uri })
     }
 
     pub fn uri(&self) -> &str {
@@ -178,25 +176,21 @@ impl Listener {
     }
 
     pub fn socket_path(&self) -> Option<&Path> {
-        match &self.kind {
-            Kind::Unix(file, _) => Some(&file.path),
-            Kind::PassedUnix(path, _) => Some(path),
-            Kind::Tcp(_) => None,
-        }
+        if let ListeningSocket::Unix(_, path) = &self.socket { Some(path) } else { None }
     }
 
-    pub async fn accept(&self) -> io::Result<Socket> {
-        match &self.kind {
-            Kind::Unix(_, listener) | Kind::PassedUnix(_, listener) => {
-                Socket::unix(listener.accept().await?.0.into_std()?)
+    pub async fn accept(&self) -> io::Result<ClientSocket> {
+        match &self.socket {
+            ListeningSocket::Unix(socket, _) => {
+                ClientSocket::new(socket.accept().await?.0.into_std()?)
             }
-            Kind::Tcp(listener) => Socket::tcp(listener.accept().await?.0.into_std()?),
+            ListeningSocket::Tcp(socket) => ClientSocket::new(socket.accept().await?.0.into_std()?),
         }
     }
 }
 
-fn unix_uri(path: &Path) -> String {
-    format!("nbd+unix:///?socket={}", percent_encode(path.as_os_str().as_bytes(), ESCAPED))
+fn unusable(error: io::Error) -> Error {
+    Error::io("use the passed socket", error)
 }
 
 fn private_folder() -> Result<TempDir> {

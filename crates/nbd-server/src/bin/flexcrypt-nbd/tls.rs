@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, PathBuf};
 
 use flexcrypt::{Error, Result};
-use flexcrypt_nbd_tls::{Acceptor, has_client_certificate};
+use flexcrypt_nbd_wire::tls::{TlsAcceptor, has_client_certificate};
 use percent_encoding::percent_encode;
 
 use crate::listener::ESCAPED;
@@ -25,13 +25,13 @@ pub struct TlsArgs {
 }
 
 impl TlsArgs {
-    pub fn load(&self) -> Result<Option<Acceptor>> {
+    pub fn load(&self) -> Result<Option<TlsAcceptor>> {
         if self.tls_psk.is_some() {
             let problem = "--tls-psk is not supported, because the TLS library has no pre-shared \
                            keys; use --tls-certificates DIR";
             return Err(usage(problem.to_owned()));
         }
-        let acceptor = self.tls_certificates.as_deref().map(Acceptor::load).transpose();
+        let acceptor = self.tls_certificates.as_deref().map(TlsAcceptor::load).transpose();
         acceptor.map_err(|error| Error::io("load --tls-certificates", error))
     }
 

@@ -11,30 +11,30 @@ use std::time::Duration;
 use std::{io, thread};
 
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::{Disk, Server, Socket, Stream, transmission_flags};
+use flexcrypt_blockdev::serve::Signals;
+use flexcrypt_nbd::{ClientSocket, NbdServer, Stream, transmission_flags};
 use rustix::thread::{CapabilitySet, capabilities};
 use tokio::process::Child;
 use tokio::sync::watch;
 
 use super::device::patiently;
-use super::driver::{Driver, Geometry};
-use super::helper::Task;
-use super::{Device, Record};
-use crate::signals::Signals;
+use super::driver::{DeviceSettings, NbdDriver};
+use super::helper::HelperTask;
+use super::{AttachRecord, NbdDevice};
 
 /// How long a server that was told to stop waits for its device to be unmounted.
 const GRACE_TIME: Duration = Duration::from_secs(30);
 
 /// Loads the driver, and fails now if attaching is bound to fail later.
-pub fn check(wanted: Option<Device>) -> Result<()> {
+pub fn check(wanted: Option<NbdDevice>) -> Result<()> {
     require_privilege("--attach")?;
     let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    if Driver::open().is_err_and(|error| is_missing(&error)) {
+    if NbdDriver::open().is_err_and(|error| is_missing(&error)) {
         let load =
             |program| Command::new(program).args(["-q", "nbd"]).stdin(Stdio::null()).status();
         let _ = load("/sbin/modprobe").or_else(|_| load("modprobe"));
     }
-    match Driver::open() {
+    match NbdDriver::open() {
         Ok(_) => {}
         Err(error) if is_missing(&error) => {
             let problem = "the kernel's NBD driver is missing or out of reach; run `modprobe nbd`, \
@@ -47,7 +47,7 @@ pub fn check(wanted: Option<Device>) -> Result<()> {
         Some(device) if patiently(|| device.owner(), Option::is_some).is_some() => {
             Err(taken(device))
         }
-        _ => Record::make_folder(),
+        _ => AttachRecord::make_folder(),
     }
 }
 
@@ -61,17 +61,17 @@ pub(super) fn require_privilege(option: &str) -> Result<()> {
     Ok(())
 }
 
-fn taken(device: Device) -> Error {
+fn taken(device: NbdDevice) -> Error {
     let problem = format!("{device} is in use; detach it, or let a bare --attach pick a free one");
     Error::new(ErrorKind::InUse, problem)
 }
 
 pub struct Attachment {
-    device: Device,
+    device: NbdDevice,
     owner: u32,
-    record: Record,
+    record: AttachRecord,
     watcher: Child,
-    socket: Arc<Socket>,
+    socket: Arc<ClientSocket>,
     /// Closed once the connection has ended and its last request is finished.
     serving: watch::Receiver<()>,
 }
@@ -79,27 +79,27 @@ pub struct Attachment {
 impl Attachment {
     /// Must be called on the main thread, whose id the kernel shows as the device's owner.
     pub fn start(
-        server: &Arc<Server>,
-        disk: Arc<dyn Disk>,
-        wanted: Option<Device>,
+        server: &Arc<NbdServer>,
+        wanted: Option<NbdDevice>,
         block_bytes: u32,
     ) -> Result<Self> {
         let failed = |error| Error::io("attach the volume", error);
-        let flags = transmission_flags(&*disk);
-        let geometry = Geometry { size_bytes: disk.size_bytes(), block_bytes, flags };
+        let disk = server.default_disk();
+        let flags = transmission_flags(disk);
+        let settings = DeviceSettings { size_bytes: disk.size_bytes(), block_bytes, flags };
         let (ours, theirs) = UnixStream::pair().map_err(failed)?;
-        let socket = Arc::new(Socket::unix(ours).map_err(failed)?);
+        let socket = Arc::new(ClientSocket::new(ours).map_err(failed)?);
         let (alive, serving) = watch::channel(());
         let (server, stream) = (server.clone(), socket.clone());
         let serve = move || {
-            server.serve_kernel(stream, &*disk);
+            server.serve_kernel(&*stream);
             drop(alive);
         };
         thread::Builder::new().name("nbd-kernel".into()).spawn(serve).map_err(failed)?;
 
-        let driver = Driver::open().map_err(failed)?;
+        let driver = NbdDriver::open().map_err(failed)?;
         let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ResourceBusy;
-        let connect = || driver.connect(wanted, theirs.as_fd(), &geometry);
+        let connect = || driver.connect(wanted, theirs.as_fd(), &settings);
         let device = match (patiently(connect, |done| done.as_ref().is_err_and(is_busy)), wanted) {
             (Err(error), Some(device)) if is_busy(&error) => return Err(taken(device)),
             (connected, _) => connected.map_err(failed)?,
@@ -107,19 +107,19 @@ impl Attachment {
         let guard = || {
             let owner = device.owner();
             let owner = owner.ok_or_else(|| failed(io::Error::other("/sys does not show it")))?;
-            let watcher = Task::Watch.start(device, owner)?;
-            let record = Record::create(device, owner)?;
+            let watcher = HelperTask::Watch.start(device, owner)?;
+            let record = AttachRecord::create(device, owner)?;
             Ok(Self { device, owner, record, watcher, socket, serving })
         };
         guard().inspect_err(|_| drop(driver.disconnect(device)))
     }
 
-    pub fn device(&self) -> Device {
+    pub fn device(&self) -> NbdDevice {
         self.device
     }
 
     pub async fn wait_until_usable(&self) -> Result<()> {
-        Task::Open.run(self.device, self.owner).await
+        HelperTask::Open.run(self.device, self.owner).await
     }
 
     /// Returns when the kernel has let go, as after `--detach`.
@@ -148,7 +148,7 @@ impl Attachment {
         let Self { device, owner, .. } = *self;
         let is_in_use =
             |tried: &Result<()>| matches!(tried, Err(e) if e.kind() == ErrorKind::InUse);
-        let mut tried = Task::Release.run(device, owner).await;
+        let mut tried = HelperTask::Release.run(device, owner).await;
         if is_in_use(&tried) {
             let seconds = GRACE_TIME.as_secs();
             tracing::warn!(
@@ -163,13 +163,13 @@ impl Attachment {
                 () = self.disconnected() => return Ok(()),
                 _ = signals.next() => break,
                 () = tokio::time::sleep_until(deadline) => break,
-                () = std::future::ready(()) => tried = Task::Release.run(device, owner).await,
+                () = std::future::ready(()) => tried = HelperTask::Release.run(device, owner).await,
             }
         }
         if !is_in_use(&tried) {
             return tried;
         }
-        Task::Force.run(device, owner).await?;
+        HelperTask::Force.run(device, owner).await?;
         let problem = format!("{device} was synced and detached while in use; unmount it");
         Err(Error::new(ErrorKind::InUse, problem))
     }

@@ -3,17 +3,19 @@
 use flexcrypt::{Error, ErrorKind, Result};
 
 use super::attachment::require_privilege;
-use super::{Device, Record};
+use super::{AttachRecord, NbdDevice};
 
 /// Returns once the volume is closed.
-pub fn detach(device: Device) -> Result<()> {
+pub fn detach(device: NbdDevice) -> Result<()> {
     require_privilege("--detach")?;
     let Some(owner) = device.owner() else {
         tracing::warn!("{device} is not attached");
         // Its last server may still be closing.
-        return Record::all_of(device).filter(Record::is_served).try_for_each(Record::wait);
+        return AttachRecord::all_of(device)
+            .filter(AttachRecord::is_served)
+            .try_for_each(AttachRecord::wait);
     };
-    let Some(record) = Record::find(device, owner)? else {
+    let Some(record) = AttachRecord::find(device, owner)? else {
         let problem = format!(
             "no flexcrypt-nbd serves {device}; detach it with the program that attached it, or \
              unmount it if it was detached by force"

@@ -8,7 +8,7 @@ use std::{fmt, io, thread};
 
 use flexcrypt::{Error, ErrorKind, Result};
 
-use super::driver::Driver;
+use super::driver::NbdDriver;
 
 /// udev holds a device for a moment after each change to it.
 const UDEV_PATIENCE: Duration = Duration::from_secs(2);
@@ -16,9 +16,9 @@ const UDEV_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_INDEX: u32 = (1 << 20) - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Device(pub(super) u32);
+pub struct NbdDevice(pub(super) u32);
 
-impl Device {
+impl NbdDevice {
     /// Takes `/dev/nbdN`, or a link to it.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let path = fs::canonicalize(text).unwrap_or_else(|_| PathBuf::from(text));
@@ -72,7 +72,7 @@ impl Device {
 
     /// Fails every request from now on, and those that are waiting.
     pub(super) fn disconnect(self) -> Result<()> {
-        Driver::open()
+        NbdDriver::open()
             .and_then(|driver| driver.disconnect(self))
             .map_err(|error| Error::io(format_args!("disconnect {self}"), error))
     }
@@ -84,7 +84,7 @@ impl Device {
     }
 }
 
-impl fmt::Display for Device {
+impl fmt::Display for NbdDevice {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "/dev/nbd{}", self.0)
     }

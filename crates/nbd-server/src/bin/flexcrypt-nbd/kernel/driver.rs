@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::retry_on_intr;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::Device;
+use super::NbdDevice;
 
 const HEADER_BYTES: usize = 16;
 const GENERIC_HEADER_BYTES: usize = 4;
@@ -38,18 +38,18 @@ mod nbd {
 }
 
 /// What a handshake would have told the kernel.
-pub(super) struct Geometry {
+pub(super) struct DeviceSettings {
     pub size_bytes: u64,
     pub block_bytes: u32,
     pub flags: u16,
 }
 
-pub(super) struct Driver {
+pub(super) struct NbdDriver {
     socket: OwnedFd,
     family: u16,
 }
 
-impl Driver {
+impl NbdDriver {
     /// Fails with `NotFound` if the module is not loaded.
     pub fn open() -> io::Result<Self> {
         let (kind, protocol) = (SocketType::RAW, Some(netlink::GENERIC));
@@ -65,23 +65,23 @@ impl Driver {
     /// to fail a filesystem.
     pub fn connect(
         &self,
-        device: Option<Device>,
+        device: Option<NbdDevice>,
         socket: BorrowedFd<'_>,
-        geometry: &Geometry,
-    ) -> io::Result<Device> {
+        settings: &DeviceSettings,
+    ) -> io::Result<NbdDevice> {
         let descriptor = attribute(nbd::SOCKET_FD, &socket.as_raw_fd().to_ne_bytes());
         let request = [
             device.map_or_else(Vec::new, index),
-            attribute(nbd::SIZE_BYTES, &geometry.size_bytes.to_ne_bytes()),
-            attribute(nbd::BLOCK_SIZE_BYTES, &u64::from(geometry.block_bytes).to_ne_bytes()),
-            attribute(nbd::SERVER_FLAGS, &u64::from(geometry.flags).to_ne_bytes()),
+            attribute(nbd::SIZE_BYTES, &settings.size_bytes.to_ne_bytes()),
+            attribute(nbd::BLOCK_SIZE_BYTES, &u64::from(settings.block_bytes).to_ne_bytes()),
+            attribute(nbd::SERVER_FLAGS, &u64::from(settings.flags).to_ne_bytes()),
             attribute(nbd::SOCKETS | NESTED, &attribute(nbd::SOCKET_ITEM | NESTED, &descriptor)),
         ];
         let reply = self.call(nbd::CONNECT, &request.concat())?;
-        Ok(Device(u32::from_ne_bytes(find(&reply, nbd::INDEX)?)))
+        Ok(NbdDevice(u32::from_ne_bytes(find(&reply, nbd::INDEX)?)))
     }
 
-    pub fn disconnect(&self, device: Device) -> io::Result<()> {
+    pub fn disconnect(&self, device: NbdDevice) -> io::Result<()> {
         self.call(nbd::DISCONNECT, &index(device)).map(drop)
     }
 
@@ -116,7 +116,7 @@ impl Driver {
     }
 }
 
-fn index(device: Device) -> Vec<u8> {
+fn index(device: NbdDevice) -> Vec<u8> {
     attribute(nbd::INDEX, &device.0.to_ne_bytes())
 }
 

@@ -10,13 +10,13 @@ use clap::ValueEnum;
 use flexcrypt::{Error, ErrorKind, Result};
 use tokio::process::{Child, Command};
 
-use super::Device;
+use super::NbdDevice;
 use crate::PROGRAM;
 
 const OWNER_VARIABLE: &str = "FLEXCRYPT_NBD_OWNER";
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Task {
+pub enum HelperTask {
     /// Disconnect when standard input ends. Without that, the requests that a killed server had
     /// taken would wait for ever, and the filesystem could not even be unmounted.
     Watch,
@@ -28,9 +28,9 @@ pub enum Task {
     Force,
 }
 
-impl Task {
+impl HelperTask {
     /// The helper's side.
-    pub fn perform(self, device: Device) -> Result<()> {
+    pub fn perform(self, device: NbdDevice) -> Result<()> {
         flexcrypt_cli_common::ignore_stop_signals();
         if let Self::Watch = self {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -47,7 +47,7 @@ impl Task {
         }
     }
 
-    pub(super) fn start(self, device: Device, owner: u32) -> Result<Child> {
+    pub(super) fn start(self, device: NbdDevice, owner: u32) -> Result<Child> {
         let name = self.to_possible_value();
         // This path still works after an upgrade has replaced the program.
         Command::new("/proc/self/exe")
@@ -64,7 +64,7 @@ impl Task {
             .map_err(|error| Error::io("start a helper process", error))
     }
 
-    pub(super) async fn run(self, device: Device, owner: u32) -> Result<()> {
+    pub(super) async fn run(self, device: NbdDevice, owner: u32) -> Result<()> {
         let output = self.start(device, owner)?.wait_with_output().await;
         let output = output.map_err(|error| Error::io("wait for a helper process", error))?;
         let kind = match output.status.code() {

@@ -15,5 +15,5 @@ mod record;
 
 pub use attachment::{Attachment, check};
 pub use detach::detach;
-pub use device::Device;
-use record::Record;
+pub use device::NbdDevice;
+use record::AttachRecord;

@@ -11,23 +11,23 @@ use std::path::{Path, PathBuf};
 
 use flexcrypt::{Error, ErrorKind, Result};
 
-use super::Device;
+use super::NbdDevice;
 
 const FOLDER: &str = "/run/flexcrypt-nbd";
 const CLOSED: &str = "closed";
 
-pub struct Record {
+pub struct AttachRecord {
     path: PathBuf,
     file: File,
 }
 
-impl Record {
+impl AttachRecord {
     pub(super) fn make_folder() -> Result<()> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(FOLDER);
         made.map_err(|error| Error::io(format_args!("create {FOLDER}"), error))
     }
 
-    pub(super) fn create(device: Device, owner: u32) -> Result<Self> {
+    pub(super) fn create(device: NbdDevice, owner: u32) -> Result<Self> {
         let path = path(device, owner);
         for dead in Self::all_of(device).filter(|old| old.path != path && !old.is_served()) {
             dead.remove();
@@ -37,7 +37,7 @@ impl Record {
         Ok(Self { path, file })
     }
 
-    pub(super) fn find(device: Device, owner: u32) -> Result<Option<Self>> {
+    pub(super) fn find(device: NbdDevice, owner: u32) -> Result<Option<Self>> {
         let path = path(device, owner);
         match File::open(&path) {
             Ok(file) => Ok(Some(Self { path, file })),
@@ -47,7 +47,7 @@ impl Record {
     }
 
     /// The records of the device's present and earlier servers.
-    pub(super) fn all_of(device: Device) -> impl Iterator<Item = Self> {
+    pub(super) fn all_of(device: NbdDevice) -> impl Iterator<Item = Self> {
         let stem = format!("nbd{}", device.0);
         let paths = fs::read_dir(FOLDER).into_iter().flatten().flatten().map(|entry| entry.path());
         paths
@@ -86,6 +86,6 @@ impl Record {
     }
 }
 
-fn path(device: Device, owner: u32) -> PathBuf {
+fn path(device: NbdDevice, owner: u32) -> PathBuf {
     Path::new(FOLDER).join(format!("nbd{}.{owner}", device.0))
 }

@@ -13,50 +13,50 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rustls::Connection;
 
-use crate::explain::explain;
+use super::explain::explain;
 
 /// The most that is encrypted, or taken from the wire, at one time.
 const BATCH_BYTES: usize = 64 << 10;
 
-/// The stream beneath TLS. Its errors pass through, and lose nothing.
+/// A two-way byte stream. Under TLS its errors pass through, and lose nothing.
 pub trait Wire {
     /// Takes some bytes; none at the end of the stream.
-    fn pull(&self, buffer: &mut [u8]) -> io::Result<usize>;
-    /// Sends some bytes from the start of `bytes`.
-    fn push(&self, bytes: &[u8]) -> io::Result<usize>;
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize>;
+    /// Sends some bytes from the start of `parts`.
+    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize>;
 }
 
 /// The state of a connection. Every call must be given the same wire.
-pub struct Session {
-    incoming: Mutex<Incoming>,
-    outgoing: Mutex<Outgoing>,
+pub struct TlsSession {
+    incoming: Mutex<IncomingRecords>,
+    outgoing: Mutex<OutgoingRecords>,
     /// Taken after either of the others.
     tls: Mutex<Connection>,
 }
 
-struct Incoming {
+struct IncomingRecords {
     records: Box<[u8]>,
     unread: Range<usize>,
 }
 
 #[derive(Default)]
-struct Outgoing {
+struct OutgoingRecords {
     records: Vec<u8>,
     sent_bytes: usize,
     /// Plaintext that is in `records`, and that the caller does not yet know to be taken.
     taken_bytes: usize,
 }
 
-impl Session {
+impl TlsSession {
     pub(crate) fn new(mut tls: Connection) -> Self {
         // `send` keeps the bound.
         tls.set_buffer_limit(None);
-        let incoming = Incoming { records: vec![0; BATCH_BYTES].into(), unread: 0..0 };
+        let incoming = IncomingRecords { records: vec![0; BATCH_BYTES].into(), unread: 0..0 };
         Self { incoming: incoming.into(), outgoing: Mutex::default(), tls: tls.into() }
     }
 
     /// Advances the handshake, and succeeds once the peer is verified. Comes before all else.
-    pub fn handshake(&self, wire: &impl Wire) -> io::Result<()> {
+    pub fn handshake(&self, wire: &dyn Wire) -> io::Result<()> {
         let (mut incoming, mut outgoing) = (self.incoming.lock(), self.outgoing.lock());
         outgoing.collect(&mut self.tls.lock())?;
         if !outgoing.records.is_empty() {
@@ -79,7 +79,7 @@ impl Session {
 
     /// Takes some plaintext; none once the peer has ended TLS. After `Interrupted`, or an error
     /// of the wire, only new bytes on the wire can bring more.
-    pub fn receive(&self, wire: &impl Wire, buffer: &mut [u8]) -> io::Result<usize> {
+    pub fn receive(&self, wire: &dyn Wire, buffer: &mut [u8]) -> io::Result<usize> {
         let mut incoming = self.incoming.lock();
         if let Some(count) = incoming.decrypt(&mut self.tls.lock(), buffer)? {
             return Ok(count);
@@ -90,18 +90,16 @@ impl Session {
 
     /// Sends some bytes from the start of `parts`, and counts only those that are on the wire.
     /// After an error, a further call must be given the same `parts`.
-    pub fn send(&self, wire: &impl Wire, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    pub fn send(&self, wire: &dyn Wire, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         let mut outgoing = self.outgoing.lock();
         if outgoing.taken_bytes == 0 {
             let mut room = BATCH_BYTES;
-            let fit = |part: &'_ [u8]| {
+            let batch = parts.iter().map(|part| {
                 let length = part.len().min(room);
                 room -= length;
-                length
-            };
-            let lengths = parts.iter().map(|part| &**part).map(fit);
-            let batch: Vec<_> =
-                parts.iter().zip(lengths).map(|(part, end)| IoSlice::new(&part[..end])).collect();
+                IoSlice::new(&part[..length])
+            });
+            let batch: Vec<_> = batch.collect();
             let mut tls = self.tls.lock();
             outgoing.taken_bytes = tls.writer().write_vectored(&batch)?;
             outgoing.collect(&mut tls)?;
@@ -111,7 +109,7 @@ impl Session {
     }
 
     /// Sends short `last_words` and ends TLS, in one try. Says whether all of that went.
-    pub fn close(&self, wire: &impl Wire, last_words: &[u8]) -> bool {
+    pub fn close(&self, wire: &dyn Wire, last_words: &[u8]) -> bool {
         let mut outgoing = self.outgoing.lock();
         let mut tls = self.tls.lock();
         let written = tls.writer().write_all(last_words);
@@ -122,9 +120,9 @@ impl Session {
     }
 }
 
-impl Incoming {
-    fn refill(&mut self, wire: &impl Wire) -> io::Result<()> {
-        self.unread = 0..wire.pull(&mut self.records)?;
+impl IncomingRecords {
+    fn refill(&mut self, wire: &dyn Wire) -> io::Result<()> {
+        self.unread = 0..wire.receive(&mut self.records)?;
         if self.unread.is_empty() { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }
 
@@ -153,7 +151,7 @@ impl Incoming {
     }
 }
 
-impl Outgoing {
+impl OutgoingRecords {
     fn collect(&mut self, tls: &mut Connection) -> io::Result<()> {
         while tls.wants_write() {
             tls.write_tls(&mut self.records)?;
@@ -161,8 +159,8 @@ impl Outgoing {
         Ok(())
     }
 
-    fn flush(&mut self, wire: &impl Wire) -> io::Result<()> {
-        match wire.push(&self.records[self.sent_bytes..])? {
+    fn flush(&mut self, wire: &dyn Wire) -> io::Result<()> {
+        match wire.send(&[IoSlice::new(&self.records[self.sent_bytes..])])? {
             0 => return Err(ErrorKind::WriteZero.into()),
             count => self.sent_bytes += count,
         }

@@ -8,17 +8,17 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use flexcrypt::{Error, Result};
+use flexcrypt_cli_common::residency;
 use rustix::process::{Pid, kill_process};
 use tokio::process::{Child, Command};
 
-use crate::signals::Signals;
-use crate::{residency, systemd};
+use super::{Signals, systemd};
 
 /// How long a signalled command may go on using the disk, for instance to unmount it.
 const GRACE_TIME: Duration = Duration::from_secs(30);
 
 /// Runs the command to its end, and gives its status as a shell would.
-pub async fn run(
+pub async fn run_command(
     command: &OsStr,
     variables: &[(&str, &OsStr)],
     signals: &mut Signals,

@@ -4,16 +4,18 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc;
+use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use flexcrypt_nbd_tls::{Acceptor, Connector, Session, Wire};
+use flexcrypt_nbd_wire::tls::{TlsAcceptor, TlsSession, Wire, client_session};
+use rustix::net::SendFlags;
 
 /// Far more than the socket holds.
 const LENGTH: usize = 4 << 20;
 
-struct Choppy(UnixStream, AtomicUsize);
+/// It reports each send that finds the socket full.
+struct Choppy(UnixStream, AtomicUsize, mpsc::Sender<()>);
 
 impl Choppy {
     fn allowance(&self, wanted: usize) -> io::Result<usize> {
@@ -25,13 +27,17 @@ impl Choppy {
 }
 
 impl Wire for Choppy {
-    fn pull(&self, buffer: &mut [u8]) -> io::Result<usize> {
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.allowance(buffer.len())?;
         (&self.0).read(&mut buffer[..length])
     }
 
-    fn push(&self, bytes: &[u8]) -> io::Result<usize> {
-        (&self.0).write(&bytes[..self.allowance(bytes.len())?])
+    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        let bytes = &parts[0][..self.allowance(parts[0].len())?];
+        rustix::net::send(&self.0, bytes, SendFlags::DONTWAIT).or_else(|_| {
+            self.2.send(()).unwrap();
+            (&self.0).write(bytes)
+        })
     }
 }
 
@@ -46,8 +52,14 @@ fn retry<T>(mut step: impl FnMut() -> io::Result<T>) -> T {
 }
 
 /// Sends `data` while it receives as much.
-fn exchange(session: &Session, stream: UnixStream, data: &[u8]) -> Vec<u8> {
-    let wire = &Choppy(stream, AtomicUsize::new(0));
+fn exchange(
+    session: &TlsSession,
+    stream: UnixStream,
+    data: &[u8],
+    both_stuck: &Barrier,
+) -> Vec<u8> {
+    let (report_full, full) = mpsc::channel();
+    let wire = &Choppy(stream, AtomicUsize::new(0), report_full);
     retry(|| session.handshake(wire));
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -58,8 +70,8 @@ fn exchange(session: &Session, stream: UnixStream, data: &[u8]) -> Vec<u8> {
                 IoSlice::advance_slices(&mut rest, count);
             }
         });
-        // By now both senders are likely to be stuck on a full socket.
-        thread::sleep(Duration::from_millis(200));
+        full.recv().unwrap();
+        both_stuck.wait();
         let (mut found, mut filled) = (vec![0; LENGTH], 0);
         while filled < LENGTH {
             let end = LENGTH.min(filled + 1 + filled % 30_011);
@@ -75,14 +87,15 @@ fn a_blocked_send_does_not_hold_up_receiving() {
     let folder = scratch.path().join("pki");
     let make = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/make-certificates");
     assert!(Command::new(make).arg(&folder).arg("::1").status().unwrap().success());
-    let server = Acceptor::load(&folder).unwrap().session().unwrap();
-    let client = Connector::load(&folder).unwrap().session("::1").unwrap();
+    let server = TlsAcceptor::load(&folder).unwrap().session().unwrap();
+    let client = client_session(&folder, "::1").unwrap();
     let (left, right) = UnixStream::pair().unwrap();
     let (report, reports) = mpsc::channel();
+    let both_stuck = Arc::new(Barrier::new(2));
     for (session, stream) in [(server, left), (client, right)] {
-        let report = report.clone();
+        let (report, both_stuck) = (report.clone(), both_stuck.clone());
         let data: Vec<_> = (0..LENGTH).map(|at| (at % 251) as u8).collect();
-        thread::spawn(move || report.send(exchange(&session, stream, &data) == data));
+        thread::spawn(move || report.send(exchange(&session, stream, &data, &both_stuck) == data));
     }
     for _ in 0..2 {
         assert_eq!(reports.recv_timeout(Duration::from_secs(120)), Ok(true));

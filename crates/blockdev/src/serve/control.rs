@@ -5,17 +5,30 @@ use std::sync::Arc;
 use flexcrypt::{Result, Volume};
 use flexcrypt_control::requests::{Erase, Resize};
 use flexcrypt_control::{Control, Operation, Service};
-use flexcrypt_nbd::Server;
 use tokio::sync::Notify;
 
+use crate::dispatch::VisibleSizes;
+
+/// The part of a server that has the clients.
+pub trait FrontEnd: Send + Sync + 'static {
+    /// How much of the volume each of them may use.
+    fn visible_sizes(&self) -> &VisibleSizes;
+    /// Finishes the requests in progress and ends every connection. The disks are idle afterwards.
+    fn stop(&self);
+}
+
 /// Once the volume is erased, `server` stops and `erased` is notified.
-pub fn serve(volume: &Arc<Volume>, server: &Arc<Server>, erased: &Arc<Notify>) -> Result<Control> {
-    let (resized, stopped, erased) = (server.clone(), server.clone(), erased.clone());
+pub fn serve(
+    volume: &Arc<Volume>,
+    server: Arc<dyn FrontEnd>,
+    erased: &Arc<Notify>,
+) -> Result<Control> {
+    let (resized, stopped, erased) = (server.clone(), server, erased.clone());
     Service::new(volume.clone())
         .handle(move |request: Resize, job| {
             // A shrink that fails late has taken effect all the same.
             let outcome = request.run(job);
-            resized.confine_clients(job.volume().size_bytes());
+            resized.visible_sizes().confine(job.volume().size_bytes());
             outcome
         })
         .handle(move |request: Erase, job| {

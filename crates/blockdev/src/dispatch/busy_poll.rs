@@ -8,27 +8,27 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
-use rustix::net::RecvFlags;
 
 const LONGEST_POLL: Duration = Duration::from_micros(100);
 
+/// The waits for one client.
 #[derive(Default)]
-pub(crate) struct Vigil {
+pub struct BusyPoll {
     last_wait_was_short: AtomicBool,
 }
 
-impl Vigil {
-    /// Calls `receive`, with or without leave to sleep, until it has an answer.
-    pub(crate) fn wait<T>(&self, mut receive: impl FnMut(RecvFlags) -> Result<T>) -> Result<T> {
+impl BusyPoll {
+    /// Calls `receive`, telling it whether it may sleep, until it has an answer.
+    pub fn wait<T>(&self, mut receive: impl FnMut(bool) -> Result<T>) -> Result<T> {
         let start = Instant::now();
         while self.last_wait_was_short.load(Relaxed) && start.elapsed() < LONGEST_POLL {
-            match receive(RecvFlags::DONTWAIT) {
+            match receive(false) {
                 // The client, or a worker, may be waiting for this very core.
                 Err(Errno::AGAIN) => std::thread::yield_now(),
                 answer => return answer,
             }
         }
-        let answer = receive(RecvFlags::empty());
+        let answer = receive(true);
         self.last_wait_was_short.store(start.elapsed() < LONGEST_POLL, Relaxed);
         answer
     }
@@ -40,11 +40,11 @@ mod tests {
 
     #[test]
     fn one_long_wait_ends_the_polling() {
-        let vigil = Vigil { last_wait_was_short: true.into() };
+        let busy_poll = BusyPoll { last_wait_was_short: true.into() };
         for may_poll in [true, false] {
             let mut polls = 0;
-            let outcome = vigil.wait(|flags| {
-                if flags.contains(RecvFlags::DONTWAIT) {
+            let outcome = busy_poll.wait(|may_sleep| {
+                if !may_sleep {
                     polls += 1;
                     return Err(Errno::AGAIN);
                 }

@@ -17,13 +17,13 @@ const RETRIAL_NANOS: u64 = 100_000_000;
 const RETRIAL_DEBT_NANOS: u64 = SLOW_DEBT_NANOS - 250_000;
 
 #[derive(Default)]
-pub(super) struct Gauge {
+pub(super) struct Offload {
     debt_nanos: u64,
     /// While the disk counts as slow: the allowance left until the retrial.
     slow_for_nanos: u64,
 }
 
-impl Gauge {
+impl Offload {
     pub(super) fn is_slow(&self) -> bool {
         self.slow_for_nanos > 0
     }
@@ -50,10 +50,10 @@ mod tests {
     use super::*;
 
     /// The share of requests that would be handed off, when their times repeat this pattern.
-    fn slow_share(gauge: &mut Gauge, data_bytes: usize, micros: &[u64]) -> f64 {
+    fn slow_share(offload: &mut Offload, data_bytes: usize, micros: &[u64]) -> f64 {
         let slow = micros.iter().cycle().take(100_000).filter(|&&micros| {
-            gauge.record(data_bytes, Duration::from_micros(micros));
-            gauge.is_slow()
+            offload.record(data_bytes, Duration::from_micros(micros));
+            offload.is_slow()
         });
         slow.count() as f64 / 100_000.0
     }
@@ -62,16 +62,16 @@ mod tests {
     fn memory_speed_stays_inline_despite_preemption() {
         let mut pattern = [3; 500];
         pattern[0] = 50_000;
-        assert_eq!(slow_share(&mut Gauge::default(), 4096, &pattern), 0.0);
-        assert_eq!(slow_share(&mut Gauge::default(), 1 << 20, &[300]), 0.0);
+        assert_eq!(slow_share(&mut Offload::default(), 4096, &pattern), 0.0);
+        assert_eq!(slow_share(&mut Offload::default(), 1 << 20, &[300]), 0.0);
     }
 
     #[test]
     fn slow_disks_are_handed_off_until_they_recover() {
         for pattern in [&[90][..], &[5000], &[3, 3, 3, 3, 3, 3, 3, 3, 3, 5000]] {
-            let mut gauge = Gauge::default();
-            assert!(slow_share(&mut gauge, 4096, pattern) > 0.99);
-            assert!(slow_share(&mut gauge, 4096, &[3]) < 0.01);
+            let mut offload = Offload::default();
+            assert!(slow_share(&mut offload, 4096, pattern) > 0.99);
+            assert!(slow_share(&mut offload, 4096, &[3]) < 0.01);
         }
     }
 }

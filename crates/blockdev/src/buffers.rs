@@ -8,21 +8,23 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use flexcrypt_nbd_wire::transmission::MAX_PAYLOAD_BYTES;
 use memmap2::MmapMut;
 use parking_lot::{Condvar, Mutex};
 
+/// The most that can be lent at once.
+pub const MAX_BUFFER_BYTES: usize = 32 << 20;
 const SMALLEST_BYTES: usize = 4096;
-const SIZE_CLASSES: usize = (MAX_PAYLOAD_BYTES as usize / SMALLEST_BYTES).ilog2() as usize + 1;
+const SIZE_CLASSES: usize = (MAX_BUFFER_BYTES / SMALLEST_BYTES).ilog2() as usize + 1;
 
-pub(crate) struct BufferPool {
+/// The buffers of one server.
+pub struct BufferPool {
     budget_bytes: usize,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     /// By size, each class twice the one before. The last one returned is the warmest.
     spare: [Vec<MmapMut>; SIZE_CLASSES],
     spare_bytes: usize,
@@ -34,23 +36,24 @@ struct State {
 
 /// How many buffers one connection has on loan.
 #[derive(Default)]
-pub(crate) struct Loans(AtomicUsize);
+pub struct Loans(AtomicUsize);
 
 impl Loans {
-    pub(crate) fn any(&self) -> bool {
+    /// Whether there is even one.
+    pub fn any(&self) -> bool {
         self.0.load(Relaxed) > 0
     }
 }
 
 impl BufferPool {
     /// The budget is raised, if need be, to hold the largest request.
-    pub(crate) fn new(budget_bytes: usize) -> Self {
-        let budget_bytes = budget_bytes.max(MAX_PAYLOAD_BYTES as usize);
+    pub fn new(budget_bytes: usize) -> Self {
+        let budget_bytes = budget_bytes.max(MAX_BUFFER_BYTES);
         Self { budget_bytes, state: Mutex::default(), changed: Condvar::new() }
     }
 
     /// Lends a buffer with stale contents, waiting for room. The caller must hold no other.
-    pub(crate) fn lend<'a>(&'a self, length: usize, loans: &'a Loans) -> io::Result<Buffer<'a>> {
+    pub fn lend<'a>(&'a self, length: usize, loans: &'a Loans) -> io::Result<PooledBuffer<'a>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
@@ -63,7 +66,7 @@ impl BufferPool {
     }
 
     /// Lends a buffer if that takes no waiting.
-    pub(crate) fn try_lend<'a>(&'a self, length: usize, loans: &'a Loans) -> Option<Buffer<'a>> {
+    pub fn try_lend<'a>(&'a self, length: usize, loans: &'a Loans) -> Option<PooledBuffer<'a>> {
         let mut state = self.state.lock();
         if state.serving_ticket != state.next_ticket || !self.has_room(&state, length) {
             return None;
@@ -72,13 +75,13 @@ impl BufferPool {
     }
 
     /// Whether somebody is waiting for a buffer.
-    pub(crate) fn is_contended(&self) -> bool {
+    pub fn is_contended(&self) -> bool {
         let state = self.state.lock();
         state.serving_ticket != state.next_ticket
     }
 
     /// Gives the spare buffers back to the system, if none was lent since the last call.
-    pub(crate) fn shrink_if_idle(&self) {
+    pub fn shrink_if_idle(&self) {
         let mut state = self.state.lock();
         if !std::mem::take(&mut state.used_lately) {
             state.spare = Default::default();
@@ -86,16 +89,16 @@ impl BufferPool {
         }
     }
 
-    fn has_room(&self, state: &State, length: usize) -> bool {
+    fn has_room(&self, state: &PoolState, length: usize) -> bool {
         state.lent_bytes + capacity_bytes(length) <= self.budget_bytes
     }
 
     fn take<'a>(
         &'a self,
-        state: &mut State,
+        state: &mut PoolState,
         length: usize,
         loans: &'a Loans,
-    ) -> io::Result<Buffer<'a>> {
+    ) -> io::Result<PooledBuffer<'a>> {
         let capacity = capacity_bytes(length);
         let memory = if let Some(memory) = state.spare[size_class(capacity)].pop() {
             state.spare_bytes -= capacity;
@@ -113,7 +116,7 @@ impl BufferPool {
         state.lent_bytes += capacity;
         state.used_lately = true;
         loans.0.fetch_add(1, Relaxed);
-        Ok(Buffer { memory: Some(memory), length, pool: self, loans })
+        Ok(PooledBuffer { memory: Some(memory), length, pool: self, loans })
     }
 }
 
@@ -127,7 +130,7 @@ fn size_class(capacity_bytes: usize) -> usize {
 }
 
 /// Memory on loan from the pool.
-pub(crate) struct Buffer<'a> {
+pub struct PooledBuffer<'a> {
     /// Present until the buffer is dropped.
     memory: Option<MmapMut>,
     length: usize,
@@ -135,7 +138,7 @@ pub(crate) struct Buffer<'a> {
     loans: &'a Loans,
 }
 
-impl Deref for Buffer<'_> {
+impl Deref for PooledBuffer<'_> {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -143,13 +146,13 @@ impl Deref for Buffer<'_> {
     }
 }
 
-impl DerefMut for Buffer<'_> {
+impl DerefMut for PooledBuffer<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
         self.memory.as_mut().map_or(&mut [], |memory| &mut memory[..self.length])
     }
 }
 
-impl Drop for Buffer<'_> {
+impl Drop for PooledBuffer<'_> {
     fn drop(&mut self) {
         let Some(memory) = self.memory.take() else { return };
         self.loans.0.fetch_sub(1, Relaxed);

@@ -15,21 +15,21 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
 use zeroize::Zeroizing;
 
-use crate::Session;
+use super::TlsSession;
 
 const AUTHORITIES: &str = "ca-cert.pem";
 const REVOCATIONS: &str = "ca-crl.pem";
-const SERVER: Identity = Identity { chain: "server-cert.pem", key: "server-key.pem" };
-const CLIENT: Identity = Identity { chain: "client-cert.pem", key: "client-key.pem" };
+const CLIENT_CHAIN: &str = "client-cert.pem";
+const CLIENT_KEY: &str = "client-key.pem";
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// A server's certificate, and the authorities whose clients it admits.
-pub struct Acceptor(Arc<ServerConfig>);
+pub struct TlsAcceptor(Arc<ServerConfig>);
 
-impl Acceptor {
+impl TlsAcceptor {
     /// Reads the server's files from `folder`.
     pub fn load(folder: &Path) -> io::Result<Self> {
-        let folder = Folder::new(folder);
+        let folder = CertificateFolder::new(folder);
         let verifier =
             WebPkiClientVerifier::builder_with_provider(folder.roots()?, folder.provider.clone())
                 .with_crls(folder.revocations()?)
@@ -40,7 +40,7 @@ impl Acceptor {
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(folder.identity(&SERVER)?);
+            .with_cert_resolver(folder.identity("server-cert.pem", "server-key.pem")?);
         // Connections are few and long, so each may as well show its certificate.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -48,63 +48,48 @@ impl Acceptor {
     }
 
     /// A session with a new client, before its handshake.
-    pub fn session(&self) -> io::Result<Session> {
-        Ok(Session::new(ServerConnection::new(self.0.clone()).map_err(io::Error::other)?.into()))
+    pub fn session(&self) -> io::Result<TlsSession> {
+        Ok(TlsSession::new(ServerConnection::new(self.0.clone()).map_err(io::Error::other)?.into()))
     }
 }
 
-/// The authorities that a client trusts, and its own certificate if it has one.
-pub struct Connector(Arc<ClientConfig>);
-
-impl Connector {
-    /// Reads the client's files from `folder`.
-    pub fn load(folder: &Path) -> io::Result<Self> {
-        let folder = Folder::new(folder);
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(folder.roots()?, folder.provider.clone())
-                .with_crls(folder.revocations()?)
-                .allow_unknown_revocation_status()
-                .build()
-                .map_err(|error| folder.invalid(REVOCATIONS, error))?;
-        let config = ClientConfig::builder_with_provider(folder.provider.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_webpki_verifier(verifier);
-        let mut config = match folder.has(CLIENT.chain) || folder.has(CLIENT.key) {
-            true => config.with_client_cert_resolver(folder.identity(&CLIENT)?),
-            false => config.with_no_client_auth(),
-        };
-        config.resumption = Resumption::disabled();
-        Ok(Self(Arc::new(config)))
-    }
-
-    /// A session, before its handshake, with a server that must prove to be `host`.
-    pub fn session(&self, host: &str) -> io::Result<Session> {
-        let name = ServerName::try_from(host.to_owned()).map_err(|_| {
-            let problem = format!("no certificate can name {host:?}; set tls-hostname= in the URI");
-            io::Error::new(ErrorKind::InvalidInput, problem)
-        })?;
-        let connection = ClientConnection::new(self.0.clone(), name).map_err(io::Error::other)?;
-        Ok(Session::new(connection.into()))
-    }
+/// A client's session, before its handshake, with a server that must prove to be `host`.
+pub fn client_session(folder: &Path, host: &str) -> io::Result<TlsSession> {
+    let folder = CertificateFolder::new(folder);
+    let verifier =
+        WebPkiServerVerifier::builder_with_provider(folder.roots()?, folder.provider.clone())
+            .with_crls(folder.revocations()?)
+            .allow_unknown_revocation_status()
+            .build()
+            .map_err(|error| folder.invalid(REVOCATIONS, error))?;
+    let config = ClientConfig::builder_with_provider(folder.provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_webpki_verifier(verifier);
+    let mut config = match folder.has(CLIENT_CHAIN) || folder.has(CLIENT_KEY) {
+        true => config.with_client_cert_resolver(folder.identity(CLIENT_CHAIN, CLIENT_KEY)?),
+        false => config.with_no_client_auth(),
+    };
+    config.resumption = Resumption::disabled();
+    let name = ServerName::try_from(host.to_owned()).map_err(|_| {
+        let problem = format!("no certificate can name {host:?}; set tls-hostname= in the URI");
+        io::Error::new(ErrorKind::InvalidInput, problem)
+    })?;
+    let connection = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
+    Ok(TlsSession::new(connection.into()))
 }
 
 /// Whether a client could use `folder` to prove who it is.
 pub fn has_client_certificate(folder: &Path) -> bool {
-    Folder::new(folder).has(CLIENT.chain)
+    CertificateFolder::new(folder).has(CLIENT_CHAIN)
 }
 
-struct Identity {
-    chain: &'static str,
-    key: &'static str,
-}
-
-struct Folder<'a> {
+struct CertificateFolder<'a> {
     path: &'a Path,
     provider: Arc<CryptoProvider>,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> CertificateFolder<'a> {
     fn new(path: &'a Path) -> Self {
         Self { path, provider: Arc::new(aws_lc_rs::default_provider()) }
     }
@@ -129,21 +114,21 @@ impl<'a> Folder<'a> {
         }
     }
 
-    fn identity(&self, files: &Identity) -> io::Result<Arc<SingleCertAndKey>> {
-        let chain = self.items(files.chain, "certificate")?;
+    fn identity(&self, chain_file: &str, key_file: &str) -> io::Result<Arc<SingleCertAndKey>> {
+        let chain = self.items(chain_file, "certificate")?;
         // The parser's own message could quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(&self.read(files.key)?)
-            .map_err(|_| self.invalid(files.key, "it holds no unencrypted key in PEM form"))?;
+        let key = PrivateKeyDer::from_pem_slice(&self.read(key_file)?)
+            .map_err(|_| self.invalid(key_file, "it holds no unencrypted key in PEM form"))?;
         match CertifiedKey::from_der(chain, key, &self.provider) {
             Ok(pair) => Ok(Arc::new(pair.into())),
             Err(rustls::Error::InconsistentKeys(_)) => {
-                Err(self.invalid(files.key, format_args!("it is not the key of {}", files.chain)))
+                Err(self.invalid(key_file, format_args!("it is not the key of {chain_file}")))
             }
             Err(rustls::Error::InvalidCertificate(error)) => Err(self.invalid(
-                files.chain,
+                chain_file,
                 format_args!("it is not a well-formed X.509 version 3 certificate ({error})"),
             )),
-            Err(error) => Err(self.invalid(files.key, error)),
+            Err(error) => Err(self.invalid(key_file, error)),
         }
     }
 

@@ -1,0 +1,125 @@
+//! What a front end needs of the storage that it serves, and a volume in that role.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use flexcrypt::{Result, Volume};
+
+/// How many zeros are written at a time.
+const ZEROS_BYTES: u64 = 1 << 20;
+
+/// A run of bytes that were all written, or all not.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskExtent {
+    /// The length of the run.
+    pub length_bytes: u64,
+    /// False if the run takes no space and reads as zeros.
+    pub written: bool,
+}
+
+/// Blocking storage that many threads use at once. Ranges have any alignment, are never empty
+/// and lie within the disk.
+pub trait Disk: Send + Sync {
+    /// The size that clients see.
+    fn size_bytes(&self) -> u64;
+    /// Whether changes are refused. The answer never changes.
+    fn is_read_only(&self) -> bool;
+    /// Fills `data`.
+    fn read(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()>;
+    /// Stores `data`, and may leave garbage in it.
+    fn write(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()>;
+    /// Makes a range read as zeros, faster than writing them would.
+    fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()>;
+    /// Makes durable every change that has returned, on any thread.
+    fn flush(&self) -> Result<()>;
+    /// Describes the start of a range, or all of it, in one to `limit` consecutive extents.
+    fn extents(
+        &self,
+        offset_bytes: u64,
+        length_bytes: u64,
+        limit: usize,
+    ) -> Result<Vec<DiskExtent>>;
+    /// Hints that a range will be read soon.
+    fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()>;
+
+    /// Makes a range read as zeros that keep their space.
+    fn write_zeros(&self, offset: u64, length: u64) -> Result<()> {
+        let (mut zeros, mut at, end) = (Vec::new(), offset, offset + length);
+        while at < end {
+            // Pieces meet between flakes, since part of a damaged flake cannot be written.
+            let count = if length > ZEROS_BYTES { ZEROS_BYTES - at % ZEROS_BYTES } else { length };
+            // The disk leaves garbage in it.
+            zeros.clear();
+            zeros.resize(count.min(end - at) as usize, 0);
+            self.write(at, &mut zeros)?;
+            at += count;
+        }
+        Ok(())
+    }
+
+    /// The clock by which calls are timed, so that a test's disk can be slow without waiting.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+/// An open volume as a [`Disk`].
+pub struct VolumeDisk {
+    volume: Arc<Volume>,
+    cipher: Option<&'static str>,
+    /// As at the start. A volume that fails later must not pass for a read-only disk, whose flushes
+    /// succeed: a flush on a new connection vouches for the writes of the earlier ones.
+    is_read_only: bool,
+}
+
+impl VolumeDisk {
+    /// Writes ask for `cipher`, or else use the volume's active one.
+    pub fn shared(volume: &Arc<Volume>, cipher: Option<&'static str>) -> Arc<dyn Disk> {
+        Arc::new(Self { volume: volume.clone(), cipher, is_read_only: volume.is_read_only() })
+    }
+}
+
+impl Disk for VolumeDisk {
+    fn size_bytes(&self) -> u64 {
+        self.volume.size_bytes()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    fn read(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
+        self.volume.read_at(offset_bytes, data)
+    }
+
+    fn write(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
+        match self.cipher {
+            Some(cipher) => self.volume.write_scratch_at_as(offset_bytes, data, cipher),
+            None => self.volume.write_scratch_at(offset_bytes, data),
+        }
+    }
+
+    fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.volume.zero(offset_bytes, length_bytes)
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.volume.flush()
+    }
+
+    fn extents(
+        &self,
+        offset_bytes: u64,
+        length_bytes: u64,
+        limit: usize,
+    ) -> Result<Vec<DiskExtent>> {
+        let extents = self.volume.extents(offset_bytes, length_bytes, limit)?.into_iter();
+        Ok(extents
+            .map(|run| DiskExtent { length_bytes: run.length_bytes, written: run.written })
+            .collect())
+    }
+
+    fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+        self.volume.prefetch(offset_bytes, length_bytes)
+    }
+}
