@@ -6,7 +6,8 @@
 //! of it.
 //!
 //! Each module uses only those before it in this list: `traits`, `crypto`, `format`, `sealing`,
-//! `store`, `tree`, `journal`, `engine`, `ops`, `open`, `volume`.
+//! `store`, `tree`, `journal`, `engine`, `ops`, `open`, `volume`. Any may use the other files
+//! here. Positions have their own types, in `units`; only the public API takes bare numbers.
 
 #![forbid(unsafe_code)]
 
@@ -19,7 +20,6 @@ mod locks;
 mod open;
 mod ops;
 mod options;
-mod range_set;
 mod report;
 mod sealing;
 mod store;

@@ -12,13 +12,9 @@
 
 use std::sync::Arc;
 
-use crate::crypto::entropy;
-use crate::crypto::keys::{CryptKey, Keycounts, RegionKey};
-use crate::format::header::is_crypt_name;
-use crate::format::layout::Geometry;
-use crate::format::record::{Record, Seal};
-use crate::format::root::{RegionRoot, Root};
-use crate::units::{CryptId, Nugget};
+use crate::crypto::{CryptKey, Keycounts, RegionKey, entropy};
+use crate::format::{Geometry, Record, RegionRoot, Root, Seal, is_crypt_name};
+use crate::units::{CryptId, Flake, Nugget};
 use crate::{Crypt, Error, ErrorKind, FLAKE_BYTES, Host, Integrity, Message, Result, TAG_BYTES};
 
 /// What is sealed of a compressed flake.
@@ -53,11 +49,11 @@ impl<'a> FlakeSealer<'a> {
     }
 
     /// The crypt that a flake belongs under. A pin outranks `preferred`, and that the region's own.
-    pub fn crypt_for(self, flake: u64, preferred: Option<CryptId>) -> CryptId {
+    pub fn crypt_for(self, flake: Flake, preferred: Option<CryptId>) -> CryptId {
         self.root.pins.crypt_of(flake).or(preferred).unwrap_or(self.region.crypt)
     }
 
-    /// Seals flakes of one nugget in place, each as its choice says, and appends their records. A
+    /// Seals flakes of one nugget in place, each as its choice says, and gives their records. A
     /// flake without a choice is recorded as lost, and its data is wiped.
     pub fn seal_each(
         self,
@@ -65,8 +61,8 @@ impl<'a> FlakeSealer<'a> {
         choices: impl Iterator<Item = Option<Choice>>,
         keycounts: &mut Keycounts,
         mut flakes: &mut [u8],
-        records: &mut Vec<Record>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Record>> {
+        let mut records = Vec::with_capacity(flakes.len() / FLAKE_BYTES);
         let mut choices = choices.peekable();
         while let Some(choice) = choices.next() {
             let count = 1 + std::iter::from_fn(|| choices.next_if_eq(&choice)).count();
@@ -84,17 +80,17 @@ impl<'a> FlakeSealer<'a> {
                 }
                 Integrity::Compress => alike.chunks_mut(FLAKE_BYTES).map(pack).collect(),
                 _ => {
-                    self.seal(nugget, (crypt, choice, false), keycounts, alike, records);
+                    self.seal(nugget, (crypt, choice, false), keycounts, alike, &mut records);
                     continue;
                 }
             };
             for run in forms.chunk_by(PartialEq::eq) {
                 let part;
                 (part, alike) = alike.split_at_mut(run.len() * FLAKE_BYTES);
-                self.seal(nugget, (crypt, choice, run[0]), keycounts, part, records);
+                self.seal(nugget, (crypt, choice, run[0]), keycounts, part, &mut records);
             }
         }
-        Ok(())
+        Ok(records)
     }
 
     fn seal(
@@ -125,10 +121,9 @@ impl<'a> FlakeSealer<'a> {
             Some(cipher) => cipher.encipher(key.expose(), &mut batch),
             None => crypt.seal(key.expose(), &mut batch),
         }
-        tag_rooms
-            .into_iter()
-            .zip(&batch)
-            .for_each(|(room, message)| room.copy_from_slice(&message.tag));
+        for (room, message) in tag_rooms.into_iter().zip(&batch) {
+            room.copy_from_slice(&message.tag);
+        }
         records.extend(batch.iter().map(|message| {
             let mut extra = message.extra.to_vec();
             extra.resize(room_bytes, 0);

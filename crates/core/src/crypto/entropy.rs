@@ -9,7 +9,7 @@
 //! rounds down, which can only make passing harder. The test below bounds the odds for a random
 //! flake.
 
-use crate::units::FLAKE_BYTES;
+use crate::FLAKE_BYTES;
 
 const FRACTION_BITS: u32 = 16;
 const THRESHOLD: u32 =

@@ -17,7 +17,7 @@ use zeroize::Zeroizing;
 use crate::units::Nugget;
 use crate::{Host, KEY_BYTES, NONCE_BYTES, Result};
 
-type Bytes = Zeroizing<[u8; KEY_BYTES]>;
+type KeyBytes = Zeroizing<[u8; KEY_BYTES]>;
 
 /// A BLAKE2b-256 hash.
 pub(crate) type Digest = [u8; 32];
@@ -27,29 +27,29 @@ pub(crate) fn digest(bytes: &[u8]) -> Digest {
 }
 
 /// Only the last part of `context` may vary in length, so that no two contexts run together.
-fn derive(parent: &Bytes, label: &[u8; 16], context: &[&[u8]]) -> Bytes {
+fn derive(parent: &KeyBytes, label: &[u8; 16], context: &[&[u8]]) -> KeyBytes {
     let mut mac = Blake2bMac::<U32>::new_with_salt_and_personal(Some(&parent[..]), &[], label)
         .expect("BLAKE2b takes a 32-byte key and a 16-byte label");
     context.iter().for_each(|part| mac.update(part));
-    let mut child = Bytes::default();
+    let mut child = KeyBytes::default();
     mac.finalize_into((&mut *child).into());
     child
 }
 
-fn random_key(host: &dyn Host) -> Result<Bytes> {
-    let mut key = Bytes::default();
+fn random_key(host: &dyn Host) -> Result<KeyBytes> {
+    let mut key = KeyBytes::default();
     host.fill_random(&mut key[..])?;
     Ok(key)
 }
 
-fn copy_key(bytes: &[u8; KEY_BYTES]) -> Bytes {
-    let mut key = Bytes::default();
+fn copy_key(bytes: &[u8; KEY_BYTES]) -> KeyBytes {
+    let mut key = KeyBytes::default();
     key.copy_from_slice(bytes);
     key
 }
 
 /// A key that a crypt may see. Nothing is derived from it.
-pub(crate) struct CryptKey(Bytes);
+pub(crate) struct CryptKey(KeyBytes);
 
 impl CryptKey {
     pub fn expose(&self) -> &[u8; KEY_BYTES] {
@@ -58,7 +58,7 @@ impl CryptKey {
 }
 
 /// What Argon2id makes of a user's secret with the parameters of one [`KeySlot`](crate::KeySlot).
-pub struct SlotKey(Bytes);
+pub struct SlotKey(KeyBytes);
 
 impl SlotKey {
     /// Takes the output of Argon2id.
@@ -81,7 +81,7 @@ pub(crate) enum Purpose {
 }
 
 /// The key that every slot wraps.
-pub(crate) struct VolumeKey(Bytes);
+pub(crate) struct VolumeKey(KeyBytes);
 
 impl VolumeKey {
     pub fn random(host: &dyn Host) -> Result<Self> {
@@ -138,7 +138,7 @@ impl VolumeKey {
 }
 
 /// The random key of one copy of the data. It is stored in the root and nowhere else.
-pub(crate) struct RegionKey(Bytes);
+pub(crate) struct RegionKey(KeyBytes);
 
 impl RegionKey {
     pub fn random(host: &dyn Host) -> Result<Self> {
@@ -171,6 +171,9 @@ impl RegionKey {
 pub(crate) struct Keycounts(u128);
 
 impl Keycounts {
+    #[cfg(test)]
+    pub const ZERO: Self = Self(0);
+
     pub fn random(host: &dyn Host) -> Result<Self> {
         let mut start = [0; 16];
         host.fill_random(&mut start[..NONCE_BYTES])?;

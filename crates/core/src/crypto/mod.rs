@@ -2,3 +2,5 @@
 
 pub(crate) mod entropy;
 pub(crate) mod keys;
+
+pub(crate) use self::keys::{CryptKey, Digest, Keycounts, Purpose, RegionKey, VolumeKey};

@@ -3,17 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::current::Current;
-use super::damage_record::DamageRecord;
-use super::gate::WriteGate;
-use super::range_lock::RangeLock;
-use super::traffic::Traffic;
-use super::tree_lock::TreeLock;
-use super::work_queue::WorkQueue;
-use crate::format::layout::Geometry;
+use super::{Current, DamageRecord, RangeLock, RequestCounts, TreeLock, WorkQueue, WriteGate};
+use crate::format::Geometry;
 use crate::locks::LockGroup;
-use crate::store::view::View;
-use crate::units::bytes_of;
+use crate::store::View;
+use crate::units::{ByteOffset, Flake, bytes_of};
 use crate::{Error, ErrorKind, Host, Result};
 
 pub(crate) struct Base {
@@ -27,7 +21,7 @@ pub(crate) struct Base {
     pub ranges: RangeLock,
     pub damage: DamageRecord,
     pub work: WorkQueue,
-    pub traffic: Traffic,
+    pub requests: RequestCounts,
 }
 
 impl Base {
@@ -36,11 +30,11 @@ impl Base {
     }
 
     /// The flakes that a byte range touches.
-    pub fn flakes_of(&self, offset_bytes: u64, length_bytes: u64) -> Result<Range<u64>> {
-        let size_bytes = self.current.size_bytes();
+    pub fn flakes_of(&self, offset: ByteOffset, length_bytes: u64) -> Result<Range<Flake>> {
+        let (offset_bytes, size_bytes) = (offset.0, self.current.size_bytes());
         match offset_bytes.checked_add(length_bytes) {
             Some(end_bytes) if end_bytes <= size_bytes => {
-                Ok(offset_bytes / bytes_of(1)..end_bytes.div_ceil(bytes_of(1)))
+                Ok(offset.flake()..Flake(end_bytes.div_ceil(bytes_of(1))))
             }
             _ => Err(Error::new(
                 ErrorKind::OutOfRange,

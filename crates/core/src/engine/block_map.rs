@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::base::Base;
+use super::Base;
 use super::gaps::unless_unreadable;
-use crate::format::root::Usage;
-use crate::journal::generation::Placed;
-use crate::range_set::RangeSet;
-use crate::store::region::Region;
-use crate::units::{Block, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::format::Usage;
+use crate::journal::Placed;
+use crate::store::Region;
+use crate::units::{Block, ByteOffset, Flake, FlakeRanges, FlakeSet, Nugget, RegionId};
 use crate::{Extent, Result};
 
 /// Keeps one call to `extents` short, however much is written.
@@ -20,24 +19,24 @@ const MAX_NUGGETS_MAPPED: usize = 8192;
 
 pub(crate) fn extents(
     base: &Base,
-    offset_bytes: u64,
+    offset: ByteOffset,
     length_bytes: u64,
     max_extents: usize,
 ) -> Result<Vec<Extent>> {
-    let flakes = base.flakes_of(offset_bytes, length_bytes)?;
+    let flakes = base.flakes_of(offset, length_bytes)?;
     let mut extents: Vec<Extent> = Vec::new();
-    let mut mapped_bytes = offset_bytes;
+    let mut mapped = offset;
     // Adds an extent up to a flake, and says whether there was room for it.
-    let mut extend_to = |flake: u64, written: bool| {
-        let end_bytes = bytes_of(flake).clamp(mapped_bytes, offset_bytes + length_bytes);
-        let (length_bytes, full) = (end_bytes - mapped_bytes, extents.len() >= max_extents.max(1));
+    let mut extend_to = |flake: Flake, written: bool| {
+        let end = flake.start().clamp(mapped, offset + length_bytes);
+        let (length_bytes, full) = (end - mapped, extents.len() >= max_extents.max(1));
         match extents.last_mut() {
             _ if length_bytes == 0 => {}
             Some(last) if last.written == written => last.length_bytes += length_bytes,
             _ if full => return false,
             _ => extents.push(Extent { length_bytes, written }),
         }
-        mapped_bytes = end_bytes;
+        mapped = end;
         true
     };
 
@@ -48,17 +47,15 @@ pub(crate) fn extents(
             break;
         };
         let Range { start, end } = base.geometry.flakes_of(nugget);
-        for run in base.tree.retry_without_checkpoint(|| written(base, nugget))?.runs() {
-            if !(extend_to(start + run.start as u64, false)
-                && extend_to(start + run.end as u64, true))
-            {
+        for run in written(base, nugget)?.runs() {
+            if !(extend_to(start + run.start, false) && extend_to(start + run.end, true)) {
                 break 'map;
             }
         }
         if !extend_to(end, false) {
             break;
         }
-        nuggets.start = nugget.0 + 1;
+        nuggets.start = nugget + 1;
     }
     Ok(extents)
 }
@@ -67,7 +64,7 @@ pub(crate) fn extents(
 pub(crate) fn next_used(
     base: &Base,
     region: Option<RegionId>,
-    nuggets: &Range<u32>,
+    nuggets: &Range<Nugget>,
 ) -> Result<Option<Nugget>> {
     if nuggets.is_empty() {
         return Ok(None);
@@ -77,34 +74,34 @@ pub(crate) fn next_used(
     let Some(region) = region.map_or_else(|| Some(view.primary()), |id| view.region(id)) else {
         return Ok(None);
     };
-    let window = Nugget(nuggets.start)..Nugget(nuggets.end);
-    let changed = current.journal.next_changed(region.id, window.clone());
+    let changed = current.journal.next_changed(region.id, nuggets.clone());
     drop(current);
-    Ok(region.next_written(&(nuggets.start..changed.unwrap_or(window.end).0))?.or(changed))
+    Ok(region.next_written(&(nuggets.start..changed.unwrap_or(nuggets.end)))?.or(changed))
 }
 
 /// The flakes of a nugget that are written or lost.
 pub(crate) fn written(base: &Base, nugget: Nugget) -> Result<FlakeSet> {
-    let current = base.current.lock();
-    let view = Arc::clone(current.view());
-    let region = view.primary();
-    let through_overlay = |in_tree| current.journal.written(region.id, nugget, in_tree);
-    let (surely, possibly) =
-        (through_overlay(FlakeSet::EMPTY), through_overlay(base.geometry.all_flakes()));
-    drop(current);
-    Ok(surely | (possibly & region.entry(nugget)?.written))
+    base.tree.retry_without_checkpoint(|| {
+        let current = base.current.lock();
+        let view = Arc::clone(current.view());
+        let region = view.primary();
+        let [surely, possibly] = [FlakeSet::EMPTY, base.geometry.all_flakes()]
+            .map(|in_tree| current.journal.written(region.id, nugget, in_tree));
+        drop(current);
+        Ok(surely | (possibly & region.entry(nugget)?.written))
+    })
 }
 
 /// The root's count, corrected for the overlay. The caller holds the tree lock.
 pub(crate) fn usage(base: &Base, region: Region<'_>) -> Result<Usage> {
     let mut usage = region.root.usage.clone();
     let mut replaced: BTreeMap<Nugget, FlakeSet> = BTreeMap::new();
-    let mut trims = RangeSet::default();
+    let mut trims = FlakeRanges::default();
     let root = &region.view.root;
     if root.span_bytes > root.size_bytes {
-        trims.insert(root.size_bytes / bytes_of(1)..root.span_bytes / bytes_of(1));
+        trims.insert(Flake::end_of(root.size_bytes)..Flake::end_of(root.span_bytes));
     }
-    let trimmed = |trims: &RangeSet, nugget| base.geometry.flakes_in(nugget, trims);
+    let trimmed = |trims: &FlakeRanges, nugget| base.geometry.flakes_in(nugget, trims);
     for generation in base.current.lock().journal.generations() {
         for (&nugget, delta) in &generation.region(region.id).deltas {
             let newer = replaced.entry(nugget).or_default();
@@ -115,17 +112,17 @@ pub(crate) fn usage(base: &Base, region: Region<'_>) -> Result<Usage> {
                 .for_each(|seal| usage.add_kind(seal.kind(), 1));
             *newer |= delta.present();
         }
-        generation.trims.within(0..u64::MAX).for_each(|flakes| trims.insert(flakes));
+        trims.extend(generation.trims.iter().cloned());
     }
 
-    let (mut next, count) = (0, base.geometry.nugget_count(root.span_bytes));
+    let Range { start: mut next, end } = region.view.spanned_nuggets();
     loop {
-        let changed = replaced.range(Nugget(next)..).next().map(|(&nugget, _)| nugget);
-        let end = changed.map_or(count, |nugget| nugget.0);
+        let changed = replaced.range(next..).next().map(|(&nugget, _)| nugget);
+        let end = changed.unwrap_or(end);
         let Some(nugget) = region.next_trimmed(&trims, next..end)?.or(changed) else {
             return Ok(usage);
         };
-        next = nugget.0 + 1;
+        next = nugget + 1;
         let entry = match region.entry(nugget) {
             Err(error) if error.is_local() => continue,
             entry => entry?,

@@ -11,23 +11,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::base::Base;
-use super::commit_log::CommitLog;
-use super::damage_notes::DamageNotes;
-use super::early_discard;
-use super::failover::Failover;
-use super::fold::{Fold, LeftSlot, Surroundings};
+use super::fold::{Fold, FoldContext, LeftSlot};
 use super::range_lock::RangeGuard;
-use super::rollback::RollbackGuard;
-use super::root_writer::RootWriter;
 use super::tree_lock::TreeGuard;
-use crate::crypto::keys::Keycounts;
-use crate::format::commit::Head;
-use crate::journal::CheckpointStep;
-use crate::journal::allocation::Need;
-use crate::journal::generation::Generation;
+use super::{Base, CommitLog, DamageNotes, Failover, RollbackGuard, RootWriter, early_discard};
+use crate::crypto::Keycounts;
+use crate::format::Head;
+use crate::journal::{CheckpointStep, Generation, Need};
 use crate::locks::Mutex;
-use crate::store::view::View;
+use crate::store::View;
 use crate::units::{FlakeSet, Nugget, RegionId};
 use crate::{Error, ErrorKind, Result};
 
@@ -46,6 +38,11 @@ pub(crate) struct Checkpointer {
     log: Arc<CommitLog>,
     rollback: Arc<RollbackGuard>,
     roots: Arc<RootWriter>,
+    state: CheckpointState,
+}
+
+#[derive(Default)]
+struct CheckpointState {
     /// Taken out for each slice, so that after any failure the next starts afresh.
     running: Mutex<Option<Checkpoint>>,
     /// While the ballast is out: the frozen generation and the count of transactions when space was
@@ -58,25 +55,14 @@ pub(crate) struct Checkpointer {
 
 impl Checkpointer {
     pub fn new(
-        base: &Arc<Base>,
-        failover: &Arc<Failover>,
-        notes: &Arc<DamageNotes>,
-        log: &Arc<CommitLog>,
-        rollback: &Arc<RollbackGuard>,
-        roots: &Arc<RootWriter>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            losses: AtomicU64::new(0),
-            running: Mutex::default(),
-            freed_at: Mutex::default(),
-            repairs: AtomicU32::new(0),
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-            notes: Arc::clone(notes),
-            log: Arc::clone(log),
-            rollback: Arc::clone(rollback),
-            roots: Arc::clone(roots),
-        })
+        base: Arc<Base>,
+        failover: Arc<Failover>,
+        notes: Arc<DamageNotes>,
+        log: Arc<CommitLog>,
+        rollback: Arc<RollbackGuard>,
+        roots: Arc<RootWriter>,
+    ) -> Self {
+        Self { base, failover, notes, log, rollback, roots, state: CheckpointState::default() }
     }
 
     /// Does one slice, and says whether more is waiting.
@@ -123,20 +109,20 @@ impl Checkpointer {
 
     /// Lets checkpoints give up on unreadable blocks for as long as `repair` runs.
     pub fn during_repair<T>(&self, repair: impl FnOnce() -> T) -> T {
-        self.repairs.fetch_add(1, Relaxed);
+        self.state.repairs.fetch_add(1, Relaxed);
         let outcome = repair();
-        self.repairs.fetch_sub(1, Relaxed);
+        self.state.repairs.fetch_sub(1, Relaxed);
         outcome
     }
 
     /// How often a checkpoint has recorded flakes as lost.
     pub fn losses(&self) -> u64 {
-        self.losses.load(Relaxed)
+        self.state.losses.load(Relaxed)
     }
 
     /// Drops what was built on a region's tree, which the caller is about to change.
     pub fn restart(&self, _: &TreeGuard<'_>, region: RegionId) {
-        *self.running.lock() = None;
+        *self.state.running.lock() = None;
         self.base.current.lock().journal.forget_homes(region);
     }
 
@@ -156,10 +142,10 @@ impl Checkpointer {
             (Arc::clone(current.view()), frozen)
         };
         self.base.gate.check()?;
-        let running = self.running.lock().take();
+        let running = self.state.running.lock().take();
         let Some(mut checkpoint) = running else {
             let begun = self.begin(&view, &frozen)?;
-            *self.running.lock() = Some(begun);
+            *self.state.running.lock() = Some(begun);
             return Ok(());
         };
         let Some(fold) = checkpoint.folds.iter_mut().find(|fold| !fold.is_done()) else {
@@ -169,15 +155,13 @@ impl Checkpointer {
             if error.kind() == ErrorKind::NoSpace && self.free_space_early(&view, &frozen)? {
                 return Ok(());
             }
-            return self.failover.fail_over_for_write(
-                view.root.region(fold.region()).map_or_else(Default::default, |root| root.store),
-                error,
-            );
+            let store = view.root.region(fold.region()).map(|root| root.store);
+            return self.failover.fail_over_for_write(store.unwrap_or_default(), error);
         }
         let shares = checkpoint.folds.iter().map(|fold| fold.share_done(&frozen));
         let share = shares.sum::<f32>() / checkpoint.folds.len() as f32;
         self.base.current.lock().journal.set_folded(share);
-        *self.running.lock() = Some(checkpoint);
+        *self.state.running.lock() = Some(checkpoint);
         Ok(())
     }
 
@@ -205,7 +189,6 @@ impl Checkpointer {
         checkpoint: Checkpoint,
     ) -> Result<()> {
         let mut view = old.clone();
-
         view.root.generation = frozen.number + 1;
         view.root.head = checkpoint.head;
         let mut left_slots = Vec::new();
@@ -228,12 +211,12 @@ impl Checkpointer {
         let released = if frozen.trims.is_empty() {
             Ok(())
         } else {
-            self.release(&view, std::mem::take(&mut left_slots))
+            self.release(view.view(), std::mem::take(&mut left_slots))
         };
         let released = self.base.gate.or_stop(released);
-        let is_ballast_out = self.freed_at.lock().is_some();
-        if is_ballast_out && early_discard::restore_ballast(&view) {
-            *self.freed_at.lock() = None;
+        let is_ballast_out = self.state.freed_at.lock().is_some();
+        if is_ballast_out && early_discard::restore_ballast(view.view()) {
+            *self.state.freed_at.lock() = None;
         }
 
         let allocated = left_slots.into_iter().filter(|(_, left)| left.is_allocated);
@@ -241,7 +224,7 @@ impl Checkpointer {
             journal.grant(allocated.map(|(id, left)| Need::Slot(id, left.slot)));
             journal.retire(root);
         });
-        self.base.traffic.count_checkpoint();
+        self.base.requests.count_checkpoint();
         released
     }
 
@@ -249,10 +232,7 @@ impl Checkpointer {
     fn release(&self, view: &View, slots: Vec<(RegionId, LeftSlot)>) -> Result<()> {
         for (id, LeftSlot { slot, .. }) in slots {
             let Some(region) = view.region(id) else { continue };
-            region.discard(
-                self.base.geometry.slot_start(slot),
-                self.base.geometry.nugget_flakes() as u64,
-            )?;
+            region.discard(view.geometry.slot_start(slot), view.geometry.nugget_flakes() as u64)?;
         }
         // A discard that landed late would wipe the slot's next nugget.
         self.failover.sync(view)
@@ -261,7 +241,7 @@ impl Checkpointer {
     /// Frees space for a checkpoint that ran out of it, and says whether there was any to free.
     fn free_space_early(&self, view: &View, frozen: &Generation) -> Result<bool> {
         let now = Some((frozen.number, self.base.current.published()));
-        if *self.freed_at.lock() == now {
+        if *self.state.freed_at.lock() == now {
             return Ok(false);
         }
         // Once the trims are durable, recovery needs nothing that they cover.
@@ -270,27 +250,24 @@ impl Checkpointer {
             .try_for_each(|region| early_discard::discard(region, frozen, &later_trims))?;
         // A discard that landed late would wipe what the checkpoint copies there.
         self.failover.sync(view)?;
-        *self.freed_at.lock() = now;
+        *self.state.freed_at.lock() = now;
         Ok(true)
     }
 }
 
-impl Surroundings for Checkpointer {
+impl FoldContext for Checkpointer {
     fn may_give_up(&self) -> bool {
-        self.repairs.load(Relaxed) > 0
+        self.state.repairs.load(Relaxed) > 0
     }
 
     fn note_lost(&self, region: RegionId, nugget: Nugget) {
-        self.losses.fetch_add(1, Relaxed);
+        self.state.losses.fetch_add(1, Relaxed);
         self.notes.record(region, nugget);
     }
 
     fn claimed_later(&self, region: RegionId, nugget: Nugget) -> FlakeSet {
         let current = self.base.current.lock();
-        current
-            .journal
-            .active()
-            .delta(region, nugget)
-            .map_or(FlakeSet::EMPTY, |delta| delta.claimed)
+        let delta = current.journal.active().delta(region, nugget);
+        delta.map_or(FlakeSet::EMPTY, |delta| delta.claimed)
     }
 }

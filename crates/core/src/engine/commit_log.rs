@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use super::base::Base;
-use super::failover::Failover;
-use crate::crypto::keys::{Digest, Keycounts, Purpose};
-use crate::format::commit::Head;
-use crate::journal::Journal;
-use crate::journal::batch::{Batch, CommitPlan};
+use super::{Base, Failover};
+use crate::crypto::{Digest, Keycounts, Purpose};
+use crate::format::Head;
+use crate::journal::{Batch, CommitPlan, Journal};
 use crate::locks::{Mutex, MutexGuard, Rank};
 use crate::{Error, Result};
 
@@ -48,12 +46,8 @@ pub(crate) struct CommitLog {
 }
 
 impl CommitLog {
-    pub fn new(base: &Arc<Base>, failover: &Arc<Failover>, end: LogEnd) -> Arc<Self> {
-        Arc::new(Self {
-            end: base.locks.mutex(Rank::Log, end),
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-        })
+    pub fn new(base: Arc<Base>, failover: Arc<Failover>, end: LogEnd) -> Self {
+        Self { end: base.locks.mutex(Rank::Log, end), base, failover }
     }
 
     pub fn lock(&self) -> LogGuard<'_> {

@@ -10,12 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::root_writer::NextView;
 use crate::Host;
-use crate::crypto::keys::Keycounts;
-use crate::format::root::Root;
-use crate::format::settings::Sweep;
+use crate::crypto::Keycounts;
+use crate::format::{Root, Sweep};
 use crate::journal::Journal;
 use crate::locks::{Condvar, LockGroup, Mutex, MutexGuard, Rank};
-use crate::store::view::View;
+use crate::store::View;
 
 pub(crate) struct Current {
     pair: Mutex<ViewAndJournal>,
@@ -106,9 +105,10 @@ impl Current {
 
     /// Replaces the view, and at the same moment has `update` bring the journal up to it.
     pub(super) fn replace_view(&self, next: NextView, update: impl FnOnce(&mut Journal, &Root)) {
+        let (view, visible_bytes) = next.into_parts();
         let mut current = self.lock();
-        update(&mut current.journal, &next.root);
-        self.size_bytes.store(next.visible_bytes(), Relaxed);
-        current.view = Arc::new(next.into_view());
+        update(&mut current.journal, &view.root);
+        self.size_bytes.store(visible_bytes, Relaxed);
+        current.view = Arc::new(view);
     }
 }

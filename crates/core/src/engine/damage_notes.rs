@@ -2,16 +2,10 @@
 
 use std::sync::Arc;
 
-use super::base::Base;
-use super::failover::Failover;
-use crate::format::damage_note;
-use crate::format::damage_note::DamageLevel;
-use crate::format::layout::DAMAGE_NOTE_BLOCK;
-use crate::format::root::RegionState;
+use super::{Base, Failover};
+use crate::format::{DAMAGE_NOTE_BLOCK, DamageLevel, damage_note};
 use crate::locks::{Mutex, Rank};
-use crate::store::Store;
-use crate::store::copies::read_headers;
-use crate::store::view::View;
+use crate::store::{Store, View, read_headers};
 use crate::units::{BLOCK_BYTES, Nugget, RegionId};
 use crate::{BlockDevice, Error, ErrorKind, Result};
 
@@ -59,12 +53,8 @@ pub(crate) struct DamageNotes {
 }
 
 impl DamageNotes {
-    pub fn new(base: &Arc<Base>, failover: &Arc<Failover>) -> Arc<Self> {
-        Arc::new(Self {
-            stored: base.locks.mutex(Rank::DamageNote, base.damage.levels()),
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-        })
+    pub fn new(base: Arc<Base>, failover: Arc<Failover>) -> Self {
+        Self { stored: base.locks.mutex(Rank::DamageNote, base.damage.levels()), base, failover }
     }
 
     /// The note that the stores should hold, if they hold another.
@@ -77,10 +67,9 @@ impl DamageNotes {
     /// Puts damage on record at once. The caller holds the tree lock.
     pub fn record(&self, region: RegionId, nugget: Nugget) {
         let (sweep, view) = self.base.current.sweep();
-        let is_ahead = sweep.is_some_and(|sweep| sweep.cursor <= nugget.0);
+        let is_ahead = sweep.is_some_and(|sweep| sweep.cursor <= nugget);
         // Neither what a crash tore nor what a fill has yet to verify says anything against a region.
-        let is_filling =
-            view.root.region(region).is_some_and(|it| it.state == RegionState::Filling);
+        let is_filling = view.root.region(region).is_some_and(|it| it.is_filling());
         if !((is_filling && is_ahead) || self.base.damage.is_torn(region, nugget)) {
             self.base.damage.found(&view, region, nugget);
             self.save();

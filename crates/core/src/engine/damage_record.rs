@@ -6,9 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::format::damage_note::DamageLevel;
+use crate::format::DamageLevel;
 use crate::locks::Mutex;
-use crate::store::view::View;
+use crate::store::View;
 use crate::units::{Nugget, RegionId};
 
 const MAX_TRACKED_NUGGETS: usize = 4096;
@@ -18,14 +18,14 @@ const MAX_TRACKED_NUGGETS: usize = 4096;
 pub(crate) struct Mark(u64);
 
 #[derive(Default)]
-struct Findings {
+struct KnownDamage {
     on_record: bool,
-    unhealed: FxHashMap<u32, Mark>,
+    unhealed: FxHashMap<Nugget, Mark>,
     /// The latest finding that is not in `unhealed`: one too many, or one from before the open.
     untracked: Option<Mark>,
 }
 
-impl Findings {
+impl KnownDamage {
     fn level(&self) -> DamageLevel {
         match self.untracked.is_some() || !self.unhealed.is_empty() {
             true => DamageLevel::Unhealed,
@@ -36,14 +36,14 @@ impl Findings {
 }
 
 pub(crate) struct DamageRecord {
-    findings: Mutex<([Findings; 2], Mark)>,
+    findings: Mutex<([KnownDamage; 2], Mark)>,
     /// Nuggets that a crash tore in one region of two, until an open for writing has healed them.
     torn: Mutex<Vec<(RegionId, Nugget)>>,
 }
 
 impl DamageRecord {
     pub fn new(levels: [DamageLevel; 2], torn: Vec<(RegionId, Nugget)>) -> Self {
-        let findings = levels.map(|level| Findings {
+        let findings = levels.map(|level| KnownDamage {
             on_record: level != DamageLevel::None,
             unhealed: FxHashMap::default(),
             untracked: (level == DamageLevel::Unhealed).then_some(Mark(0)),
@@ -56,7 +56,7 @@ impl DamageRecord {
     }
 
     pub fn levels(&self) -> [DamageLevel; 2] {
-        self.findings.lock().0.each_ref().map(Findings::level)
+        self.findings.lock().0.each_ref().map(KnownDamage::level)
     }
 
     pub fn mark(&self) -> Mark {
@@ -73,14 +73,14 @@ impl DamageRecord {
         now.0 += 1;
         findings.on_record = true;
         if findings.unhealed.len() < MAX_TRACKED_NUGGETS {
-            findings.unhealed.insert(nugget.0, *now);
+            findings.unhealed.insert(nugget, *now);
         } else {
             findings.untracked = Some(*now);
         }
     }
 
     pub fn healed(&self, region: RegionId, nugget: Nugget) {
-        self.findings.lock().0[region.index()].unhealed.remove(&nugget.0);
+        self.findings.lock().0[region.index()].unhealed.remove(&nugget);
     }
 
     /// Forgets what was found up to `began`, when a check that began then has seen everything.

@@ -4,43 +4,38 @@
 //! NBD), and a sparse copy of a store has lost it.
 
 use crate::Result;
-use crate::format::layout::BALLAST_BLOCKS;
-use crate::journal::allocation::home_after;
-use crate::journal::generation::Generation;
-use crate::range_set::RangeSet;
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::units::{FlakeSet, Slot};
-
-const BALLAST_LENGTH: u64 = BALLAST_BLOCKS.end - BALLAST_BLOCKS.start;
+use crate::format::BALLAST_BLOCKS;
+use crate::journal::Generation;
+use crate::store::{Region, View};
+use crate::units::{FlakeRanges, FlakeSet, Slot};
 
 /// Hands back the ballast, and all that `frozen` and `later_trims` have trimmed. Both are durable.
 pub(super) fn discard(
     region: Region<'_>,
     frozen: &Generation,
-    later_trims: &RangeSet,
+    later_trims: &FlakeRanges,
 ) -> Result<()> {
     discard_trimmed_in_tree(region, &frozen.trims)?;
     discard_trimmed_in_tree(region, later_trims)?;
     discard_trimmed_in_frozen(region, frozen, later_trims)?;
-    region.store.discard(BALLAST_BLOCKS.start, BALLAST_LENGTH);
+    region.store.discard(BALLAST_BLOCKS);
     Ok(())
 }
 
 /// Takes the ballast back, and says whether the host had room.
 pub(super) fn restore_ballast(view: &View) -> bool {
-    view.stores().all(|(_, store)| store.reserve(BALLAST_BLOCKS.start, BALLAST_LENGTH).is_ok())
+    view.stores().all(|(_, store)| store.reserve(BALLAST_BLOCKS).is_ok())
 }
 
 /// No write goes straight to a block that the tree calls written, so these hold nothing newer.
-fn discard_trimmed_in_tree(region: Region<'_>, trims: &RangeSet) -> Result<()> {
+fn discard_trimmed_in_tree(region: Region<'_>, trims: &FlakeRanges) -> Result<()> {
     let geometry = region.geometry();
-    let mut nuggets = 0..geometry.nugget_count(region.view.root.span_bytes);
+    let mut nuggets = region.view.spanned_nuggets();
     while let Some(nugget) = region.next_trimmed(trims, nuggets.clone())? {
         let entry = region.entry(nugget)?;
         let trimmed = entry.written & geometry.flakes_in(nugget, trims);
         discard_runs(region, entry.home(geometry, nugget), trimmed)?;
-        nuggets.start = nugget.0 + 1;
+        nuggets.start = nugget + 1;
     }
     Ok(())
 }
@@ -49,13 +44,13 @@ fn discard_trimmed_in_tree(region: Region<'_>, trims: &RangeSet) -> Result<()> {
 fn discard_trimmed_in_frozen(
     region: Region<'_>,
     frozen: &Generation,
-    trims: &RangeSet,
+    trims: &FlakeRanges,
 ) -> Result<()> {
     let geometry = region.geometry();
     for (&nugget, delta) in &frozen.region(region.id).deltas {
         let trimmed = delta.present() & geometry.flakes_in(nugget, trims);
         if !trimmed.is_empty() {
-            let home = home_after(geometry, frozen, (region.id, nugget), &region.entry(nugget)?);
+            let home = frozen.home_after(geometry, (region.id, nugget), &region.entry(nugget)?);
             discard_runs(region, home, trimmed)?;
         }
     }

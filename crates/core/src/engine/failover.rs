@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use super::base::Base;
-use crate::format::damage_note::DamageLevel;
-use crate::format::root::RegionState;
+use super::Base;
+use crate::format::DamageLevel;
 use crate::locks::{Mutex, Rank};
-use crate::store::Store;
-use crate::store::region::Region;
-use crate::store::view::View;
+use crate::store::{Region, Store, View};
 use crate::units::{RegionId, StoreId};
 use crate::{Error, ErrorKind, Result};
 
@@ -20,16 +17,17 @@ pub(crate) struct Failover {
 }
 
 impl Failover {
-    pub fn new(base: &Arc<Base>) -> Arc<Self> {
-        Arc::new(Self { leaving: base.locks.mutex(Rank::Failover, None), base: Arc::clone(base) })
+    pub fn new(base: Arc<Base>) -> Self {
+        Self { leaving: base.locks.mutex(Rank::Failover, None), base }
     }
 
     pub fn set_leaving(&self, region: Option<RegionId>) {
         *self.leaving.lock() = region;
     }
 
-    /// Lets the volume go on without a failing store, if another holds a complete copy that
-    /// is not known to lack anything. Otherwise gives the error back. Every later commit and root says that the store's region is stale.
+    /// Lets the volume go on without a failing store, if another holds a complete copy that is not
+    /// known to lack anything. Otherwise gives the error back. Every later commit and root says that
+    /// the store's region is stale.
     pub fn fail_over(&self, number: StoreId, error: Error) -> Result<()> {
         if error.kind() != ErrorKind::Io {
             return Err(error);
@@ -86,7 +84,7 @@ impl Failover {
         let view = self.base.view();
         let covered = (view.regions()).any(|region| {
             region.root.store != number
-                && region.root.state == RegionState::Complete
+                && region.root.is_complete()
                 && *leaving != Some(region.id)
                 && self.base.damage.level(region.id) != DamageLevel::Unhealed
         });

@@ -4,17 +4,15 @@
 //! store. The records of a damaged leaf become lost, and never zeros. A block that will not read
 //! fails the checkpoint, which is tried again later; only during a repair does it become lost.
 
+use std::ops::Range;
+
 use super::gaps::unless_unreadable;
-use crate::crypto::keys::Keycounts;
-use crate::format::page::{Entry, Leaf};
-use crate::format::record::Record;
-use crate::format::root::{RegionRoot, Usage};
-use crate::journal::fold_plan::{NuggetPlan, kept_flakes};
-use crate::journal::generation::{Delta, Generation};
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::tree::writer::TreeWriter;
-use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot, bytes_of};
+use crate::crypto::Keycounts;
+use crate::format::{Entry, Leaf, Record, RegionRoot, Usage};
+use crate::journal::{Delta, Generation, NuggetPlan, kept_flakes};
+use crate::store::{Region, View};
+use crate::tree::TreeWriter;
+use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot, byte_range};
 use crate::{Error, FLAKE_BYTES, Result};
 
 /// A slice ends at either of these, so that a writer who helps is not held up for long.
@@ -22,7 +20,7 @@ const SLICE_NUGGETS: usize = 16;
 const SLICE_FLAKES: usize = 64;
 
 /// What a fold asks of the volume around it.
-pub(super) trait Surroundings {
+pub(super) trait FoldContext {
     /// Whether blocks that will not read may be recorded as lost.
     fn may_give_up(&self) -> bool;
 
@@ -31,6 +29,14 @@ pub(super) trait Surroundings {
 
     /// The flakes that later writes have claimed, whose homes must stay allocated.
     fn claimed_later(&self, region: RegionId, nugget: Nugget) -> FlakeSet;
+}
+
+/// What one slice of a fold works on.
+#[derive(Clone, Copy)]
+struct Slice<'a> {
+    region: Region<'a>,
+    frozen: &'a Generation,
+    context: &'a dyn FoldContext,
 }
 
 /// A slot that a nugget has left.
@@ -43,7 +49,7 @@ pub(super) struct LeftSlot {
 pub(super) struct Fold {
     region: RegionId,
     /// The first nugget that is not folded.
-    next: u32,
+    next: Nugget,
     deltas_done: usize,
     tree: TreeWriter,
     /// Set at the end.
@@ -57,7 +63,7 @@ impl Fold {
     pub fn new(region: Region<'_>, keycounts: Keycounts) -> Self {
         Self {
             region: region.id,
-            next: 0,
+            next: Nugget(0),
             deltas_done: 0,
             tree: TreeWriter::new(region, keycounts),
             top: None,
@@ -85,25 +91,26 @@ impl Fold {
         &mut self,
         view: &View,
         frozen: &Generation,
-        around: &dyn Surroundings,
+        context: &dyn FoldContext,
     ) -> Result<()> {
         let Some(region) = view.region(self.region) else {
             self.top = Some(Entry::default());
             return Ok(());
         };
+        let slice = Slice { region, frozen, context };
         let (mut plans, mut flakes, mut more) = (Vec::new(), 0, true);
         while more && plans.len() < SLICE_NUGGETS && flakes < SLICE_FLAKES {
             let next = self.next_nugget(region, frozen)?;
             more = next.is_some();
             if let Some(nugget) = next {
-                let plan = self.plan(region, frozen, nugget, around)?;
+                let plan = self.plan(slice, nugget)?;
                 flakes += plan.copied_flakes();
                 plans.push(plan);
-                self.next = nugget.0 + 1;
+                self.next = nugget + 1;
             }
         }
-        discard_freed(region, &plans, around)?;
-        self.copy_home(region, &mut plans, flakes, around)?;
+        slice.discard_freed(&plans)?;
+        self.copy_home(slice, &mut plans)?;
         for NuggetPlan { nugget, home, written, leaf, .. } in plans {
             count(&mut self.usage, &leaf, 1);
             let more_leaves = self.tree.put(region, nugget, (home, written), leaf)?;
@@ -126,26 +133,18 @@ impl Fold {
     }
 
     fn next_nugget(&self, region: Region<'_>, frozen: &Generation) -> Result<Option<Nugget>> {
-        let changed =
-            frozen.region(self.region).deltas.range(Nugget(self.next)..).next().map(|(&at, _)| at);
-        let end =
-            changed.map_or(region.geometry().nugget_count(region.view.root.span_bytes), |at| at.0);
+        let changed = frozen.region(self.region).deltas.range(self.next..).next().map(|it| *it.0);
+        let end = changed.unwrap_or(region.view.spanned_nuggets().end);
         Ok(region.next_trimmed(&frozen.trims, self.next..end)?.or(changed))
     }
 
-    fn plan(
-        &mut self,
-        region: Region<'_>,
-        frozen: &Generation,
-        nugget: Nugget,
-        around: &dyn Surroundings,
-    ) -> Result<NuggetPlan> {
+    fn plan(&mut self, slice: Slice<'_>, nugget: Nugget) -> Result<NuggetPlan> {
+        let Slice { region, frozen, .. } = slice;
         let (geometry, no_delta) = (region.geometry(), Delta::default());
         let delta = frozen.delta(self.region, nugget).inspect(|_| self.deltas_done += 1);
         let (delta, trimmed) = (delta.unwrap_or(&no_delta), frozen.trimmed(geometry, nugget));
         let old = region.entry(nugget)?;
-        let leaf =
-            self.kept_records(region, nugget, &old, kept_flakes(&old, delta, trimmed), around)?;
+        let leaf = self.kept_records(slice, nugget, &old, kept_flakes(&old, delta, trimmed))?;
         if delta.moved_to.is_some() {
             let is_allocated = old.written == geometry.all_flakes();
             self.left_slots.push(LeftSlot { slot: old.home(geometry, nugget), is_allocated });
@@ -156,23 +155,22 @@ impl Fold {
     /// A leaf with the old records of `kept` alone. All the old ones leave the usage count.
     fn kept_records(
         &mut self,
-        region: Region<'_>,
+        slice: Slice<'_>,
         nugget: Nugget,
         old: &Entry,
         kept: FlakeSet,
-        around: &dyn Surroundings,
     ) -> Result<Leaf<Vec<u8>>> {
-        let geometry = region.geometry();
+        let (region, geometry) = (slice.region, slice.region.geometry());
         let needed = !old.written.is_empty() && (!kept.is_empty() || old.sole_crypt.is_none());
         let old_leaf = match needed.then(|| region.leaf(nugget, old)) {
             None => None,
             // It would only have corrected the usage count.
             Some(leaf) if kept.is_empty() => unless_unreadable(leaf)?,
-            Some(Err(error)) => give_up(region, nugget, error, around).map(|()| None)?,
+            Some(Err(error)) => slice.give_up(nugget, error).map(|()| None)?,
             Some(Ok(leaf)) => leaf,
         };
         if old_leaf.is_none() && !kept.is_empty() {
-            around.note_lost(region.id, nugget);
+            slice.context.note_lost(region.id, nugget);
         }
         match (old.sole_crypt, &old_leaf) {
             (Some(crypt), _) => {
@@ -189,21 +187,14 @@ impl Fold {
         Ok(leaf)
     }
 
-    fn copy_home(
-        &mut self,
-        region: Region<'_>,
-        plans: &mut [NuggetPlan],
-        flakes: usize,
-        around: &dyn Surroundings,
-    ) -> Result<()> {
-        let geometry = region.geometry();
+    fn copy_home(&mut self, slice: Slice<'_>, plans: &mut [NuggetPlan]) -> Result<()> {
+        let (region, geometry) = (slice.region, slice.region.geometry());
+        let flakes: usize = plans.iter().map(NuggetPlan::copied_flakes).sum();
         self.buffer.resize(self.buffer.len().max(flakes * FLAKE_BYTES), 0);
         let mut rest = &mut self.buffer[..];
         let reads = plans.iter().flat_map(|plan| &plan.copies).map(|(run, from)| {
-            (
-                *from,
-                rest.split_off_mut(..run.len() * FLAKE_BYTES).expect("the buffer holds all runs"),
-            )
+            let part = rest.split_off_mut(..run.len() * FLAKE_BYTES);
+            (*from, part.expect("the buffer holds all runs"))
         });
         if region.read_many(reads).is_err() {
             let mut chunks = self.buffer.chunks_mut(FLAKE_BYTES);
@@ -213,7 +204,7 @@ impl Fold {
                     .flat_map(|(run, from)| run.clone().zip((0..).map(|at| *from + at)));
                 for ((index, from), flake) in singly.zip(&mut chunks) {
                     if let Err(error) = region.read_patiently(from, flake) {
-                        give_up(region, *nugget, error, around)?;
+                        slice.give_up(*nugget, error)?;
                         leaf.set(geometry, index, &Record::Lost);
                     }
                 }
@@ -230,23 +221,35 @@ impl Fold {
     }
 }
 
-/// Gives the error back, unless the block that it concerns may be recorded as lost.
-fn give_up(
-    region: Region<'_>,
-    nugget: Nugget,
-    error: Error,
-    around: &dyn Surroundings,
-) -> Result<()> {
-    if !(error.is_unreadable() && around.may_give_up()) {
-        return Err(error);
+impl Slice<'_> {
+    /// Gives the error back, unless the block that it concerns may be recorded as lost.
+    fn give_up(self, nugget: Nugget, error: Error) -> Result<()> {
+        if !(error.is_unreadable() && self.context.may_give_up()) {
+            return Err(error);
+        }
+        let Range { start, end } = byte_range(self.region.geometry().flakes_of(nugget));
+        tracing::warn!(
+            "giving up on unreadable data in the {} bytes at offset {start}",
+            end - start
+        );
+        self.context.note_lost(self.region.id, nugget);
+        Ok(())
     }
-    let start_bytes = bytes_of(region.geometry().flakes_of(nugget).start);
-    tracing::warn!(
-        "giving up on unreadable data in the {} bytes at offset {start_bytes}",
-        region.geometry().nugget_bytes()
-    );
-    around.note_lost(region.id, nugget);
-    Ok(())
+
+    fn discard_freed(self, plans: &[NuggetPlan]) -> Result<()> {
+        let Self { region, context, .. } = self;
+        let mut spans: Vec<(Block, usize)> = Vec::new();
+        for plan in plans.iter().filter(|plan| !plan.freed.is_empty()) {
+            for run in (plan.freed - context.claimed_later(region.id, plan.nugget)).runs() {
+                let start = region.geometry().slot_start(plan.home) + run.start;
+                match spans.last_mut() {
+                    Some((earlier, blocks)) if *earlier + *blocks == start => *blocks += run.len(),
+                    _ => spans.push((start, run.len())),
+                }
+            }
+        }
+        spans.into_iter().try_for_each(|(start, blocks)| region.discard(start, blocks as u64))
+    }
 }
 
 fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
@@ -256,22 +259,4 @@ fn count<B: AsRef<[u8]>>(usage: &mut Usage, leaf: &Leaf<B>, sign: i64) {
         let more = std::iter::from_fn(|| kinds.next_if_eq(&kind)).count();
         usage.add_kind(kind, sign * (1 + more as i64));
     }
-}
-
-fn discard_freed(
-    region: Region<'_>,
-    plans: &[NuggetPlan],
-    around: &dyn Surroundings,
-) -> Result<()> {
-    let mut spans: Vec<(Block, usize)> = Vec::new();
-    for plan in plans.iter().filter(|plan| !plan.freed.is_empty()) {
-        for run in (plan.freed - around.claimed_later(region.id, plan.nugget)).runs() {
-            let start = region.geometry().slot_start(plan.home) + run.start;
-            match spans.last_mut() {
-                Some((earlier, blocks)) if *earlier + *blocks == start => *blocks += run.len(),
-                _ => spans.push((start, run.len())),
-            }
-        }
-    }
-    spans.into_iter().try_for_each(|(start, blocks)| region.discard(start, blocks as u64))
 }

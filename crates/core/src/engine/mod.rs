@@ -3,33 +3,34 @@
 //! A part holds the parts that it may call, and those come before it in [`Engine::new`], so calls
 //! run one way. This file wires them together, and has the few steps that span several.
 
-pub(crate) mod anchor;
-pub(crate) mod base;
+mod attached_counter;
+mod base;
 pub(crate) mod block_map;
-pub(crate) mod checkpointer;
-pub(crate) mod commit_log;
-pub(crate) mod current;
+mod checkpointer;
+mod commit_log;
+mod current;
 pub(crate) mod damage_notes;
-pub(crate) mod damage_record;
+mod damage_record;
 mod early_discard;
-pub(crate) mod failover;
+mod failover;
 mod fold;
-pub(crate) mod gaps;
-pub(crate) mod gate;
-pub(crate) mod range_lock;
+mod gaps;
+mod gate;
+mod range_lock;
 pub(crate) mod reader;
-pub(crate) mod rollback;
-pub(crate) mod root_writer;
-pub(crate) mod traffic;
-pub(crate) mod transactions;
-pub(crate) mod tree_lock;
+mod request_counts;
+mod rollback;
+mod root_writer;
+mod transactions;
+mod tree_lock;
 pub(crate) mod watch;
-pub(crate) mod work_queue;
-pub(crate) mod writer;
+mod work_queue;
+mod writer;
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use self::anchor::Anchor;
+pub(crate) use self::attached_counter::AttachedCounter;
 use self::base::Base;
 use self::checkpointer::Checkpointer;
 use self::commit_log::{CommitLog, LogEnd};
@@ -37,24 +38,23 @@ use self::current::Current;
 use self::damage_notes::DamageNotes;
 use self::damage_record::DamageRecord;
 use self::failover::Failover;
+pub(crate) use self::gaps::Gaps;
 use self::gate::WriteGate;
 use self::range_lock::RangeLock;
 use self::reader::Reader;
+use self::request_counts::RequestCounts;
 use self::rollback::RollbackGuard;
 use self::root_writer::RootWriter;
-use self::traffic::Traffic;
 use self::transactions::Transactions;
 use self::tree_lock::TreeLock;
+pub(crate) use self::work_queue::Work;
 use self::work_queue::WorkQueue;
 use self::writer::Writer;
-use crate::crypto::keys::Keycounts;
-use crate::format::header::KeyedHeader;
-use crate::format::root::Root;
-use crate::journal::Journal;
-use crate::journal::claim::LOG_RESERVE_BLOCKS;
-use crate::journal::generation::Generation;
+use crate::crypto::Keycounts;
+use crate::format::{KeyedHeader, Root};
+use crate::journal::{Generation, Journal, LOG_RESERVE_BLOCKS};
 use crate::locks::{LockGroup, Mutex, MutexGuard, Rank};
-use crate::store::view::View;
+use crate::store::View;
 use crate::units::{Nugget, RegionId};
 use crate::{ErrorKind, Host, Result};
 
@@ -63,7 +63,7 @@ pub(crate) struct Start {
     pub frozen: Option<Generation>,
     pub active: Generation,
     pub log: LogEnd,
-    pub anchor: Option<Anchor>,
+    pub counter: Option<AttachedCounter>,
     /// Nuggets whose flakes of the last commit are bad in one region of two.
     pub torn: Vec<(RegionId, Nugget)>,
 }
@@ -73,12 +73,12 @@ impl Start {
     pub fn at(root: &Root) -> Self {
         let (active, log) =
             (Generation::new(root.generation), LogEnd::new(root.head, root.generation));
-        Self { frozen: None, active, log, anchor: None, torn: Vec::new() }
+        Self { frozen: None, active, log, counter: None, torn: Vec::new() }
     }
 }
 
 pub(crate) struct Engine {
-    pub base: Arc<Base>,
+    base: Arc<Base>,
     pub failover: Arc<Failover>,
     pub notes: Arc<DamageNotes>,
     pub log: Arc<CommitLog>,
@@ -87,8 +87,16 @@ pub(crate) struct Engine {
     pub checkpointer: Arc<Checkpointer>,
     pub reader: Arc<Reader>,
     pub transactions: Arc<Transactions>,
-    pub writer: Arc<Writer>,
+    pub writer: Writer,
     admin: Mutex<()>,
+}
+
+impl Deref for Engine {
+    type Target = Base;
+
+    fn deref(&self) -> &Base {
+        &self.base
+    }
 }
 
 impl Engine {
@@ -96,7 +104,7 @@ impl Engine {
         host: Arc<dyn Host>,
         header: KeyedHeader,
         mut view: View,
-        Start { frozen, active, log, anchor, torn }: Start,
+        Start { frozen, active, log, counter, torn }: Start,
         read_only: bool,
     ) -> Result<Self> {
         let (geometry, volume_id, locks) =
@@ -116,17 +124,28 @@ impl Engine {
             ranges: RangeLock::new(locks),
             damage,
             work: WorkQueue::default(),
-            traffic: Traffic::default(),
+            requests: RequestCounts::default(),
         });
-        let failover = Failover::new(&base);
-        let notes = DamageNotes::new(&base, &failover);
-        let log = CommitLog::new(&base, &failover, log);
-        let rollback = RollbackGuard::new(&base, anchor);
-        let roots = RootWriter::new(&base, &failover, &log, &rollback, header);
-        let checkpointer = Checkpointer::new(&base, &failover, &notes, &log, &rollback, &roots);
-        let reader = Reader::new(&base, &failover, &notes);
-        let transactions = Transactions::new(&base, &failover, &checkpointer);
-        let writer = Writer::new(&base, &failover, &reader, &transactions);
+        let failover = Arc::new(Failover::new(base.clone()));
+        let notes = Arc::new(DamageNotes::new(base.clone(), failover.clone()));
+        let log = Arc::new(CommitLog::new(base.clone(), failover.clone(), log));
+        let rollback = Arc::new(RollbackGuard::new(base.clone(), counter));
+        let roots =
+            RootWriter::new(base.clone(), failover.clone(), log.clone(), rollback.clone(), header);
+        let roots = Arc::new(roots);
+        let checkpointer = Arc::new(Checkpointer::new(
+            base.clone(),
+            failover.clone(),
+            notes.clone(),
+            log.clone(),
+            rollback.clone(),
+            roots.clone(),
+        ));
+        let reader = Arc::new(Reader::new(base.clone(), failover.clone(), notes.clone()));
+        let transactions =
+            Arc::new(Transactions::new(base.clone(), failover.clone(), checkpointer.clone()));
+        let writer =
+            Writer::new(base.clone(), failover.clone(), reader.clone(), transactions.clone());
         let admin = locks.mutex(Rank::Admin, ());
         Ok(Self {
             base,
@@ -143,10 +162,6 @@ impl Engine {
         })
     }
 
-    pub fn view(&self) -> Arc<View> {
-        self.base.view()
-    }
-
     /// Held through each change of settings, so that they happen one at a time.
     pub fn lock_admin(&self) -> MutexGuard<'_, ()> {
         self.admin.lock()
@@ -154,12 +169,12 @@ impl Engine {
 
     /// Makes durable every write that returned before this call, then moves the counter if it is due.
     pub fn commit(&self) -> Result<()> {
-        let wanted = self.base.current.published();
+        let wanted = self.current.published();
         let mut log = self.log.lock();
-        if self.base.gate.is_closed() && log.holds(wanted) {
+        if self.gate.is_closed() && log.holds(wanted) {
             return Ok(());
         }
-        self.base.gate.check()?;
+        self.gate.check()?;
         // Flushes that waited together share the first one's commit.
         if !log.holds(wanted) {
             log.commit(|_| ())?;
@@ -185,9 +200,9 @@ impl Engine {
 
     /// Checkpoints if the log is short, and says whether it has room now.
     fn make_log_room(&self) -> Result<bool> {
-        let is_short = self.base.current.lock().journal.log_lacks(LOG_RESERVE_BLOCKS);
+        let is_short = self.current.lock().journal.log_lacks(LOG_RESERVE_BLOCKS);
         if is_short && let Err(error) = self.checkpointer.run() {
-            self.base.gate.check()?;
+            self.gate.check()?;
             let is_stuck = error.kind() == ErrorKind::NoSpace || error.is_local();
             return if is_stuck { Ok(false) } else { Err(error) };
         }
@@ -197,7 +212,7 @@ impl Engine {
     /// Moves the counter, if there is one, to the newest durable commit.
     pub fn advance_counter(&self) -> Result<()> {
         let log = self.log.lock();
-        self.base.gate.check()?;
+        self.gate.check()?;
         self.rollback.advance(&log)
     }
 

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use crate::locks::{Condvar, Held, LockGroup, Mutex, Rank};
+use crate::units::Flake;
 
 pub(crate) struct RangeLock {
     group: LockGroup,
@@ -16,7 +17,7 @@ pub(crate) struct RangeLock {
 struct Queue {
     next_ticket: u64,
     /// Held and wanted ranges, oldest first. There is at most one per thread.
-    tickets: Vec<(u64, Range<u64>)>,
+    tickets: Vec<(u64, Range<Flake>)>,
 }
 
 pub(crate) struct RangeGuard<'a> {
@@ -30,7 +31,7 @@ impl RangeLock {
         Self { group, queue: Mutex::default(), released: Condvar::default() }
     }
 
-    pub fn lock(&self, flakes: Range<u64>) -> RangeGuard<'_> {
+    pub fn lock(&self, flakes: Range<Flake>) -> RangeGuard<'_> {
         let _held = self.group.enter(Rank::Ranges);
         let mut queue = self.queue.lock();
         let ticket = queue.next_ticket;
@@ -45,7 +46,7 @@ impl RangeLock {
 
     /// Waits for every writer, and keeps new ones out.
     pub fn lock_all(&self) -> RangeGuard<'_> {
-        self.lock(0..u64::MAX)
+        self.lock(Flake::ALL)
     }
 }
 

@@ -4,17 +4,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::base::Base;
-use super::damage_notes::DamageNotes;
-use super::failover::Failover;
-use super::gaps::Gaps;
-use super::work_queue::Work;
-use crate::format::record::Record;
-use crate::format::root::RegionState;
-use crate::journal::generation::Placed;
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::units::{Block, FlakeSet, Nugget, RegionId, bytes_of};
+use super::{Base, DamageNotes, Failover, Gaps, Work};
+use crate::format::Record;
+use crate::journal::Placed;
+use crate::store::{Region, View};
+use crate::units::{Block, ByteOffset, Flake, FlakeSet, Nugget, RegionId};
 use crate::{Error, ErrorKind, FLAKE_BYTES, Result};
 
 /// A hint over more than this would only push useful pages out of the cache.
@@ -40,28 +34,21 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(base: &Arc<Base>, failover: &Arc<Failover>, notes: &Arc<DamageNotes>) -> Arc<Self> {
-        Arc::new(Self {
-            may_convert: !base.gate.is_shut(),
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-            notes: Arc::clone(notes),
-        })
+    pub fn new(base: Arc<Base>, failover: Arc<Failover>, notes: Arc<DamageNotes>) -> Self {
+        Self { may_convert: !base.gate.is_shut(), base, failover, notes }
     }
 
-    pub fn read(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
-        self.base.flakes_of(offset_bytes, buffer.len() as u64)?;
-        self.base.traffic.count_read(buffer.len());
-        let outcome = self.read_bytes(offset_bytes, buffer);
+    pub fn read(&self, offset: ByteOffset, buffer: &mut [u8]) -> Result<()> {
+        self.base.flakes_of(offset, buffer.len() as u64)?;
+        self.base.requests.count_read(buffer.len());
+        let outcome = self.read_bytes(offset, buffer);
         // What a shrink has trimmed meanwhile must not pass for zeros.
-        self.base
-            .flakes_of(offset_bytes, buffer.len() as u64)
-            .and(outcome)
-            .inspect_err(|_| buffer.fill(0))
+        let still_inside = self.base.flakes_of(offset, buffer.len() as u64);
+        still_inside.and(outcome).inspect_err(|_| buffer.fill(0))
     }
 
-    pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        let flakes = self.base.flakes_of(offset_bytes, length_bytes)?;
+    pub fn prefetch(&self, offset: ByteOffset, length_bytes: u64) -> Result<()> {
+        let flakes = self.base.flakes_of(offset, length_bytes)?;
         for (nugget, run) in self.base.geometry.split(flakes).take(MAX_PREFETCH_NUGGETS) {
             self.base.tree.retry_without_checkpoint(|| {
                 self.locate(None, nugget, run.clone())?.gaps.into_cause().map_or(Ok(()), Err)
@@ -70,9 +57,9 @@ impl Reader {
         Ok(())
     }
 
-    fn read_bytes(&self, mut offset_bytes: u64, mut buffer: &mut [u8]) -> Result<()> {
+    fn read_bytes(&self, mut offset: ByteOffset, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            let (flake, skip) = (offset_bytes / bytes_of(1), (offset_bytes % bytes_of(1)) as usize);
+            let (flake, skip) = (offset.flake(), offset.within_flake());
             let part;
             if skip == 0 && buffer.len() >= FLAKE_BYTES {
                 (part, buffer) = buffer.split_at_mut(buffer.len() / FLAKE_BYTES * FLAKE_BYTES);
@@ -83,21 +70,18 @@ impl Reader {
                 self.read_flakes(flake, &mut whole)?;
                 part.copy_from_slice(&whole[skip..skip + part.len()]);
             }
-            offset_bytes += part.len() as u64;
+            offset = offset + part.len() as u64;
         }
         Ok(())
     }
 
-    pub fn read_flakes(&self, first: u64, mut buffer: &mut [u8]) -> Result<()> {
-        for (nugget, run) in
-            self.base.geometry.split(first..first + (buffer.len() / FLAKE_BYTES) as u64)
-        {
+    pub fn read_flakes(&self, first: Flake, mut buffer: &mut [u8]) -> Result<()> {
+        for (nugget, run) in self.base.geometry.split(first..first + buffer.len() / FLAKE_BYTES) {
             let part;
             (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
             let gaps = self.read_any(nugget, run, part, true)?;
             if let Some(flakes) = gaps.all().runs().next() {
-                let start_bytes =
-                    bytes_of(self.base.geometry.flakes_of(nugget).start + flakes.start as u64);
+                let start_bytes = self.base.geometry.flake_at(nugget, flakes.start).start().0;
                 let error = gaps.into_cause().unwrap_or_else(|| {
                     Error::damaged(format!(
                         "{} bytes at offset {start_bytes} are damaged or were tampered with; \
@@ -155,7 +139,7 @@ impl Reader {
             }
             if missing.is_empty() {
                 if region.id != first && for_client && self.may_convert {
-                    self.base.work.ask_for(&*self.base.host, [Work::Heal(nugget.0)]);
+                    self.base.work.ask_for(&*self.base.host, [Work::Heal(nugget)]);
                 }
                 return Ok(Gaps::default());
             }
@@ -196,7 +180,7 @@ impl Reader {
         let Located { placed, mut gaps, .. } = self.locate(Some(region.id), nugget, run.clone())?;
         let mut not_filled = FlakeSet::EMPTY;
         for ((index, placed), flake) in run.zip(placed).zip(buffer.chunks_mut(FLAKE_BYTES)) {
-            if region.root.state == RegionState::Filling && placed.record == Record::Unwritten {
+            if region.root.is_filling() && placed.record == Record::Unwritten {
                 not_filled |= FlakeSet::one(index);
             } else {
                 match salvage(region, nugget, placed, flake) {
@@ -279,7 +263,7 @@ fn fetch(
     if reads.is_empty() {
         return Ok(placed.iter().all(|placed| placed.record == Record::Unwritten));
     }
-    region.read_many(reads)?;
+    region.read_many(reads.into_iter())?;
 
     let mut sealed = Vec::with_capacity(placed.len());
     for (placed, flake) in placed.iter_mut().zip(buffer.chunks_mut(FLAKE_BYTES)) {

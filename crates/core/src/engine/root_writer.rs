@@ -1,45 +1,31 @@
 //! Writing the header and the root. Every view but the first comes from here.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
-use super::base::Base;
-use super::commit_log::CommitLog;
-use super::failover::Failover;
-use super::rollback::RollbackGuard;
 use super::tree_lock::TreeGuard;
+use super::{Base, CommitLog, Failover, RollbackGuard};
 use crate::Result;
-use crate::crypto::keys::{RegionKey, VolumeKey};
-use crate::format::header::KeyedHeader;
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
-use crate::format::root::{RegionRoot, RegionState};
+use crate::crypto::{RegionKey, VolumeKey};
+use crate::format::{HEADER_BLOCKS, KeyedHeader, ROOT_BLOCKS, RegionRoot, RegionState};
 use crate::locks::Mutex;
-use crate::store::copies;
-use crate::store::view::View;
+use crate::store::{View, copies};
 use crate::units::StoreId;
 
-/// A view that may replace the present one.
+/// A view that may replace the present one. Only this file can make one.
 pub(super) struct NextView {
     view: View,
     is_erased: bool,
 }
 
 impl NextView {
-    /// The size that clients see under it.
-    pub fn visible_bytes(&self) -> u64 {
-        if self.is_erased { 0 } else { self.view.root.size_bytes }
-    }
-
-    pub fn into_view(self) -> View {
-        self.view
-    }
-}
-
-impl Deref for NextView {
-    type Target = View;
-
-    fn deref(&self) -> &View {
+    pub fn view(&self) -> &View {
         &self.view
+    }
+
+    /// The view, and the size that clients see under it.
+    pub fn into_parts(self) -> (View, u64) {
+        let visible_bytes = if self.is_erased { 0 } else { self.view.root.size_bytes };
+        (self.view, visible_bytes)
     }
 }
 
@@ -54,19 +40,13 @@ pub(crate) struct RootWriter {
 
 impl RootWriter {
     pub fn new(
-        base: &Arc<Base>,
-        failover: &Arc<Failover>,
-        log: &Arc<CommitLog>,
-        rollback: &Arc<RollbackGuard>,
+        base: Arc<Base>,
+        failover: Arc<Failover>,
+        log: Arc<CommitLog>,
+        rollback: Arc<RollbackGuard>,
         header: KeyedHeader,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            header: Mutex::new(header),
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-            log: Arc::clone(log),
-            rollback: Arc::clone(rollback),
-        })
+    ) -> Self {
+        Self { header: Mutex::new(header), base, failover, log, rollback }
     }
 
     pub fn header(&self) -> KeyedHeader {
@@ -110,12 +90,9 @@ impl RootWriter {
     pub(super) fn write(&self, _: &TreeGuard<'_>, mut view: View) -> Result<NextView> {
         view.root.stamp = view.root.stamp.next(&*self.base.host)?;
         self.failover.sync(&view)?;
-        if let Some(down) = view.store_down() {
-            for region in
-                view.root.regions.iter_mut().flatten().filter(|region| region.store == down)
-            {
-                region.state = RegionState::Stale;
-            }
+        let down = view.store_down();
+        for region in view.root.regions.iter_mut().flatten().filter(|it| Some(it.store) == down) {
+            region.state = RegionState::Stale;
         }
         // Only now: a store can go down at any moment, and the primary must not be the stale one.
         view.root.primary = view.primary().id;
@@ -144,7 +121,7 @@ impl RootWriter {
         let is_unmarked = |region: &RegionRoot| {
             Some(region.store) == view.store_down() && region.state != RegionState::Stale
         };
-        if view.root.regions.iter().flatten().any(is_unmarked) {
+        if view.root.regions().any(is_unmarked) {
             self.replace(|_| Ok(()))?;
         }
         Ok(())

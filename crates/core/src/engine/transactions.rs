@@ -6,15 +6,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::base::Base;
-use super::checkpointer::Checkpointer;
-use super::failover::Failover;
-use crate::format::commit::Change;
-use crate::format::root::Root;
-use crate::journal::allocation::Need;
-use crate::journal::claim::{Claim, Piece, Refusal};
-use crate::journal::placement::Request;
-use crate::store::view::View;
+use super::{Base, Checkpointer, Failover};
+use crate::format::{Change, Root};
+use crate::journal::{Claim, ClaimError, Need, Piece, Request};
+use crate::store::View;
+use crate::units::Flake;
 use crate::{ErrorKind, Result};
 
 /// Carries out what the journal decides for each change.
@@ -25,21 +21,13 @@ pub(crate) struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(
-        base: &Arc<Base>,
-        failover: &Arc<Failover>,
-        checkpointer: &Arc<Checkpointer>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-            checkpointer: Arc::clone(checkpointer),
-        })
+    pub fn new(base: Arc<Base>, failover: Arc<Failover>, checkpointer: Arc<Checkpointer>) -> Self {
+        Self { base, failover, checkpointer }
     }
 
     /// Applies `pieces`, then `trim`, as one atomic change. The caller holds the lock on their
     /// flakes, and no two pieces name the same nugget of the same region.
-    pub fn apply(&self, mut pieces: Vec<Piece<'_>>, trim: Option<Range<u64>>) -> Result<()> {
+    pub fn apply(&self, mut pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) -> Result<()> {
         let (view, claim) = self.claim(&mut pieces)?;
         let written = self.write_flakes(&view, &claim, &pieces);
 
@@ -79,14 +67,14 @@ impl Transactions {
             }
             match current.journal.claim(&view.root, pieces, &requests, may_move) {
                 Ok(claim) => return Ok((view, claim)),
-                Err(Refusal::Needs(needs)) => {
+                Err(ClaimError::Needs(needs)) => {
                     drop(current);
                     may_move &= self.allocate_for(&view, &requests, needs)?;
                 }
-                Err(Refusal::Full) if current.journal.frozen().is_none() => {
+                Err(ClaimError::Full) if current.journal.frozen().is_none() => {
                     self.base.current.freeze(current, &*self.base.host);
                 }
-                Err(Refusal::Full) => {
+                Err(ClaimError::Full) => {
                     drop(current);
                     if let Err(error) = self.checkpointer.fold_some() {
                         // A trim may be just what frees the checkpoint.

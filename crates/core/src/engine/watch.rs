@@ -4,13 +4,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Engine;
-use super::base::Base;
 use super::range_lock::RangeGuard;
+use super::{Base, Engine};
 use crate::Result;
-use crate::journal::dirty_tracker::DirtyTracker;
+use crate::journal::DirtyTracker;
 use crate::locks::{Mutex, MutexGuard};
-use crate::units::bytes_of;
+use crate::units::{Flake, byte_range, within};
 
 /// Notes which parts of a volume change, in bounded memory, until it is dropped.
 pub struct Watch<'a> {
@@ -27,8 +26,8 @@ pub struct Hold<'a> {
 impl<'a> Hold<'a> {
     pub(crate) fn new(engine: &'a Engine) -> Result<Self> {
         let admin = engine.lock_admin();
-        let hold = Self { _writers: engine.base.ranges.lock_all(), _admin: admin };
-        if !engine.base.gate.is_shut() {
+        let hold = Self { _writers: engine.ranges.lock_all(), _admin: admin };
+        if !engine.gate.is_shut() {
             engine.commit()?;
         }
         Ok(hold)
@@ -47,8 +46,8 @@ impl<'a> Watch<'a> {
     pub fn take_changed(&self) -> Vec<Range<u64>> {
         let fresh = DirtyTracker::new(&self.base.geometry);
         let flakes = std::mem::replace(&mut *self.changed.lock(), fresh).into_flakes();
-        let inside = flakes.within(0..self.base.current.size_bytes() / bytes_of(1));
-        inside.map(|flakes| bytes_of(flakes.start)..bytes_of(flakes.end)).collect()
+        let inside = within(&flakes, Flake(0)..Flake::end_of(self.base.current.size_bytes()));
+        inside.map(byte_range).collect()
     }
 }
 

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::format::settings::Sweep;
-use crate::journal::generation::Placed;
+use crate::format::Sweep;
+use crate::journal::Placed;
 use crate::locks::Mutex;
-use crate::store::region::Region;
+use crate::store::Region;
 use crate::units::{FlakeSet, Nugget};
 use crate::{Host, OnRead};
 
@@ -23,21 +23,21 @@ const MAX_SEEN: usize = 16384;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Work {
     /// Bring the nugget to the crypts that the settings name.
-    Convert(u32),
+    Convert(Nugget),
     /// Mend its bad flakes from the other region.
-    Heal(u32),
+    Heal(Nugget),
 }
 
 #[derive(Default)]
-struct Pending {
+struct WantedWork {
     queue: VecDeque<Work>,
     queued: FxHashSet<Work>,
-    seen: FxHashMap<u32, FlakeSet>,
+    seen: FxHashMap<Nugget, FlakeSet>,
     /// A sweep whose cursor has met an unreadable nugget, and how far it has worked beyond that.
-    ahead: Option<(u64, u32)>,
+    ahead: Option<(u64, Nugget)>,
 }
 
-impl Pending {
+impl WantedWork {
     /// Says whether the queue was empty until now.
     fn push(&mut self, work: Work) -> bool {
         if self.queue.len() >= MAX_QUEUED || !self.queued.insert(work) {
@@ -55,15 +55,15 @@ impl Pending {
         if self.seen.len() >= MAX_SEEN {
             self.seen.clear();
         }
-        let seen = self.seen.entry(nugget.0).or_default();
+        let seen = self.seen.entry(nugget).or_default();
         let again = !(*seen & flakes).is_empty();
         *seen |= flakes;
-        again && self.seen.remove(&nugget.0).is_some()
+        again && self.seen.remove(&nugget).is_some()
     }
 }
 
 #[derive(Default)]
-pub(crate) struct WorkQueue(Mutex<Pending>);
+pub(crate) struct WorkQueue(Mutex<WantedWork>);
 
 impl WorkQueue {
     pub fn len(&self) -> usize {
@@ -77,11 +77,11 @@ impl WorkQueue {
         Some(work)
     }
 
-    pub fn ahead_of(&self, sweep: &Sweep) -> Option<u32> {
+    pub fn ahead_of(&self, sweep: &Sweep) -> Option<Nugget> {
         self.0.lock().ahead.filter(|&(id, _)| id == sweep.id).map(|(_, nugget)| nugget)
     }
 
-    pub fn go_ahead(&self, sweep: &Sweep, nugget: u32) {
+    pub fn go_ahead(&self, sweep: &Sweep, nugget: Nugget) {
         self.0.lock().ahead = Some((sweep.id, nugget));
     }
 
@@ -95,13 +95,13 @@ impl WorkQueue {
         placed: &[Placed],
     ) {
         let root = &region.view.root;
-        let first = region.geometry().flakes_of(nugget).start + run.start as u64;
-        let is_misplaced = |(flake, placed): (u64, &Placed)| {
+        let is_misplaced = |(index, placed): (usize, &Placed)| {
+            let flake = region.geometry().flake_at(nugget, index);
             placed.record.seal().is_some_and(|seal| {
                 seal.crypt != region.sealer().crypt_for(flake, seal.chosen.then_some(seal.crypt))
             })
         };
-        if root.read_rule.on_read == OnRead::Never || !(first..).zip(placed).any(is_misplaced) {
+        if root.read_rule.on_read == OnRead::Never || !run.clone().zip(placed).any(is_misplaced) {
             return;
         }
         if root.read_rule.on_read == OnRead::Second
@@ -109,9 +109,8 @@ impl WorkQueue {
         {
             return;
         }
-        let end = (nugget.0 + 1 + root.read_rule.ahead)
-            .min(region.geometry().nugget_count(root.size_bytes));
-        self.ask_for(host, (nugget.0..end).map(Work::Convert));
+        let end = (nugget + 1 + root.read_rule.ahead).min(region.view.nuggets().end);
+        self.ask_for(host, Nugget::each(nugget..end).map(Work::Convert));
     }
 
     pub fn ask_for(&self, host: &dyn Host, wanted: impl IntoIterator<Item = Work>) {

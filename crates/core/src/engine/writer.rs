@@ -3,16 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::base::Base;
-use super::block_map;
-use super::failover::Failover;
 use super::range_lock::RangeGuard;
-use super::reader::Reader;
-use super::transactions::Transactions;
-use crate::format::page::PageId;
-use crate::journal::claim::{LOG_RESERVE_BLOCKS, Piece};
+use super::{Base, Failover, Reader, Transactions, block_map};
+use crate::format::PageId;
+use crate::journal::{LOG_RESERVE_BLOCKS, Piece};
 use crate::sealing::Choice;
-use crate::units::{CryptId, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::units::{ByteOffset, CryptId, Flake, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::{FLAKE_BYTES, Result};
 
 /// The write path, from bytes to transactions.
@@ -25,66 +21,59 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(
-        base: &Arc<Base>,
-        failover: &Arc<Failover>,
-        reader: &Arc<Reader>,
-        transactions: &Arc<Transactions>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            base: Arc::clone(base),
-            failover: Arc::clone(failover),
-            reader: Arc::clone(reader),
-            transactions: Arc::clone(transactions),
-        })
+        base: Arc<Base>,
+        failover: Arc<Failover>,
+        reader: Arc<Reader>,
+        transactions: Arc<Transactions>,
+    ) -> Self {
+        Self { base, failover, reader, transactions }
     }
 
-    pub fn write(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
-        self.atomic_parts(offset_bytes, data.len())?.try_for_each(|part| {
-            self.write_copy(offset_bytes + part.start as u64, &data[part], None)
-        })
+    pub fn write(&self, offset: ByteOffset, data: &[u8]) -> Result<()> {
+        self.atomic_parts(offset, data.len())?
+            .try_for_each(|part| self.write_copy(offset + part.start as u64, &data[part], None))
     }
 
     pub fn write_in_place(
         &self,
-        offset_bytes: u64,
+        offset: ByteOffset,
         data: &mut [u8],
         chosen: Option<CryptId>,
     ) -> Result<()> {
-        self.atomic_parts(offset_bytes, data.len())?.try_for_each(|part| {
-            let (offset_bytes, data) = (offset_bytes + part.start as u64, &mut data[part]);
-            if !offset_bytes.is_multiple_of(bytes_of(1)) || !data.len().is_multiple_of(FLAKE_BYTES)
-            {
-                return self.write_copy(offset_bytes, data, chosen);
+        self.atomic_parts(offset, data.len())?.try_for_each(|part| {
+            let (offset, data) = (offset + part.start as u64, &mut data[part]);
+            if offset.within_flake() != 0 || !data.len().is_multiple_of(FLAKE_BYTES) {
+                return self.write_copy(offset, data, chosen);
             }
-            let (flakes, _lock) = self.lock_flakes(offset_bytes, data.len() as u64)?;
+            let (flakes, _lock) = self.lock_flakes(offset, data.len() as u64)?;
             self.seal_and_apply(&self.sets_of(flakes), data, chosen, None)
         })
     }
 
-    pub fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        let (flakes, _lock) = self.lock_flakes(offset_bytes, length_bytes)?;
+    pub fn zero(&self, offset: ByteOffset, length_bytes: u64) -> Result<()> {
+        let (flakes, _lock) = self.lock_flakes(offset, length_bytes)?;
         self.base.gate.check()?;
         if length_bytes == 0 {
             return Ok(());
         }
         // The last of the log is kept for trims that free something.
         let is_unwritten = || {
-            let extents = block_map::extents(&self.base, offset_bytes, length_bytes, 2);
+            let extents = block_map::extents(&self.base, offset, length_bytes, 2);
             matches!(extents.as_deref(), Ok([only]) if !only.written && only.length_bytes == length_bytes)
         };
         let log_is_short = self.base.current.lock().journal.log_lacks(LOG_RESERVE_BLOCKS);
         if log_is_short && is_unwritten() {
             return Ok(());
         }
-        let end_bytes = offset_bytes + length_bytes;
+        let end = offset + length_bytes;
         let mut trim = flakes.clone();
         let mut sets: Vec<(Nugget, FlakeSet)> = Vec::new();
         let mut edges = Vec::new();
-        for flake in partly_covered(offset_bytes..end_bytes) {
-            let mut content = [0; FLAKE_BYTES];
+        for flake in partly_covered(offset..end) {
+            let (start, mut content) = (flake.start(), [0; FLAKE_BYTES]);
             self.reader.read_flakes(flake, &mut content)?;
-            let within = |byte: u64| byte.saturating_sub(bytes_of(flake)).min(bytes_of(1)) as usize;
-            content[within(offset_bytes)..within(end_bytes)].fill(0);
+            let within = |byte: ByteOffset| (byte.max(start) - start).min(bytes_of(1)) as usize;
+            content[within(offset)..within(end)].fill(0);
             // An edge that ends up all zeros is trimmed with the rest.
             if content.iter().all(|&byte| byte == 0) {
                 continue;
@@ -102,19 +91,15 @@ impl Writer {
         self.seal_and_apply(&sets, &mut edges, None, Some(trim).filter(|trim| !trim.is_empty()))
     }
 
-    pub fn allocate(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        let flakes = self.base.flakes_of(offset_bytes, length_bytes)?;
+    pub fn allocate(&self, offset: ByteOffset, length_bytes: u64) -> Result<()> {
+        let flakes = self.base.flakes_of(offset, length_bytes)?;
         let step = self.base.geometry.atomic_bytes() / FLAKE_BYTES;
-        for first in flakes.clone().step_by(step).filter(|_| length_bytes > 0) {
-            let count = (flakes.end - first).min(step as u64);
-            let (part, _lock) = self.lock_flakes(bytes_of(first), bytes_of(count))?;
+        for first in (flakes.start.0..flakes.end.0).step_by(step).filter(|_| length_bytes > 0) {
+            let count = (flakes.end - Flake(first)).min(step as u64);
+            let (part, _lock) = self.lock_flakes(Flake(first).start(), bytes_of(count))?;
             let mut sets = self.sets_of(part);
             for (nugget, set) in &mut sets {
-                *set = *set
-                    - self
-                        .base
-                        .tree
-                        .retry_without_checkpoint(|| block_map::written(&self.base, *nugget))?;
+                *set = *set - block_map::written(&self.base, *nugget)?;
             }
             sets.retain(|(_, set)| !set.is_empty());
             let unwritten: usize = sets.iter().map(|(_, set)| set.len()).sum();
@@ -125,7 +110,7 @@ impl Writer {
 
     /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
     /// every later checkpoint, and with them all writes to the rest of the volume.
-    pub fn check_branches_over(&self, flakes: &Range<u64>) -> Result<()> {
+    pub fn check_branches_over(&self, flakes: &Range<Flake>) -> Result<()> {
         for id in RegionId::ALL {
             self.failover.look_for_write(id, |region| {
                 let mut nuggets = self.base.geometry.nuggets_of(flakes);
@@ -142,38 +127,38 @@ impl Writer {
     /// Checks and counts a write, and cuts it into parts that are each one transaction.
     fn atomic_parts(
         &self,
-        offset_bytes: u64,
+        offset: ByteOffset,
         length: usize,
     ) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
-        self.base.flakes_of(offset_bytes, length as u64)?;
-        self.base.traffic.count_write(length);
+        self.base.flakes_of(offset, length as u64)?;
+        self.base.requests.count_write(length);
         let limit = self.base.geometry.atomic_bytes();
         // Cutting a long write at flake boundaries spares its inner parts a read.
-        let skew = if length > limit { (offset_bytes % bytes_of(1)) as usize } else { 0 };
+        let skew = if length > limit { offset.within_flake() } else { 0 };
         let cuts = (0..length + skew).step_by(limit);
         Ok(cuts.map(move |cut| cut.saturating_sub(skew)..(cut + limit - skew).min(length)))
     }
 
     fn lock_flakes(
         &self,
-        offset_bytes: u64,
+        offset: ByteOffset,
         length_bytes: u64,
-    ) -> Result<(Range<u64>, RangeGuard<'_>)> {
-        let lock = self.base.ranges.lock(self.base.flakes_of(offset_bytes, length_bytes)?);
+    ) -> Result<(Range<Flake>, RangeGuard<'_>)> {
+        let lock = self.base.ranges.lock(self.base.flakes_of(offset, length_bytes)?);
         // The volume may have shrunk while this waited.
-        Ok((self.base.flakes_of(offset_bytes, length_bytes)?, lock))
+        Ok((self.base.flakes_of(offset, length_bytes)?, lock))
     }
 
-    fn write_copy(&self, offset_bytes: u64, data: &[u8], chosen: Option<CryptId>) -> Result<()> {
-        let (flakes, _lock) = self.lock_flakes(offset_bytes, data.len() as u64)?;
+    fn write_copy(&self, offset: ByteOffset, data: &[u8], chosen: Option<CryptId>) -> Result<()> {
+        let (flakes, _lock) = self.lock_flakes(offset, data.len() as u64)?;
         self.base.gate.check()?;
-        let head = (offset_bytes - bytes_of(flakes.start)) as usize;
+        let head = offset.within_flake();
         let length = bytes_of(flakes.end - flakes.start) as usize;
         let mut buffer = Vec::with_capacity(length);
         buffer.resize(head, 0);
         buffer.extend_from_slice(data);
         buffer.resize(length, 0);
-        for flake in partly_covered(offset_bytes..offset_bytes + data.len() as u64) {
+        for flake in partly_covered(offset..offset + data.len() as u64) {
             let mut old = [0; FLAKE_BYTES];
             self.reader.read_flakes(flake, &mut old)?;
             let at = bytes_of(flake - flakes.start) as usize;
@@ -185,7 +170,7 @@ impl Writer {
         self.seal_and_apply(&self.sets_of(flakes), &mut buffer, chosen, None)
     }
 
-    fn sets_of(&self, flakes: Range<u64>) -> Vec<(Nugget, FlakeSet)> {
+    fn sets_of(&self, flakes: Range<Flake>) -> Vec<(Nugget, FlakeSet)> {
         self.base.geometry.split(flakes).map(|(nugget, run)| (nugget, FlakeSet::of(run))).collect()
     }
 
@@ -195,7 +180,7 @@ impl Writer {
         sets: &[(Nugget, FlakeSet)],
         data: &mut [u8],
         chosen: Option<CryptId>,
-        trim: Option<Range<u64>>,
+        trim: Option<Range<Flake>>,
     ) -> Result<()> {
         self.base.gate.check()?;
         let (view, keycounts) = self.base.current.take_keycounts(data.len() / FLAKE_BYTES);
@@ -206,19 +191,12 @@ impl Writer {
             for &(nugget, flakes) in sets {
                 let own;
                 (own, data) = data.split_at_mut(flakes.len() * FLAKE_BYTES);
-                let first = self.base.geometry.flakes_of(nugget).start;
-                let choice = |index: usize| {
-                    let crypt = region.sealer().crypt_for(first + index as u64, chosen);
+                let (sealer, geometry) = (region.sealer(), region.geometry());
+                let choices = flakes.iter().map(|index| {
+                    let crypt = sealer.crypt_for(geometry.flake_at(nugget, index), chosen);
                     Some(Choice { crypt, chosen: chosen == Some(crypt) })
-                };
-                let mut records = Vec::with_capacity(flakes.len());
-                region.sealer().seal_each(
-                    nugget,
-                    flakes.iter().map(choice),
-                    &mut keycounts,
-                    own,
-                    &mut records,
-                )?;
+                });
+                let records = sealer.seal_each(nugget, choices, &mut keycounts, own)?;
                 pieces.push(Piece { region: region.id, nugget, flakes, records, data: own });
             }
         }
@@ -227,8 +205,8 @@ impl Writer {
 }
 
 /// The flakes, at most two, that a byte range covers only in part. The range is not empty.
-fn partly_covered(bytes: Range<u64>) -> impl Iterator<Item = u64> {
-    let edge = |byte: u64| (!byte.is_multiple_of(bytes_of(1))).then_some(byte / bytes_of(1));
+fn partly_covered(bytes: Range<ByteOffset>) -> impl Iterator<Item = Flake> {
+    let edge = |byte: ByteOffset| (byte.within_flake() != 0).then_some(byte.flake());
     let (first, last) = (edge(bytes.start), edge(bytes.end));
     first.into_iter().chain(last.filter(|_| last != first))
 }

@@ -6,14 +6,13 @@
 //! summary   header | envelope (digest of the list of chunks, root)
 //! ```
 
+use bytes::{Buf, BufMut};
 use zeroize::Zeroizing;
 
-use super::header::is_crypt_name;
-use super::layout::Geometry;
-use super::record::Record;
-use super::root::MAX_CRYPTS;
-use super::wire::{Reader, Writer};
-use crate::crypto::keys::{Digest, RegionKey};
+use super::header::take_crypt_name;
+use super::wire::{put_bytes, put_list, take, take_list};
+use super::{Geometry, MAX_CRYPTS, Record};
+use crate::crypto::{Digest, RegionKey};
 use crate::units::Nugget;
 
 /// What a chunk says of its flakes.
@@ -34,26 +33,24 @@ impl ChunkHead {
     pub fn encode(&self) -> Zeroizing<Vec<u8>> {
         // Room for the largest, so that no growing leaves a copy of the key behind.
         let mut body = Zeroizing::new(Vec::with_capacity(Self::MAX_BYTES));
-        let mut writer = Writer(&mut body);
-        writer.u32(self.nugget.0).bytes(&self.fingerprint).bytes(self.key.expose());
-        writer.list(&self.crypt_names, |writer, name| writer.text(name));
-        writer.list(&self.records, |writer, record| {
-            writer.bytes(&record.encode()).bytes(record.extra())
-        });
+        body.put_u32_le(self.nugget.0);
+        body.put_slice(&self.fingerprint);
+        body.put_slice(self.key.expose());
+        put_list(&mut body, &self.crypt_names, |name, out| put_bytes(out, name));
+        put_list(&mut body, &self.records, Record::put_with_extra);
         body
     }
 
-    pub fn decode(body: &[u8], geometry: &Geometry) -> Option<Self> {
-        let reader = &mut Reader(body);
+    pub fn decode(mut body: &[u8], geometry: &Geometry) -> Option<Self> {
+        let input = &mut body;
+        let record =
+            |input: &mut &[u8]| Record::take_with_extra(input, geometry.extra_room_bytes());
         Some(Self {
-            nugget: Nugget(reader.u32()?),
-            fingerprint: *reader.array()?,
-            key: RegionKey::from_bytes(reader.array()?),
-            crypt_names: reader
-                .list(MAX_CRYPTS, |reader| reader.text().filter(|name| is_crypt_name(name)))?,
-            records: reader.list(geometry.nugget_flakes(), |reader| {
-                Record::decode(reader.array()?, || reader.bytes(geometry.extra_room_bytes()))
-            })?,
+            nugget: Nugget(input.try_get_u32_le().ok()?),
+            fingerprint: *take(input)?,
+            key: RegionKey::from_bytes(take(input)?),
+            crypt_names: take_list(input, MAX_CRYPTS, take_crypt_name)?,
+            records: take_list(input, geometry.nugget_flakes(), record)?,
         })
     }
 }

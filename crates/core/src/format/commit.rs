@@ -4,13 +4,15 @@
 
 use std::ops::Range;
 
-use super::envelope;
-use super::layout::Geometry;
-use super::record::{RECORD_BYTES, Record};
+use bytes::{Buf, BufMut};
+use zerocopy::little_endian::U64;
+
+use super::record::RECORD_BYTES;
 use super::root::MAX_COUNT;
-use super::wire::{Reader, Writer};
-use crate::crypto::keys::Digest;
-use crate::units::{Block, Nugget, RegionId, Slot, StoreId, bytes_of};
+use super::wire::{take, take_flag};
+use super::{Geometry, Record, envelope};
+use crate::crypto::Digest;
+use crate::units::{Block, Flake, Nugget, RegionId, Slot, StoreId};
 use crate::{Host, Result};
 
 const PREFACE_BYTES: usize = 2 * (8 + 32) + 8 + 2;
@@ -37,13 +39,14 @@ impl Head {
         Ok(next)
     }
 
-    pub(super) fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer.u64(self.version).bytes(&self.digest)
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.version);
+        out.put_slice(&self.digest);
     }
 
-    pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let version = reader.u64().filter(|&version| version < MAX_COUNT)?;
-        Some(Self { version, digest: *reader.array()? })
+    pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
+        let version = input.try_get_u64_le().ok().filter(|&version| version < MAX_COUNT)?;
+        Some(Self { version, digest: *take(input)? })
     }
 }
 
@@ -62,29 +65,25 @@ pub(crate) struct Preface {
 
 impl Preface {
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(PREFACE_BYTES);
-        let mut writer = Writer(&mut bytes);
-        self.previous.encode(&mut writer).u64(self.generation);
-        self.root.encode(&mut writer).flag(self.flakes_synced);
-        writer.u8(self.store_down.map_or(0, |store| 1 + u8::from(store.0)));
-        bytes
+        let mut out = Vec::with_capacity(PREFACE_BYTES);
+        self.previous.encode(&mut out);
+        out.put_u64_le(self.generation);
+        self.root.encode(&mut out);
+        out.put_u8(self.flakes_synced.into());
+        out.put_u8(self.store_down.map_or(0, |store| 1 + u8::from(store.0)));
+        out
     }
 
-    /// Also gives the encoded changes that follow.
-    pub fn decode(body: &[u8]) -> Option<(Self, &[u8])> {
-        let mut reader = Reader(body);
-        let preface = Self {
-            previous: Head::decode(&mut reader)?,
-            generation: reader.u64()?,
-            root: Head::decode(&mut reader)?,
-            flakes_synced: reader.flag()?,
-            store_down: reader
-                .u8()
-                .filter(|&code| code <= 2)?
-                .checked_sub(1)
-                .map(|store| StoreId(store == 1)),
-        };
-        Some((preface, reader.0))
+    /// Leaves in `input` the encoded changes that follow.
+    pub fn decode(input: &mut &[u8]) -> Option<Self> {
+        let stores = [None, Some(StoreId(false)), Some(StoreId(true))];
+        Some(Self {
+            previous: Head::decode(input)?,
+            generation: input.try_get_u64_le().ok()?,
+            root: Head::decode(input)?,
+            flakes_synced: take_flag(input)?,
+            store_down: *stores.get(usize::from(input.try_get_u8().ok()?))?,
+        })
     }
 }
 
@@ -98,7 +97,7 @@ pub(crate) enum Change {
     /// Consecutive flakes of one nugget now have these records, and lie from `block` on.
     Flakes { region: RegionId, nugget: Nugget, first: usize, block: Block, records: Vec<Record> },
     /// These flakes are now unwritten, in every region.
-    Trim(Range<u64>),
+    Trim(Range<Flake>),
     /// The next checkpoint gathers the nugget in this spare slot.
     Move { region: RegionId, nugget: Nugget, slot: Slot },
 }
@@ -114,7 +113,7 @@ impl Change {
     }
 
     /// The flakes whose records this may change.
-    pub fn flakes(&self, geometry: &Geometry) -> Option<Range<u64>> {
+    pub fn flakes(&self, geometry: &Geometry) -> Option<Range<Flake>> {
         match self {
             Self::Flakes { nugget, .. } => Some(geometry.flakes_of(*nugget)),
             Self::Trim(flakes) => Some(flakes.clone()),
@@ -123,69 +122,63 @@ impl Change {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let mut writer = Writer(out);
         match self {
             Self::Flakes { region, nugget, first, block, records } => {
-                writer.u8(FLAKES).u8(region.number()).u32(nugget.0);
-                writer.u8(*first as u8).u8(records.len() as u8).u64(block.0);
-                for record in records {
-                    writer.bytes(&record.encode()).bytes(record.extra());
-                }
+                out.put_slice(&[FLAKES, region.number()]);
+                out.put_u32_le(nugget.0);
+                out.put_slice(&[*first as u8, records.len() as u8]);
+                out.put_u64_le(block.0);
+                records.iter().for_each(|record| record.put_with_extra(out));
             }
             Self::Trim(flakes) => {
-                writer.u8(TRIM).u64(flakes.start).u64(flakes.end);
+                out.put_u8(TRIM);
+                out.put_u64_le(flakes.start.0);
+                out.put_u64_le(flakes.end.0);
             }
             Self::Move { region, nugget, slot } => {
-                writer.u8(MOVE).u8(region.number()).u32(nugget.0).u32(slot.0);
+                out.put_slice(&[MOVE, region.number()]);
+                out.put_u32_le(nugget.0);
+                out.put_u32_le(slot.0);
             }
         }
     }
 
     /// Decodes a commit's changes, if all of them lie inside a volume of `size_bytes`.
-    pub fn decode_all(bytes: &[u8], geometry: &Geometry, size_bytes: u64) -> Option<Vec<Self>> {
-        let reader = &mut Reader(bytes);
-        let place = |reader: &mut Reader<'_>| {
-            let region = RegionId::new(reader.u8()?)?;
-            let nugget = reader.u32().filter(|&index| index < geometry.nugget_count(size_bytes))?;
-            Some((region, Nugget(nugget)))
+    pub fn decode_all(mut input: &[u8], geometry: &Geometry, size_bytes: u64) -> Option<Vec<Self>> {
+        let place = |input: &mut &[u8]| {
+            let region = RegionId::new(input.try_get_u8().ok()?)?;
+            let nugget = Nugget(input.try_get_u32_le().ok()?);
+            (nugget < geometry.end_nugget(size_bytes)).then_some((region, nugget))
         };
-        let mut changes = Vec::new();
+        let (input, mut changes) = (&mut input, Vec::new());
         loop {
-            changes.push(match reader.u8().unwrap_or(END) {
+            changes.push(match input.try_get_u8().unwrap_or(END) {
                 END => return Some(changes),
                 FLAKES => {
-                    let (region, nugget) = place(reader)?;
-                    let (first, count) = (usize::from(reader.u8()?), usize::from(reader.u8()?));
-                    let end = reader.u64()?.checked_add(count as u64)?;
+                    let (region, nugget) = place(input)?;
+                    let [first, count] = take::<[u8; 2]>(input)?.map(usize::from);
+                    let block = Block(input.try_get_u64_le().ok()?);
                     if count == 0
                         || first + count > geometry.nugget_flakes()
-                        || end > geometry.region_blocks(size_bytes)
+                        || block.0.checked_add(count as u64)? > geometry.region_blocks(size_bytes)
                     {
                         return None;
                     }
                     let record = |_| {
-                        Record::decode(reader.array()?, || {
-                            reader.bytes(geometry.extra_room_bytes())
-                        })
-                        .filter(|record| *record != Record::Unwritten)
+                        Record::take_with_extra(input, geometry.extra_room_bytes())
+                            .filter(|record| *record != Record::Unwritten)
                     };
                     let records = (0..count).map(record).collect::<Option<_>>()?;
-                    Self::Flakes {
-                        region,
-                        nugget,
-                        first,
-                        block: Block(end - count as u64),
-                        records,
-                    }
+                    Self::Flakes { region, nugget, first, block, records }
                 }
                 TRIM => {
-                    let flakes = reader.u64()?..reader.u64()?;
-                    let inside = !flakes.is_empty() && flakes.end <= size_bytes / bytes_of(1);
-                    inside.then_some(Self::Trim(flakes))?
+                    let [start, end] = take::<[U64; 2]>(input)?.map(|it| Flake(it.get()));
+                    let inside = start < end && end <= Flake::end_of(size_bytes);
+                    inside.then_some(Self::Trim(start..end))?
                 }
                 MOVE => {
-                    let (region, nugget) = place(reader)?;
-                    Self::Move { region, nugget, slot: Slot(reader.u32()?) }
+                    let (region, nugget) = place(input)?;
+                    Self::Move { region, nugget, slot: Slot(input.try_get_u32_le().ok()?) }
                 }
                 _ => return None,
             });

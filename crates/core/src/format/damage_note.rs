@@ -8,7 +8,6 @@
 //! authenticated: a false note only makes a command ask for `--force`, and whoever can remove one
 //! could as well do the damage afterwards.
 
-use super::wire::{Reader, Writer};
 use crate::units::BLOCK_BYTES;
 
 const MAGIC: &[u8; 16] = b"FlexCrypt damage";
@@ -26,7 +25,7 @@ pub(crate) enum DamageLevel {
 pub(crate) fn encode(volume_id: &[u8; 16], levels: [DamageLevel; 2]) -> Vec<u8> {
     let mut block = Vec::with_capacity(BLOCK_BYTES);
     if levels != [DamageLevel::None; 2] {
-        Writer(&mut block).bytes(MAGIC).bytes(volume_id).bytes(&levels.map(|level| level as u8));
+        block.extend([&MAGIC[..], volume_id, &levels.map(|level| level as u8)].concat());
     }
     block.resize(BLOCK_BYTES, 0);
     block
@@ -34,9 +33,8 @@ pub(crate) fn encode(volume_id: &[u8; 16], levels: [DamageLevel; 2]) -> Vec<u8> 
 
 /// Any block but a note of this volume says that nothing was found.
 pub(crate) fn decode(volume_id: &[u8; 16], block: &[u8]) -> [DamageLevel; 2] {
-    let mut reader = Reader(block);
-    let is_note = reader.array() == Some(MAGIC) && reader.array() == Some(volume_id);
-    [(); 2].map(|()| match reader.u8().filter(|_| is_note) {
+    let levels = block.strip_prefix(MAGIC).and_then(|rest| rest.strip_prefix(volume_id));
+    [0, 1].map(|region| match levels.and_then(|levels| levels.get(region)) {
         None | Some(0) => DamageLevel::None,
         Some(1) => DamageLevel::Healed,
         Some(_) => DamageLevel::Unhealed,

@@ -5,17 +5,19 @@
 
 use std::sync::Arc;
 
+use bytes::{Buf, BufMut};
 use subtle::ConstantTimeEq;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use zeroize::Zeroizing;
 
-use super::commit::Head;
-use super::layout::Geometry;
-use super::wire::{Reader, Writer};
-use crate::crypto::keys::{self, SlotKey, VolumeKey};
+use super::wire::{put_bytes, put_optional, take, take_flag, take_optional, take_text};
+use super::{Geometry, Head};
+use crate::crypto::{VolumeKey, keys};
 use crate::units::{BLOCK_BYTES, StoreId};
 use crate::{
     Crypt, Error, ErrorKind, Host, Integrity, JournalSize, KEY_BYTES, Message, NONCE_BYTES, Result,
-    TAG_BYTES,
+    SlotKey, TAG_BYTES,
 };
 
 const MAGIC: &[u8; 12] = b"FlexCrypt\r\n\x1a";
@@ -64,7 +66,8 @@ impl KeySlot {
 }
 
 /// The volume key, sealed under a key that derives from a slot key and a fresh salt.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
 pub(crate) struct Wrapped {
     salt: [u8; 32],
     ciphertext: [u8; KEY_BYTES],
@@ -93,14 +96,6 @@ impl Wrapped {
         crypt.open(under.wrap_key(&self.salt).expose(), &mut [message]).ok()?;
         Some(VolumeKey::from_bytes(&key))
     }
-
-    fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        Some(Self { salt: *reader.array()?, ciphertext: *reader.array()?, tag: *reader.array()? })
-    }
-
-    fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer.bytes(&self.salt).bytes(&self.ciphertext).bytes(&self.tag)
-    }
 }
 
 /// A key slot in use.
@@ -128,24 +123,31 @@ impl FilledSlot {
         })
     }
 
-    fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+    fn decode(input: &mut &[u8]) -> Option<Self> {
         let kinds = [SecretKind::Passphrase, SecretKind::KeyFile, SecretKind::Recovery];
-        let kind = reader.u8()?;
-        let parameters = KeySlot {
-            kind: kinds.into_iter().find(|&known| known as u8 == kind)?,
-            memory_kib: reader.u32()?,
-            passes: reader.u32()?,
-            lanes: reader.u32()?,
-            salt: *reader.array()?,
-        };
-        parameters.is_bounded().then_some(Self { parameters, wrapped: Wrapped::decode(reader)? })
+        let code = input.try_get_u8().ok()?;
+        let kind = kinds.into_iter().find(|&known| known as u8 == code)?;
+        let [memory_kib, passes, lanes] = take::<[U32; 3]>(input)?.map(U32::get);
+        let parameters = KeySlot { kind, memory_kib, passes, lanes, salt: *take(input)? };
+        parameters.is_bounded().then_some(Self { parameters, wrapped: take(input).cloned()? })
     }
 
-    fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        let KeySlot { kind, memory_kib, passes, lanes, salt } = &self.parameters;
-        writer.u8(*kind as u8).u32(*memory_kib).u32(*passes).u32(*lanes).bytes(salt);
-        self.wrapped.encode(writer)
+    fn encode(&self, out: &mut Vec<u8>) {
+        let KeySlot { kind, memory_kib, passes, lanes, salt } = self.parameters;
+        out.put_u8(kind as u8);
+        out.put_slice([memory_kib, passes, lanes].map(U32::new).as_bytes());
+        out.put_slice(&salt);
+        out.put_slice(self.wrapped.as_bytes());
     }
+}
+
+/// How a header of any version begins.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Signature {
+    magic: [u8; 12],
+    version: U32,
+    features: U64,
 }
 
 #[derive(Clone)]
@@ -168,18 +170,23 @@ impl Header {
     /// The two stores of a volume have the same header but for `store`.
     pub fn encode(&self, key: &VolumeKey, store: StoreId) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_BYTES);
-        let journal = self.geometry.journal();
-        let mut writer = Writer(&mut block);
-        writer.bytes(MAGIC).u32(VERSION).u64(0).flag(store.0);
-        self.based_on.encode(self.stamp.encode(&mut writer)).bytes(&self.volume_id);
-        writer.u64(self.size_bytes).u32(self.geometry.nugget_bytes());
-        writer.u32(self.geometry.extra_room_bytes() as u32);
-        writer.u32(journal.data_blocks).u32(journal.log_blocks).u32(journal.spare_slots);
-        writer.u8(self.geometry.integrity() as u8).text(&self.metadata_crypt);
-        for slot in &self.slots {
-            writer.optional(slot.as_ref(), |writer, slot| slot.encode(writer));
-        }
-        writer.optional(self.old_key.as_ref(), |writer, wrapped| wrapped.encode(writer));
+        let (out, geometry) = (&mut block, &self.geometry);
+        out.put_slice(
+            Signature { magic: *MAGIC, version: VERSION.into(), features: U64::ZERO }.as_bytes(),
+        );
+        out.put_u8(store.0.into());
+        self.stamp.encode(out);
+        self.based_on.encode(out);
+        out.put_slice(&self.volume_id);
+        out.put_u64_le(self.size_bytes);
+        out.put_u32_le(geometry.nugget_bytes());
+        out.put_u32_le(geometry.extra_room_bytes() as u32);
+        let JournalSize { data_blocks, log_blocks, spare_slots } = geometry.journal();
+        out.put_slice([data_blocks, log_blocks, spare_slots].map(U32::new).as_bytes());
+        out.put_u8(geometry.integrity() as u8);
+        put_bytes(out, &self.metadata_crypt);
+        self.slots.iter().for_each(|slot| put_optional(out, slot, FilledSlot::encode));
+        put_optional(out, &self.old_key, |wrapped, out| out.put_slice(wrapped.as_bytes()));
         assert!(block.len() <= MAX_FIELD_BYTES, "the fields of a header fit its block");
         block.resize(MAC_AT, 0);
         block.extend(key.header_mac(&block));
@@ -187,25 +194,21 @@ impl Header {
         block
     }
 
-    fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let (stamp, based_on) = (Head::decode(reader)?, Head::decode(reader)?);
-        let (volume_id, size_bytes) = (*reader.array()?, reader.u64()?);
-        let (nugget_bytes, extra_room_bytes) = (reader.u32()?, reader.u32()?);
-        let journal = JournalSize {
-            data_blocks: reader.u32()?,
-            log_blocks: reader.u32()?,
-            spare_slots: reader.u32()?,
-        };
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        let (stamp, based_on) = (Head::decode(input)?, Head::decode(input)?);
+        let (volume_id, size_bytes) = (*take(input)?, input.try_get_u64_le().ok()?);
+        let [nugget_bytes, extra_room_bytes] = take::<[U32; 2]>(input)?.map(U32::get);
+        let [data_blocks, log_blocks, spare_slots] = take::<[U32; 3]>(input)?.map(U32::get);
+        let journal = JournalSize { data_blocks, log_blocks, spare_slots };
         let schemes = [Integrity::Merkle, Integrity::Entropy, Integrity::Compress];
-        let integrity = *schemes.get(usize::from(reader.u8()?))?;
-        let geometry =
-            Geometry::new(nugget_bytes, extra_room_bytes, journal).ok()?.with_integrity(integrity);
-        let metadata_crypt = reader.text().filter(|name| is_crypt_name(name))?;
+        let integrity = *schemes.get(usize::from(input.try_get_u8().ok()?))?;
+        let geometry = Geometry::new(nugget_bytes, extra_room_bytes, journal, integrity).ok()?;
+        let metadata_crypt = take_crypt_name(input)?;
         let mut slots = [const { None }; KEY_SLOTS];
         for slot in &mut slots {
-            *slot = reader.optional(FilledSlot::decode)?;
+            *slot = take_optional(input, FilledSlot::decode)?;
         }
-        let old_key = reader.optional(Wrapped::decode)?;
+        let old_key = take_optional(input, |input| take(input).cloned())?;
         Some(Self {
             stamp,
             based_on,
@@ -219,18 +222,27 @@ impl Header {
     }
 
     /// Whether `block` begins like the header just before or just after this one.
-    pub fn is_neighbour_of(&self, block: &[u8]) -> bool {
-        let mut reader = Reader(block);
+    pub fn is_neighbour_of(&self, mut block: &[u8]) -> bool {
         let mut read = || {
-            reader.array().filter(|&magic| magic == MAGIC)?;
-            reader.u32().zip(reader.u64()).zip(reader.flag())?;
-            Some((Head::decode(&mut reader)?, Head::decode(&mut reader)?, *reader.array()?))
+            take::<Signature>(&mut block).filter(|it| it.magic == *MAGIC)?;
+            take_flag(&mut block)?;
+            Some((
+                Head::decode(&mut block)?,
+                Head::decode(&mut block)?,
+                take::<[u8; 16]>(&mut block)?,
+            ))
         };
         read().is_some_and(|(stamp, _, volume_id)| {
-            volume_id == self.volume_id
+            *volume_id == self.volume_id
                 && stamp.version.abs_diff(self.stamp.version) == 1
                 && stamp.digest != self.stamp.digest
         })
+    }
+
+    /// The key slots in use, with their numbers.
+    pub fn key_slots(&self) -> impl Iterator<Item = (usize, KeySlot)> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(|(number, slot)| Some((number, slot.as_ref()?.parameters.clone())))
     }
 
     pub fn slot(&self, parameters: &KeySlot) -> Option<&FilledSlot> {
@@ -277,6 +289,10 @@ pub(crate) fn is_crypt_name(name: &str) -> bool {
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
+pub(super) fn take_crypt_name(input: &mut &[u8]) -> Option<String> {
+    take_text(input, usize::MAX).filter(|name| is_crypt_name(name))
+}
+
 /// A header that is whole, and that anyone could have written.
 pub(crate) struct UnverifiedHeader {
     pub claims: Header,
@@ -287,17 +303,16 @@ pub(crate) struct UnverifiedHeader {
 impl UnverifiedHeader {
     /// The error's kind tells a foreign block, a broken header and a newer one apart.
     pub fn parse(block: &[u8; BLOCK_BYTES]) -> Result<Self> {
-        let mut reader = Reader(&block[..MAC_AT]);
-        if reader.array() != Some(MAGIC) {
-            return Err(not_a_volume(block));
-        }
+        let input = &mut &block[..MAC_AT];
+        let signature = take::<Signature>(input).filter(|it| it.magic == *MAGIC);
+        let Signature { version, features, .. } = signature.ok_or_else(|| not_a_volume(block))?;
         let broken =
             || Error::damaged("both copies of the volume's header are damaged; restore a backup");
         // Every version keeps the checksum here, so that a flipped bit is not taken for a version.
         if keys::digest(&block[..CHECKSUM_AT]) != block[CHECKSUM_AT..] {
             return Err(broken());
         }
-        let (version, features) = reader.u32().zip(reader.u64()).ok_or_else(broken)?;
+        let (version, features) = (version.get(), features.get());
         let newer = |what: String| {
             let message =
                 format!("the volume has {what}, unknown to this release; upgrade FlexCrypt");
@@ -309,12 +324,8 @@ impl UnverifiedHeader {
         if features != 0 {
             return Err(newer(format!("feature flag {}", features.trailing_zeros())));
         }
-        let store = StoreId(reader.flag().ok_or_else(broken)?);
-        Ok(Self {
-            claims: Header::decode(&mut reader).ok_or_else(broken)?,
-            store,
-            block: block.to_vec(),
-        })
+        let store = StoreId(take_flag(input).ok_or_else(broken)?);
+        Ok(Self { claims: Header::decode(input).ok_or_else(broken)?, store, block: block.to_vec() })
     }
 
     pub fn verify(&self, key: &VolumeKey) -> Option<&Header> {

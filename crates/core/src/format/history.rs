@@ -1,7 +1,9 @@
 //! The earlier states of a volume at which it may have been copied or backed up.
 
-use super::commit::Head;
-use super::wire::{Reader, Writer};
+use bytes::BufMut;
+
+use super::Head;
+use super::wire::{put_list, take, take_list};
 use crate::crypto::keys;
 
 /// Keeps the list within two blocks.
@@ -105,16 +107,16 @@ impl History {
         !self.has(point) && self.0.iter().any(|own| own.version == point.version)
     }
 
-    pub(super) fn encode(&self, writer: &mut Writer<'_>) {
-        writer.list(&self.0, |writer, point| writer.bytes(&point.to_bytes()));
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        put_list(out, &self.0, |point, out| out.put_slice(&point.to_bytes()));
     }
 
     /// The first release has padding in its place, or nothing.
-    pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        if reader.0.len() < 2 {
+    pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
+        if input.len() < 2 {
             return Some(Self::default());
         }
-        let points = reader.list(MAX_POINTS, |reader| reader.array().map(Point::from_bytes))?;
+        let points = take_list(input, MAX_POINTS, |input| take(input).map(Point::from_bytes))?;
         points.is_sorted().then_some(Self(points))
     }
 }
@@ -129,8 +131,8 @@ mod tests {
         let (mut history, head) = (History::default(), at(600, 0));
         (0..600).for_each(|version| history.add(at(version, 0)));
         let mut bytes = Vec::new();
-        history.encode(&mut Writer(&mut bytes));
-        let history = History::decode(&mut Reader(&bytes)).unwrap();
+        history.encode(&mut bytes);
+        let history = History::decode(&mut &bytes[..]).unwrap();
         let found = [at(99, 1), at(100, 0), at(100, 1), at(600, 1), at(601, 0)]
             .map(|point| history.kinship(head, point));
         use Kinship::{Descends, Forked, Older};

@@ -3,7 +3,7 @@
 //! A flake with no tag in its record needs only its keycount, and flakes written in sequence have
 //! consecutive ones. If three such runs cover a nugget, it has no leaf to read or write.
 
-use super::record::{Record, Seal};
+use super::{Record, Seal};
 use crate::NONCE_BYTES;
 use crate::units::FlakeSet;
 

@@ -13,22 +13,25 @@
 
 use std::ops::Range;
 
-use super::page::{FAN_OUT, PageId, TOP_LEVEL};
-use crate::range_set::RangeSet;
-use crate::units::{BLOCK_BYTES, Block, FLAKE_BYTES, FlakeSet, Nugget, Slot, bytes_of};
-use crate::{Error, Format, Integrity, JournalSize, Result};
+use super::{FAN_OUT, PageId, TOP_LEVEL};
+use crate::units::{
+    BLOCK_BYTES, Block, Flake, FlakeRanges, FlakeSet, Nugget, Slot, StoreBlock, bytes_of,
+};
+use crate::{Error, FLAKE_BYTES, Format, Integrity, JournalSize, Result};
 
 /// The store blocks of the two headers. A root follows each.
-pub(crate) const HEADER_BLOCKS: [u64; 2] = [0, 272];
-pub(crate) const ROOT_BLOCKS: [u64; 2] = [HEADER_BLOCKS[0] + 1, HEADER_BLOCKS[1] + 1];
+pub(crate) const HEADER_BLOCKS: [StoreBlock; 2] = [StoreBlock(0), StoreBlock(272)];
+pub(crate) const ROOT_BLOCKS: [StoreBlock; 2] = [StoreBlock(1), StoreBlock(273)];
 pub(crate) const ROOT_MAX_BLOCKS: usize = 15;
-/// The store block that says which regions were found damaged.
-pub(crate) const DAMAGE_NOTE_BLOCK: u64 = ROOT_BLOCKS[0] + ROOT_MAX_BLOCKS as u64;
-/// The store block that names the last commit while the volume is closed.
-pub(crate) const CLOSED_NOTE_BLOCK: u64 = DAMAGE_NOTE_BLOCK + 1;
-/// Store blocks that hold nothing. They are allocated, so that a full host can be given them back.
-pub(crate) const BALLAST_BLOCKS: Range<u64> = 32..256;
-const LOG_START_BLOCK: u64 = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
+/// Says which regions were found damaged.
+pub(crate) const DAMAGE_NOTE_BLOCK: StoreBlock =
+    StoreBlock(ROOT_BLOCKS[0].0 + ROOT_MAX_BLOCKS as u64);
+/// Names the last commit while the volume is closed.
+pub(crate) const CLOSED_NOTE_BLOCK: StoreBlock = StoreBlock(DAMAGE_NOTE_BLOCK.0 + 1);
+/// These hold nothing. They are allocated, so that a full host can be given them back.
+pub(crate) const BALLAST_BLOCKS: Range<StoreBlock> = StoreBlock(32)..StoreBlock(256);
+pub(crate) const LOG_START_BLOCK: StoreBlock =
+    StoreBlock(ROOT_BLOCKS[1].0 + ROOT_MAX_BLOCKS as u64);
 
 /// The region's blocks before its journal: both places of a branch at each level.
 const JOURNAL_START_BLOCK: u64 = 2 * TOP_LEVEL as u64;
@@ -48,7 +51,12 @@ pub(crate) struct Geometry {
 }
 
 impl Geometry {
-    pub fn new(nugget_bytes: u32, extra_room_bytes: u32, journal: JournalSize) -> Result<Self> {
+    pub fn new(
+        nugget_bytes: u32,
+        extra_room_bytes: u32,
+        journal: JournalSize,
+        integrity: Integrity,
+    ) -> Result<Self> {
         if !nugget_bytes.is_power_of_two() || !(16 << 10..=512 << 10).contains(&nugget_bytes) {
             return Err(Error::invalid(format!(
                 "a nugget cannot be {nugget_bytes} bytes; give a power of two from 16K to 512K"
@@ -66,16 +74,7 @@ impl Geometry {
             ));
         }
         let nugget_flakes = nugget_bytes as usize / FLAKE_BYTES;
-        Ok(Self {
-            nugget_flakes,
-            extra_room_bytes: extra_room_bytes as usize,
-            journal,
-            integrity: Integrity::Merkle,
-        })
-    }
-
-    pub fn with_integrity(self, integrity: Integrity) -> Self {
-        Self { integrity, ..self }
+        Ok(Self { nugget_flakes, extra_room_bytes: extra_room_bytes as usize, journal, integrity })
     }
 
     pub fn integrity(&self) -> Integrity {
@@ -124,58 +123,75 @@ impl Geometry {
         MAX_NUGGETS * u64::from(self.nugget_bytes())
     }
 
-    pub fn nugget_count(&self, size_bytes: u64) -> u32 {
-        size_bytes.div_ceil(self.nugget_bytes().into()) as u32
+    /// The nugget after the last of a volume of this size.
+    pub fn end_nugget(&self, size_bytes: u64) -> Nugget {
+        Nugget(size_bytes.div_ceil(self.nugget_bytes().into()) as u32)
     }
 
     pub fn all_flakes(&self) -> FlakeSet {
         FlakeSet::of(0..self.nugget_flakes)
     }
 
-    pub fn nugget_of(&self, flake: u64) -> Nugget {
-        Nugget((flake >> self.nugget_flakes.trailing_zeros()) as u32)
+    /// The flake with this index in `nugget`.
+    pub fn flake_at(&self, nugget: Nugget, index: usize) -> Flake {
+        Flake(u64::from(nugget.0) * self.nugget_flakes as u64) + index
     }
 
-    pub fn flakes_of(&self, nugget: Nugget) -> Range<u64> {
-        let first = u64::from(nugget.0) * self.nugget_flakes as u64;
-        first..first + self.nugget_flakes as u64
+    /// The flakes with these indices in `nugget`.
+    pub fn flakes_at(&self, nugget: Nugget, run: Range<usize>) -> Range<Flake> {
+        self.flake_at(nugget, run.start)..self.flake_at(nugget, run.end)
+    }
+
+    pub fn flakes_of(&self, nugget: Nugget) -> Range<Flake> {
+        self.flakes_at(nugget, 0..self.nugget_flakes)
     }
 
     /// The part of `flakes` that lies in `nugget`, as indices into it.
-    pub fn clip(&self, nugget: Nugget, flakes: &Range<u64>) -> Range<usize> {
+    pub fn clip(&self, nugget: Nugget, flakes: &Range<Flake>) -> Range<usize> {
         let Range { start, end } = self.flakes_of(nugget);
-        let index = |flake: u64| (flake.clamp(start, end) - start) as usize;
+        let index = |flake: Flake| (flake.clamp(start, end) - start) as usize;
         index(flakes.start)..index(flakes.end)
     }
 
+    /// The indices of `nugget` that lie in a volume of this size.
+    pub fn clip_to_size(&self, nugget: Nugget, size_bytes: u64) -> Range<usize> {
+        self.clip(nugget, &(Flake(0)..Flake::end_of(size_bytes)))
+    }
+
     /// The members of `set` that lie in `nugget`.
-    pub fn flakes_in(&self, nugget: Nugget, set: &RangeSet) -> FlakeSet {
+    pub fn flakes_in(&self, nugget: Nugget, set: &FlakeRanges) -> FlakeSet {
         if set.is_empty() {
             return FlakeSet::EMPTY;
         }
-        (set.within(self.flakes_of(nugget)))
-            .fold(FlakeSet::EMPTY, |found, flakes| found | FlakeSet::of(self.clip(nugget, &flakes)))
+        (set.overlapping(self.flakes_of(nugget)))
+            .fold(FlakeSet::EMPTY, |found, flakes| found | FlakeSet::of(self.clip(nugget, flakes)))
     }
 
     /// The nuggets that `flakes` touches.
-    pub fn nuggets_of(&self, flakes: &Range<u64>) -> Range<u32> {
-        let first = self.nugget_of(flakes.start).0;
-        first..if flakes.is_empty() { first } else { self.nugget_of(flakes.end - 1).0 + 1 }
+    pub fn nuggets_of(&self, flakes: &Range<Flake>) -> Range<Nugget> {
+        let nugget_of = |flake: u64| Nugget((flake >> self.nugget_flakes.trailing_zeros()) as u32);
+        let first = nugget_of(flakes.start.0);
+        first..if flakes.is_empty() { first } else { nugget_of(flakes.end.0 - 1) + 1 }
     }
 
     /// Cuts `flakes` at nugget boundaries.
-    pub fn split(self, flakes: Range<u64>) -> impl Iterator<Item = (Nugget, Range<usize>)> {
-        self.nuggets_of(&flakes).map(Nugget).map(move |nugget| (nugget, self.clip(nugget, &flakes)))
+    pub fn split(self, flakes: Range<Flake>) -> impl Iterator<Item = (Nugget, Range<usize>)> {
+        Nugget::each(self.nuggets_of(&flakes)).map(move |it| (it, self.clip(it, &flakes)))
     }
 
-    /// The first store block of the log half that `generation` uses.
-    pub fn log_start(&self, generation: u64) -> u64 {
+    /// The first block of the log half that `generation` uses.
+    pub fn log_start(&self, generation: u64) -> StoreBlock {
         LOG_START_BLOCK + generation % 2 * u64::from(self.journal.log_blocks)
     }
 
-    /// The store blocks that come before any extent.
-    pub fn fixed_blocks(&self) -> u64 {
-        LOG_START_BLOCK + 2 * u64::from(self.journal.log_blocks)
+    /// The blocks that come before any extent.
+    pub fn fixed_blocks(&self) -> Range<StoreBlock> {
+        StoreBlock(0)..LOG_START_BLOCK + 2 * u64::from(self.journal.log_blocks)
+    }
+
+    /// Where the one region of a new volume lies.
+    pub fn first_extent(&self, size_bytes: u64) -> Range<StoreBlock> {
+        self.fixed_blocks().end..self.fixed_blocks().end + self.region_blocks(size_bytes)
     }
 
     /// The first block of the journal half that `generation` uses.
@@ -214,7 +230,7 @@ impl Geometry {
 
     /// Where a page lies when it is in `place`. A leaf has only copy 0.
     pub fn page_start(&self, page: PageId, place: bool, copy: usize) -> Block {
-        let first_nugget = page.nuggets().start;
+        let first_nugget = page.nuggets().start.0;
         let group = first_nugget / FAN_OUT;
         let (start, branch_area) = (self.group_start(group), 2 * branches_in(group));
         Block(if page.level == 0 {
@@ -234,7 +250,7 @@ impl Geometry {
 
     /// The blocks that a region needs to hold `size_bytes`.
     pub fn region_blocks(&self, size_bytes: u64) -> u64 {
-        let last = self.first_slot(Nugget(self.nugget_count(size_bytes) - 1));
+        let last = self.first_slot(Nugget(self.end_nugget(size_bytes).0 - 1));
         (self.slot_start(last) + self.nugget_flakes).0
     }
 
@@ -279,9 +295,9 @@ impl Format {
     pub(crate) fn geometry(&self) -> Result<Geometry> {
         let journal =
             self.journal.unwrap_or_else(|| default_journal(self.size_bytes, self.nugget_bytes));
-        let geometry = Geometry::new(self.nugget_bytes, self.extra_room_bytes, journal)?;
-        geometry.check_size(self.size_bytes)?;
-        Ok(geometry.with_integrity(self.integrity))
+        let geometry =
+            Geometry::new(self.nugget_bytes, self.extra_room_bytes, journal, self.integrity)?;
+        geometry.check_size(self.size_bytes).map(|()| geometry)
     }
 
     /// The size of the store that this format needs.
@@ -289,8 +305,7 @@ impl Format {
     /// # Errors
     /// If a size in the format is not allowed.
     pub fn store_bytes(&self) -> Result<u64> {
-        let geometry = self.geometry()?;
-        Ok(bytes_of(geometry.fixed_blocks() + geometry.region_blocks(self.size_bytes)))
+        Ok(self.geometry()?.first_extent(self.size_bytes).end.offset_bytes())
     }
 
     /// The largest `size_bytes` with which this format fits a store, if any does.
@@ -319,7 +334,7 @@ mod tests {
     #[test]
     fn nothing_overlaps_and_nothing_is_wasted() {
         let journal = JournalSize { data_blocks: 8, log_blocks: 64, spare_slots: 2 };
-        let geometry = Geometry::new(16 << 10, 32, journal).unwrap();
+        let geometry = Geometry::new(16 << 10, 32, journal, Integrity::Merkle).unwrap();
         let nuggets = 3 * 4096;
         let mut spans = vec![(geometry.journal_start(0).0, geometry.journal_blocks() as usize)];
         // The last group has room for the copies of the next, should the volume grow.
@@ -332,10 +347,8 @@ mod tests {
             let (copies, blocks) = if level == 0 { (1, 2) } else { (2, 1) };
             for index in 0..nuggets.div_ceil(FAN_OUT.pow(level.into())) {
                 for (place, copy) in (0..copies).flat_map(|copy| [(false, copy), (true, copy)]) {
-                    spans.push((
-                        geometry.page_start(PageId { level, index }, place, copy).0,
-                        blocks,
-                    ));
+                    let start = geometry.page_start(PageId { level, index }, place, copy);
+                    spans.push((start.0, blocks));
                 }
             }
         }

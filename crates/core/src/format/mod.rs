@@ -3,16 +3,35 @@
 //! `docs/format.md` describes the same in prose. Numbers are little-endian. No decoder trusts its
 //! input, even when that was authenticated.
 
-pub(crate) mod backup;
+mod backup;
 pub(crate) mod commit;
 pub(crate) mod damage_note;
 pub(crate) mod envelope;
 pub(crate) mod header;
 pub(crate) mod history;
 mod intervals;
-pub(crate) mod layout;
-pub(crate) mod page;
-pub(crate) mod record;
-pub(crate) mod root;
-pub(crate) mod settings;
+mod layout;
+mod page;
+mod record;
+mod root;
+mod settings;
 mod wire;
+
+pub(crate) use self::backup::ChunkHead;
+pub(crate) use self::commit::{Change, Head, Preface};
+pub(crate) use self::damage_note::DamageLevel;
+pub(crate) use self::envelope::{Sealer, claimed_blocks};
+pub(crate) use self::header::{
+    FilledSlot, Header, KEY_SLOTS, KeyedHeader, UnverifiedHeader, Wrapped, is_crypt_name,
+};
+pub(crate) use self::history::History;
+pub(crate) use self::layout::{
+    BALLAST_BLOCKS, CLOSED_NOTE_BLOCK, DAMAGE_NOTE_BLOCK, Geometry, HEADER_BLOCKS, LOG_START_BLOCK,
+    ROOT_BLOCKS, ROOT_MAX_BLOCKS, largest_fitting,
+};
+pub(crate) use self::page::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
+pub(crate) use self::record::{Record, Seal};
+pub(crate) use self::root::{
+    MAX_ADDRESS_BYTES, MAX_CRYPTS, RegionRoot, RegionState, Root, StoreExtent, Usage,
+};
+pub(crate) use self::settings::{MAX_AHEAD, MAX_PINS, ReadRule, Sweep};

@@ -2,19 +2,15 @@
 //!
 //! A leaf holds the records of one nugget, then their extra bytes if any has them. A branch holds
 //! 64 entries, each with the nonce and tag of a child, so the root authenticates everything.
-//!
-//! ```text
-//! entry   0 flags   1 key generation   2 sole crypt   3 tagless   4 nonce (12)   16 tag (16)
-//!        32 written (16)   48 slot (4)   52 zero (12)
-//! ```
-//!
-//! An entry with intervals has no leaf. It keeps their bases at 4, 16 and 52, and their starts at 28.
 
 use std::ops::Range;
 
+use zerocopy::little_endian::{U32, U128};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute, transmute_ref};
+
 use super::intervals::Intervals;
-use super::layout::Geometry;
-use super::record::{Kind, RECORD_BYTES, Record, Seal};
+use super::record::{RECORD_BYTES, SealKind};
+use super::{Geometry, Record, Seal};
 use crate::units::{BLOCK_BYTES, CryptId, FlakeSet, Nugget, Slot};
 use crate::{NONCE_BYTES, TAG_BYTES};
 
@@ -45,9 +41,9 @@ impl PageId {
         Self { level, index: nugget.0 >> Self::shift(level) }
     }
 
-    pub fn nuggets(self) -> Range<u32> {
+    pub fn nuggets(self) -> Range<Nugget> {
         let shift = Self::shift(self.level);
-        self.index << shift..(self.index + 1) << shift
+        Nugget(self.index << shift)..Nugget((self.index + 1) << shift)
     }
 
     pub fn child(self, position: usize) -> Self {
@@ -93,52 +89,71 @@ pub(crate) struct Entry {
     pub intervals: Option<Intervals>,
 }
 
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct StoredEntry {
+    flags: u8,
+    key_generation: u8,
+    sole_crypt: u8,
+    tagless: u8,
+    /// Or the first base of the intervals.
+    nonce: [u8; NONCE_BYTES],
+    tag: TagOrIntervals,
+    written: U128,
+    slot: U32,
+    third_base: [u8; NONCE_BYTES],
+}
+
+/// An entry with intervals has no leaf, and so no use for a tag.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct TagOrIntervals {
+    second_base: [u8; NONCE_BYTES],
+    starts: [u8; 2],
+    rest: [u8; 2],
+}
+
 impl Entry {
     pub fn encode(&self) -> [u8; ENTRY_BYTES] {
-        let mut bytes = [0; ENTRY_BYTES];
+        let mut stored = StoredEntry::default();
         if self.touched {
-            bytes[0] = FLAG_TOUCHED
+            stored.flags = FLAG_TOUCHED
                 | (u8::from(self.place) * FLAG_PLACE)
                 | (u8::from(self.long) * FLAG_LONG);
-            bytes[1] = self.key_generation;
-            bytes[2] = self.sole_crypt.map_or(NO_SOLE_CRYPT, |crypt| crypt.0);
-            bytes[4..16].copy_from_slice(&self.nonce);
-            bytes[16..32].copy_from_slice(&self.tag);
-            bytes[32..48].copy_from_slice(&self.written.0.to_le_bytes());
-            bytes[48..52].copy_from_slice(&self.slot.0.to_le_bytes());
-            bytes[3] = self.tagless;
+            (stored.key_generation, stored.tagless) = (self.key_generation, self.tagless);
+            stored.sole_crypt = self.sole_crypt.map_or(NO_SOLE_CRYPT, |crypt| crypt.0);
+            (stored.nonce, stored.tag) = (self.nonce, transmute!(self.tag));
+            (stored.written, stored.slot) = (self.written.0.into(), self.slot.0.into());
         }
-        if let Some(Intervals { bases, starts, chosen }) = &self.intervals {
-            bytes[0] |= FLAG_INTERVALS | (u8::from(*chosen) * FLAG_CHOSEN);
-            bytes[4..28].copy_from_slice(bases[..2].as_flattened());
-            bytes[28..30].copy_from_slice(starts);
-            bytes[52..].copy_from_slice(&bases[2]);
+        if let Some(Intervals { bases, starts, chosen }) = self.intervals {
+            stored.flags |= FLAG_INTERVALS | (u8::from(chosen) * FLAG_CHOSEN);
+            [stored.nonce, stored.tag.second_base, stored.third_base] = bases;
+            stored.tag.starts = starts;
         }
-        bytes
+        transmute!(stored)
     }
 
     pub fn decode(bytes: &[u8; ENTRY_BYTES]) -> Self {
-        fn field<const N: usize>(bytes: &[u8; ENTRY_BYTES], at: usize) -> [u8; N] {
-            *bytes[at..].first_chunk().expect("fields lie inside the entry")
-        }
-        if bytes[0] & FLAG_TOUCHED == 0 {
+        let stored: &StoredEntry = transmute_ref!(bytes);
+        let has = |flag: u8| stored.flags & flag != 0;
+        if !has(FLAG_TOUCHED) {
             return Self::default();
         }
         Self {
             touched: true,
-            place: bytes[0] & FLAG_PLACE != 0,
-            long: bytes[0] & FLAG_LONG != 0,
-            key_generation: bytes[1],
-            sole_crypt: (bytes[2] != NO_SOLE_CRYPT).then_some(CryptId(bytes[2])),
-            nonce: field(bytes, 4),
-            tag: field(bytes, 16),
-            written: FlakeSet(u128::from_le_bytes(field(bytes, 32))),
-            slot: Slot(u32::from_le_bytes(field(bytes, 48))),
-            tagless: bytes[3],
-            intervals: (bytes[0] & FLAG_INTERVALS != 0).then(|| Intervals {
-                bases: [field(bytes, 4), field(bytes, 16), field(bytes, 52)],
-                starts: field(bytes, 28),
-                chosen: bytes[0] & FLAG_CHOSEN != 0,
+            place: has(FLAG_PLACE),
+            long: has(FLAG_LONG),
+            key_generation: stored.key_generation,
+            sole_crypt: (stored.sole_crypt != NO_SOLE_CRYPT).then_some(CryptId(stored.sole_crypt)),
+            nonce: stored.nonce,
+            tag: transmute!(stored.tag),
+            written: FlakeSet(stored.written.get()),
+            slot: Slot(stored.slot.get()),
+            tagless: stored.tagless,
+            intervals: has(FLAG_INTERVALS).then(|| Intervals {
+                bases: [stored.nonce, stored.tag.second_base, stored.third_base],
+                starts: stored.tag.starts,
+                chosen: has(FLAG_CHOSEN),
             }),
         }
     }
@@ -204,7 +219,7 @@ impl<B: AsRef<[u8]>> Leaf<B> {
     }
 
     /// The kind of each written flake.
-    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+    pub fn kinds(&self) -> impl Iterator<Item = SealKind> {
         self.0.as_ref()[..BLOCK_BYTES].as_chunks().0.iter().filter_map(Record::peek)
     }
 }

@@ -1,9 +1,9 @@
 //! The 32 bytes that say what a flake holds and prove it.
-//!
-//! ```text
-//! 0 state   1 crypt   2 key generation   3 flags   4 keycount (12)   16 tag (16)
-//! ```
 
+use bytes::BufMut;
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute, transmute_ref};
+
+use super::wire::take;
 use crate::units::CryptId;
 use crate::{NONCE_BYTES, TAG_BYTES};
 
@@ -43,40 +43,51 @@ pub(crate) struct Seal {
 
 /// What the counts of a region need to know of a written flake.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Kind {
+pub(crate) struct SealKind {
     pub crypt: CryptId,
     pub has_extra: bool,
     pub tagless: bool,
 }
 
 impl Seal {
-    pub fn kind(&self) -> Kind {
-        Kind { crypt: self.crypt, has_extra: !self.extra.is_empty(), tagless: self.tag.is_none() }
+    pub fn kind(&self) -> SealKind {
+        SealKind {
+            crypt: self.crypt,
+            has_extra: !self.extra.is_empty(),
+            tagless: self.tag.is_none(),
+        }
     }
+}
+
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct StoredRecord {
+    state: u8,
+    crypt: u8,
+    key_generation: u8,
+    flags: u8,
+    keycount: [u8; NONCE_BYTES],
+    tag: [u8; TAG_BYTES],
 }
 
 impl Record {
     /// The extra bytes are stored apart.
     pub fn encode(&self) -> [u8; RECORD_BYTES] {
-        let mut bytes = [0; RECORD_BYTES];
-        match self {
-            Self::Unwritten => bytes[0] = STATE_UNWRITTEN,
-            Self::Lost => bytes[0] = STATE_LOST,
-            Self::Written(seal) => {
-                let flags = (u8::from(!seal.extra.is_empty()) * FLAG_EXTRA)
+        let stored = match self {
+            Self::Unwritten => StoredRecord { state: STATE_UNWRITTEN, ..Default::default() },
+            Self::Lost => StoredRecord { state: STATE_LOST, ..Default::default() },
+            Self::Written(seal) => StoredRecord {
+                state: STATE_WRITTEN,
+                crypt: seal.crypt.0,
+                key_generation: seal.key_generation,
+                flags: (u8::from(!seal.extra.is_empty()) * FLAG_EXTRA)
                     | (u8::from(seal.chosen) * FLAG_CHOSEN)
-                    | (u8::from(seal.tag.is_none()) * FLAG_TAGLESS);
-                bytes[..4].copy_from_slice(&[
-                    STATE_WRITTEN,
-                    seal.crypt.0,
-                    seal.key_generation,
-                    flags,
-                ]);
-                bytes[4..16].copy_from_slice(&seal.keycount);
-                bytes[16..].copy_from_slice(&seal.tag.unwrap_or_default());
-            }
-        }
-        bytes
+                    | (u8::from(seal.tag.is_none()) * FLAG_TAGLESS),
+                keycount: seal.keycount,
+                tag: seal.tag.unwrap_or_default(),
+            },
+        };
+        transmute!(stored)
     }
 
     /// `extra` is called if the record has extra bytes.
@@ -84,7 +95,8 @@ impl Record {
         bytes: &[u8; RECORD_BYTES],
         extra: impl FnOnce() -> Option<&'a [u8]>,
     ) -> Option<Self> {
-        let [state, crypt, key_generation, flags, ..] = *bytes;
+        let &StoredRecord { state, crypt, key_generation, flags, keycount, tag } =
+            transmute_ref!(bytes);
         match state {
             STATE_UNWRITTEN => Some(Self::Unwritten),
             STATE_LOST => Some(Self::Lost),
@@ -92,18 +104,28 @@ impl Record {
                 crypt: CryptId(crypt),
                 key_generation,
                 chosen: flags & FLAG_CHOSEN != 0,
-                keycount: bytes[4..16].try_into().ok()?,
-                tag: bytes.last_chunk().copied().filter(|_| flags & FLAG_TAGLESS == 0),
+                keycount,
+                tag: (flags & FLAG_TAGLESS == 0).then_some(tag),
                 extra: if flags & FLAG_EXTRA == 0 { Box::default() } else { extra()?.into() },
             })),
             _ => None,
         }
     }
 
+    /// Outside a leaf, the extra bytes follow their record.
+    pub(super) fn put_with_extra(&self, out: &mut Vec<u8>) {
+        out.put_slice(&self.encode());
+        out.put_slice(self.extra());
+    }
+
+    pub(super) fn take_with_extra(input: &mut &[u8], extra_room_bytes: usize) -> Option<Self> {
+        Self::decode(take(input)?, || input.split_off(..extra_room_bytes))
+    }
+
     /// The kind of an encoded record, if it is written.
-    pub fn peek(bytes: &[u8; RECORD_BYTES]) -> Option<Kind> {
-        let [state, crypt, _, flags, ..] = *bytes;
-        (state == STATE_WRITTEN).then_some(Kind {
+    pub fn peek(bytes: &[u8; RECORD_BYTES]) -> Option<SealKind> {
+        let &StoredRecord { state, crypt, flags, .. } = transmute_ref!(bytes);
+        (state == STATE_WRITTEN).then_some(SealKind {
             crypt: CryptId(crypt),
             has_extra: flags & FLAG_EXTRA != 0,
             tagless: flags & FLAG_TAGLESS != 0,

@@ -3,18 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::{Buf, BufMut};
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U64;
 use zeroize::Zeroizing;
 
-use super::commit::Head;
-use super::header::is_crypt_name;
-use super::history::History;
-use super::layout::{Geometry, ROOT_MAX_BLOCKS};
-use super::page::Entry;
-use super::record::Kind;
-use super::settings::{Pins, ReadRule, Sweep};
-use super::wire::{Reader, Writer};
-use crate::crypto::keys::{Digest, RegionKey};
-use crate::units::{BLOCK_BYTES, CryptId, RegionId, Slot, StoreId, bytes_of};
+use super::header::take_crypt_name;
+use super::record::SealKind;
+use super::settings::Pins;
+use super::wire::{
+    flag, put_bytes, put_list, put_optional, take, take_bytes, take_flag, take_list, take_optional,
+    take_text,
+};
+use super::{Entry, Geometry, Head, History, ROOT_MAX_BLOCKS, ReadRule, Sweep};
+use crate::crypto::{Digest, RegionKey};
+use crate::units::{BLOCK_BYTES, CryptId, Flake, Nugget, RegionId, Slot, StoreBlock, StoreId};
 use crate::{CounterLink, Error, NONCE_BYTES, Result};
 
 /// How many different crypts a volume can meet in its life.
@@ -26,7 +29,7 @@ const MAX_BLOCK: u64 = 1 << 42;
 /// Counts stay under this, so that adding to them cannot overflow.
 pub(crate) const MAX_COUNT: u64 = 1 << 62;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Root {
     /// Rises with every root that is written. Of two copies, the higher counts.
     pub stamp: Head,
@@ -100,11 +103,7 @@ pub(crate) enum RegionState {
 }
 
 /// A run of blocks in a store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StoreExtent {
-    pub start_block: u64,
-    pub blocks: u64,
-}
+pub(crate) type StoreExtent = Range<StoreBlock>;
 
 /// Written flakes by crypt. It informs users and nothing relies on it: when a leaf with several
 /// crypts is lost, its flakes stay counted.
@@ -126,7 +125,7 @@ impl Usage {
         self.tagless = self.tagless.saturating_add_signed(tagless);
     }
 
-    pub fn add_kind(&mut self, kind: Kind, flakes: i64) {
+    pub fn add_kind(&mut self, kind: SealKind, flakes: i64) {
         self.add(kind.crypt, flakes, if kind.tagless { flakes } else { 0 });
     }
 
@@ -138,6 +137,10 @@ impl Usage {
 impl Root {
     pub fn region(&self, id: RegionId) -> Option<&RegionRoot> {
         self.regions[id.index()].as_ref()
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = &RegionRoot> {
+        self.regions.iter().flatten()
     }
 
     pub fn region_mut(&mut self, id: RegionId) -> &mut RegionRoot {
@@ -153,7 +156,7 @@ impl Root {
     }
 
     pub fn uses(&self, store: StoreId) -> bool {
-        self.regions.iter().flatten().any(|region| region.store == store)
+        self.regions().any(|region| region.store == store)
     }
 
     pub fn crypt_name(&self, id: CryptId) -> &str {
@@ -175,7 +178,7 @@ impl Root {
     }
 
     /// Starts a sweep that also covers what is left of any under way.
-    pub fn start_sweep(&mut self, mut nuggets: Range<u32>, mut converge: bool) {
+    pub fn start_sweep(&mut self, mut nuggets: Range<Nugget>, mut converge: bool) {
         if let Some(old) = &self.sweep {
             nuggets = nuggets.start.min(old.cursor)..nuggets.end.max(old.nuggets.end);
             converge |= old.converge;
@@ -193,19 +196,19 @@ impl Root {
         mut blocks: u64,
         extents: &mut Vec<StoreExtent>,
     ) -> Result<()> {
-        let in_store = self.regions.iter().flatten().filter(|region| region.store == store);
-        let mut used: Vec<_> = in_store.flat_map(|region| region.extents.iter().copied()).collect();
-        used.push(StoreExtent { start_block: u64::MAX, blocks: 0 });
-        used.sort_by_key(|extent| extent.start_block);
-        let mut start_block = geometry.fixed_blocks();
+        let in_store = self.regions().filter(|region| region.store == store);
+        let mut used: Vec<_> = in_store.flat_map(|region| region.extents.clone()).collect();
+        used.push(StoreBlock(u64::MAX)..StoreBlock(u64::MAX));
+        used.sort_by_key(|extent| extent.start);
+        let mut start = geometry.fixed_blocks().end;
         for next in used {
-            let taken = blocks.min(next.start_block.saturating_sub(start_block));
+            let taken = blocks.min(next.start.max(start) - start);
             match extents.last_mut() {
                 _ if taken == 0 => {}
-                Some(last) if last.start_block + last.blocks == start_block => last.blocks += taken,
-                _ => extents.push(StoreExtent { start_block, blocks: taken }),
+                Some(last) if last.end == start => last.end = start + taken,
+                _ => extents.push(start..start + taken),
             }
-            (start_block, blocks) = (next.start_block + next.blocks, blocks - taken);
+            (start, blocks) = (next.end, blocks - taken);
         }
         if extents.len() > MAX_EXTENTS {
             return Err(Error::invalid(format!(
@@ -218,108 +221,116 @@ impl Root {
     pub fn encode(&self) -> Zeroizing<Vec<u8>> {
         // Room for the largest root, so that no growing leaves a copy of the keys behind.
         let mut body = Zeroizing::new(Vec::with_capacity(ROOT_MAX_BLOCKS * BLOCK_BYTES));
-        let mut writer = Writer(&mut body);
-        self.stamp.encode(&mut writer).bytes(self.marks.as_flattened());
-        self.header.encode(&mut writer).u64(self.generation);
-        self.head.encode(&mut writer).u64(self.size_bytes).u64(self.span_bytes);
-        writer.u64(self.rekeyed_header_version);
-        writer.list(&self.crypt_names, |writer, name| writer.text(name)).u8(self.primary.number());
-        for region in &self.regions {
-            writer.optional(region.as_ref(), |writer, region| region.encode(writer));
-        }
-        writer.optional(self.counter.as_deref(), |writer, link| {
-            writer.text(&link.address).list(&link.credential, |writer, &byte| writer.u8(byte));
-            writer.u32(link.interval_seconds)
+        let out = &mut *body;
+        self.stamp.encode(out);
+        out.put_slice(self.marks.as_flattened());
+        self.header.encode(out);
+        out.put_u64_le(self.generation);
+        self.head.encode(out);
+        out.put_slice([self.size_bytes, self.span_bytes].map(U64::new).as_bytes());
+        out.put_u64_le(self.rekeyed_header_version);
+        put_list(out, &self.crypt_names, |name, out| put_bytes(out, name));
+        out.put_u8(self.primary.number());
+        self.regions.iter().for_each(|region| put_optional(out, region, RegionRoot::encode));
+        put_optional(out, &self.counter, |link, out| {
+            put_bytes(out, &link.address);
+            put_bytes(out, &*link.credential);
+            out.put_u32_le(link.interval_seconds);
         });
-        writer.list(&self.counter_heads, |writer, head| head.encode(writer));
-        writer.text(&self.addresses[0]).text(&self.addresses[1]);
-        self.read_rule.encode(self.pins.encode(&mut writer));
-        writer.optional(self.sweep.as_ref(), |writer, sweep| sweep.encode(writer));
-        writer.bytes(&self.pairing).bytes(self.replaced_tops.as_flattened());
-        writer.u64(self.closed_at_version).flag(self.preallocated);
-        self.history.encode(&mut writer);
+        put_list(out, &self.counter_heads, Head::encode);
+        self.addresses.iter().for_each(|address| put_bytes(out, address));
+        self.pins.encode(out);
+        self.read_rule.encode(out);
+        put_optional(out, &self.sweep, Sweep::encode);
+        out.put_slice(&self.pairing);
+        out.put_slice(self.replaced_tops.as_flattened());
+        out.put_u64_le(self.closed_at_version);
+        out.put_u8(self.preallocated.into());
+        self.history.encode(out);
         body
     }
 
-    pub fn decode(body: &[u8], geometry: &Geometry) -> Option<Self> {
-        let reader = &mut Reader(body);
-        let address =
-            |reader: &mut Reader<'_>| reader.text().filter(|text| text.len() <= MAX_ADDRESS_BYTES);
+    pub fn decode(mut body: &[u8], geometry: &Geometry) -> Option<Self> {
+        let input = &mut body;
+        let size = |input: &mut &[u8]| {
+            input.try_get_u64_le().ok().filter(|&it| geometry.check_size(it).is_ok())
+        };
         let size_bytes;
         let root = Self {
-            stamp: Head::decode(reader)?,
-            marks: [*reader.array()?, *reader.array()?, *reader.array()?],
-            header: Head::decode(reader)?,
-            generation: reader.u64().filter(|&generation| generation < MAX_COUNT)?,
-            head: Head::decode(reader)?,
+            stamp: Head::decode(input)?,
+            marks: *take(input)?,
+            header: Head::decode(input)?,
+            generation: input.try_get_u64_le().ok().filter(|&generation| generation < MAX_COUNT)?,
+            head: Head::decode(input)?,
             size_bytes: {
-                size_bytes = reader.u64().filter(|&size| geometry.check_size(size).is_ok())?;
+                size_bytes = size(input)?;
                 size_bytes
             },
-            span_bytes: reader
-                .u64()
-                .filter(|&span| span >= size_bytes && geometry.check_size(span).is_ok())?,
-            rekeyed_header_version: reader.u64()?,
-            crypt_names: reader
-                .list(MAX_CRYPTS, |reader| reader.text().filter(|name| is_crypt_name(name)))?,
-            primary: RegionId::new(reader.u8()?)?,
-            regions: [reader.optional(RegionRoot::decode)?, reader.optional(RegionRoot::decode)?],
-            counter: reader.optional(decode_counter)?,
-            counter_heads: reader.list(2, Head::decode)?,
-            addresses: [address(reader)?, address(reader)?],
-            pins: Pins::decode(reader, size_bytes / bytes_of(1))?,
-            read_rule: ReadRule::decode(reader)?,
-            sweep: reader
-                .optional(|reader| Sweep::decode(reader, geometry.nugget_count(size_bytes)))?,
-            pairing: *reader.array()?,
+            span_bytes: size(input).filter(|&span| span >= size_bytes)?,
+            rekeyed_header_version: input.try_get_u64_le().ok()?,
+            crypt_names: take_list(input, MAX_CRYPTS, take_crypt_name)?,
+            primary: RegionId::new(input.try_get_u8().ok()?)?,
+            regions: [
+                take_optional(input, RegionRoot::decode)?,
+                take_optional(input, RegionRoot::decode)?,
+            ],
+            counter: take_optional(input, decode_counter)?,
+            counter_heads: take_list(input, 2, Head::decode)?,
+            addresses: [take_text(input, MAX_ADDRESS_BYTES)?, take_text(input, MAX_ADDRESS_BYTES)?],
+            pins: Pins::decode(input, Flake::end_of(size_bytes))?,
+            read_rule: ReadRule::decode(input)?,
+            sweep: take_optional(input, |it| Sweep::decode(it, geometry.end_nugget(size_bytes)))?,
+            pairing: *take(input)?,
             // A root without these ends here, or in padding, which reads as the defaults too.
-            replaced_tops: [(); 2].map(|()| reader.array().copied().unwrap_or_default()),
-            closed_at_version: reader.u64().unwrap_or(0),
-            preallocated: reader.flag().unwrap_or(false),
-            history: History::decode(reader)?,
+            replaced_tops: [(); 2].map(|()| take(input).copied().unwrap_or_default()),
+            closed_at_version: input.try_get_u64_le().unwrap_or(0),
+            preallocated: take_flag(input).unwrap_or(false),
+            history: History::decode(input)?,
         };
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
                 && region.spare.len() == geometry.spare_slots() as usize
                 && region.blocks() >= geometry.region_blocks(root.span_bytes)
-                && region.extents.iter().all(|extent| extent.start_block >= geometry.fixed_blocks())
+                && region.extents.iter().all(|extent| extent.start >= geometry.fixed_blocks().end)
         };
-        (root.region(root.primary)?.state == RegionState::Complete
+        (root.region(root.primary)?.is_complete()
             && root.pins.all().iter().all(|pin| usize::from(pin.crypt.0) < root.crypt_names.len())
-            && root.regions.iter().flatten().all(is_sound))
+            && root.regions().all(is_sound))
         .then_some(root)
     }
 }
 
-fn decode_counter(reader: &mut Reader<'_>) -> Option<Arc<CounterLink>> {
-    let address = reader.text().filter(|text| text.len() <= CounterLink::MAX_ADDRESS_BYTES)?;
-    let length =
-        reader.u16().map(usize::from).filter(|&n| n <= CounterLink::MAX_CREDENTIAL_BYTES)?;
-    let credential = Zeroizing::new(reader.bytes(length)?.to_vec());
-    Some(Arc::new(CounterLink { address, credential, interval_seconds: reader.u32()? }))
+fn decode_counter(input: &mut &[u8]) -> Option<Arc<CounterLink>> {
+    Some(Arc::new(CounterLink {
+        address: take_text(input, CounterLink::MAX_ADDRESS_BYTES)?,
+        credential: Zeroizing::new(take_bytes(input, CounterLink::MAX_CREDENTIAL_BYTES)?.to_vec()),
+        interval_seconds: input.try_get_u32_le().ok()?,
+    }))
 }
 
 impl RegionRoot {
-    /// A region in which nothing was ever written.
-    pub fn new(
-        geometry: &Geometry,
-        store: StoreId,
-        crypt: CryptId,
-        key: RegionKey,
-        extents: Vec<StoreExtent>,
-    ) -> Self {
+    /// The one region of a new volume. Nothing was ever written in it.
+    pub fn new(geometry: &Geometry, size_bytes: u64, crypt: CryptId, key: RegionKey) -> Self {
         Self {
-            store,
+            store: StoreId::default(),
             state: RegionState::Complete,
             crypt,
             key_generation: 0,
             old_key: None,
             key: Arc::new(key),
-            extents,
+            extents: vec![geometry.first_extent(size_bytes)],
             top: Entry::default(),
             spare: (0..geometry.spare_slots()).map(Slot).collect(),
             usage: Usage::default(),
         }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        matches!(self.state, RegionState::Complete)
+    }
+
+    pub fn is_filling(&self) -> bool {
+        matches!(self.state, RegionState::Filling)
     }
 
     pub fn key_of(&self, generation: u8) -> Option<&RegionKey> {
@@ -331,62 +342,64 @@ impl RegionRoot {
     }
 
     pub fn blocks(&self) -> u64 {
-        self.extents.iter().map(|extent| extent.blocks).sum()
+        self.extents.iter().map(|extent| extent.end - extent.start).sum()
     }
 
     /// Keeps the first `blocks` blocks, and gives the extents of the rest.
     pub fn split_off(&mut self, mut blocks: u64) -> Vec<StoreExtent> {
         let mut rest = Vec::new();
         for extent in &mut self.extents {
-            let kept = blocks.min(extent.blocks);
-            rest.push(StoreExtent {
-                start_block: extent.start_block + kept,
-                blocks: extent.blocks - kept,
-            });
-            (extent.blocks, blocks) = (kept, blocks - kept);
+            let cut = extent.end.min(extent.start + blocks);
+            rest.push(cut..extent.end);
+            (extent.end, blocks) = (cut, blocks - (cut - extent.start));
         }
-        self.extents.retain(|extent| extent.blocks > 0);
-        rest.retain(|extent| extent.blocks > 0);
+        self.extents.retain(|extent| !extent.is_empty());
+        rest.retain(|extent| !extent.is_empty());
         rest
     }
 
-    /// The store block after the last that this region uses.
-    pub fn end_block(&self) -> u64 {
-        self.extents.iter().map(|extent| extent.start_block + extent.blocks).max().unwrap_or(0)
+    /// The block after the last that this region uses.
+    pub fn end_block(&self) -> StoreBlock {
+        self.extents.iter().map(|extent| extent.end).max().unwrap_or_default()
     }
 
-    fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer.flag(self.store.0).u8(self.state as u8).u8(self.crypt.0);
-        writer.u8(self.key_generation).bytes(self.key.expose());
-        writer.optional(self.old_key.as_ref(), |writer, key| writer.bytes(key.expose()));
-        writer.list(&self.extents, |writer, extent| {
-            writer.u64(extent.start_block).u64(extent.blocks)
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_slice(&[self.store.0.into(), self.state as u8, self.crypt.0, self.key_generation]);
+        out.put_slice(self.key.expose());
+        put_optional(out, &self.old_key, |key, out| out.put_slice(key.expose()));
+        put_list(out, &self.extents, |extent, out| {
+            out.put_u64_le(extent.start.0);
+            out.put_u64_le(extent.end - extent.start);
         });
-        writer.bytes(&self.top.encode()).list(&self.spare, |writer, slot| writer.u32(slot.0));
-        writer.list(&self.usage.by_crypt, |writer, &flakes| writer.u64(flakes));
-        writer.u64(self.usage.tagless).u64(self.usage.leaves)
+        out.put_slice(&self.top.encode());
+        put_list(out, &self.spare, |slot, out| out.put_u32_le(slot.0));
+        put_list(out, &self.usage.by_crypt, |&flakes, out| out.put_u64_le(flakes));
+        out.put_u64_le(self.usage.tagless);
+        out.put_u64_le(self.usage.leaves);
     }
 
-    fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let block = |reader: &mut Reader<'_>| reader.u64().filter(|&block| block < MAX_BLOCK);
-        let key = |reader: &mut Reader<'_>| Some(Arc::new(RegionKey::from_bytes(reader.array()?)));
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        let block = |input: &mut &[u8]| input.try_get_u64_le().ok().filter(|&it| it < MAX_BLOCK);
+        let key = |input: &mut &[u8]| Some(Arc::new(RegionKey::from_bytes(take(input)?)));
         let states = [RegionState::Complete, RegionState::Filling, RegionState::Stale];
+        let [store, state, crypt, key_generation]: [u8; 4] = *take(input)?;
         Some(Self {
-            store: StoreId(reader.flag()?),
-            state: *states.get(usize::from(reader.u8()?))?,
-            crypt: CryptId(reader.u8()?),
-            key_generation: reader.u8()?,
-            key: key(reader)?,
-            old_key: reader.optional(key)?,
-            extents: reader.list(MAX_EXTENTS, |reader| {
-                Some(StoreExtent { start_block: block(reader)?, blocks: block(reader)? })
+            store: StoreId(flag(store)?),
+            state: *states.get(usize::from(state))?,
+            crypt: CryptId(crypt),
+            key_generation,
+            key: key(input)?,
+            old_key: take_optional(input, key)?,
+            extents: take_list(input, MAX_EXTENTS, |input| {
+                let start = StoreBlock(block(input)?);
+                Some(start..start + block(input)?)
             })?,
-            top: Entry::decode(reader.array()?),
-            spare: reader.list(256, |reader| reader.u32().map(Slot))?,
+            top: Entry::decode(take(input)?),
+            spare: take_list(input, 256, |input| input.try_get_u32_le().ok().map(Slot))?,
             usage: Usage {
-                by_crypt: reader.list(MAX_CRYPTS, block)?,
-                tagless: block(reader)?,
-                leaves: block(reader)?,
+                by_crypt: take_list(input, MAX_CRYPTS, block)?,
+                tagless: block(input)?,
+                leaves: block(input)?,
             },
         })
     }

@@ -2,9 +2,13 @@
 
 use std::ops::Range;
 
-use super::wire::{Reader, Writer};
+use bytes::{Buf, BufMut};
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::{U32, U64};
+
+use super::wire::{put_list, take, take_flag, take_list};
 use crate::OnRead;
-use crate::units::CryptId;
+use crate::units::{CryptId, Flake, Nugget};
 
 /// How many separate ranges can be pinned.
 pub(crate) const MAX_PINS: usize = 256;
@@ -13,7 +17,7 @@ pub(crate) const MAX_AHEAD: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PinnedFlakes {
-    pub flakes: Range<u64>,
+    pub flakes: Range<Flake>,
     pub crypt: CryptId,
 }
 
@@ -26,26 +30,21 @@ impl Pins {
         &self.0
     }
 
-    pub fn crypt_of(&self, flake: u64) -> Option<CryptId> {
+    pub fn crypt_of(&self, flake: Flake) -> Option<CryptId> {
         let pin = self.0.get(self.0.partition_point(|pin| pin.flakes.end <= flake))?;
         pin.flakes.contains(&flake).then_some(pin.crypt)
     }
 
     /// The table with `flakes` pinned to `crypt`, or unpinned. It may be over the limit.
-    pub fn with(&self, flakes: Range<u64>, crypt: Option<CryptId>) -> Self {
+    pub fn with(&self, flakes: Range<Flake>, crypt: Option<CryptId>) -> Self {
         let outside = |pin: &PinnedFlakes| {
             let Range { start, end } = pin.flakes;
             [start..end.min(flakes.start), start.max(flakes.end)..end]
                 .map(|flakes| PinnedFlakes { flakes, crypt: pin.crypt })
         };
         let new = crypt.map(|crypt| PinnedFlakes { flakes: flakes.clone(), crypt });
-        let mut pins: Vec<_> = self
-            .0
-            .iter()
-            .flat_map(outside)
-            .chain(new)
-            .filter(|pin| !pin.flakes.is_empty())
-            .collect();
+        let mut pins: Vec<_> = self.0.iter().flat_map(outside).chain(new).collect();
+        pins.retain(|pin| !pin.flakes.is_empty());
         pins.sort_by_key(|pin| pin.flakes.start);
         pins.dedup_by(|pin, earlier| {
             let joins = earlier.crypt == pin.crypt && earlier.flakes.end == pin.flakes.start;
@@ -57,18 +56,19 @@ impl Pins {
         Self(pins)
     }
 
-    pub(super) fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer.list(&self.0, |writer, pin| {
-            writer.u64(pin.flakes.start).u64(pin.flakes.end).u8(pin.crypt.0)
-        })
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        put_list(out, &self.0, |pin, out| {
+            out.put_slice([pin.flakes.start.0, pin.flakes.end.0].map(U64::new).as_bytes());
+            out.put_u8(pin.crypt.0);
+        });
     }
 
-    pub(super) fn decode(reader: &mut Reader<'_>, flakes: u64) -> Option<Self> {
-        let mut floor = 0;
-        let pins = reader.list(MAX_PINS, |reader| {
-            let start = reader.u64().filter(|&start| start >= floor)?;
-            floor = reader.u64().filter(|&end| start < end && end <= flakes)?;
-            Some(PinnedFlakes { flakes: start..floor, crypt: CryptId(reader.u8()?) })
+    pub(super) fn decode(input: &mut &[u8], volume_end: Flake) -> Option<Self> {
+        let mut last_end = Flake(0);
+        let pins = take_list(input, MAX_PINS, |input| {
+            let [start, end] = take::<[U64; 2]>(input)?.map(|it| Flake(it.get()));
+            last_end = (last_end <= start && start < end && end <= volume_end).then_some(end)?;
+            Some(PinnedFlakes { flakes: start..end, crypt: CryptId(input.try_get_u8().ok()?) })
         });
         pins.map(Self)
     }
@@ -82,16 +82,15 @@ pub(crate) struct ReadRule {
 }
 
 impl ReadRule {
-    const CODES: [OnRead; 3] = [OnRead::First, OnRead::Second, OnRead::Never];
-
-    pub(super) fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer.u8(self.on_read as u8).u32(self.ahead)
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u8(self.on_read as u8);
+        out.put_u32_le(self.ahead);
     }
 
-    pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let code = reader.u8()?;
-        let on_read = Self::CODES.into_iter().find(|&known| known as u8 == code)?;
-        Some(Self { on_read, ahead: reader.u32().filter(|&ahead| ahead <= MAX_AHEAD)? })
+    pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
+        let rules = [OnRead::First, OnRead::Second, OnRead::Never];
+        let on_read = *rules.get(usize::from(input.try_get_u8().ok()?))?;
+        Some(Self { on_read, ahead: input.try_get_u32_le().ok().filter(|&it| it <= MAX_AHEAD)? })
     }
 }
 
@@ -101,27 +100,27 @@ impl ReadRule {
 pub(crate) struct Sweep {
     /// The version of the root that started it. Progress on one sweep is none on the next.
     pub id: u64,
-    pub nuggets: Range<u32>,
+    pub nuggets: Range<Nugget>,
     /// The first nugget that is not done.
-    pub cursor: u32,
+    pub cursor: Nugget,
     /// It also brings flakes that are neither pinned nor chosen to their region's crypt.
     pub converge: bool,
 }
 
 impl Sweep {
-    pub(super) fn encode<'w, 'v>(&self, writer: &'w mut Writer<'v>) -> &'w mut Writer<'v> {
-        writer
-            .u64(self.id)
-            .u32(self.nuggets.start)
-            .u32(self.nuggets.end)
-            .u32(self.cursor)
-            .flag(self.converge)
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.id);
+        [self.nuggets.start, self.nuggets.end, self.cursor]
+            .iter()
+            .for_each(|it| out.put_u32_le(it.0));
+        out.put_u8(self.converge.into());
     }
 
-    pub(super) fn decode(reader: &mut Reader<'_>, nugget_count: u32) -> Option<Self> {
-        let (id, start, end, cursor) = (reader.u64()?, reader.u32()?, reader.u32()?, reader.u32()?);
-        let sweep = Self { id, nuggets: start..end, cursor, converge: reader.flag()? };
-        [start, cursor, end, nugget_count].is_sorted().then_some(sweep)
+    pub(super) fn decode(input: &mut &[u8], volume_end: Nugget) -> Option<Self> {
+        let id = input.try_get_u64_le().ok()?;
+        let [start, end, cursor] = take::<[U32; 3]>(input)?.map(|it| Nugget(it.get()));
+        let sweep = Self { id, nuggets: start..end, cursor, converge: take_flag(input)? };
+        [start, cursor, end, volume_end].is_sorted().then_some(sweep)
     }
 }
 
@@ -132,12 +131,11 @@ mod tests {
     #[test]
     fn pins_split_replace_and_join() {
         let (a, b) = (Some(CryptId(1)), Some(CryptId(2)));
-        let pins = Pins::default().with(10..30, a).with(15..20, b).with(25..28, None);
-        let seen = [9, 10, 14, 15, 19, 20, 25, 28, 30].map(|flake| pins.crypt_of(flake));
+        let of = |start, end| Flake(start)..Flake(end);
+        let pins = Pins::default().with(of(10, 30), a).with(of(15, 20), b).with(of(25, 28), None);
+        let seen = [9, 10, 14, 15, 19, 20, 25, 28, 30].map(|flake| pins.crypt_of(Flake(flake)));
         assert_eq!(seen, [None, a, a, b, b, a, None, a, None]);
-        assert_eq!(
-            pins.with(15..28, a).all(),
-            [PinnedFlakes { flakes: 10..30, crypt: CryptId(1) }]
-        );
+        let joined = PinnedFlakes { flakes: of(10, 30), crypt: CryptId(1) };
+        assert_eq!(pins.with(of(15, 28), a).all(), [joined]);
     }
 }

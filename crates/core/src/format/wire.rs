@@ -1,108 +1,66 @@
-//! Reading and writing fields in sequence. Every read gives `None` past the end.
+//! The encodings that [`bytes`] and [`zerocopy`] lack. Every read gives `None` past the end.
 
-pub(super) struct Reader<'a>(pub &'a [u8]);
+use bytes::{Buf, BufMut};
+use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-impl<'a> Reader<'a> {
-    pub fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
-    }
-
-    pub fn array<const N: usize>(&mut self) -> Option<&'a [u8; N]> {
-        self.bytes(N)?.try_into().ok()
-    }
-
-    pub fn u8(&mut self) -> Option<u8> {
-        self.array().map(|&[byte]| byte)
-    }
-
-    pub fn flag(&mut self) -> Option<bool> {
-        self.u8().filter(|&byte| byte <= 1).map(|byte| byte == 1)
-    }
-
-    pub fn u16(&mut self) -> Option<u16> {
-        self.array().map(|bytes| u16::from_le_bytes(*bytes))
-    }
-
-    pub fn u32(&mut self) -> Option<u32> {
-        self.array().map(|bytes| u32::from_le_bytes(*bytes))
-    }
-
-    pub fn u64(&mut self) -> Option<u64> {
-        self.array().map(|bytes| u64::from_le_bytes(*bytes))
-    }
-
-    /// A 16-bit length, then UTF-8.
-    pub fn text(&mut self) -> Option<String> {
-        let length = self.u16()?;
-        String::from_utf8(self.bytes(length.into())?.to_vec()).ok()
-    }
-
-    /// A 16-bit count of at most `limit`, then that many items.
-    pub fn list<T>(
-        &mut self,
-        limit: usize,
-        mut item: impl FnMut(&mut Self) -> Option<T>,
-    ) -> Option<Vec<T>> {
-        let count = self.u16().filter(|&count| usize::from(count) <= limit)?;
-        (0..count).map(|_| item(self)).collect()
-    }
-
-    /// A flag, then the item if it is set.
-    pub fn optional<T>(&mut self, item: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
-        if self.flag()? { item(self).map(Some) } else { Some(None) }
-    }
+/// Borrows the next value, so that a key is not copied. `T` needs no alignment.
+pub(super) fn take<'a, T: FromBytes + KnownLayout + Immutable>(
+    input: &mut &'a [u8],
+) -> Option<&'a T> {
+    let (value, rest) = T::ref_from_prefix(input).ok()?;
+    *input = rest;
+    Some(value)
 }
 
-/// The counterpart of [`Reader`].
-pub(super) struct Writer<'a>(pub &'a mut Vec<u8>);
+pub(super) fn take_flag(input: &mut &[u8]) -> Option<bool> {
+    flag(input.try_get_u8().ok()?)
+}
 
-impl Writer<'_> {
-    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0.extend_from_slice(bytes);
-        self
-    }
+pub(super) fn flag(byte: u8) -> Option<bool> {
+    (byte <= 1).then_some(byte == 1)
+}
 
-    pub fn u8(&mut self, value: u8) -> &mut Self {
-        self.bytes(&[value])
-    }
+/// A 16-bit length of at most `limit`, then that many bytes.
+pub(super) fn take_bytes<'a>(input: &mut &'a [u8], limit: usize) -> Option<&'a [u8]> {
+    let length = take_count(input, limit)?;
+    input.split_off(..length)
+}
 
-    pub fn flag(&mut self, value: bool) -> &mut Self {
-        self.u8(value.into())
-    }
+pub(super) fn take_text(input: &mut &[u8], limit: usize) -> Option<String> {
+    String::from_utf8(take_bytes(input, limit)?.to_vec()).ok()
+}
 
-    pub fn u32(&mut self, value: u32) -> &mut Self {
-        self.bytes(&value.to_le_bytes())
-    }
+/// A 16-bit count of at most `limit`, then that many items.
+pub(super) fn take_list<T>(
+    input: &mut &[u8],
+    limit: usize,
+    mut item: impl FnMut(&mut &[u8]) -> Option<T>,
+) -> Option<Vec<T>> {
+    (0..take_count(input, limit)?).map(|_| item(input)).collect()
+}
 
-    pub fn u64(&mut self, value: u64) -> &mut Self {
-        self.bytes(&value.to_le_bytes())
-    }
+/// A flag, then the item if it is set.
+pub(super) fn take_optional<T>(
+    input: &mut &[u8],
+    item: impl FnOnce(&mut &[u8]) -> Option<T>,
+) -> Option<Option<T>> {
+    if take_flag(input)? { item(input).map(Some) } else { Some(None) }
+}
 
-    fn count(&mut self, count: usize) -> &mut Self {
-        self.bytes(&u16::try_from(count).expect("every table has a small limit").to_le_bytes())
-    }
+fn take_count(input: &mut &[u8], limit: usize) -> Option<usize> {
+    input.try_get_u16_le().ok().map(usize::from).filter(|&count| count <= limit)
+}
 
-    pub fn text(&mut self, text: &str) -> &mut Self {
-        self.count(text.len()).bytes(text.as_bytes())
-    }
+pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: impl AsRef<[u8]>) {
+    put_list(out, bytes.as_ref(), |&byte, out| out.put_u8(byte));
+}
 
-    pub fn list<T>(
-        &mut self,
-        items: &[T],
-        item: impl for<'w> Fn(&'w mut Self, &T) -> &'w mut Self,
-    ) -> &mut Self {
-        items.iter().fold(self.count(items.len()), item)
-    }
+pub(super) fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&T, &mut Vec<u8>)) {
+    out.put_u16_le(items.len().try_into().expect("every table has a small limit"));
+    items.iter().for_each(|item| put(item, out));
+}
 
-    pub fn optional<T>(
-        &mut self,
-        value: Option<T>,
-        item: impl FnOnce(&mut Self, T) -> &mut Self,
-    ) -> &mut Self {
-        self.flag(value.is_some());
-        match value {
-            Some(value) => item(self, value),
-            None => self,
-        }
-    }
+pub(super) fn put_optional<T>(out: &mut Vec<u8>, item: &Option<T>, put: impl Fn(&T, &mut Vec<u8>)) {
+    out.put_u8(item.is_some().into());
+    item.iter().for_each(|item| put(item, out));
 }

@@ -5,11 +5,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::generation::Generation;
-use super::placement::Request;
-use crate::format::layout::Geometry;
-use crate::format::page::{Entry, PageId, TOP_LEVEL};
-use crate::units::{Block, Nugget, RegionId, Slot};
+use super::Request;
+use crate::format::{Geometry, PageId, TOP_LEVEL};
+use crate::units::{Block, RegionId, Slot};
 
 /// Past this, what is allocated is forgotten, and asked for again.
 const MAX_REMEMBERED: usize = 1 << 16;
@@ -92,15 +90,4 @@ impl Allocated {
     pub fn forget(&mut self) {
         self.0.clear();
     }
-}
-
-/// Where a nugget lies once `generation` is folded into the tree that has `entry`.
-pub(crate) fn home_after(
-    geometry: &Geometry,
-    generation: &Generation,
-    (region, nugget): (RegionId, Nugget),
-    entry: &Entry,
-) -> Slot {
-    let moved_to = generation.delta(region, nugget).and_then(|delta| delta.moved_to);
-    moved_to.unwrap_or_else(|| entry.home(geometry, nugget))
 }

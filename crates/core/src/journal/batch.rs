@@ -4,10 +4,8 @@
 //! in order, each after the one before is durable. So a crash keeps a prefix of the transactions.
 
 use super::Journal;
-use crate::format::commit;
-use crate::format::commit::{Change, Head, Preface};
-use crate::format::layout::Geometry;
-use crate::units::StoreId;
+use crate::format::{Change, Geometry, Head, Preface, commit};
+use crate::units::{StoreBlock, StoreId};
 
 /// A commit with more flakes syncs them first. One with fewer shares its sync with them, and
 /// recovery reads them to see that they landed.
@@ -28,8 +26,8 @@ pub(crate) struct Batch {
 pub(crate) struct CommitPlan {
     /// If this says that the flakes are synced, they must be before the commit is written.
     pub preface: Preface,
-    /// The store block at which the commit starts.
-    pub block: u64,
+    /// Where the commit starts.
+    pub block: StoreBlock,
 }
 
 impl Batch {
@@ -126,7 +124,7 @@ mod tests {
         {
             let batch = Batch { generation, log_block, flakes, ..Batch::default() };
             let plan = batch.plan(&geometry, Default::default(), None);
-            assert_eq!((plan.block, plan.preface.flakes_synced), (block, syncs_first));
+            assert_eq!((plan.block.0, plan.preface.flakes_synced), (block, syncs_first));
         }
     }
 }

@@ -2,14 +2,10 @@
 
 use std::ops::Range;
 
-use super::allocation::{Need, home_after};
-use super::placement::{Request, Route, Run};
-use super::{Journal, placement};
-use crate::format::commit;
-use crate::format::commit::Change;
-use crate::format::record::Record;
-use crate::format::root::Root;
-use crate::units::{Block, FlakeSet, Nugget, RegionId};
+use super::placement::{Route, Run};
+use super::{Journal, Need, Request};
+use crate::format::{Change, Record, Root, commit};
+use crate::units::{Block, Flake, FlakeSet, Nugget, RegionId};
 use crate::{FLAKE_BYTES, Result};
 
 /// Bounds the overlay's memory where writes go straight home and so fill no journal.
@@ -42,7 +38,7 @@ pub(crate) struct Claim {
 }
 
 /// Why a transaction has no claim yet.
-pub(crate) enum Refusal {
+pub(crate) enum ClaimError {
     /// The active generation has no room for it.
     Full,
     /// These must be allocated first.
@@ -81,10 +77,8 @@ impl Journal {
         pieces: &[Piece<'_>],
         requests: &[Request],
         may_move: bool,
-    ) -> Result<Claim, Refusal> {
-        let (geometry, frozen) = (self.geometry, self.frozen.as_deref());
-        let routes = placement::route(&geometry, &self.active, frozen, requests, may_move)
-            .ok_or(Refusal::Full)?;
+    ) -> Result<Claim, ClaimError> {
+        let routes = self.route(requests, may_move).ok_or(ClaimError::Full)?;
         let mut change_bytes = Change::TRIM_BYTES;
         for ((piece, request), route) in pieces.iter().zip(requests).zip(&routes) {
             change_bytes += Change::record_bytes(&piece.records)
@@ -97,12 +91,12 @@ impl Journal {
         if self.log_lacks(log_blocks + u32::from(moves_any) + LOG_RESERVE_BLOCKS)
             || self.active.items() >= MAX_ITEMS
         {
-            return Err(Refusal::Full);
+            return Err(ClaimError::Full);
         }
         let needs =
             if root.preallocated { Vec::new() } else { self.needs(pieces, requests, &routes) };
         if !needs.is_empty() {
-            return Err(Refusal::Needs(needs));
+            return Err(ClaimError::Needs(needs));
         }
 
         let homes = requests.iter().zip(&routes).flat_map(|(request, route)| {
@@ -120,7 +114,7 @@ impl Journal {
                 self.allocated.take_slot(region, slot);
                 self.record(Change::Move { region, nugget, slot });
             }
-            placement::claim(&geometry, &mut self.active, request, route, slot)
+            self.place(request, route, slot)
         });
         let runs = runs.collect();
         Ok(self.hold(runs, log_blocks, homes))
@@ -138,7 +132,7 @@ impl Journal {
     }
 
     /// Ends a claim by making `pieces`, then `trim`, visible at once.
-    pub fn publish(&mut self, claim: Claim, pieces: Vec<Piece<'_>>, trim: Option<Range<u64>>) {
+    pub fn publish(&mut self, claim: Claim, pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) {
         self.abandon(&claim);
         for (Piece { region, nugget, mut records, .. }, runs) in pieces.into_iter().zip(claim.runs)
         {
@@ -188,7 +182,6 @@ impl Journal {
     /// checkpoint even if its write fails, so these come before it.
     fn needs(&self, pieces: &[Piece<'_>], requests: &[Request], routes: &[Route]) -> Vec<Need> {
         let mut needs = Vec::new();
-
         let mut slots = self.free_slots.each_ref().map(|free| free.iter().rev());
         for ((piece, request), route) in pieces.iter().zip(requests).zip(routes) {
             let is_long = piece.records.iter().any(|record| !record.extra().is_empty());
@@ -212,7 +205,7 @@ impl Journal {
         match self.frozen.as_deref().filter(|_| !journalled.is_empty()) {
             Some(frozen) => {
                 flakes = flakes - frozen.written(geometry, region, nugget, entry.written);
-                home = home_after(geometry, frozen, (region, nugget), entry);
+                home = frozen.home_after(geometry, (region, nugget), entry);
             }
             None => flakes = flakes - entry.written,
         }

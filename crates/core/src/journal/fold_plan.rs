@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use super::generation::Delta;
-use crate::format::layout::Geometry;
-use crate::format::page::{Entry, Leaf};
-use crate::format::record::Record;
+use super::Delta;
+use crate::format::{Entry, Geometry, Leaf, Record};
 use crate::units::{Block, FlakeSet, Nugget, Slot};
 
 /// The next state of one nugget.
@@ -71,9 +69,8 @@ impl NuggetPlan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::commit::Change;
-    use crate::format::record::Seal;
-    use crate::journal::generation::Generation;
+    use crate::format::{Change, Seal};
+    use crate::journal::Generation;
     use crate::units::{CryptId, RegionId};
 
     #[test]

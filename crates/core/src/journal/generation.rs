@@ -6,12 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::format::commit::Change;
-use crate::format::layout::Geometry;
-use crate::format::record::Record;
-use crate::format::settings::Sweep;
-use crate::range_set::RangeSet;
-use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot};
+use crate::format::{Change, Entry, Geometry, Record, Sweep};
+use crate::units::{Block, FlakeRanges, FlakeSet, Nugget, RegionId, Slot};
 
 /// A record, and the block that holds its flake.
 #[derive(Clone)]
@@ -35,9 +31,9 @@ pub(crate) struct Delta {
     /// The spare slot in which the checkpoint gathers the nugget.
     pub moved_to: Option<Slot>,
     /// Where the nugget lies after the checkpoint. Known whenever `vacant` is not empty.
-    pub home: Slot,
+    pub(super) home: Slot,
     /// The flakes whose blocks in `home` nothing needs, so that they can be written there at once.
-    pub vacant: FlakeSet,
+    pub(super) vacant: FlakeSet,
 }
 
 impl Delta {
@@ -78,38 +74,39 @@ impl Delta {
 pub(crate) struct RegionOverlay {
     pub deltas: BTreeMap<Nugget, Delta>,
     /// Blocks used of the generation's half of the journal.
-    pub journal_blocks: u32,
+    pub(super) journal_blocks: u32,
     /// The spare slots that nuggets move to.
     pub taken: Vec<Slot>,
 }
 
-/// The writes between two checkpoints.
+/// The writes between two checkpoints. The journal lends its own only for reading.
+#[derive(Default)]
 pub(crate) struct Generation {
     pub number: u64,
     regions: [RegionOverlay; 2],
-    pub trims: RangeSet,
+    pub trims: FlakeRanges,
     /// Blocks used of the generation's half of the log, by commits written or waiting.
-    pub log_blocks: u32,
+    pub(super) log_blocks: u32,
     /// Once frozen: how far the sweep had come by its end.
     pub sweep: Option<Sweep>,
 }
 
 impl Generation {
     pub fn new(number: u64) -> Self {
-        Self {
-            number,
-            regions: Default::default(),
-            trims: RangeSet::default(),
-            log_blocks: 0,
-            sweep: None,
-        }
+        Self { number, ..Self::default() }
+    }
+
+    /// Takes in a commit that ends at `log_end` of the generation's half of the log.
+    pub fn replay(&mut self, geometry: &Geometry, changes: Vec<Change>, log_end: u32) {
+        changes.into_iter().for_each(|change| self.apply(geometry, change));
+        self.log_blocks = log_end;
     }
 
     pub fn region(&self, id: RegionId) -> &RegionOverlay {
         &self.regions[id.index()]
     }
 
-    pub fn region_mut(&mut self, id: RegionId) -> &mut RegionOverlay {
+    pub(super) fn region_mut(&mut self, id: RegionId) -> &mut RegionOverlay {
         &mut self.regions[id.index()]
     }
 
@@ -142,8 +139,14 @@ impl Generation {
         (before - self.trimmed(geometry, nugget)) | present
     }
 
+    /// Where a nugget lies once this generation is folded into the tree that has `entry`.
+    pub fn home_after(&self, geometry: &Geometry, at: (RegionId, Nugget), entry: &Entry) -> Slot {
+        let moved_to = self.delta(at.0, at.1).and_then(|delta| delta.moved_to);
+        moved_to.unwrap_or_else(|| entry.home(geometry, at.1))
+    }
+
     /// Makes a change, as it happens or as it is replayed.
-    pub fn apply(&mut self, geometry: &Geometry, change: Change) {
+    pub(super) fn apply(&mut self, geometry: &Geometry, change: Change) {
         match change {
             Change::Flakes { region, nugget, first, block, records } => {
                 let journal = geometry.journal_start(self.number).0;
@@ -159,9 +162,7 @@ impl Generation {
             Change::Trim(flakes) => {
                 let nuggets = geometry.nuggets_of(&flakes);
                 for overlay in &mut self.regions {
-                    for (&nugget, delta) in
-                        overlay.deltas.range_mut(Nugget(nuggets.start)..Nugget(nuggets.end))
-                    {
+                    for (&nugget, delta) in overlay.deltas.range_mut(nuggets.clone()) {
                         delta.remove(geometry.clip(nugget, &flakes));
                     }
                 }

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::Journal;
-use super::generation::{Generation, Placed};
+use super::{Generation, Journal, Placed};
 use crate::units::{FlakeSet, Nugget, RegionId};
 
 impl Journal {

@@ -4,26 +4,28 @@
 //! claim blocks of the active generation and are then published in it. When it is full it is frozen,
 //! a checkpoint folds it into the tree while the next one takes writes, and then it is retired.
 
-pub(crate) mod allocation;
-pub(crate) mod batch;
-pub(crate) mod claim;
-pub(crate) mod dirty_tracker;
-pub(crate) mod fold_plan;
-pub(crate) mod generation;
+mod allocation;
+mod batch;
+mod claim;
+mod dirty_tracker;
+mod fold_plan;
+mod generation;
 mod lookup;
-pub(crate) mod placement;
+mod placement;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::allocation::Allocated;
-use self::batch::Batch;
-use self::dirty_tracker::DirtyTracker;
-use self::generation::Generation;
-use crate::crypto::keys::Keycounts;
-use crate::format::layout::Geometry;
-use crate::format::root::Root;
-use crate::format::settings::Sweep;
+pub(crate) use self::allocation::Need;
+pub(crate) use self::batch::{Batch, CommitPlan};
+pub(crate) use self::claim::{Claim, ClaimError, LOG_RESERVE_BLOCKS, Piece};
+pub(crate) use self::dirty_tracker::DirtyTracker;
+pub(crate) use self::fold_plan::{NuggetPlan, kept_flakes};
+pub(crate) use self::generation::{Delta, Generation, Placed};
+pub(crate) use self::placement::Request;
+use crate::crypto::Keycounts;
+use crate::format::{Geometry, Root, Sweep};
 use crate::locks::Mutex;
 use crate::units::{FlakeSet, RegionId, Slot};
 
@@ -61,6 +63,7 @@ pub(crate) struct Journal {
 }
 
 /// What brings a checkpoint nearer.
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum CheckpointStep {
     Done,
     Freeze,
@@ -206,5 +209,30 @@ impl Journal {
             free.sort_unstable_by(|left, right| right.cmp(left));
             free
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CheckpointStep::{Done, Fold, Freeze};
+    use super::*;
+
+    pub(super) fn empty_journal() -> Journal {
+        let geometry = crate::Format::new(1 << 20, "x").geometry().unwrap();
+        Journal::new((&Root::default(), geometry), (None, Generation::new(0)), Keycounts::ZERO)
+    }
+
+    #[test]
+    fn a_checkpoint_freezes_only_what_is_not_empty_and_folds_what_is_frozen() {
+        for (generation, log_blocks, is_frozen, expected) in
+            [(0, 0, false, Done), (0, 1, false, Freeze), (0, 1, true, Fold), (1, 1, true, Done)]
+        {
+            let mut journal = empty_journal();
+            journal.active.log_blocks = log_blocks;
+            if is_frozen {
+                journal.freeze();
+            }
+            assert_eq!(journal.step_towards(&Root { generation, ..Root::default() }, 0), expected);
+        }
     }
 }

@@ -9,14 +9,8 @@ use std::sync::Arc;
 
 use super::decisions::{Evidence, Pick, by_evidence};
 use super::replay;
-use crate::format::commit::Head;
-use crate::format::header::KeyedHeader;
-use crate::format::page::PageId;
-use crate::format::root::{RegionState, Root};
-use crate::store::copies::RootCopy;
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::store::{Store, closed_note};
+use crate::format::{Head, KeyedHeader, PageId, Root};
+use crate::store::{Region, RootCopy, Store, View, closed_note};
 use crate::units::StoreId;
 use crate::{Crypt, Host, Point, Result};
 
@@ -110,7 +104,7 @@ impl Candidate {
     fn replaced_tree_of(&self, other: &Root) -> bool {
         self.trees().any(|region| {
             other.region(region.id).is_some_and(|theirs| {
-                theirs.state == RegionState::Complete
+                theirs.is_complete()
                     && self.copy.root.replaced_tops[region.id.index()] == theirs.top.nonce
             })
         })
@@ -120,7 +114,7 @@ impl Candidate {
     fn may_have_newer_tree_than(&self, later: &Root) -> bool {
         self.trees().any(|region| {
             later.region(region.id).is_some_and(|theirs| {
-                theirs.state == RegionState::Complete
+                theirs.is_complete()
                     && theirs.top != region.root.top
                     && later.replaced_tops[region.id.index()] != region.root.top.nonce
             })

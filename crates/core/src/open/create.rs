@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::crypto::keys::{RegionKey, VolumeKey};
+use crate::crypto::{RegionKey, VolumeKey};
 use crate::engine::{Engine, Start};
-use crate::format::commit::Head;
-use crate::format::header::{FilledSlot, Header, KEY_SLOTS, KeyedHeader};
-use crate::format::history::History;
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
-use crate::format::root::{RegionRoot, Root, StoreExtent};
-use crate::format::settings::{Pins, ReadRule};
+use crate::format::{
+    FilledSlot, HEADER_BLOCKS, Head, Header, History, KEY_SLOTS, KeyedHeader, ROOT_BLOCKS,
+    RegionRoot, Root,
+};
 use crate::sealing::requested_crypt;
-use crate::store::page_cache::PageCache;
-use crate::store::view::View;
-use crate::store::{Store, copies};
-use crate::units::{CryptId, RegionId, StoreId};
+use crate::store::{Store, View, copies};
+use crate::units::{CryptId, StoreId};
 use crate::{Access, BlockDevice, Format, Host, KeySlot, Result, SlotKey};
 
 pub(crate) fn create(
@@ -26,7 +22,7 @@ pub(crate) fn create(
     access: &Access,
 ) -> Result<Engine> {
     let geometry = format.geometry()?;
-    let crypt = requested_crypt(&*host, &format.crypt, geometry.extra_room_bytes())?;
+    requested_crypt(&*host, &format.crypt, geometry.extra_room_bytes())?;
     let metadata_crypt = requested_crypt(&*host, &format.metadata_crypt, 0)?;
     let key = VolumeKey::random(&*host)?;
 
@@ -43,56 +39,29 @@ pub(crate) fn create(
     host.fill_random(&mut header.volume_id)?;
     header.slots[0] = Some(FilledSlot::new(&*host, &*metadata_crypt, (slot, slot_key), &key)?);
 
-    let extent = StoreExtent {
-        start_block: geometry.fixed_blocks(),
-        blocks: geometry.region_blocks(format.size_bytes),
-    };
-    let region = RegionRoot::new(
-        &geometry,
-        StoreId::default(),
-        CryptId(0),
-        RegionKey::random(&*host)?,
-        vec![extent],
-    );
-    let store = Arc::new(Store::new(device));
+    let region =
+        RegionRoot::new(&geometry, format.size_bytes, CryptId(0), RegionKey::random(&*host)?);
     let head = Head::default().next(&*host)?;
-    let view = View {
-        root: Root {
-            stamp: Head::default().next(&*host)?,
-            marks: [header.stamp.digest; 3],
-            header: header.stamp,
-            generation: 0,
-            head,
-            history: History::starting_at(head),
-            size_bytes: format.size_bytes,
-            span_bytes: format.size_bytes,
-            rekeyed_header_version: 0,
-            crypt_names: vec![format.crypt.clone()],
-            primary: RegionId::ALL[0],
-            regions: [Some(region), None],
-            counter: None,
-            counter_heads: Vec::new(),
-            addresses: Default::default(),
-            pins: Pins::default(),
-            read_rule: ReadRule::default(),
-            sweep: None,
-            pairing: Default::default(),
-            replaced_tops: Default::default(),
-            closed_at_version: 0,
-            preallocated: format.preallocate,
-        },
-        geometry,
-        key: Arc::new(key),
-        metadata_crypt,
-        crypts: vec![Some(crypt)],
-        stores: [Some(Arc::clone(&store)), None],
-        cache: Arc::new(PageCache::new(access.cache_bytes)),
+    let root = Root {
+        stamp: Head::default().next(&*host)?,
+        marks: [header.stamp.digest; 3],
+        header: header.stamp,
+        head,
+        history: History::starting_at(head),
+        size_bytes: format.size_bytes,
+        span_bytes: format.size_bytes,
+        crypt_names: vec![format.crypt.clone()],
+        regions: [Some(region), None],
+        preallocated: format.preallocate,
+        ..Root::default()
     };
+    let header = KeyedHeader::new(&header, key, &*metadata_crypt);
+    let store = Arc::new(Store::new(device));
+    let (keys, stores) = ((Arc::clone(&header.key), metadata_crypt), [Some(store.clone()), None]);
+    let view = View::new(&*host, (root, geometry), keys, stores, access.cache_bytes);
 
-    let header = KeyedHeader { header, key: Arc::clone(&view.key), old_key: None };
     store.grow_to(view.primary().root.end_block())?;
-    store.reserve(0, geometry.fixed_blocks())?;
-    view.primary().reserve_fixed()?;
+    view.primary().reserve_with_log()?;
     // The header comes last: until it is there, the store is not a volume.
     copies::write_in_turn(&store, ROOT_BLOCKS, &copies::seal_root(&*host, &view)?)?;
     copies::write_in_turn(&store, HEADER_BLOCKS, &header.block_for(StoreId::default()))?;

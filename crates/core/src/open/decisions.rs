@@ -1,5 +1,8 @@
 //! What opening concludes from what it has read. These functions do no I/O.
 
+use crate::crypto::Digest;
+use crate::format::Head;
+
 /// What the store says of a candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Evidence {
@@ -89,6 +92,21 @@ pub(super) fn fate_of_last(was_durable: bool, regions: impl Iterator<Item = Land
     if was_durable { Landing::Whole } else { regions.max().unwrap_or(Landing::Torn) }
 }
 
+/// The newest commit that is known to have been made, if the chain that ends at `end` is damaged
+/// and not just cut off by a crash. A crash leaves no authentic stray beyond the next commit.
+pub(super) fn newest_beyond_break(
+    end: u64,
+    strays: impl Iterator<Item = u64>,
+    closed_at: u64,
+) -> Option<u64> {
+    strays.filter(|&stray| stray > end + 1).chain((closed_at > end).then_some(closed_at)).max()
+}
+
+/// Whether the root that the last commit has `named` is this one, or one that this follows from.
+pub(super) fn names_root(named: Head, stamp: Head, marks: &[Digest]) -> bool {
+    named.version <= stamp.version && marks.contains(&named.digest)
+}
+
 #[cfg(test)]
 mod tests {
     use std::cmp::Ordering::{Greater, Less};
@@ -128,6 +146,25 @@ mod tests {
             let standing =
                 Standing { order, we_trust_them, they_trust_us, they_trust_themselves, forked };
             assert_eq!(takes_theirs(standing), expected);
+        }
+    }
+
+    #[test]
+    fn a_log_is_broken_only_where_no_crash_explains_its_end() {
+        for (strays, closed_at, expected) in
+            [([3, 6], 5, None), ([7, 6], 0, Some(7)), ([3, 6], 6, Some(6)), ([9, 7], 8, Some(9))]
+        {
+            assert_eq!(newest_beyond_break(5, strays.into_iter(), closed_at), expected);
+        }
+    }
+
+    #[test]
+    fn the_last_commit_must_name_a_mark_of_a_root_that_is_no_older() {
+        let stamp = Head { version: 5, digest: [0; 32] };
+        for (version, mark, expected) in [(5, 1, true), (4, 2, true), (6, 1, false), (5, 3, false)]
+        {
+            let named = Head { version, digest: [mark; 32] };
+            assert_eq!(names_root(named, stamp, &[[1; 32], [2; 32]]), expected);
         }
     }
 

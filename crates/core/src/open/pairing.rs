@@ -8,18 +8,14 @@ use std::sync::Arc;
 
 use super::decisions::{Standing, takes_theirs};
 use super::unlock::Unlocked;
-use crate::format::root::{RegionState, Root};
-use crate::store::Store;
-use crate::store::copies::{RootCopy, read_headers};
+use crate::format::{RegionState, Root};
+use crate::store::{RootCopy, Store, read_headers};
 use crate::units::StoreId;
 use crate::{Access, Error, ErrorKind, Recovery, Result};
 
 /// Whether `root` counts on this store for a region that has missed nothing.
 fn trusts(root: &Root, store: StoreId) -> bool {
-    root.regions
-        .iter()
-        .flatten()
-        .any(|region| region.store == store && region.state != RegionState::Stale)
+    root.regions().any(|region| region.store == store && region.state != RegionState::Stale)
 }
 
 impl Unlocked {
@@ -41,8 +37,8 @@ impl Unlocked {
             } else {
                 self.find_partner(&root.root, access)
             };
-            let needed = (root.root.regions.iter().flatten())
-                .any(|region| region.store == other && region.state == RegionState::Complete);
+            let needed =
+                (root.root.regions()).any(|region| region.store == other && region.is_complete());
             match found {
                 Ok((store, theirs)) => {
                     self.settle(root, theirs, &store, &address)?;

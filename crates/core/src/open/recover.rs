@@ -5,15 +5,10 @@ use std::sync::Arc;
 use super::arbitrate::{Candidate, Verdict};
 use super::unlock::Unlocked;
 use super::{arbitrate, replay, resume};
-use crate::engine::Engine;
-use crate::engine::anchor::Anchor;
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
-use crate::format::root::RegionState;
-use crate::store::copies::{RootBytes, RootCopy, gutted};
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::store::{Store, closed_note, copies};
-use crate::units::{StoreId, bytes_of};
+use crate::engine::{AttachedCounter, Engine};
+use crate::format::{HEADER_BLOCKS, ROOT_BLOCKS, RegionState};
+use crate::store::{RootBytes, RootCopy, Store, View, closed_note, copies, gutted};
+use crate::units::StoreId;
 use crate::{Access, CounterPolicy, Error, Recovery, Result};
 
 impl Unlocked {
@@ -35,21 +30,17 @@ impl Unlocked {
 
         let link = view.root.counter.as_ref().filter(|_| access.counter != CounterPolicy::SetAside);
         let volume_id = header.header.volume_id;
-        let mut anchor =
-            link.map(|link| Anchor::connect(host.counter(link)?, link, volume_id)).transpose()?;
-        let mut replayed = replay::replay(
-            &view,
-            |head| anchor.as_ref().is_some_and(|anchor| anchor.names(head)),
-            access,
-            &mut recovery,
-        )?;
+        let mut counter =
+            link.map(|link| AttachedCounter::connect(&*host, link, volume_id)).transpose()?;
+        let is_counted = |head| counter.as_ref().is_some_and(|counter| counter.names(head));
+        let mut replayed = replay::replay(&view, is_counted, access, &mut recovery)?;
         require_complete_region(&view)?;
         let lineage = std::mem::take(&mut replayed.lineage);
-        if let Some((anchor, link)) = anchor.as_mut().zip(link) {
-            anchor.learn(lineage);
-            anchor.admit(access.counter, &link.address)?;
+        if let Some((counter, link)) = counter.as_mut().zip(link) {
+            counter.learn(lineage);
+            counter.admit(access.counter, &link.address)?;
         }
-        replayed.start.anchor = anchor;
+        replayed.start.counter = counter;
         if access.read_only {
             return Ok((Engine::new(host, header, view, replayed.start, true)?, recovery));
         }
@@ -63,8 +54,7 @@ impl Unlocked {
         let torn = replayed.start.torn.clone();
         for region in view.regions() {
             // A sparse copy of the store has lost its allocation. On a full disk, open anyway.
-            let reserved = region.store.reserve(0, view.geometry.fixed_blocks());
-            if let Err(error) = reserved.and_then(|()| region.reserve_fixed()) {
+            if let Err(error) = region.reserve_with_log() {
                 recovery.warnings.push(error.to_string());
             }
         }
@@ -79,7 +69,7 @@ impl Unlocked {
             self.store.sync()?;
         }
         let store_bytes = self.store.size_bytes()?;
-        let fixed_bytes = bytes_of(self.header.header.geometry.fixed_blocks());
+        let fixed_bytes = self.header.header.geometry.fixed_blocks().end.offset_bytes();
         if store_bytes < fixed_bytes {
             return Err(gutted(store_bytes));
         }
@@ -133,17 +123,14 @@ impl Unlocked {
 
 /// Sets aside the stores that cannot be used, and warns of what will not read.
 fn survey(view: &View, access: &Access, recovery: &mut Recovery) -> Result<()> {
-    for region in view.root.regions.iter().flatten() {
+    for region in view.root.regions() {
         let Some(store) = view.store(region.store) else { continue };
-        let (store_bytes, needed_bytes) = (store.size_bytes()?, bytes_of(region.end_block()));
+        let (store_bytes, needed_bytes) = (store.size_bytes()?, region.end_block().offset_bytes());
         if region.state == RegionState::Stale {
             store.mark_down();
         } else if store_bytes < needed_bytes {
             let error = truncated(store_bytes, needed_bytes);
-            let is_cover = |other: Region<'_>| {
-                other.root.store != region.store && other.root.state == RegionState::Complete
-            };
-            if view.regions().any(is_cover) {
+            if view.can_do_without(region.store) {
                 store.mark_down();
             } else if !access.read_only && access.salvage {
                 store.grow_to(region.end_block())?;
@@ -163,7 +150,7 @@ fn survey(view: &View, access: &Access, recovery: &mut Recovery) -> Result<()> {
 }
 
 fn require_complete_region(view: &View) -> Result<()> {
-    if view.regions().any(|region| region.root.state == RegionState::Complete) {
+    if view.regions().any(|region| region.root.is_complete()) {
         return Ok(());
     }
     Err(Error::damaged(

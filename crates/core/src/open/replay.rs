@@ -4,15 +4,12 @@
 //! authentic commit beyond a break proves that the break is damage and not a crash. A block that
 //! will not read proves neither, so where it matters the volume does not open until it does.
 
-use super::chain::{Chain, Found, Mend};
-use super::decisions::{Landing, fate_of_last};
+use super::chain::{Chain, LogWrite, LoggedCommit};
+use super::decisions::{Landing, fate_of_last, names_root, newest_beyond_break};
 use crate::engine::{Start, reader};
-use crate::format::commit::Head;
-use crate::format::root::RegionState;
-use crate::journal::generation::Generation;
-use crate::store::closed_note;
-use crate::store::region::Region;
-use crate::store::view::View;
+use crate::format::{Head, Preface};
+use crate::journal::Generation;
+use crate::store::{Region, View, closed_note};
 use crate::units::{BLOCK_BYTES, Nugget, StoreId};
 use crate::{Access, Error, FLAKE_BYTES, Recovery, Result};
 
@@ -21,9 +18,8 @@ pub(super) struct Replayed {
     pub start: Start,
     /// The commits that this state provably descends from, ending with its last.
     pub lineage: Vec<Head>,
-
     /// Writes that make the logs agree with what was replayed.
-    mends: Vec<Mend>,
+    mends: Vec<LogWrite>,
 }
 
 impl Replayed {
@@ -37,16 +33,13 @@ impl Replayed {
         Ok(())
     }
 
-    fn apply(&mut self, view: &View, commit: &Found) -> Result<()> {
-        if commit.generation != self.start.active.number {
-            self.start.frozen =
-                Some(std::mem::replace(&mut self.start.active, Generation::new(commit.generation)));
+    fn apply(&mut self, view: &View, commit: &LoggedCommit) -> Result<()> {
+        let (Preface { generation, root, .. }, start) = (&commit.preface, &mut self.start);
+        if *generation != start.active.number {
+            start.frozen = Some(std::mem::replace(&mut start.active, Generation::new(*generation)));
         }
-        for change in commit.changes(view)? {
-            self.start.active.apply(&view.geometry, change);
-        }
-        self.start.active.log_blocks = commit.blocks.end;
-        self.start.log.advance(commit.generation, commit.head, commit.root.digest);
+        commit.replay_in(view, &mut start.active)?;
+        start.log.advance(*generation, commit.head, root.digest);
         self.lineage.push(commit.head);
         Ok(())
     }
@@ -93,7 +86,7 @@ impl<'v> Landed<'v> {
 
     /// A region that is still filling has no say.
     fn landing(&self) -> Option<Landing> {
-        (self.region.root.state == RegionState::Complete).then_some(match self.is_torn {
+        (self.region.root.is_complete()).then_some(match self.is_torn {
             true => Landing::Torn,
             false if self.bad.is_empty() => Landing::Whole,
             false => Landing::Unknown,
@@ -158,9 +151,8 @@ pub(super) fn replay(
     let wipe = |(id, block)| (id, block, vec![0; BLOCK_BYTES]);
     replayed.mends.extend(unreadable_ends.into_iter().map(wipe));
 
-    let beyond_break = strays.iter().map(|stray| stray.0).filter(|&stray| stray > version + 1);
-    let closed_at = Some(root.closed_at_version).filter(|&closed_at| closed_at > version);
-    if let Some(newest) = beyond_break.chain(closed_at).max() {
+    let stray_versions = strays.iter().map(|stray| stray.0);
+    if let Some(newest) = newest_beyond_break(version, stray_versions, root.closed_at_version) {
         let finding = format!(
             "the journal is damaged: it breaks off after commit {version} and goes on to commit {newest}"
         );
@@ -173,41 +165,36 @@ pub(super) fn replay(
         recovery.warnings.push(format!("{finding}; the writes of the later commits are lost"));
         recovery.lost_commits = newest - version;
         let later = strays.into_iter().filter(|stray| stray.0 > version);
-        replayed.mends.extend(later.map(|(_, id, block)| (id, block, vec![0; BLOCK_BYTES])));
+        replayed.mends.extend(later.map(|(_, id, block)| wipe((id, block))));
     }
-    let disowns_root = |last: &Found| {
-        last.root.version > root.stamp.version || !root.marks.contains(&last.root.digest)
-    };
-    if commits.last().is_some_and(disowns_root) {
+    if commits.last().is_some_and(|it| !names_root(it.preface.root, root.stamp, &root.marks)) {
         return Err(Error::damaged(
             "the volume's root is older than its journal; restore a backup",
         ));
     }
     for id in
-        commits.iter().filter_map(|commit| commit.store_down).filter(|&id| root.uses(id.other()))
+        commits.iter().filter_map(|it| it.preface.store_down).filter(|&id| root.uses(id.other()))
     {
         view.store(id).inspect(|store| store.mark_down());
     }
 
     // A crash keeps only the last commit from a store. One that lacks more is an old copy.
     let lacks = |id: StoreId, version: u64| missing.contains(&(version, id));
-    for (id, store) in view.stores().filter(|&(id, _)| lacks(id, version) && lacks(id, version - 1))
-    {
-        let is_cover =
-            |it: Region<'_>| it.root.store != id && it.root.state == RegionState::Complete;
-        if view.regions().any(is_cover) {
+    for (id, store) in view.stores() {
+        if lacks(id, version) && lacks(id, version - 1) && view.can_do_without(id) {
             store.mark_down();
         }
     }
 
     if let Some(last) = commits.last() {
         // An old copy of a store lacks the flakes of the last commit even if those were synced.
-        let is_unsure = !last.flakes_synced || gaps.iter().any(|(gap, _)| *gap == version);
+        let is_unsure = !last.preface.flakes_synced || gaps.iter().any(|(gap, _)| *gap == version);
         let outcome = if is_unsure { last.outcome(view)? } else { Generation::new(0) };
         let mut landed = (view.regions().map(|region| Landed::verify(region, &outcome)))
             .collect::<Result<Vec<_>>>()?;
-        let was_durable =
-            last.flakes_synced || is_counted(last.head) || root.closed_at_version == version;
+        let was_durable = last.preface.flakes_synced
+            || is_counted(last.head)
+            || root.closed_at_version == version;
         let fate = fate_of_last(was_durable, landed.iter().filter_map(Landed::landing));
         let undecided = landed.iter_mut().find(|it| it.landing() == Some(Landing::Unknown));
         if let Some(error) = undecided.and_then(|it| it.unreadable.take())
@@ -225,8 +212,9 @@ pub(super) fn replay(
         } else {
             // The next commit may go to the other half of the log and leave this one standing,
             // which would then hide it from the next recovery.
-            let block = view.geometry.log_start(last.generation) + u64::from(last.blocks.start);
-            replayed.mends.extend(view.stores().map(|(id, _)| (id, block, vec![0; BLOCK_BYTES])));
+            let block =
+                view.geometry.log_start(last.preface.generation) + u64::from(last.blocks.start);
+            replayed.mends.extend(view.stores().map(|(id, _)| wipe((id, block))));
             gaps.retain(|(gap, _)| *gap != version);
             recovery.dropped_commit = true;
             recovery.warnings.push(

@@ -1,9 +1,9 @@
 //! The end of an open for writing: finishing on the store what recovery could do only in memory.
 
 use crate::engine::Engine;
-use crate::format::root::RegionState;
-use crate::ops::reseal::Goal;
-use crate::ops::{key_slots, mirror, reseal};
+use crate::format::RegionState;
+use crate::ops::reseal::{Goal, reseal};
+use crate::ops::{key_slots, mirror};
 use crate::units::{Nugget, RegionId};
 use crate::{CounterPolicy, ErrorKind, Result};
 
@@ -13,7 +13,7 @@ pub(super) fn resume(
     (policy, replayed_commits): (CounterPolicy, u64),
 ) -> Result<()> {
     heal(engine, torn)?;
-    engine.base.damage.forget_torn();
+    engine.damage.forget_torn();
     if engine.rollback.has_counter() {
         claim_counter(engine, policy)?;
     } else if replayed_commits > 0 {
@@ -28,11 +28,11 @@ pub(super) fn resume(
         ("refill the stale mirror", mirror::refill_stale),
     ] {
         if let Err(error) = work(engine) {
-            engine.base.gate.check()?;
+            engine.gate.check()?;
             tracing::warn!("cannot {task} yet: {error}");
         }
     }
-    engine.base.host.work_ready();
+    engine.host.work_ready();
     Ok(())
 }
 
@@ -67,7 +67,7 @@ fn heal(engine: &Engine, torn: &[(RegionId, Nugget)]) -> Result<()> {
     }
     // Now, since the next commit hides that these were never verified.
     for (done, &(_, nugget)) in torn.iter().enumerate() {
-        match reseal::reseal(engine, nugget, Goal { heal: true, ..Goal::default() }) {
+        match reseal(engine, nugget, Goal { heal: true, ..Goal::default() }) {
             Err(error) if error.kind() == ErrorKind::NoSpace || error.is_unreadable() => {
                 return demote(engine, &torn[done..]);
             }
@@ -80,10 +80,10 @@ fn heal(engine: &Engine, torn: &[(RegionId, Nugget)]) -> Result<()> {
 /// With no room to heal a region, it goes back to filling, so that nobody drops the other.
 fn demote(engine: &Engine, torn: &[(RegionId, Nugget)]) -> Result<()> {
     engine.roots.replace(|view| {
-        let count = engine.base.geometry.nugget_count(view.root.size_bytes);
-        for &(id, Nugget(at)) in torn.iter().filter(|(_, nugget)| nugget.0 < count) {
+        let end = view.nuggets().end;
+        for &(id, at) in torn.iter().filter(|&&(_, nugget)| nugget < end) {
             let other = view.region(id.other());
-            if other.is_some_and(|other| other.root.state == RegionState::Complete) {
+            if other.is_some_and(|other| other.root.is_complete()) {
                 view.root.region_mut(id).state = RegionState::Filling;
                 view.root.primary = id.other();
                 view.root.start_sweep(at..at + 1, false);

@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use super::arbitrate;
 use super::arbitrate::{Candidate, Verdict};
-use crate::format::header::{Header, KeyedHeader, UnverifiedHeader};
-use crate::format::layout::HEADER_BLOCKS;
+use crate::format::{HEADER_BLOCKS, Header, KeyedHeader, UnverifiedHeader};
 use crate::sealing::missing_crypt;
-use crate::store::Store;
-use crate::store::copies::{Headers, RootBytes, read_headers};
-use crate::units::StoreId;
+use crate::store::{Headers, RootBytes, Store, read_headers};
+use crate::units::{StoreBlock, StoreId};
 use crate::{BlockDevice, Crypt, Error, ErrorKind, Host, KeySlot, Result, SlotKey};
 
 /// A volume whose header has been read. Nothing that it says is authenticated yet.
@@ -19,8 +17,8 @@ pub struct Locked {
     host: Arc<dyn Host>,
     /// The whole copies, newest first. There is at least one.
     headers: Vec<UnverifiedHeader>,
-    /// The store block of the first of them.
-    newest_place: u64,
+    /// Where the first of them lies.
+    newest_place: StoreBlock,
     /// Why the other copy could not be read.
     unreadable: Option<String>,
 }
@@ -44,6 +42,15 @@ pub struct Unlocked {
     pub(super) metadata_crypt: Arc<dyn Crypt>,
     /// Whether the other copy of the header is shown not to be the better one.
     pub(super) is_sure: bool,
+}
+
+impl Opened {
+    /// The root in `place`, if this header's keys open it.
+    fn candidate(&self, place: &RootBytes, volume: &Locked) -> Option<Candidate> {
+        let Self { keyed, number, crypt } = self;
+        let copy = place.open(keyed, &**crypt)?;
+        Some(Candidate::new(copy, keyed, (*number, &volume.store), (&*volume.host, crypt)))
+    }
 }
 
 impl Locked {
@@ -87,13 +94,9 @@ impl Locked {
     /// differ, these are the slots of both, since either could be the false one.
     pub fn slots(&self) -> Vec<(usize, KeySlot)> {
         let mut slots: Vec<(usize, KeySlot)> = Vec::new();
-        for (number, slot) in
-            self.headers.iter().flat_map(|header| header.claims.slots.iter().enumerate())
-        {
-            if let Some(slot) = slot
-                && slots.iter().all(|(_, known)| *known != slot.parameters)
-            {
-                slots.push((number, slot.parameters.clone()));
+        for (number, slot) in self.headers.iter().flat_map(|header| header.claims.key_slots()) {
+            if slots.iter().all(|(_, known)| *known != slot) {
+                slots.push((number, slot));
             }
         }
         slots
@@ -104,15 +107,8 @@ impl Locked {
     /// # Errors
     /// [`ErrorKind::WrongSecret`] if `slot_key` does not open it; another slot may still.
     pub fn unlock(&self, slot: &KeySlot, slot_key: &SlotKey) -> Result<Unlocked> {
-        let mut lacking = Vec::new();
-        for Header { metadata_crypt: name, .. } in self.headers.iter().map(|header| &header.claims)
-        {
-            if self.host.crypt(name).is_none() {
-                lacking.push(name);
-            }
-        }
-        if lacking.len() == self.headers.len() {
-            return Err(missing_crypt(lacking[0]));
+        if self.headers.iter().all(|it| self.host.crypt(&it.claims.metadata_crypt).is_none()) {
+            return Err(missing_crypt(self.metadata_crypt()));
         }
         let wrong_secret = || match &self.unreadable {
             // The secret may well open the copy that could not be read.
@@ -163,12 +159,10 @@ impl Locked {
             return Ok(true);
         }
         let (places, mut shown) = (RootBytes::read_both(&self.store)?, Vec::new());
-        for Opened { keyed, number, crypt } in &*opened {
-            for copy in places.iter().filter_map(|place| place.open(keyed, &**crypt)) {
-                let root =
-                    Candidate::new(copy, keyed, (*number, &self.store), (&*self.host, crypt));
+        for header in &*opened {
+            for root in places.iter().filter_map(|place| header.candidate(place, self)) {
                 if root.is_shown_to_be_own()? {
-                    shown.push(*number);
+                    shown.push(header.number);
                     break;
                 }
             }
@@ -186,12 +180,8 @@ impl Locked {
             return Ok(true);
         }
         let places = RootBytes::read_both(&self.store)?;
-        let candidates = places.each_ref().map(|place| {
-            opened.iter().find_map(|Opened { keyed, number, crypt }| {
-                let copy = place.open(keyed, &**crypt)?;
-                Some(Candidate::new(copy, keyed, (*number, &self.store), (&*self.host, crypt)))
-            })
-        });
+        let candidate = |place| opened.iter().find_map(|header| header.candidate(place, self));
+        let candidates = places.each_ref().map(candidate);
         // A header that the secret does not open may have a root of its own in the other place.
         let has_rival = opened.len() == 1 && candidates.iter().any(Option::is_none);
         let is_mixed = newest.claims.volume_id != other.claims.volume_id;

@@ -10,15 +10,11 @@ use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
-use crate::crypto::keys;
-use crate::crypto::keys::{Digest, Keycounts, Purpose, RegionKey, VolumeKey};
+use crate::crypto::{Digest, Keycounts, Purpose, RegionKey, VolumeKey, keys};
 use crate::engine::{Engine, block_map};
-use crate::format::backup::ChunkHead;
-use crate::format::envelope::Sealer;
-use crate::format::record::Record;
-use crate::format::root::{RegionRoot, Root, StoreExtent};
+use crate::format::{ChunkHead, Record, RegionRoot, Root, Sealer};
 use crate::sealing::{Choice, FlakeSealer};
-use crate::store::view::View;
+use crate::store::View;
 use crate::units::{Nugget, RegionId, StoreId, bytes_of};
 use crate::{Error, ErrorKind, FLAKE_BYTES, Point, Result};
 
@@ -99,12 +95,12 @@ impl<'a> Backup<'a> {
 
     /// The id of the volume.
     pub fn volume_id(&self) -> [u8; 16] {
-        self.engine.base.volume_id
+        self.engine.volume_id
     }
 
     /// The most data in one chunk.
     pub fn nugget_bytes(&self) -> u64 {
-        bytes_of(self.engine.base.geometry.nugget_flakes() as u64)
+        self.engine.geometry.nugget_bytes().into()
     }
 
     /// The first of these nuggets that may hold data.
@@ -112,12 +108,9 @@ impl<'a> Backup<'a> {
     /// # Errors
     /// If the store fails.
     pub fn next_nugget(&self, among: Range<u32>) -> Result<Option<u32>> {
-        let count = self.engine.base.geometry.nugget_count(self.engine.base.current.size_bytes());
-        let among = among.start..among.end.min(count);
-        if among.is_empty() {
-            return Ok(None);
-        }
-        Ok(block_map::next_used(&self.engine.base, None, &among)?.map(|nugget| nugget.0))
+        let end = self.engine.geometry.end_nugget(self.engine.current.size_bytes());
+        let among = Nugget(among.start)..Nugget(among.end).min(end);
+        Ok(block_map::next_used(self.engine, None, &among)?.map(|nugget| nugget.0))
     }
 
     /// Looks at a nugget without reading its data. It gives `None` if nothing is written there.
@@ -158,14 +151,14 @@ impl<'a> Backup<'a> {
         bad.iter().for_each(|index| records[index] = Record::Lost);
         let mut fingerprint = self.fingerprint_of(nugget, &records);
         if !is_tree {
-            engine.base.host.fill_random(&mut fingerprint)?;
+            engine.host.fill_random(&mut fingerprint)?;
         }
 
         let view = engine.view();
-        let key = RegionKey::random(&*engine.base.host)?;
+        let key = RegionKey::random(&*engine.host)?;
         let root = chunk_region(view.primary().sealer(), &key);
         let sealer = view.flake_sealer(&root);
-        let mut keycounts = Keycounts::random(&*engine.base.host)?;
+        let mut keycounts = Keycounts::random(&*engine.host)?;
         let (mut flakes, mut sealed) = (Vec::with_capacity(plain.len()), Vec::new());
         for (index, (record, flake)) in
             records.iter().zip(plain.chunks_mut(FLAKE_BYTES)).enumerate()
@@ -174,7 +167,7 @@ impl<'a> Backup<'a> {
                 Record::Written(seal) => Choice { crypt: seal.crypt, chosen: seal.chosen },
                 // The mirror had it.
                 Record::Lost if !bad.contains(index) => {
-                    let flake = engine.base.geometry.flakes_of(nugget).start + index as u64;
+                    let flake = engine.geometry.flake_at(nugget, index);
                     Choice { crypt: sealer.crypt_for(flake, None), chosen: false }
                 }
                 _ => {
@@ -182,25 +175,15 @@ impl<'a> Backup<'a> {
                     continue;
                 }
             };
-            sealer.seal_each(
-                nugget,
-                [Some(choice)].into_iter(),
-                &mut keycounts,
-                flake,
-                &mut sealed,
-            )?;
+            let choices = [Some(choice)].into_iter();
+            sealed.extend(sealer.seal_each(nugget, choices, &mut keycounts, flake)?);
             flakes.extend_from_slice(flake);
         }
         let crypts = crypts_of(&view, &sealed);
-        let head = ChunkHead {
-            nugget,
-            fingerprint,
-            key,
-            crypt_names: view.root.crypt_names.clone(),
-            records: sealed,
-        };
+        let crypt_names = view.root.crypt_names.clone();
+        let head = ChunkHead { nugget, fingerprint, key, crypt_names, records: sealed };
         let sealer = Sealer { key: &self.key, ..view.sealer() };
-        let mut bytes = sealer.seal(&*engine.base.host, Purpose::Chunk, &[&head.encode()])?;
+        let mut bytes = sealer.seal(&*engine.host, Purpose::Chunk, &[&head.encode()])?;
         bytes.append(&mut flakes);
         Ok(Chunk { fingerprint, bytes, lost_bytes: bytes_of(bad.len() as u64), crypts })
     }
@@ -214,12 +197,8 @@ impl<'a> Backup<'a> {
         let mut keyed = engine.roots.header();
         self.require_same_keys()?;
         keyed.header.old_key = None;
-        let (geometry, size_bytes) = (&engine.base.geometry, view.root.size_bytes);
+        let (geometry, size_bytes) = (&engine.geometry, view.root.size_bytes);
         keyed.header.size_bytes = size_bytes;
-        let extent = StoreExtent {
-            start_block: geometry.fixed_blocks(),
-            blocks: geometry.region_blocks(size_bytes),
-        };
         // A restore draws its own key.
         let (crypt, no_key) = (view.primary().root.crypt, RegionKey::from_bytes(&[0; 32]));
         let root = Root {
@@ -227,10 +206,7 @@ impl<'a> Backup<'a> {
             head: engine.log.head(),
             span_bytes: size_bytes,
             primary: RegionId::ALL[0],
-            regions: [
-                Some(RegionRoot::new(geometry, StoreId::default(), crypt, no_key, vec![extent])),
-                None,
-            ],
+            regions: [Some(RegionRoot::new(geometry, size_bytes, crypt, no_key)), None],
             counter_heads: Vec::new(),
             addresses: Default::default(),
             sweep: None,
@@ -240,7 +216,7 @@ impl<'a> Backup<'a> {
             preallocated: false,
             ..view.root.clone()
         };
-        let header = keyed.block_for(StoreId::default()).to_vec();
+        let header = keyed.block_for(StoreId::default());
         Ok(Moment { header, root: root.encode(), point: Point::of(root.head) })
     }
 
@@ -252,13 +228,13 @@ impl<'a> Backup<'a> {
         let view = self.engine.view();
         let sealer = Sealer { key: &self.key, ..view.sealer() };
         let sealed =
-            sealer.seal(&*self.engine.base.host, Purpose::Summary, &[&chunks.0, &moment.root])?;
+            sealer.seal(&*self.engine.host, Purpose::Summary, &[&chunks.0, &moment.root])?;
         Ok([moment.header, sealed].concat())
     }
 
     fn require_same_keys(&self) -> Result<()> {
         // An erased volume has no size, and must not pass for one that was emptied.
-        if self.engine.base.current.size_bytes() == 0 {
+        if self.engine.current.size_bytes() == 0 {
             return Err(Error::new(
                 ErrorKind::NotAVolume,
                 "the volume was erased during the backup",
@@ -273,12 +249,12 @@ impl<'a> Backup<'a> {
 
     fn records(&self, nugget: Nugget) -> Result<Vec<Record>> {
         let engine = self.engine;
-        let size_bytes = engine.base.current.size_bytes();
+        let size_bytes = engine.current.size_bytes();
         // The volume has just shrunk.
-        if nugget.0 >= engine.base.geometry.nugget_count(size_bytes) {
+        if nugget >= engine.geometry.end_nugget(size_bytes) {
             return Ok(Vec::new());
         }
-        let run = engine.base.geometry.clip(nugget, &(0..size_bytes / bytes_of(1)));
+        let run = engine.geometry.clip_to_size(nugget, size_bytes);
         let look = || {
             let placed = engine.reader.locate(None, nugget, run.clone())?.placed;
             Ok(placed.into_iter().map(|placed| placed.record).collect())
@@ -287,7 +263,7 @@ impl<'a> Backup<'a> {
         if !records.contains(&Record::Lost) {
             return Ok(records);
         }
-        let _tree = engine.base.tree.lock();
+        let _tree = engine.tree.lock();
         look()
     }
 
@@ -296,13 +272,8 @@ impl<'a> Backup<'a> {
         bytes.extend(records.iter().flat_map(Record::encode));
         // A lost record says nothing of what the mirror holds there, so it must match no other time.
         if records.contains(&Record::Lost) {
-            let version = self.engine.log.head();
-            bytes.extend(
-                version
-                    .digest
-                    .into_iter()
-                    .chain(self.engine.base.current.published().to_le_bytes()),
-            );
+            bytes.extend(self.engine.log.head().digest);
+            bytes.extend(self.engine.current.published().to_le_bytes());
         }
         self.key.fingerprint(&bytes)
     }
@@ -316,5 +287,5 @@ fn crypts_of(view: &View, records: &[Record]) -> Vec<String> {
 /// A stand-in for the serving region, with a chunk's key.
 pub(super) fn chunk_region(serving: FlakeSealer<'_>, key: &RegionKey) -> RegionRoot {
     let key = RegionKey::from_bytes(key.expose());
-    RegionRoot::new(serving.geometry, StoreId::default(), serving.region.crypt, key, Vec::new())
+    RegionRoot::new(serving.geometry, serving.root.size_bytes, serving.region.crypt, key)
 }

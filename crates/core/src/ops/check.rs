@@ -1,15 +1,12 @@
 //! Verifying everything that a volume stores, past the cache, while it serves I/O.
 
-use crate::engine::gaps::Gaps;
-use crate::engine::{Engine, block_map};
-use crate::format::page::{Entry, FAN_OUT, PageId};
-use crate::format::record::Record;
-use crate::format::root::{RegionRoot, RegionState};
+use crate::engine::{Engine, Gaps, block_map};
+use crate::format::{Entry, FAN_OUT, PageId, Record, RegionRoot};
 use crate::store::copies;
-use crate::units::{FlakeSet, Nugget, RegionId, StoreId, bytes_of};
+use crate::units::{Flake, FlakeSet, Nugget, RegionId, StoreId, byte_range, bytes_of};
 use crate::{CheckReport, FLAKE_BYTES, Result};
 
-type Mend<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
+type OnDamage<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
 
 pub(crate) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
@@ -22,24 +19,24 @@ pub(crate) fn check(engine: &Engine, progress: Progress<'_>) -> Result<CheckRepo
 pub(crate) fn verify(
     engine: &Engine,
     progress: Progress<'_>,
-    mend: Mend<'_>,
+    mend: OnDamage<'_>,
 ) -> Result<CheckReport> {
-    let (mut report, began) = (CheckReport::default(), engine.base.damage.mark());
+    let (mut report, began) = (CheckReport::default(), engine.damage.mark());
     check_header_and_root(engine, &mut report)?;
     let was_down = engine.view().store_down();
     if report.bad_copies > 0 {
         mend(None, report.bad_copies)?;
     }
-    let size_bytes = engine.base.current.size_bytes();
+    let size_bytes = engine.current.size_bytes();
     for region in RegionId::ALL {
         check_branches(engine, region, PageId::TOP, &mut report, mend)?;
     }
 
-    let all = 0..size_bytes / bytes_of(1);
-    let mut nuggets = engine.base.geometry.nuggets_of(&all);
-    let mut buffer = zeroize::Zeroizing::new(vec![0; engine.base.geometry.nugget_bytes() as usize]);
-    while let Some(nugget) = block_map::next_used(&engine.base, None, &nuggets)? {
-        let run = engine.base.geometry.clip(nugget, &all);
+    let (geometry, all) = (&engine.geometry, Flake(0)..Flake::end_of(size_bytes));
+    let mut nuggets = geometry.nuggets_of(&all);
+    let mut buffer = zeroize::Zeroizing::new(vec![0; geometry.nugget_bytes() as usize]);
+    while let Some(nugget) = block_map::next_used(engine, None, &nuggets)? {
+        let run = geometry.clip(nugget, &all);
         let bad_copies_before = report.bad_copies;
         let gaps =
             check_nugget(engine, nugget, &mut buffer[..run.len() * FLAKE_BYTES], &mut report)?;
@@ -48,11 +45,9 @@ pub(crate) fn verify(
         if !bad.is_empty() || report.bad_copies > bad_copies_before {
             mend(Some(nugget), report.bad_copies - bad_copies_before)?;
         }
-        let byte_of =
-            |index: usize| bytes_of(engine.base.geometry.flakes_of(nugget).start + index as u64);
-        bad.runs().for_each(|run| report.add_damage(byte_of(run.start)..byte_of(run.end)));
-        progress(byte_of(run.end), size_bytes)?;
-        nuggets.start = nugget.0 + 1;
+        bad.runs().for_each(|run| report.add_damage(byte_range(geometry.flakes_at(nugget, run))));
+        progress(geometry.flake_at(nugget, run.end).start().0, size_bytes)?;
+        nuggets.start = nugget + 1;
     }
     progress(size_bytes, size_bytes)?;
     // The other store has covered for it, so no nugget has shown this.
@@ -61,9 +56,9 @@ pub(crate) fn verify(
         report.unreadable_copies += 1;
     }
 
-    engine.view().regions().for_each(|region| engine.base.damage.checked(region.id, began));
+    engine.view().regions().for_each(|region| engine.damage.checked(region.id, began));
     // This stores the record, once what was mended is durable.
-    if !engine.base.gate.is_shut() && engine.notes.unsaved().is_some() {
+    if !engine.gate.is_shut() && engine.notes.unsaved().is_some() {
         engine.commit()?;
     }
     Ok(report)
@@ -71,19 +66,17 @@ pub(crate) fn verify(
 
 fn check_header_and_root(engine: &Engine, report: &mut CheckReport) -> Result<()> {
     let _admin = engine.lock_admin();
-    let _tree = engine.base.tree.lock();
+    let _tree = engine.tree.lock();
     let (view, header) = (engine.view(), engine.roots.header());
     // A crash while a store is added leaves it short of roots, and it has no data to miss.
     let was_being_added = |region: &RegionRoot| {
-        region.state == RegionState::Filling
-            && !region.top.touched
-            && view.stores[region.store.index()].is_some()
+        region.is_filling() && !region.top.touched && view.stores[region.store.index()].is_some()
     };
     let is_missed =
         |region: &&RegionRoot| Some(region.store) == view.store_down() && !was_being_added(region);
-    report.bad_copies += view.root.regions.iter().flatten().filter(is_missed).count() as u64;
+    report.bad_copies += view.root.regions().filter(is_missed).count() as u64;
     let is_established = |&(id, _): &(StoreId, _)| {
-        view.root.regions.iter().flatten().any(|it| it.store == id && !was_being_added(it))
+        view.root.regions().any(|it| it.store == id && !was_being_added(it))
     };
     for store in view.stores().filter(is_established) {
         let bad = copies::count_bad(store, &header, &view.root, &*view.metadata_crypt)?;
@@ -91,7 +84,7 @@ fn check_header_and_root(engine: &Engine, report: &mut CheckReport) -> Result<()
         report.unreadable_copies += bad.unreadable;
     }
     for region in view.regions() {
-        let is_truncated = region.store.size_bytes()? < bytes_of(region.root.end_block());
+        let is_truncated = region.store.end()? < region.root.end_block();
         report.bad_copies += u64::from(is_truncated);
     }
     Ok(())
@@ -103,11 +96,11 @@ fn check_branches(
     region: RegionId,
     id: PageId,
     report: &mut CheckReport,
-    mend: Mend<'_>,
+    mend: OnDamage<'_>,
 ) -> Result<()> {
     let (mut bad_copies, mut good) = (0, None);
     {
-        let _tree = engine.base.tree.lock();
+        let _tree = engine.tree.lock();
         let view = engine.view();
         let Some(region) = view.region(region) else { return Ok(()) };
         let entry = match region.entry_of(id) {
@@ -127,12 +120,12 @@ fn check_branches(
             }
         }
         if entry.touched && good.is_none() {
-            engine.notes.record(region.id, Nugget(id.nuggets().start));
+            engine.notes.record(region.id, id.nuggets().start);
         }
     }
     report.bad_copies += bad_copies;
     if bad_copies > 0 {
-        mend(Some(Nugget(id.nuggets().start)), bad_copies)?;
+        mend(Some(id.nuggets().start), bad_copies)?;
     }
     if let Some(branch) = good.filter(|_| id.level > 1) {
         for position in (0..FAN_OUT as usize).filter(|&at| Entry::in_branch(&branch, at).touched) {
@@ -151,7 +144,7 @@ fn check_nugget(
 ) -> Result<Gaps> {
     let (mut good, mut written, mut found) = (FlakeSet::EMPTY, FlakeSet::EMPTY, Vec::new());
     for id in RegionId::ALL {
-        if let Some(Findings { known, present, gaps }) =
+        if let Some(RegionFindings { known, present, gaps }) =
             check_in_region(engine, id, nugget, buffer, report)?
         {
             (good, written) = (good | (known - gaps.all()), written | present);
@@ -162,7 +155,7 @@ fn check_nugget(
     let mut in_all = Gaps::default();
     in_all.add_damaged(FlakeSet::of(0..buffer.len() / FLAKE_BYTES));
     for (id, gaps) in found {
-        if !engine.base.damage.is_torn(id, nugget) {
+        if !engine.damage.is_torn(id, nugget) {
             report.bad_copies += (gaps.all() & good & written).len() as u64;
             report.unreadable_copies += (gaps.unreadable() & good & written).len() as u64;
         }
@@ -177,9 +170,9 @@ fn check_in_region(
     nugget: Nugget,
     buffer: &mut [u8],
     report: &mut CheckReport,
-) -> Result<Option<Findings>> {
+) -> Result<Option<RegionFindings>> {
     let run = 0..buffer.len() / FLAKE_BYTES;
-    let tree = engine.base.tree.lock();
+    let tree = engine.tree.lock();
     let view = engine.view();
     let Some(region) = view.region(id) else { return Ok(None) };
     let located = engine.reader.locate(Some(id), nugget, run.clone())?;
@@ -201,19 +194,17 @@ fn check_in_region(
     drop(tree);
 
     let is_present = |&index: &usize| located.placed[index].record != Record::Unwritten;
-    let present = (run.clone().filter(is_present))
-        .fold(FlakeSet::EMPTY, |set, index| set | FlakeSet::one(index));
-    let known =
-        if region.root.state == RegionState::Filling { present } else { FlakeSet::of(run.clone()) };
+    let present: FlakeSet = run.clone().filter(is_present).collect();
+    let known = if region.root.is_filling() { present } else { FlakeSet::of(run.clone()) };
     let gaps = engine.reader.read_run(id, nugget, run, buffer)?.keep(known);
     // Under a dead branch nothing is known to be written.
     let present = if located.gaps.has_dead_branch() { present - gaps.all() } else { present };
     // A store that failed meanwhile has verified nothing.
-    Ok(view.region(id).map(|_| Findings { known, present, gaps }))
+    Ok(view.region(id).map(|_| RegionFindings { known, present, gaps }))
 }
 
 /// What one region holds of a nugget.
-struct Findings {
+struct RegionFindings {
     /// The flakes that it can speak for: all, unless it is filling.
     known: FlakeSet,
     /// Those that are written or lost.

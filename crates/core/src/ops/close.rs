@@ -1,23 +1,21 @@
 //! Ending the use of a volume: closing it, or erasing it.
 
-use crate::engine::Engine;
-use crate::engine::anchor::Anchor;
-use crate::store::closed_note;
-use crate::store::wipe::destroy_keys;
+use crate::engine::{AttachedCounter, Engine};
+use crate::store::{closed_note, destroy_keys};
 use crate::units::StoreId;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) fn close(engine: &Engine) -> Result<()> {
     let _admin = engine.lock_admin();
-    let _writers = engine.base.ranges.lock_all();
-    if engine.base.gate.is_closed() {
+    let _writers = engine.ranges.lock_all();
+    if engine.gate.is_closed() {
         return Ok(());
     }
     let outcome = engine.commit().and_then(|()| engine.advance_counter()).and_then(|()| {
         engine.checkpointer.run().or_else(|error| close_with_journal(engine, error))
     });
     // A step on another thread must not write after this returns.
-    let _tree = engine.base.tree.lock();
+    let _tree = engine.tree.lock();
     let log = engine.log.lock();
     let outcome = outcome.and_then(|()| {
         let view = engine.view();
@@ -26,7 +24,7 @@ pub(crate) fn close(engine: &Engine) -> Result<()> {
             .on_each_store(&view, |_, store| closed_note::write(store, Some(log.head())))?;
         engine.failover.sync(&view)
     });
-    engine.base.gate.close();
+    engine.gate.close();
     outcome
 }
 
@@ -49,12 +47,12 @@ fn close_with_journal(engine: &Engine, error: Error) -> Result<()> {
 }
 
 pub(crate) fn erase(engine: &Engine) -> Result<()> {
-    let (_admin, _writers) = (engine.lock_admin(), engine.base.ranges.lock_all());
-    let (tree, mut log) = (engine.base.tree.lock(), engine.log.lock());
-    if engine.base.gate.is_closed() {
-        return engine.base.gate.check();
+    let (_admin, _writers) = (engine.lock_admin(), engine.ranges.lock_all());
+    let (tree, mut log) = (engine.tree.lock(), engine.log.lock());
+    if engine.gate.is_closed() {
+        return engine.gate.check();
     }
-    engine.base.gate.close();
+    engine.gate.close();
     log.give_up();
     engine.roots.forget_keys(&tree);
     let view = engine.view();
@@ -62,7 +60,7 @@ pub(crate) fn erase(engine: &Engine) -> Result<()> {
     // Even a store that has failed gets one more try.
     let outcomes: Vec<_> =
         view.stores.iter().flatten().map(|store| destroy_keys(&store.revived())).collect();
-    engine.rollback.replace(&log, None).into_iter().for_each(Anchor::release);
+    engine.rollback.replace(&log, None).into_iter().for_each(AttachedCounter::release);
     outcomes.into_iter().collect::<Result<()>>()?;
     let mut absent = StoreId::ALL
         .into_iter()

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::Engine;
-use crate::engine::anchor::Anchor;
+use crate::engine::{AttachedCounter, Engine};
 use crate::{CounterLink, Error, ErrorKind, Result};
 
 pub(crate) fn attach(engine: &Engine, link: CounterLink, force: bool) -> Result<()> {
@@ -13,12 +12,12 @@ pub(crate) fn attach(engine: &Engine, link: CounterLink, force: bool) -> Result<
         return Err(Error::invalid("the counter's address is too long; use a shorter path"));
     }
     let _admin = engine.lock_admin();
-    engine.base.gate.check()?;
-    let anchor = Anchor::connect(engine.base.host.counter(&link)?, &link, engine.base.volume_id)?;
-    engine.rollback.require_free(&anchor, &link.address, force)?;
+    engine.gate.check()?;
+    let counter = AttachedCounter::connect(&*engine.host, &link, engine.volume_id)?;
+    engine.rollback.require_free(&counter, &link.address, force)?;
 
     // No flush is answered while it is uncertain which of the two counters a crash would leave.
-    let writers = engine.base.ranges.lock_all();
+    let writers = engine.ranges.lock_all();
     if !force {
         engine.commit()?;
     }
@@ -29,12 +28,12 @@ pub(crate) fn attach(engine: &Engine, link: CounterLink, force: bool) -> Result<
         }
         outcome => outcome?,
     }
-    let old = hand_over(engine, link, anchor, force)?;
+    let old = hand_over(engine, link, counter, force)?;
     drop(writers);
     engine.commit_anyway()?;
     engine.advance_counter()?;
     // If the two are one counter, it has moved on, and this finds nothing to blank.
-    old.into_iter().for_each(Anchor::release);
+    old.into_iter().for_each(AttachedCounter::release);
     Ok(())
 }
 
@@ -46,7 +45,7 @@ pub(crate) fn detach(engine: &Engine) -> Result<()> {
             Ok(())
         })?;
         let old = engine.rollback.replace(&engine.log.lock(), None);
-        old.into_iter().for_each(Anchor::release);
+        old.into_iter().for_each(AttachedCounter::release);
     }
     Ok(())
 }
@@ -56,9 +55,9 @@ pub(crate) fn detach(engine: &Engine) -> Result<()> {
 fn hand_over(
     engine: &Engine,
     link: CounterLink,
-    new: Anchor,
+    new: AttachedCounter,
     force: bool,
-) -> Result<Option<Anchor>> {
+) -> Result<Option<AttachedCounter>> {
     let mut replaced = None;
     // No checkpoint can forget a commit from the moment when the new counter may name it.
     let outcome = engine.roots.replace(|view| {

@@ -11,15 +11,13 @@
 use std::sync::Arc;
 
 use super::resize;
-use crate::crypto::keys::{RegionKey, VolumeKey};
+use crate::crypto::{RegionKey, VolumeKey};
 use crate::engine::Engine;
-use crate::format::header::{FilledSlot, KEY_SLOTS, KeyedHeader, Wrapped};
+use crate::format::{FilledSlot, KEY_SLOTS, KeyedHeader, Wrapped};
 use crate::{Error, ErrorKind, KeySlot, Result, SlotKey};
 
 pub(crate) fn key_slots(engine: &Engine) -> Vec<(usize, KeySlot)> {
-    let header = engine.roots.header();
-    let slots = header.header.slots.iter().enumerate();
-    slots.filter_map(|(number, slot)| Some((number, slot.as_ref()?.parameters.clone()))).collect()
+    engine.roots.header().header.key_slots().collect()
 }
 
 pub(crate) fn opens_slot(engine: &Engine, number: usize, slot_key: &SlotKey) -> bool {
@@ -41,9 +39,8 @@ pub(crate) fn set_key_slot(
     finish_key_change(engine)?;
     let view = engine.view();
     change_header(engine, |keyed| {
-        let fill = |content| {
-            FilledSlot::new(&*engine.base.host, &*view.metadata_crypt, content, &keyed.key)
-        };
+        let fill =
+            |content| FilledSlot::new(&*engine.host, &*view.metadata_crypt, content, &keyed.key);
         keyed.header.slots[number] = content.map(fill).transpose()?;
         Ok(())
     })
@@ -56,7 +53,7 @@ pub(crate) fn rekey(engine: &Engine, kept: &[(usize, &SlotKey)]) -> Result<()> {
     }
     finish_key_change(engine)?;
     let view = engine.view();
-    if view.root.regions.iter().flatten().any(|region| region.old_key.is_some()) {
+    if view.root.regions().any(|region| region.old_key.is_some()) {
         let same_slots =
             key_slots(engine).iter().all(|(number, _)| kept.iter().any(|kept| kept.0 == *number));
         if same_slots && can_join_rekey(engine) {
@@ -69,9 +66,9 @@ pub(crate) fn rekey(engine: &Engine, kept: &[(usize, &SlotKey)]) -> Result<()> {
     }
     resize::compact(engine)?;
 
-    let key = VolumeKey::random(&*engine.base.host)?;
+    let key = VolumeKey::random(&*engine.host)?;
     engine.roots.replace_header(|keyed| {
-        let (host, crypt) = (&*engine.base.host, &*view.metadata_crypt);
+        let (host, crypt) = (&*engine.host, &*view.metadata_crypt);
         for (number, slot) in keyed.header.slots.iter_mut().enumerate() {
             let content = slot.as_ref().zip(kept.iter().find(|kept| kept.0 == number));
             let refill = |(slot, kept): (&FilledSlot, &(usize, &SlotKey))| {
@@ -88,7 +85,7 @@ pub(crate) fn rekey(engine: &Engine, kept: &[(usize, &SlotKey)]) -> Result<()> {
 
 pub(crate) fn can_join_rekey(engine: &Engine) -> bool {
     let root = &engine.view().root;
-    root.regions.iter().flatten().any(|region| region.old_key.is_some())
+    root.regions().any(|region| region.old_key.is_some())
         && root.header.version <= root.rekeyed_header_version
 }
 
@@ -104,15 +101,14 @@ pub(crate) fn finish_key_change(engine: &Engine) -> Result<()> {
             // The next change of the header is the one that forgets the old key.
             view.root.rekeyed_header_version = keyed.header.stamp.version + 1;
             for region in view.root.regions.iter_mut().flatten() {
-                let key = Arc::new(RegionKey::random(&*engine.base.host)?);
+                let key = Arc::new(RegionKey::random(&*engine.host)?);
                 region.old_key = Some(std::mem::replace(&mut region.key, key));
                 region.key_generation = region.key_generation.wrapping_add(1);
             }
-            view.root
-                .start_sweep(0..engine.base.geometry.nugget_count(view.root.size_bytes), false);
+            view.root.start_sweep(view.nuggets(), false);
             Ok(())
         })?;
-        engine.base.host.work_ready();
+        engine.host.work_ready();
     }
     let view = engine.view();
     if keyed.old_key.is_some() || keyed.header.size_bytes != view.root.size_bytes {

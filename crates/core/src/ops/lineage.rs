@@ -25,7 +25,7 @@ pub(crate) fn kinship_to_summary(engine: &Engine, backup: &LockedBackup) -> Kins
 
 pub(crate) fn note_backup(engine: &Engine, point: Point) -> Result<()> {
     let _admin = engine.lock_admin();
-    if engine.base.gate.is_shut() {
+    if engine.gate.is_shut() {
         return Ok(());
     }
     let root = &engine.view().root;

@@ -6,16 +6,14 @@
 use std::sync::Arc;
 
 use super::switching;
-use crate::crypto::keys::RegionKey;
+use crate::crypto::RegionKey;
 use crate::engine::Engine;
-use crate::format::damage_note::DamageLevel;
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
-use crate::format::root::{MAX_ADDRESS_BYTES, RegionRoot, RegionState, StoreExtent};
-use crate::store::copies::RootBytes;
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::store::{Store, copies, wipe};
-use crate::units::{BLOCK_BYTES, CryptId, RegionId, StoreId, bytes_of};
+use crate::format::{
+    DamageLevel, HEADER_BLOCKS, MAX_ADDRESS_BYTES, ROOT_BLOCKS, ROOT_MAX_BLOCKS, RegionRoot,
+    RegionState, StoreExtent,
+};
+use crate::store::{Region, RootBytes, Store, View, copies, wipe};
+use crate::units::{BLOCK_BYTES, CryptId, RegionId, StoreId};
 use crate::{Error, ErrorKind, Result, SecondStore};
 
 pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStore>) -> Result<()> {
@@ -35,7 +33,7 @@ pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStor
         view.stores[store.index()] = Some(Arc::new(Store::new(device)));
         view.root.addresses[own.index()] = first_address;
         view.root.addresses[store.index()] = address;
-        engine.base.host.fill_random(&mut view.root.pairing)?;
+        engine.host.fill_random(&mut view.root.pairing)?;
     }
     start_region(engine, &view, id, store, crypt_id)
 }
@@ -49,7 +47,7 @@ pub(crate) fn refill_stale(engine: &Engine) -> Result<()> {
         if let Some(region) = view.root.region(id).filter(|it| it.state == RegionState::Stale)
             && let Some(store) = &view.stores[region.store.index()]
         {
-            if engine.base.damage.level(id.other()) != DamageLevel::None {
+            if engine.damage.level(id.other()) != DamageLevel::None {
                 return Err(damage_on_record(id));
             }
             let (number, crypt) = (region.store, region.crypt);
@@ -68,47 +66,37 @@ fn start_region(
     number: StoreId,
     crypt: CryptId,
 ) -> Result<()> {
-    engine.base.gate.check()?;
+    engine.gate.check()?;
     let store = draft.stores[number.index()].as_ref().expect("the caller put it there");
     let mut without = draft.root.clone();
     without.regions[id.index()] = None;
-    let mut extents = Vec::new();
-    without.allocate(
-        &engine.base.geometry,
-        number,
-        engine.base.geometry.region_blocks(without.span_bytes),
-        &mut extents,
-    )?;
-    let region = RegionRoot::new(
-        &engine.base.geometry,
-        number,
-        crypt,
-        RegionKey::random(&*engine.base.host)?,
-        extents,
-    );
-    let region = RegionRoot { state: RegionState::Filling, ..region };
+    let (geometry, mut extents) = (&engine.geometry, Vec::new());
+    without.allocate(geometry, number, geometry.region_blocks(without.span_bytes), &mut extents)?;
+    let blank =
+        RegionRoot::new(geometry, without.span_bytes, crypt, RegionKey::random(&*engine.host)?);
+    let region = RegionRoot { store: number, state: RegionState::Filling, extents, ..blank };
 
     store.grow_to(region.end_block())?;
     let is_apart = number != without.primary_region().store;
     if is_apart {
         // First, so that the store stops claiming to hold data before it loses any, and still
         // leads to the other. Nothing from an earlier life of it may be taken for news.
-        store.reserve(0, engine.base.geometry.fixed_blocks())?;
+        store.reserve(geometry.fixed_blocks())?;
         let view = engine.view();
         let header = engine.roots.header();
         // A store gets no keys before the volume knows of it, or nothing could destroy them.
         let (root, [header_places, root_places]) = match view.root.uses(number) {
             true => (
-                copies::seal_root(&*engine.base.host, &view)?,
+                copies::seal_root(&*engine.host, &view)?,
                 copies::bad_places_first(store, &header, &*view.metadata_crypt)?,
             ),
             false => (vec![0; ROOT_MAX_BLOCKS * BLOCK_BYTES], [HEADER_BLOCKS, ROOT_BLOCKS]),
         };
         copies::write_in_turn(store, root_places, &root)?;
         copies::write_in_turn(store, header_places, &header.block_for(number))?;
-        wipe::wipe_log(store, &engine.base.geometry)?;
+        wipe::wipe_log(store, geometry)?;
     }
-    region.extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
+    region.extents.iter().for_each(|extent| store.discard(extent.clone()));
     Region { id, root: &region, view: draft, store }.reserve_fixed()?;
     engine.notes.reset(draft)?;
     if is_apart { store.sync() } else { engine.failover.sync(&engine.view()) }?;
@@ -124,11 +112,11 @@ fn start_region(
         view.root.pairing = draft.root.pairing;
         view.root.primary = id.other();
         view.root.regions[id.index()] = Some(region);
-        view.root.start_sweep(0..engine.base.geometry.nugget_count(view.root.size_bytes), false);
+        view.root.start_sweep(view.nuggets(), false);
         Ok(())
     });
     drop(writers);
-    engine.base.host.work_ready();
+    engine.host.work_ready();
     outcome
 }
 
@@ -162,15 +150,13 @@ pub(crate) fn drop_region(engine: &Engine, number: usize, force: bool) -> Result
         Ok(())
     });
     // After a failed write of the root the next open may well find the region gone.
-    if !engine.base.gate.is_shut() {
+    if !engine.gate.is_shut() {
         engine.failover.set_leaving(None);
     }
     dropped?;
-    RegionId::ALL
-        .into_iter()
-        .for_each(|id| engine.base.damage.checked(id, engine.base.damage.mark()));
+    RegionId::ALL.into_iter().for_each(|id| engine.damage.checked(id, engine.damage.mark()));
     // Writes that began before may still be on their way to the region's blocks.
-    drop(engine.base.ranges.lock_all());
+    drop(engine.ranges.lock_all());
 
     let is_shared =
         region.store == before.root.region(id.other()).map_or(region.store, |other| other.store);
@@ -192,7 +178,7 @@ pub(crate) fn drop_region(engine: &Engine, number: usize, force: bool) -> Result
 
 /// Looks at a few blocks only. The caller holds the tree lock.
 fn require_safe_to_drop(engine: &Engine, view: &View, id: RegionId) -> Result<()> {
-    if engine.base.damage.level(id.other()) != DamageLevel::None {
+    if engine.damage.level(id.other()) != DamageLevel::None {
         return Err(damage_on_record(id));
     }
     let header = engine.roots.header();
@@ -222,15 +208,16 @@ fn require_safe_to_drop(engine: &Engine, view: &View, id: RegionId) -> Result<()
 
 /// Returns to `store` extents that no durable root refers to.
 pub(crate) fn give_back(engine: &Engine, store: &Store, extents: &[StoreExtent]) -> Result<()> {
-    extents.iter().for_each(|extent| store.discard(extent.start_block, extent.blocks));
+    extents.iter().for_each(|extent| store.discard(extent.clone()));
     let view = engine.view();
     let in_store = view.regions().filter(|region| std::ptr::eq(region.store, store));
-    let needed_blocks = in_store.map(|region| region.root.end_block()).max().unwrap_or(u64::MAX);
-    let freed_end =
-        extents.iter().map(|extent| extent.start_block + extent.blocks).max().unwrap_or(0);
+    let needed_end = in_store.map(|region| region.root.end_block()).max();
+    let freed_end = extents.iter().map(|extent| extent.end).max().unwrap_or_default();
     // A store with room beyond the volume's end was sized by its owner.
-    if freed_end > needed_blocks && store.size_bytes()? == bytes_of(freed_end) {
-        store.shrink_to(needed_blocks);
+    if let Some(needed_end) = needed_end.filter(|&end| end < freed_end)
+        && store.size_bytes()? == freed_end.offset_bytes()
+    {
+        store.shrink_to(needed_end);
     }
     // A discard that landed late would wipe the blocks' next user.
     engine.failover.sync(&view)

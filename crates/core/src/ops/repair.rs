@@ -8,18 +8,18 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::check::Progress;
-use super::reseal::Goal;
-use super::{check, key_slots, reseal};
-use crate::crypto::keys::Keycounts;
+use super::reseal::{Goal, reseal};
+use super::{check, key_slots};
+use crate::crypto::Keycounts;
 use crate::engine::{Engine, block_map};
-use crate::format::page::{Entry, FAN_OUT, PageId};
-use crate::store::region::Region;
-use crate::tree::writer::TreeWriter;
-use crate::units::{FlakeSet, Nugget, RegionId, Slot, bytes_of};
+use crate::format::{Entry, FAN_OUT, PageId};
+use crate::store::Region;
+use crate::tree::TreeWriter;
+use crate::units::{FlakeSet, Nugget, RegionId, Slot};
 use crate::{CheckReport, Error, ErrorKind, Result};
 
 pub(crate) fn repair(engine: &Engine, progress: Progress<'_>) -> Result<CheckReport> {
-    engine.base.gate.check()?;
+    engine.gate.check()?;
     engine.checkpointer.during_repair(|| repair_all(engine, progress))
 }
 
@@ -40,7 +40,7 @@ fn repair_all(engine: &Engine, progress: Progress<'_>) -> Result<CheckReport> {
         mended += bad_copies;
         match nugget {
             Some(nugget) => {
-                reseal::reseal(engine, nugget, Goal { heal: true, repair: true, converge: false })
+                reseal(engine, nugget, Goal { heal: true, repair: true, converge: false })
             }
             None => key_slots::change_header(engine, |_| Ok(())),
         }
@@ -73,17 +73,18 @@ fn replace_dead_branches(engine: &Engine, id: RegionId) -> Result<()> {
     if find()?.is_empty() {
         return Ok(());
     }
-    let _writers = engine.base.ranges.lock_all();
-    let locked = engine.base.tree.lock();
+    let _writers = engine.ranges.lock_all();
+    let locked = engine.tree.lock();
     let (dead, before) = (find()?, engine.view());
     let Some(region) = before.region(id).filter(|_| !dead.is_empty()) else { return Ok(()) };
 
     engine.checkpointer.restart(&locked, id);
     let homes = find_homes(engine, region, &dead)?;
-    let all = 0..before.root.span_bytes / bytes_of(1);
-    let mut tree = TreeWriter::new(region, Keycounts::random(&*engine.base.host)?);
-    for (nugget, slot) in dead.iter().cloned().flatten().map(Nugget).zip(homes) {
-        tree.put_lost(region, nugget, slot, FlakeSet::of(engine.base.geometry.clip(nugget, &all)))?;
+
+    let mut tree = TreeWriter::new(region, Keycounts::random(&*engine.host)?);
+    for (nugget, slot) in dead.iter().cloned().flat_map(Nugget::each).zip(homes) {
+        let run = engine.geometry.clip_to_size(nugget, before.root.span_bytes);
+        tree.put_lost(region, nugget, slot, FlakeSet::of(run))?;
     }
     let top = tree.finish(region)?;
 
@@ -94,38 +95,33 @@ fn replace_dead_branches(engine: &Engine, id: RegionId) -> Result<()> {
 }
 
 /// A slot for each nugget in `dead`, in order: those that nothing else owns.
-fn find_homes(engine: &Engine, region: Region<'_>, dead: &[Range<u32>]) -> Result<Vec<Slot>> {
-    let count = engine.base.geometry.nugget_count(region.view.root.span_bytes);
-    let is_dead = |nugget: u32| {
+fn find_homes(engine: &Engine, region: Region<'_>, dead: &[Range<Nugget>]) -> Result<Vec<Slot>> {
+    let nuggets = region.view.spanned_nuggets();
+    let is_dead = |nugget: Nugget| {
         dead.get(dead.partition_point(|span| span.end <= nugget))
             .is_some_and(|span| span.contains(&nugget))
     };
-    let mut owned = vec![false; engine.base.geometry.first_slot(Nugget(count)).0 as usize];
+    let mut owned = vec![false; engine.geometry.first_slot(nuggets.end).0 as usize];
     let mut own =
         |slot: Slot| owned.get_mut(slot.0 as usize).into_iter().for_each(|owned| *owned = true);
     region.root.spare.iter().copied().for_each(&mut own);
-    for nugget in (0..count).filter(|&nugget| !is_dead(nugget)).map(Nugget) {
-        own(region.entry(nugget)?.home(&engine.base.geometry, nugget));
+    for nugget in Nugget::each(nuggets).filter(|&nugget| !is_dead(nugget)) {
+        own(region.entry(nugget)?.home(&engine.geometry, nugget));
     }
 
     // Flakes that were written straight home since the root tell where that home is.
-    let starts = block_map::recent_homes(&engine.base, region.id, |nugget| is_dead(nugget.0));
+    let starts = block_map::recent_homes(engine, region.id, is_dead);
     let (mut known, mut others) = (FxHashMap::default(), Vec::new());
     for slot in (0..).zip(owned).filter(|&(_, owned)| !owned).map(|(slot, _)| Slot(slot)) {
-        match starts.get(&engine.base.geometry.slot_start(slot)) {
-            Some(nugget) => others.extend(known.insert(nugget.0, slot)),
+        match starts.get(&engine.geometry.slot_start(slot)) {
+            Some(nugget) => others.extend(known.insert(*nugget, slot)),
             None => others.push(slot),
         }
     }
     let mut others = others.into_iter();
-    let homes = dead
-        .iter()
-        .cloned()
-        .flatten()
-        .map(|nugget| known.remove(&nugget).or_else(|| others.next()));
-    homes
-        .collect::<Option<_>>()
-        .ok_or_else(|| Error::damaged("the tree gives one slot to two nuggets; restore a backup"))
+    let nuggets = dead.iter().cloned().flat_map(Nugget::each);
+    let homes: Option<_> = nuggets.map(|it| known.remove(&it).or_else(|| others.next())).collect();
+    homes.ok_or_else(|| Error::damaged("the tree gives one slot to two nuggets; restore a backup"))
 }
 
 /// Collects the nuggets under branches that have no good copy, rising.
@@ -133,10 +129,10 @@ fn dead_spans(
     region: Region<'_>,
     id: PageId,
     entry: &Entry,
-    dead: &mut Vec<Range<u32>>,
+    dead: &mut Vec<Range<Nugget>>,
 ) -> Result<()> {
-    let count = region.geometry().nugget_count(region.view.root.span_bytes);
-    if !entry.touched || id.level == 0 || id.nuggets().start >= count {
+    let end = region.view.spanned_nuggets().end;
+    if !entry.touched || id.level == 0 || id.nuggets().start >= end {
         return Ok(());
     }
     match region.branch(id, entry) {
@@ -144,7 +140,7 @@ fn dead_spans(
             dead_spans(region, id.child(at), &Entry::in_branch(&branch, at), dead)
         }),
         Err(error) if error.is_local() => {
-            dead.push(id.nuggets().start..id.nuggets().end.min(count));
+            dead.push(id.nuggets().start..id.nuggets().end.min(end));
             Ok(())
         }
         Err(error) => Err(error),

@@ -6,15 +6,12 @@
 
 use zeroize::Zeroizing;
 
-use crate::engine::Engine;
-use crate::engine::gaps::Gaps;
-use crate::format::record::Record;
-use crate::format::root::RegionState;
-use crate::journal::claim::Piece;
-use crate::journal::generation::Placed;
+use crate::engine::{Engine, Gaps};
+use crate::format::Record;
+use crate::journal::{Piece, Placed};
 use crate::sealing::Choice;
-use crate::store::region::Region;
-use crate::units::{FlakeSet, Nugget, bytes_of};
+use crate::store::Region;
+use crate::units::{FlakeSet, Nugget};
 use crate::{FLAKE_BYTES, Result};
 
 /// What resealing does besides enforcing pins, filling and replacing old keys, which it always does.
@@ -43,7 +40,7 @@ impl Side<'_> {
 
 /// What is to be rewritten in one region.
 #[derive(Default)]
-struct Plan {
+struct ResealPlan {
     flakes: FlakeSet,
     /// Those of `flakes` that must be recorded as lost if they cannot be read.
     essential: FlakeSet,
@@ -54,10 +51,9 @@ struct Plan {
 }
 
 pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> {
-    let _lock = engine.base.ranges.lock(engine.base.geometry.flakes_of(nugget));
-    let run =
-        engine.base.geometry.clip(nugget, &(0..engine.base.current.size_bytes() / bytes_of(1)));
-    let tree = engine.base.tree.lock();
+    let _lock = engine.ranges.lock(engine.geometry.flakes_of(nugget));
+    let run = engine.geometry.clip_to_size(nugget, engine.current.size_bytes());
+    let tree = engine.tree.lock();
     let view = engine.view();
     // What lies under a page that will not read. Only the other region can make that good.
     let (mut sides, mut hidden) = (Vec::new(), Gaps::default());
@@ -77,7 +73,7 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
         engine.notes.record(region.id, nugget);
         match located.gaps.into_cause() {
             // Passing over it would leave holes in a region that is then called complete.
-            Some(error) if region.root.state == RegionState::Filling => return Err(error),
+            Some(error) if region.root.is_filling() => return Err(error),
             _ => sides.push(Side { region, placed: None }),
         }
     }
@@ -90,12 +86,12 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
     for side in sides.iter().filter(|side| side.placed.is_some()) {
         let mut bad = FlakeSet::EMPTY;
         // What a filling region has already may be what a crash tore.
-        if goal.heal || side.region.root.state == RegionState::Filling {
+        if goal.heal || side.region.root.is_filling() {
             plain.resize(run.len() * FLAKE_BYTES, 0);
             bad = engine.reader.read_run(side.region.id, nugget, run.clone(), &mut plain)?.all();
         }
         all_bad |= bad;
-        plans.push((side.region, plan(engine, side, &sides, (nugget, run.len()), bad, goal)));
+        plans.push((side.region, plan(side, &sides, (nugget, run.len()), bad, goal)));
     }
 
     let wanted = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.flakes);
@@ -108,71 +104,53 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
     }
     let lost = gaps.into_lost(goal.repair)?;
 
-    let (_, mut keycounts) = engine.base.current.take_keycounts(plans.len() * wanted.len());
-    let mut sealed = Vec::new();
+    let (_, mut keycounts) = engine.current.take_keycounts(plans.len() * wanted.len());
+    let (mut sealed, mut pieces) = (Vec::new(), Vec::new());
     for (region, plan) in plans {
         let flakes = (plan.flakes - lost) | plan.essential;
         // With no flakes a piece still has the pages above it rewritten.
         if flakes.is_empty() && !goal.repair && region.root.old_key.is_none() {
             continue;
         }
-        let (mut data, mut records) = (Vec::with_capacity(flakes.len() * FLAKE_BYTES), Vec::new());
+        let mut data = Vec::with_capacity(flakes.len() * FLAKE_BYTES);
         for run in flakes.runs() {
             data.extend_from_slice(&plain[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES]);
         }
         if !(flakes & lost).is_empty() {
-            engine.base.damage.found(&view, region.id, nugget);
+            engine.damage.found(&view, region.id, nugget);
         }
-        let choice = |index: usize| (!lost.contains(index)).then(|| plan.choices[index]);
-        region.sealer().seal_each(
-            nugget,
-            flakes.iter().map(choice),
-            &mut keycounts,
-            &mut data,
-            &mut records,
-        )?;
-        sealed.push((region.id, flakes, records, data));
+        let choices = flakes.iter().map(|at| (!lost.contains(at)).then(|| plan.choices[at]));
+        let records = region.sealer().seal_each(nugget, choices, &mut keycounts, &mut data)?;
+        pieces.push(Piece { region: region.id, nugget, flakes, records, data: &[] });
+        sealed.push(data);
     }
-    let pieces: Vec<_> = (sealed.iter_mut())
-        .map(|(region, flakes, records, data)| Piece {
-            region: *region,
-            nugget,
-            flakes: *flakes,
-            records: std::mem::take(records),
-            data,
-        })
-        .collect();
+    pieces.iter_mut().zip(&sealed).for_each(|(piece, data)| piece.data = data);
     if !pieces.is_empty() {
         engine.transactions.apply(pieces, None)?;
     }
     // What one region calls lost and the other knows to be unwritten is unwritten.
-    let first = engine.base.geometry.flakes_of(nugget).start;
-    let mut trims = unwritten.runs().filter(|_| sides.iter().all(|side| side.placed.is_some()));
-    trims.try_for_each(|run| {
-        engine
-            .transactions
-            .apply(Vec::new(), Some(first + run.start as u64..first + run.end as u64))
-    })?;
+    for run in unwritten.runs().filter(|_| sides.iter().all(|side| side.placed.is_some())) {
+        engine.transactions.apply(Vec::new(), Some(engine.geometry.flakes_at(nugget, run)))?;
+    }
     if goal.heal && (all_bad - (wanted - lost) - unwritten).is_empty() {
         let healed = sides.iter().filter(|side| side.placed.is_some());
-        healed.for_each(|side| engine.base.damage.healed(side.region.id, nugget));
+        healed.for_each(|side| engine.damage.healed(side.region.id, nugget));
     }
     Ok(())
 }
 
 fn plan(
-    engine: &Engine,
     side: &Side<'_>,
     sides: &[Side<'_>],
     (nugget, flakes): (Nugget, usize),
     bad: FlakeSet,
     goal: Goal,
-) -> Plan {
+) -> ResealPlan {
     let region = side.region;
-    let mut plan = Plan::default();
-    for (index, flake) in (0..flakes).zip(engine.base.geometry.flakes_of(nugget)) {
-        let own = side.record(index);
-        let complete = sides.iter().filter(|side| side.region.root.state == RegionState::Complete);
+    let mut plan = ResealPlan::default();
+    for index in 0..flakes {
+        let (own, flake) = (side.record(index), region.geometry().flake_at(nugget, index));
+        let complete = sides.iter().filter(|side| side.region.root.is_complete());
         let known_unwritten = complete.clone().any(|side| *side.record(index) == Record::Unwritten);
         let model =
             own.seal().or_else(|| complete.filter_map(|side| side.record(index).seal()).next());

@@ -7,25 +7,22 @@
 
 use super::{key_slots, mirror};
 use crate::Result;
-use crate::crypto::keys::Keycounts;
+use crate::crypto::Keycounts;
 use crate::engine::Engine;
-use crate::format::commit::Change;
-use crate::format::layout::largest_fitting;
-use crate::format::root::Root;
-use crate::journal::allocation::Need;
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::tree::writer::TreeWriter;
-use crate::units::{Nugget, RegionId, Slot, bytes_of};
+use crate::format::{Change, Root, largest_fitting};
+use crate::journal::Need;
+use crate::store::{Region, View};
+use crate::tree::TreeWriter;
+use crate::units::{Flake, Nugget, RegionId, Slot};
 
 pub(crate) fn resize(engine: &Engine, size_bytes: u64) -> Result<()> {
-    engine.base.geometry.check_size(size_bytes)?;
+    engine.geometry.check_size(size_bytes)?;
     let _admin = engine.lock_admin();
-    engine.base.gate.check()?;
+    engine.gate.check()?;
     compact(engine)?;
-    let old_bytes = engine.base.current.size_bytes();
+    let old_bytes = engine.current.size_bytes();
     // A write that is under way must not end up past the end.
-    let writers = (size_bytes < old_bytes).then(|| engine.base.ranges.lock_all());
+    let writers = (size_bytes < old_bytes).then(|| engine.ranges.lock_all());
     let outcome = engine.roots.replace(|view| {
         if size_bytes < old_bytes {
             cut(engine, &mut view.root, size_bytes);
@@ -46,20 +43,16 @@ pub(crate) fn resize(engine: &Engine, size_bytes: u64) -> Result<()> {
 
 pub(crate) fn largest_size_bytes(engine: &Engine) -> Result<u64> {
     let view = engine.view();
-    let rooms = view
-        .stores()
-        .map(|(id, store)| Ok((id, store.size_bytes()?)))
-        .collect::<Result<Vec<_>>>()?;
+    let rooms =
+        view.stores().map(|(id, store)| Ok((id, store.end()?))).collect::<Result<Vec<_>>>()?;
     let fits = |size_bytes| {
         let mut root = view.root.clone();
         extend(engine, &mut root, size_bytes).is_ok()
-            && root.regions.iter().flatten().all(|region| {
-                rooms
-                    .iter()
-                    .all(|&(id, room)| id != region.store || bytes_of(region.end_block()) <= room)
+            && root.regions().all(|region| {
+                rooms.iter().all(|&(id, room)| id != region.store || region.end_block() <= room)
             })
     };
-    let largest = largest_fitting(engine.base.geometry.max_size_bytes(), fits);
+    let largest = largest_fitting(engine.geometry.max_size_bytes(), fits);
     Ok(largest.unwrap_or(0).max(view.root.size_bytes))
 }
 
@@ -68,8 +61,8 @@ fn extend(engine: &Engine, root: &mut Root, size_bytes: u64) -> Result<()> {
     for id in RegionId::ALL {
         let Some(region) = root.region(id) else { continue };
         let mut extents = region.extents.clone();
-        let more = engine.base.geometry.region_blocks(size_bytes).saturating_sub(region.blocks());
-        root.allocate(&engine.base.geometry, region.store, more, &mut extents)?;
+        let more = engine.geometry.region_blocks(size_bytes).saturating_sub(region.blocks());
+        root.allocate(&engine.geometry, region.store, more, &mut extents)?;
         root.region_mut(id).extents = extents;
     }
     Ok(())
@@ -77,10 +70,10 @@ fn extend(engine: &Engine, root: &mut Root, size_bytes: u64) -> Result<()> {
 
 fn cut(engine: &Engine, root: &mut Root, size_bytes: u64) {
     root.size_bytes = size_bytes;
-    root.pins = root.pins.with(size_bytes / bytes_of(1)..u64::MAX, None);
-    let count = engine.base.geometry.nugget_count(size_bytes);
+    root.pins = root.pins.with(Flake::end_of(size_bytes)..Flake::ALL.end, None);
+    let end = engine.geometry.end_nugget(size_bytes);
     if let Some(sweep) = root.sweep.take() {
-        root.start_sweep(sweep.cursor.min(count)..sweep.nuggets.end.min(count), sweep.converge);
+        root.start_sweep(sweep.cursor.min(end)..sweep.nuggets.end.min(end), sweep.converge);
     }
 }
 
@@ -90,12 +83,12 @@ pub(crate) fn compact(engine: &Engine) -> Result<()> {
     if span_bytes == size_bytes {
         return Ok(());
     }
-    let tail = size_bytes / bytes_of(1)..span_bytes / bytes_of(1);
+    let tail = Flake::end_of(size_bytes)..Flake::end_of(span_bytes);
     engine.writer.check_branches_over(&tail)?;
     engine.transactions.apply(Vec::new(), Some(tail))?;
 
-    let kept = engine.base.geometry.nugget_count(size_bytes);
-    let mut cursors = RegionId::ALL.map(|_| Cursors { kept: 0, gone: kept });
+    let kept = engine.geometry.end_nugget(size_bytes);
+    let mut cursors = RegionId::ALL.map(|_| Cursors { kept: Nugget(0), gone: kept });
     let _writers = loop {
         let writers = engine.checkpointer.quiesce()?;
         let view = engine.view();
@@ -108,7 +101,7 @@ pub(crate) fn compact(engine: &Engine) -> Result<()> {
         }
         for change in &moves {
             if let Change::Move { region, nugget, slot } = *change
-                && let Some(region) = view.region(region).filter(|_| nugget.0 < kept)
+                && let Some(region) = view.region(region).filter(|_| nugget < kept)
             {
                 region.reserve_all(Need::Slot(region.id, slot).runs(region.geometry()))?;
             }
@@ -121,11 +114,11 @@ pub(crate) fn compact(engine: &Engine) -> Result<()> {
         view.root.span_bytes = size_bytes;
         for id in RegionId::ALL.into_iter().filter(|&id| before.root.region(id).is_some()) {
             if let Some(region) = before.region(id) {
-                let mut tree = TreeWriter::new(region, Keycounts::random(&*engine.base.host)?);
-                tree.cut_after(region, Nugget(kept - 1))?;
+                let mut tree = TreeWriter::new(region, Keycounts::random(&*engine.host)?);
+                tree.cut_after(region, Nugget(kept.0 - 1))?;
                 view.root.region_mut(id).top = tree.finish(region)?;
             }
-            view.root.region_mut(id).split_off(engine.base.geometry.region_blocks(size_bytes));
+            view.root.region_mut(id).split_off(engine.geometry.region_blocks(size_bytes));
         }
         Ok(())
     })?;
@@ -135,7 +128,7 @@ pub(crate) fn compact(engine: &Engine) -> Result<()> {
 fn give_back_tails(engine: &Engine, before: &View, size_bytes: u64) -> Result<()> {
     for (id, store) in before.stores() {
         let in_store = before.regions().filter(|region| region.root.store == id);
-        let blocks = engine.base.geometry.region_blocks(size_bytes);
+        let blocks = engine.geometry.region_blocks(size_bytes);
         let tails: Vec<_> =
             in_store.flat_map(|region| region.root.clone().split_off(blocks)).collect();
         mirror::give_back(engine, store, &tails)?;
@@ -145,8 +138,8 @@ fn give_back_tails(engine: &Engine, before: &View, size_bytes: u64) -> Result<()
 
 /// How far the search has come, among the nuggets that stay and those that went.
 struct Cursors {
-    kept: u32,
-    gone: u32,
+    kept: Nugget,
+    gone: Nugget,
 }
 
 impl Cursors {
@@ -154,13 +147,12 @@ impl Cursors {
     /// no nugget that went holds a slot below the new end; so those that stay, and the spare ones,
     /// hold all of these.
     fn trade(&mut self, region: Region<'_>, moves: &mut Vec<Change>) -> Result<()> {
-        let (geometry, root) = (region.geometry(), &region.view.root);
-        let (kept, span) =
-            (geometry.nugget_count(root.size_bytes), geometry.nugget_count(root.span_bytes));
-        let is_low = |slot: Slot| slot < geometry.first_slot(Nugget(kept));
-        let find = |cursor: &mut u32, end: u32, low: bool| -> Result<Option<Nugget>> {
+        let geometry = region.geometry();
+        let (kept, span) = (region.view.nuggets().end, region.view.spanned_nuggets().end);
+        let is_low = |slot: Slot| slot < geometry.first_slot(kept);
+        let find = |cursor: &mut Nugget, end: Nugget, low: bool| -> Result<Option<Nugget>> {
             while let Some(nugget) = region.next_touched(&(*cursor..end))? {
-                *cursor = nugget.0 + 1;
+                *cursor = nugget + 1;
                 if is_low(region.entry(nugget)?.home(geometry, nugget)) == low {
                     return Ok(Some(nugget));
                 }
@@ -173,7 +165,7 @@ impl Cursors {
         // Writers may have moved a nugget to the tail behind the cursor, so it goes round again.
         for from_the_start in [false, true] {
             if from_the_start && planned.is_empty() {
-                self.kept = 0;
+                self.kept = Nugget(0);
             } else if from_the_start {
                 break;
             }
@@ -186,11 +178,8 @@ impl Cursors {
                 } else {
                     find(&mut self.gone, span, true)
                 };
-                planned.extend(found?.map(|nugget| Change::Move {
-                    region: region.id,
-                    nugget,
-                    slot,
-                }));
+                let region = region.id;
+                planned.extend(found?.map(|nugget| Change::Move { region, nugget, slot }));
             }
         }
         moves.append(&mut planned);

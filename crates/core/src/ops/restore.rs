@@ -8,19 +8,14 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use super::backup::{ChunkList, chunk_region};
-use crate::crypto::keys::{Digest, Keycounts, Purpose, RegionKey, VolumeKey};
+use crate::crypto::{Digest, Keycounts, Purpose, RegionKey, VolumeKey};
 use crate::engine::{Engine, Start};
-use crate::format::backup::ChunkHead;
-use crate::format::envelope::Sealer;
-use crate::format::header::{KeyedHeader, UnverifiedHeader};
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS};
-use crate::format::record::Record;
-use crate::format::root::Root;
-use crate::journal::claim::Piece;
+use crate::format::{
+    ChunkHead, HEADER_BLOCKS, KeyedHeader, ROOT_BLOCKS, Record, Root, Sealer, UnverifiedHeader,
+};
+use crate::journal::Piece;
 use crate::sealing::{Choice, FlakeSealer, missing_crypt};
-use crate::store::view::View;
-use crate::store::wipe::{destroy_keys, wipe_log};
-use crate::store::{Store, closed_note, copies};
+use crate::store::{Store, View, closed_note, copies, destroy_keys, wipe_log};
 use crate::units::{BLOCK_BYTES, FlakeSet, Nugget, StoreId, bytes_of};
 use crate::{
     Access, BlockDevice, CounterLink, Crypt, Error, ErrorKind, FLAKE_BYTES, Host, KeySlot, Point,
@@ -74,10 +69,7 @@ impl LockedBackup {
 
     /// The key slots that the volume had, with their numbers.
     pub fn slots(&self) -> Vec<(usize, KeySlot)> {
-        let slots = self.header.claims.slots.iter().enumerate();
-        slots
-            .filter_map(|(number, slot)| Some((number, slot.as_ref()?.parameters.clone())))
-            .collect()
+        self.header.claims.key_slots().collect()
     }
 
     pub(super) fn header_version(&self) -> u64 {
@@ -100,15 +92,10 @@ impl LockedBackup {
         let crypt =
             self.host.crypt(&claims.metadata_crypt).filter(|crypt| crypt.extra_bytes() == 0);
         let metadata_crypt = crypt.ok_or_else(|| missing_crypt(&claims.metadata_crypt))?;
-        let key = claims
-            .slot(slot)
-            .and_then(|slot| slot.wrapped.open(&*metadata_crypt, slot_key))
-            .ok_or_else(|| {
-                Error::new(
-                    ErrorKind::WrongSecret,
-                    "no key slot of the backup opens with this secret",
-                )
-            })?;
+        let key = claims.slot(slot).and_then(|slot| slot.wrapped.open(&*metadata_crypt, slot_key));
+        let key = key.ok_or_else(|| {
+            Error::new(ErrorKind::WrongSecret, "no key slot of the backup opens with this secret")
+        })?;
         let opened = self.header.verify(&key).and_then(|header| {
             let (_, body) = Sealer { key: &key, crypt: &*metadata_crypt }
                 .open(Purpose::Summary, &self.sealed)?;
@@ -127,7 +114,7 @@ impl LockedBackup {
 impl UnlockedBackup {
     /// The size of the store that a restore needs.
     pub fn store_bytes(&self) -> u64 {
-        bytes_of(self.root.primary_region().end_block())
+        self.root.primary_region().end_block().offset_bytes()
     }
 
     /// The address of the volume's counter. The restored volume is older than that until it is
@@ -176,8 +163,7 @@ impl UnlockedBackup {
         root.header = root.header.next(&*host)?;
         let counter = root.counter.take();
         store.grow_to(view.primary().root.end_block())?;
-        store.reserve(0, geometry.fixed_blocks())?;
-        view.primary().reserve_fixed()?;
+        view.primary().reserve_with_log()?;
         destroy_keys(&store)?;
         // The store may have held this same volume, whose later commits would open under our key.
         wipe_log(&store, &geometry)?;
@@ -200,17 +186,11 @@ impl Restore {
             open_chunk(view.sealer(), view.primary().sealer(), chunk)?;
         self.lost_bytes +=
             bytes_of(choices.iter().filter(|choice| choice.is_none()).count() as u64);
-        let (region, mut records) = (view.primary(), Vec::new());
-        region.sealer().seal_each(
-            nugget,
-            choices.into_iter(),
-            &mut Keycounts::random(&*engine.base.host)?,
-            &mut data,
-            &mut records,
-        )?;
-        engine
-            .transactions
-            .apply(vec![Piece { region: region.id, nugget, flakes, records, data: &data }], None)?;
+        let (region, keycounts) = (view.primary(), &mut Keycounts::random(&*engine.host)?);
+        let records =
+            region.sealer().seal_each(nugget, choices.into_iter(), keycounts, &mut data)?;
+        let piece = Piece { region: region.id, nugget, flakes, records, data: &data };
+        engine.transactions.apply(vec![piece], None)?;
         self.seen.push(&fingerprint);
         Ok(())
     }
@@ -229,13 +209,10 @@ impl Restore {
             (view.root.header, view.root.counter) = (header, self.counter);
             Ok(())
         })?;
-        let (view, id) = (self.engine.view(), StoreId::default());
-        closed_note::write(view.primary().store, Some(self.engine.log.head()))?;
-        copies::write_in_turn(
-            view.primary().store,
-            HEADER_BLOCKS,
-            &self.engine.roots.header().block_for(id),
-        )?;
+        let (view, header) = (self.engine.view(), self.engine.roots.header());
+        let store = view.primary().store;
+        closed_note::write(store, Some(self.engine.log.head()))?;
+        copies::write_in_turn(store, HEADER_BLOCKS, &header.block_for(StoreId::default()))?;
         Ok(self.lost_bytes)
     }
 }
@@ -256,9 +233,9 @@ fn open_chunk(envelopes: Sealer<'_>, serving: FlakeSealer<'_>, chunk: &[u8]) -> 
     let opened = envelopes.open(Purpose::Chunk, chunk).and_then(|(sealed, body)| {
         let head = ChunkHead::decode(&body, geometry)?;
         let written = head.records.iter().filter_map(Record::seal).count();
-        let fits = head.nugget.0 < geometry.nugget_count(serving.root.size_bytes)
+        let fits = head.nugget < geometry.end_nugget(serving.root.size_bytes)
             && head.records.len()
-                == geometry.clip(head.nugget, &(0..serving.root.size_bytes / bytes_of(1))).len()
+                == geometry.clip_to_size(head.nugget, serving.root.size_bytes).len()
             && chunk.len() == sealed.len() + written * FLAKE_BYTES;
         fits.then(|| (head, chunk[sealed.len()..].chunks(FLAKE_BYTES)))
     });
@@ -286,8 +263,7 @@ fn open_chunk(envelopes: Sealer<'_>, serving: FlakeSealer<'_>, chunk: &[u8]) -> 
         if !source.open(nugget, vec![(&mut seal, &mut data[at..])])? {
             return Err(damaged("a chunk"));
         }
-        let crypt =
-            serving.crypt_for(geometry.flakes_of(nugget).start + index as u64, Some(seal.crypt));
+        let crypt = serving.crypt_for(geometry.flake_at(nugget, index), Some(seal.crypt));
         choices.push(Some(Choice { crypt, chosen: seal.chosen }));
     }
     Ok(OpenChunk { nugget, fingerprint, flakes, choices, data })

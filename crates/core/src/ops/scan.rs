@@ -5,10 +5,10 @@ use std::ops::Range;
 use zeroize::Zeroizing;
 
 use crate::engine::{Engine, block_map};
-use crate::units::bytes_of;
+use crate::units::{ByteOffset, Flake, byte_range};
 use crate::{FLAKE_BYTES, Result};
 
-/// What a [scan](Volume::scan) finds in a range of bytes.
+/// What a [scan](crate::Volume::scan) finds in a range of bytes.
 pub enum Content<'a> {
     /// These bytes, verified: at most a nugget.
     Data(&'a [u8]),
@@ -22,21 +22,21 @@ pub(crate) type Visit<'a> = &'a mut dyn FnMut(Range<u64>, Content<'_>) -> Result
 
 pub(crate) fn scan(
     engine: &Engine,
-    bytes: Range<u64>,
+    bytes: Range<ByteOffset>,
     salvage: bool,
     visit: Visit<'_>,
 ) -> Result<()> {
-    let mut flakes = engine.base.flakes_of(bytes.start, bytes.end.saturating_sub(bytes.start))?;
-    let mut visit = |flakes: Range<u64>, content: Content<'_>| match flakes.is_empty() {
+    let mut flakes = engine.flakes_of(bytes.start, bytes.end.max(bytes.start) - bytes.start)?;
+    let mut visit = |flakes: Range<Flake>, content: Content<'_>| match flakes.is_empty() {
         true => Ok(()),
-        false => visit(bytes_of(flakes.start)..bytes_of(flakes.end), content),
+        false => visit(byte_range(flakes), content),
     };
-    let mut buffer = Zeroizing::new(vec![0; engine.base.geometry.nugget_bytes() as usize]);
+    let mut buffer = Zeroizing::new(vec![0; engine.geometry.nugget_bytes() as usize]);
     while let Some(nugget) =
-        block_map::next_used(&engine.base, None, &engine.base.geometry.nuggets_of(&flakes))?
+        block_map::next_used(engine, None, &engine.geometry.nuggets_of(&flakes))?
     {
-        let run = engine.base.geometry.clip(nugget, &flakes);
-        let flake = |index: usize| engine.base.geometry.flakes_of(nugget).start + index as u64;
+        let run = engine.geometry.clip(nugget, &flakes);
+        let flake = |index: usize| engine.geometry.flake_at(nugget, index);
         visit(flakes.start..flake(run.start), Content::Unwritten)?;
         let part = &mut buffer[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES];
         let bad = engine.reader.read_any(nugget, run.clone(), part, false)?.into_lost(salvage)?;

@@ -1,20 +1,19 @@
 //! A report of a volume's settings, usage and background work.
 
 use crate::engine::{Engine, block_map};
-use crate::format::damage_note::DamageLevel;
-use crate::format::root::{RegionState, Usage};
-use crate::store::view::View;
-use crate::units::{Nugget, RegionId, bytes_of};
+use crate::format::{DamageLevel, RegionState, Usage};
+use crate::store::View;
+use crate::units::{ByteOffset, RegionId, bytes_of};
 use crate::{CounterStatus, Pin, RegionRole, RegionStatus, Result, Status, SweepStatus};
 
 pub(crate) fn status(engine: &Engine) -> Result<Status> {
     let metadata_cipher = engine.roots.header().header.metadata_crypt;
-    let _tree = engine.base.tree.lock();
+    let _tree = engine.tree.lock();
     let view = engine.view();
     let primary = view.primary();
     let (regions, usage) = region_statuses(engine, &view)?;
     let serving = regions.iter().find(|region| region.number == primary.id.index());
-    let mut io = engine.base.traffic.counts();
+    let mut io = engine.requests.counts();
     view.stores.iter().flatten().for_each(|store| store.add_counts(&mut io));
     let log = engine.log.lock();
     let version = log.head().version;
@@ -24,23 +23,19 @@ pub(crate) fn status(engine: &Engine) -> Result<Status> {
         version: engine.rollback.version(),
     });
     drop(log);
-    let queued_nuggets = engine.base.work.len() as u64;
+    let beside = view.regions().filter(|region| region.root.store == primary.root.store);
+    let store_end = beside.map(|region| region.root.end_block()).max();
+    let queued_nuggets = engine.work.len() as u64;
     Ok(Status {
-        volume_id: engine.base.volume_id,
+        volume_id: engine.volume_id,
         size_bytes: view.root.size_bytes,
-        store_bytes: bytes_of(
-            view.regions()
-                .filter(|region| region.root.store == primary.root.store)
-                .map(|region| region.root.end_block())
-                .max()
-                .unwrap_or(0),
-        ),
-        nugget_bytes: engine.base.geometry.nugget_bytes(),
-        extra_room_bytes: engine.base.geometry.extra_room_bytes() as u32,
+        store_bytes: store_end.unwrap_or_default().offset_bytes(),
+        nugget_bytes: engine.geometry.nugget_bytes(),
+        extra_room_bytes: engine.geometry.extra_room_bytes() as u32,
         cipher: view.root.crypt_name(primary.root.crypt).to_owned(),
         metadata_cipher,
         bytes_by_cipher: serving.map(|region| region.bytes_by_cipher.clone()).unwrap_or_default(),
-        integrity: engine.base.geometry.integrity(),
+        integrity: engine.geometry.integrity(),
         tagless_bytes: bytes_of(usage.tagless),
         leaf_bytes: bytes_of(usage.leaves),
         on_read: view.root.read_rule.on_read,
@@ -48,7 +43,7 @@ pub(crate) fn status(engine: &Engine) -> Result<Status> {
         regions,
         pins: (view.root.pins.all().iter())
             .map(|pin| Pin {
-                offset_bytes: bytes_of(pin.flakes.start),
+                offset_bytes: pin.flakes.start.start().0,
                 length_bytes: bytes_of(pin.flakes.end - pin.flakes.start),
                 cipher: view.root.crypt_name(pin.crypt).to_owned(),
             })
@@ -57,22 +52,21 @@ pub(crate) fn status(engine: &Engine) -> Result<Status> {
         queued_nuggets,
         version,
         counter,
-        read_only_reason: engine.base.gate.reason(),
+        read_only_reason: engine.gate.reason(),
         io,
     })
 }
 
 pub(crate) fn sweep_status(engine: &Engine) -> Option<SweepStatus> {
-    let (sweep, view) = engine.base.current.sweep();
+    let (sweep, view) = engine.current.sweep();
     let sweep = sweep?;
-    let byte_of = |nugget| {
-        bytes_of(engine.base.geometry.flakes_of(Nugget(nugget)).start).min(view.root.size_bytes)
-    };
+    let end = ByteOffset(view.root.size_bytes);
+    let byte_of = |nugget| engine.geometry.flake_at(nugget, 0).start().min(end);
     Some(SweepStatus {
         done_bytes: byte_of(sweep.cursor) - byte_of(sweep.nuggets.start),
         total_bytes: byte_of(sweep.nuggets.end) - byte_of(sweep.nuggets.start),
         converging: sweep.converge,
-        filling: view.regions().any(|region| region.root.state == RegionState::Filling),
+        filling: view.regions().any(|region| region.root.is_filling()),
         rekeying: view.regions().any(|region| region.root.old_key.is_some()),
     })
 }
@@ -88,7 +82,7 @@ fn region_statuses(engine: &Engine, view: &View) -> Result<(Vec<RegionStatus>, U
     let (mut statuses, mut serving) = (Vec::new(), Usage::default());
     for id in RegionId::ALL {
         let Some(root) = view.root.region(id) else { continue };
-        let usage = match view.region(id).map(|region| block_map::usage(&engine.base, region)) {
+        let usage = match view.region(id).map(|region| block_map::usage(engine, region)) {
             Some(Ok(usage)) => usage,
             Some(Err(error)) => {
                 engine.failover.fail_over(root.store, error).map(|()| Usage::default())?
@@ -106,7 +100,7 @@ fn region_statuses(engine: &Engine, view: &View) -> Result<(Vec<RegionStatus>, U
             role,
             cipher: view.root.crypt_name(root.crypt).to_owned(),
             store: store_address(engine, id.index()),
-            has_damage_on_record: engine.base.damage.level(id) != DamageLevel::None,
+            has_damage_on_record: engine.damage.level(id) != DamageLevel::None,
             bytes_by_cipher: (usage.iter())
                 .map(|(crypt, flakes)| (view.root.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                 .collect(),

@@ -3,28 +3,22 @@
 //! The root records a sweep's cursor together with the generation that holds its work, so after a
 //! crash it resumes no further on than what is durable.
 
-use super::reseal::Goal;
-use super::{reseal, resize};
+use super::reseal::{Goal, reseal};
+use super::resize;
 use crate::Result;
-use crate::engine::work_queue::Work;
-use crate::engine::{Engine, block_map};
-use crate::format::root::RegionState;
-use crate::format::settings::Sweep;
+use crate::engine::{Engine, Work, block_map};
+use crate::format::{RegionState, Sweep};
 use crate::units::Nugget;
 
 pub(crate) fn convert_step(engine: &Engine) -> Result<bool> {
-    if engine.base.gate.is_shut() {
+    if engine.gate.is_shut() {
         return Ok(false);
     }
     let admin = engine.lock_admin();
-    let work = engine.base.work.pop();
+    let work = engine.work.pop();
     let outcome = match work {
-        Some(Work::Convert(at)) => {
-            reseal::reseal(engine, Nugget(at), Goal { converge: true, ..Goal::default() })
-        }
-        Some(Work::Heal(at)) => {
-            reseal::reseal(engine, Nugget(at), Goal { heal: true, ..Goal::default() })
-        }
+        Some(Work::Convert(at)) => reseal(engine, at, Goal { converge: true, ..Goal::default() }),
+        Some(Work::Heal(at)) => reseal(engine, at, Goal { heal: true, ..Goal::default() }),
         None => sweep_on(engine),
     };
     // The background thread comes straight back, and must not starve a change of settings.
@@ -33,31 +27,31 @@ pub(crate) fn convert_step(engine: &Engine) -> Result<bool> {
 }
 
 pub(crate) fn has_conversions(engine: &Engine) -> bool {
-    let (sweep, view) = engine.base.current.sweep();
-    sweep.is_some() || view.root.span_bytes > view.root.size_bytes || engine.base.work.len() > 0
+    let (sweep, view) = engine.current.sweep();
+    sweep.is_some() || view.root.span_bytes > view.root.size_bytes || engine.work.len() > 0
 }
 
 fn sweep_on(engine: &Engine) -> Result<()> {
     // A sweep does not go past the end, so it must not forget a key that is needed there.
     resize::compact(engine)?;
-    let Some(sweep) = engine.base.current.sweep().0 else { return Ok(()) };
+    let Some(sweep) = engine.current.sweep().0 else { return Ok(()) };
     let goal = Goal { converge: sweep.converge, ..Goal::default() };
-    let ahead = engine.base.work.ahead_of(&sweep);
+    let ahead = engine.work.ahead_of(&sweep);
     if let Some(cursor) = ahead
         && let Some(nugget) = next_to_sweep(engine, &Sweep { cursor, ..sweep.clone() })?
     {
-        engine.base.work.go_ahead(&sweep, nugget.0 + 1);
-        return reseal::reseal(engine, nugget, goal).or_else(|error| match error.is_unreadable() {
+        engine.work.go_ahead(&sweep, nugget + 1);
+        return reseal(engine, nugget, goal).or_else(|error| match error.is_unreadable() {
             true => Ok(()),
             false => Err(error),
         });
     }
     let Some(nugget) = next_to_sweep(engine, &sweep)? else { return end_sweep(engine) };
-    match reseal::reseal(engine, nugget, goal) {
-        Ok(()) => engine.base.current.advance_sweep(Sweep { cursor: nugget.0 + 1, ..sweep }),
+    match reseal(engine, nugget, goal) {
+        Ok(()) => engine.current.advance_sweep(Sweep { cursor: nugget + 1, ..sweep }),
         // A dying disk's mirror should get all the rest before the sweep waits at a bad sector.
         Err(error) if error.is_unreadable() && ahead.is_none() => {
-            engine.base.work.go_ahead(&sweep, nugget.0 + 1);
+            engine.work.go_ahead(&sweep, nugget + 1);
         }
         Err(error) => return Err(error),
     }
@@ -67,16 +61,16 @@ fn sweep_on(engine: &Engine) -> Result<()> {
 fn next_to_sweep(engine: &Engine, sweep: &Sweep) -> Result<Option<Nugget>> {
     let mut nuggets = sweep.cursor..sweep.nuggets.end;
     // The overlay first: what a checkpoint takes out of it meanwhile is then found in the tree.
-    let mut next = match block_map::next_used(&engine.base, None, &nuggets) {
+    let mut next = match block_map::next_used(engine, None, &nuggets) {
         Err(error) => {
             engine.failover.fail_over(engine.view().root.primary_region().store, error)?;
-            block_map::next_used(&engine.base, None, &nuggets)?
+            block_map::next_used(engine, None, &nuggets)?
         }
         Ok(next) => next,
     };
     // An old key also seals the pages above nuggets that were trimmed.
     for region in engine.view().regions().filter(|region| region.root.old_key.is_some()) {
-        nuggets.end = next.map_or(nuggets.end, |nugget| nugget.0);
+        nuggets.end = next.unwrap_or(nuggets.end);
         next = region.next_touched(&nuggets)?.or(next);
     }
     Ok(next)
@@ -89,7 +83,7 @@ fn end_sweep(engine: &Engine) -> Result<()> {
         view.root.sweep = None;
         for region in view.root.regions.iter_mut().flatten() {
             region.old_key = None;
-            if region.state == RegionState::Filling {
+            if region.is_filling() {
                 region.state = RegionState::Complete;
             }
         }

@@ -6,12 +6,10 @@
 use std::ops::Range;
 
 use crate::engine::Engine;
-use crate::format::root::{MAX_CRYPTS, RegionState};
-use crate::format::settings::{MAX_AHEAD, MAX_PINS, ReadRule};
+use crate::format::{MAX_AHEAD, MAX_CRYPTS, MAX_PINS, ReadRule};
 use crate::sealing::requested_crypt;
-use crate::store::region::Region;
-use crate::store::view::View;
-use crate::units::{CryptId, bytes_of};
+use crate::store::{Region, View};
+use crate::units::{ByteOffset, CryptId, Flake, bytes_of};
 use crate::{Error, Result, Switch};
 
 pub(crate) fn switch(engine: &Engine, switch: &Switch) -> Result<()> {
@@ -21,19 +19,18 @@ pub(crate) fn switch(engine: &Engine, switch: &Switch) -> Result<()> {
     change_settings(engine, |view| {
         let crypt = intern(engine, view, &switch.cipher)?;
         let was = view.primary();
-        let takes_over = |region: &Region<'_>| {
-            region.root.crypt == crypt && region.root.state == RegionState::Complete
-        };
+        let takes_over =
+            |region: &Region<'_>| region.root.crypt == crypt && region.root.is_complete();
         let serving = [was].into_iter().chain(view.regions()).find(takes_over).unwrap_or(was);
         let (id, changed) = (serving.id, serving.root.crypt != crypt);
-        let root = &mut view.root;
+        let (nuggets, root) = (view.nuggets(), &mut view.root);
         root.primary = id;
         root.region_mut(id).crypt = crypt;
         root.read_rule = ReadRule { on_read: switch.on_read, ahead: switch.ahead };
 
         let converging = root.sweep.as_ref().is_some_and(|sweep| sweep.converge);
         if switch.converge && (changed || !converging) {
-            root.start_sweep(0..engine.base.geometry.nugget_count(root.size_bytes), true);
+            root.start_sweep(nuggets, true);
         } else if let Some(sweep) = root.sweep.clone().filter(|_| changed && converging) {
             // Nobody asked to converge on this crypt, but the sweep may have other work.
             root.sweep = None;
@@ -45,22 +42,22 @@ pub(crate) fn switch(engine: &Engine, switch: &Switch) -> Result<()> {
 
 pub(crate) fn pin(
     engine: &Engine,
-    offset_bytes: u64,
+    offset: ByteOffset,
     length_bytes: u64,
     crypt: &str,
 ) -> Result<()> {
     change_settings(engine, |view| {
-        let flakes = whole_flakes(engine, offset_bytes, length_bytes)?;
+        let flakes = whole_flakes(engine, offset, length_bytes)?;
         let crypt = intern(engine, view, crypt)?;
         set_pins(view, flakes.clone(), Some(crypt))?;
-        view.root.start_sweep(engine.base.geometry.nuggets_of(&flakes), false);
+        view.root.start_sweep(engine.geometry.nuggets_of(&flakes), false);
         Ok(())
     })
 }
 
-pub(crate) fn unpin(engine: &Engine, offset_bytes: u64, length_bytes: u64) -> Result<()> {
+pub(crate) fn unpin(engine: &Engine, offset: ByteOffset, length_bytes: u64) -> Result<()> {
     change_settings(engine, |view| {
-        set_pins(view, whole_flakes(engine, offset_bytes, length_bytes)?, None)
+        set_pins(view, whole_flakes(engine, offset, length_bytes)?, None)
     })
 }
 
@@ -78,7 +75,7 @@ pub(crate) fn crypt_id(engine: &Engine, name: &str) -> Result<CryptId> {
 
 /// Finds a crypt in the volume's table, or adds it.
 pub(crate) fn intern(engine: &Engine, view: &mut View, name: &str) -> Result<CryptId> {
-    let crypt = requested_crypt(&*engine.base.host, name, engine.base.geometry.extra_room_bytes())?;
+    let crypt = requested_crypt(&*engine.host, name, engine.geometry.extra_room_bytes())?;
     if let Some(id) = view.root.crypt_id(name) {
         view.crypts[usize::from(id.0)] = Some(crypt);
         return Ok(id);
@@ -97,24 +94,24 @@ fn change_settings(engine: &Engine, change: impl FnOnce(&mut View) -> Result<()>
     let _admin = engine.lock_admin();
     let outcome = engine.update_root(change);
     // A write that began under the old settings must end before a sweep looks for its flakes.
-    drop(engine.base.ranges.lock_all());
-    engine.base.host.work_ready();
+    drop(engine.ranges.lock_all());
+    engine.host.work_ready();
     outcome
 }
 
-fn whole_flakes(engine: &Engine, offset_bytes: u64, length_bytes: u64) -> Result<Range<u64>> {
-    let flakes = engine.base.flakes_of(offset_bytes, length_bytes)?;
+fn whole_flakes(engine: &Engine, offset: ByteOffset, length_bytes: u64) -> Result<Range<Flake>> {
+    let flakes = engine.flakes_of(offset, length_bytes)?;
     if length_bytes == 0 || bytes_of(flakes.end - flakes.start) != length_bytes {
         return Err(Error::invalid(format!(
             "a pin covers whole 4 KiB blocks; the nearest range is {} bytes at {}",
             bytes_of((flakes.end - flakes.start).max(1)),
-            bytes_of(flakes.start)
+            flakes.start.start().0
         )));
     }
     Ok(flakes)
 }
 
-fn set_pins(view: &mut View, flakes: Range<u64>, crypt: Option<CryptId>) -> Result<()> {
+fn set_pins(view: &mut View, flakes: Range<Flake>, crypt: Option<CryptId>) -> Result<()> {
     view.root.pins = view.root.pins.with(flakes, crypt);
     if view.root.pins.all().len() > MAX_PINS {
         return Err(Error::invalid(format!(

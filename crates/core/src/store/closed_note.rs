@@ -5,11 +5,9 @@
 //! out of a closed volume. It needs no authentication: whoever could forge it could as well remove
 //! the last commit, which only a counter detects.
 
-use super::Store;
-use super::view::View;
+use super::{Store, View};
 use crate::crypto::keys;
-use crate::format::commit::Head;
-use crate::format::layout::CLOSED_NOTE_BLOCK;
+use crate::format::{CLOSED_NOTE_BLOCK, Head};
 use crate::units::BLOCK_BYTES;
 use crate::{ErrorKind, Result};
 

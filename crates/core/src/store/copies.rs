@@ -5,20 +5,18 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::Store;
 use super::torn::{is_torn_header, is_torn_root};
-use super::view::View;
-use crate::crypto::keys::{Purpose, VolumeKey};
-use crate::format::envelope;
-use crate::format::envelope::Sealer;
-use crate::format::header::{KeyedHeader, UnverifiedHeader};
-use crate::format::layout::{HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
-use crate::format::root::Root;
-use crate::units::{BLOCK_BYTES, StoreId, bytes_of};
+use super::{Store, View};
+use crate::crypto::{Purpose, VolumeKey};
+use crate::format::{
+    HEADER_BLOCKS, KeyedHeader, ROOT_BLOCKS, ROOT_MAX_BLOCKS, Root, Sealer, UnverifiedHeader,
+    envelope,
+};
+use crate::units::{BLOCK_BYTES, StoreBlock, StoreId, bytes_of};
 use crate::{Crypt, Error, ErrorKind, Host, Result};
 
 /// Replaces both copies. What they refer to must be durable already.
-pub(crate) fn write_in_turn(store: &Store, places: [u64; 2], bytes: &[u8]) -> Result<()> {
+pub(crate) fn write_in_turn(store: &Store, places: [StoreBlock; 2], bytes: &[u8]) -> Result<()> {
     for block in places {
         store.write(block, bytes)?;
         store.sync()?;
@@ -32,11 +30,11 @@ pub(crate) fn bad_places_first(
     store: &Store,
     header: &KeyedHeader,
     crypt: &dyn Crypt,
-) -> Result<[[u64; 2]; 2]> {
+) -> Result<[[StoreBlock; 2]; 2]> {
     let mut block = [0; BLOCK_BYTES];
     store.read_around_errors(HEADER_BLOCKS[1], &mut block)?;
     let root = RootBytes::read(store, ROOT_BLOCKS[1])?.open(header, crypt);
-    let order = |[a, b]: [u64; 2], b_is_whole| if b_is_whole { [a, b] } else { [b, a] };
+    let order = |[a, b]: [StoreBlock; 2], b_is_whole| if b_is_whole { [a, b] } else { [b, a] };
     Ok([
         order(HEADER_BLOCKS, UnverifiedHeader::parse(&block).is_ok()),
         order(ROOT_BLOCKS, root.is_some()),
@@ -44,7 +42,7 @@ pub(crate) fn bad_places_first(
 }
 
 /// Brings a copy that is behind or damaged up to the other, which is `bytes`.
-pub(crate) fn mend(store: &Store, places: [u64; 2], bytes: &[u8]) -> Result<()> {
+pub(crate) fn mend(store: &Store, places: [StoreBlock; 2], bytes: &[u8]) -> Result<()> {
     let mut found = vec![0; bytes.len()];
     for block in places {
         if !store.read_around_errors(block, &mut found)?.is_empty() || found != bytes {
@@ -143,7 +141,7 @@ impl RootBytes {
         Ok([Self::read(store, ROOT_BLOCKS[0])?, Self::read(store, ROOT_BLOCKS[1])?])
     }
 
-    fn read(store: &Store, block: u64) -> Result<Self> {
+    fn read(store: &Store, block: StoreBlock) -> Result<Self> {
         let mut bytes = vec![0; BLOCK_BYTES];
         let mut errors = store.read_around_errors(block, &mut bytes)?;
         if let Some(blocks @ 2..=ROOT_MAX_BLOCKS) = envelope::claimed_blocks(&bytes) {
@@ -171,7 +169,7 @@ impl RootBytes {
 pub(crate) struct Headers {
     /// The whole copies, newest first. There is at least one.
     pub whole: Vec<UnverifiedHeader>,
-    pub newest_place: u64,
+    pub newest_place: StoreBlock,
     pub unreadable: Option<Error>,
 }
 
@@ -180,10 +178,10 @@ pub(crate) fn read_headers(store: &Store) -> Result<Headers> {
     let (mut headers, mut errors, mut unreadable) = (Vec::new(), Vec::new(), None);
     for place in HEADER_BLOCKS {
         let mut block = [0; BLOCK_BYTES];
-        if bytes_of(place + 1) <= store_bytes {
+        if (place + 1).offset_bytes() <= store_bytes {
             let failed = store.read_around_errors(place, &mut block)?.pop();
             unreadable = unreadable.or(failed.map(|(_, error)| error));
-        } else if place == 0 && store_bytes > 0 {
+        } else if place == StoreBlock(0) && store_bytes > 0 {
             store.read(place, &mut block[..store_bytes as usize])?;
         }
         match UnverifiedHeader::parse(&block) {

@@ -3,19 +3,25 @@
 
 pub(crate) mod closed_note;
 pub(crate) mod copies;
-pub(crate) mod page_cache;
-pub(crate) mod region;
+mod page_cache;
+mod region;
 mod torn;
-pub(crate) mod view;
+mod view;
 pub(crate) mod wipe;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::format::layout::HEADER_BLOCKS;
+pub(crate) use self::copies::{Headers, RootBytes, RootCopy, gutted, read_headers};
+pub(crate) use self::page_cache::Page;
+pub(crate) use self::region::Region;
+pub(crate) use self::view::View;
+pub(crate) use self::wipe::{destroy_keys, wipe_log};
+use crate::format::HEADER_BLOCKS;
 use crate::locks::Mutex;
-use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::units::{BLOCK_BYTES, StoreBlock, bytes_of};
 use crate::{BlockDevice, Error, IoCounts, Result};
 
 /// How often a block must fail, while others read well, before a read gives up for now.
@@ -28,6 +34,11 @@ pub(crate) struct Store {
     sync_failed: Mutex<bool>,
     /// The volume goes on without this store. It never comes back up.
     down: AtomicBool,
+    counts: StoreCounts,
+}
+
+#[derive(Default)]
+struct StoreCounts {
     read_bytes: AtomicU64,
     written_bytes: AtomicU64,
     syncs: AtomicU64,
@@ -40,12 +51,8 @@ impl Store {
         Self {
             device,
             sync_failed: Mutex::new(false),
-            down: AtomicBool::new(false),
-            read_bytes: AtomicU64::new(0),
-            written_bytes: AtomicU64::new(0),
-            syncs: AtomicU64::new(0),
-            integrity_read_bytes: AtomicU64::new(0),
-            integrity_written_bytes: AtomicU64::new(0),
+            down: false.into(),
+            counts: StoreCounts::default(),
         }
     }
 
@@ -66,9 +73,14 @@ impl Store {
         self.device.size_bytes().map_err(|cause| Error::io("find the size of the store", cause))
     }
 
-    /// Grows the store to `blocks` unless it has them.
-    pub fn grow_to(&self, blocks: u64) -> Result<()> {
-        let (have_bytes, need_bytes) = (self.size_bytes()?, bytes_of(blocks));
+    /// The block after the last whole one.
+    pub fn end(&self) -> Result<StoreBlock> {
+        Ok(StoreBlock(self.size_bytes()? / bytes_of(1)))
+    }
+
+    /// Grows the store, unless it reaches to `end`.
+    pub fn grow_to(&self, end: StoreBlock) -> Result<()> {
+        let (have_bytes, need_bytes) = (self.size_bytes()?, end.offset_bytes());
         if have_bytes >= need_bytes {
             return Ok(());
         }
@@ -85,42 +97,49 @@ impl Store {
     }
 
     /// A store that keeps its size costs only space, so that is no error.
-    pub fn shrink_to(&self, blocks: u64) {
-        if let Err(error) = self.device.set_size(bytes_of(blocks)) {
+    pub fn shrink_to(&self, end: StoreBlock) {
+        if let Err(error) = self.device.set_size(end.offset_bytes()) {
             tracing::debug!("the store kept its size: {error}");
         }
     }
 
-    pub fn read(&self, block: u64, buffer: &mut [u8]) -> Result<()> {
-        self.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
-        self.device.read_at(bytes_of(block), buffer).map_err(|cause| {
-            Error::io(format_args!("read the store at byte {}", bytes_of(block)), cause)
+    pub fn read(&self, block: StoreBlock, buffer: &mut [u8]) -> Result<()> {
+        self.counts.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
+        self.device.read_at(block.offset_bytes(), buffer).map_err(|cause| {
+            Error::io(format_args!("read the store at byte {}", block.offset_bytes()), cause)
         })
     }
 
-    /// Offsets are in bytes.
-    pub fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
-        self.read_bytes.fetch_add(reads.iter().map(|read| read.1.len() as u64).sum(), Relaxed);
-        self.device.read_many(reads).map_err(|cause| Error::io("read the store", cause))
+    pub fn read_many(&self, reads: Vec<(StoreBlock, &mut [u8])>) -> Result<()> {
+        self.counts
+            .read_bytes
+            .fetch_add(reads.iter().map(|read| read.1.len() as u64).sum(), Relaxed);
+        self.device
+            .read_many(&mut in_bytes(reads))
+            .map_err(|cause| Error::io("read the store", cause))
     }
 
     /// Reads blocks, trying each several times. An error is never proof of damage.
-    pub fn read_patiently(&self, block: u64, buffer: &mut [u8]) -> Result<()> {
+    pub fn read_patiently(&self, block: StoreBlock, buffer: &mut [u8]) -> Result<()> {
         let unreadable = self.read_around_errors(block, buffer)?;
         unreadable.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// Reads blocks, and gives those that would not read, for which `buffer` holds zeros. An error
     /// means that the store as a whole is failing.
-    pub fn read_around_errors(&self, block: u64, buffer: &mut [u8]) -> Result<Vec<(u64, Error)>> {
+    pub fn read_around_errors(
+        &self,
+        block: StoreBlock,
+        buffer: &mut [u8],
+    ) -> Result<Vec<(StoreBlock, Error)>> {
         let mut unreadable = Vec::new();
         if self.read(block, buffer).is_ok() {
             return Ok(unreadable);
         }
-        let store_blocks = self.size_bytes()? / bytes_of(1);
-        for (block, buffer) in (block..).zip(buffer.chunks_mut(BLOCK_BYTES)) {
+        let end = self.end()?;
+        for (block, buffer) in (block.0..).map(StoreBlock).zip(buffer.chunks_mut(BLOCK_BYTES)) {
             // What a truncated store lacks really is gone. Zeros fail authentication.
-            if block >= store_blocks {
+            if block >= end {
                 buffer.fill(0);
             } else if let Some(error) = self.retry_block(block, buffer)? {
                 buffer.fill(0);
@@ -131,7 +150,7 @@ impl Store {
     }
 
     /// Gives the error of a block that keeps failing while a header reads.
-    fn retry_block(&self, block: u64, buffer: &mut [u8]) -> Result<Option<Error>> {
+    fn retry_block(&self, block: StoreBlock, buffer: &mut [u8]) -> Result<Option<Error>> {
         let (mut probe, mut last) = ([0; BLOCK_BYTES], None);
         for _ in 0..READ_ATTEMPTS {
             let Err(error) = self.read(block, buffer) else { return Ok(None) };
@@ -144,18 +163,20 @@ impl Store {
         Ok(last.map(Error::into_unreadable))
     }
 
-    pub fn write(&self, block: u64, data: &[u8]) -> Result<()> {
-        self.written_bytes.fetch_add(data.len() as u64, Relaxed);
-        self.device.write_at(bytes_of(block), data).map_err(|cause| {
-            Error::io(format_args!("write the store at byte {}", bytes_of(block)), cause)
+    pub fn write(&self, block: StoreBlock, data: &[u8]) -> Result<()> {
+        self.counts.written_bytes.fetch_add(data.len() as u64, Relaxed);
+        self.device.write_at(block.offset_bytes(), data).map_err(|cause| {
+            Error::io(format_args!("write the store at byte {}", block.offset_bytes()), cause)
         })
     }
 
-    /// Offsets are in bytes.
-    pub fn write_many(&self, writes: &[(u64, &[u8])]) -> Result<()> {
-        self.written_bytes
-            .fetch_add(writes.iter().map(|write| write.1.len() as u64).sum(), Relaxed);
-        self.device.write_many(writes).map_err(|cause| Error::io("write the store", cause))
+    pub fn write_many(&self, writes: Vec<(StoreBlock, &[u8])>) -> Result<()> {
+        self.counts
+            .written_bytes
+            .fetch_add(writes.iter().map(|it| it.1.len() as u64).sum(), Relaxed);
+        self.device
+            .write_many(&in_bytes(writes))
+            .map_err(|cause| Error::io("write the store", cause))
     }
 
     /// Once this has failed it always fails.
@@ -164,7 +185,7 @@ impl Store {
         let outcome = if *failed {
             Err(std::io::Error::other("an earlier sync failed"))
         } else {
-            self.syncs.fetch_add(1, Relaxed);
+            self.counts.syncs.fetch_add(1, Relaxed);
             self.device.sync()
         };
         *failed = outcome.is_err();
@@ -172,31 +193,36 @@ impl Store {
     }
 
     /// A failure costs only space, so it is not an error.
-    pub fn discard(&self, block: u64, blocks: u64) {
-        if let Err(error) = self.device.discard(bytes_of(block), bytes_of(blocks)) {
+    pub fn discard(&self, Range { start, end }: Range<StoreBlock>) {
+        if let Err(error) = self.device.discard(start.offset_bytes(), bytes_of(end - start)) {
             tracing::debug!("the store kept a discarded range: {error}");
         }
     }
 
-    pub fn reserve(&self, block: u64, blocks: u64) -> Result<()> {
+    pub fn reserve(&self, Range { start, end }: Range<StoreBlock>) -> Result<()> {
         self.device
-            .reserve(bytes_of(block), bytes_of(blocks))
+            .reserve(start.offset_bytes(), bytes_of(end - start))
             .map_err(|cause| Error::io("allocate space in the store", cause))
     }
 
     /// Notes that so much of the traffic was pages or commits.
     pub fn count_integrity(&self, read_bytes: usize, written_bytes: usize) {
-        self.integrity_read_bytes.fetch_add(read_bytes as u64, Relaxed);
-        self.integrity_written_bytes.fetch_add(written_bytes as u64, Relaxed);
+        self.counts.integrity_read_bytes.fetch_add(read_bytes as u64, Relaxed);
+        self.counts.integrity_written_bytes.fetch_add(written_bytes as u64, Relaxed);
     }
 
     pub fn add_counts(&self, counts: &mut IoCounts) {
-        counts.store_read_bytes += self.read_bytes.load(Relaxed);
-        counts.store_written_bytes += self.written_bytes.load(Relaxed);
-        counts.store_syncs += self.syncs.load(Relaxed);
-        counts.integrity_read_bytes += self.integrity_read_bytes.load(Relaxed);
-        counts.integrity_written_bytes += self.integrity_written_bytes.load(Relaxed);
+        counts.store_read_bytes += self.counts.read_bytes.load(Relaxed);
+        counts.store_written_bytes += self.counts.written_bytes.load(Relaxed);
+        counts.store_syncs += self.counts.syncs.load(Relaxed);
+        counts.integrity_read_bytes += self.counts.integrity_read_bytes.load(Relaxed);
+        counts.integrity_written_bytes += self.counts.integrity_written_bytes.load(Relaxed);
     }
+}
+
+/// The collection reuses the vector's memory.
+fn in_bytes<T>(parts: Vec<(StoreBlock, T)>) -> Vec<(u64, T)> {
+    parts.into_iter().map(|(block, part)| (block.offset_bytes(), part)).collect()
 }
 
 #[cfg(test)]

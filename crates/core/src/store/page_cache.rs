@@ -11,7 +11,7 @@ use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 use rustc_hash::FxBuildHasher;
 
 use crate::NONCE_BYTES;
-use crate::format::page::Entry;
+use crate::format::Entry;
 use crate::units::BLOCK_BYTES;
 
 /// Verified plaintext.
@@ -32,10 +32,13 @@ impl Weighter<u128, Page> for ByBytes {
 
 /// The buffers of evicted pages. Allocators keep a heap for each thread, and pages that one thread
 /// frees while another allocates would grow every heap to the whole budget.
+///
+/// The cache evicts under a lock of its own, so this lock is not one from `locks`: a scheduler that
+/// stands in for those must never switch threads there.
 #[derive(Clone, Default)]
-struct Spares(Arc<Mutex<Vec<Page>>>);
+struct SparePages(Arc<Mutex<Vec<Page>>>);
 
-impl Spares {
+impl SparePages {
     fn keep(&self, mut page: Page) {
         if page.len() == BLOCK_BYTES && Arc::get_mut(&mut page).is_some() {
             let mut spares = self.0.lock();
@@ -46,7 +49,7 @@ impl Spares {
     }
 }
 
-impl Lifecycle<u128, Page> for Spares {
+impl Lifecycle<u128, Page> for SparePages {
     type RequestState = ();
 
     fn on_evict(&self, (): &mut (), _: u128, page: Page) {
@@ -55,8 +58,8 @@ impl Lifecycle<u128, Page> for Spares {
 }
 
 pub(crate) struct PageCache {
-    pages: Cache<u128, Page, ByBytes, FxBuildHasher, Spares>,
-    spares: Spares,
+    pages: Cache<u128, Page, ByBytes, FxBuildHasher, SparePages>,
+    spares: SparePages,
 }
 
 impl PageCache {
@@ -69,7 +72,7 @@ impl PageCache {
             .estimated_items_capacity(pages)
             .build()
             .expect("both required options are set");
-        let spares = Spares::default();
+        let spares = SparePages::default();
         Self { pages: Cache::with_options(options, ByBytes, FxBuildHasher, spares.clone()), spares }
     }
 

@@ -1,9 +1,7 @@
 //! One copy of the data: its blocks, mapped through its extents to a store.
 
-use super::Store;
-use super::view::View;
-use crate::format::layout::Geometry;
-use crate::format::root::RegionRoot;
+use super::{Store, View};
+use crate::format::{Geometry, RegionRoot, StoreExtent};
 use crate::sealing::FlakeSealer;
 use crate::units::{BLOCK_BYTES, Block, RegionId, bytes_of};
 use crate::{Error, Result};
@@ -25,20 +23,21 @@ impl<'a> Region<'a> {
         self.view.flake_sealer(self.root)
     }
 
-    /// Calls `each` with the store block and the length in blocks of each part of a run.
+    /// Calls `each` with the parts of a run, as they lie in the store.
     fn map(
         self,
         start: Block,
         blocks: u64,
-        mut each: impl FnMut(u64, u64) -> Result<()>,
+        mut each: impl FnMut(StoreExtent) -> Result<()>,
     ) -> Result<()> {
         let (mut skip, mut left) = (start.0, blocks);
         for extent in &self.root.extents {
-            let taken = left.min(extent.blocks.saturating_sub(skip));
+            let length = extent.end - extent.start;
+            let taken = left.min(length.saturating_sub(skip));
             if taken > 0 {
-                each(extent.start_block + skip, taken)?;
+                each(extent.start + skip..extent.start + skip + taken)?;
             }
-            (skip, left) = (skip.saturating_sub(extent.blocks), left - taken);
+            (skip, left) = (skip.saturating_sub(length), left - taken);
         }
         if left > 0 {
             return Err(Error::damaged("the volume's metadata points outside the volume"));
@@ -46,49 +45,34 @@ impl<'a> Region<'a> {
         Ok(())
     }
 
-    fn map_buffer<'b>(
-        self,
-        start: Block,
-        mut buffer: &'b mut [u8],
-        mut each: impl FnMut(u64, &'b mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        self.map(start, (buffer.len() / BLOCK_BYTES) as u64, |block, blocks| {
-            let (part, rest) = std::mem::take(&mut buffer).split_at_mut(bytes_of(blocks) as usize);
-            buffer = rest;
-            each(block, part)
-        })
-    }
-
-    pub fn read_many<'b>(
-        self,
-        reads: impl IntoIterator<Item = (Block, &'b mut [u8])>,
-    ) -> Result<()> {
+    pub fn read_many<'b>(self, reads: impl Iterator<Item = (Block, &'b mut [u8])>) -> Result<()> {
         let mut parts = Vec::new();
-        for (start, buffer) in reads {
-            self.map_buffer(start, buffer, |block, part| {
-                parts.push((bytes_of(block), part));
+        for (start, mut buffer) in reads {
+            self.map(start, (buffer.len() / BLOCK_BYTES) as u64, |run| {
+                parts.push((run.start, buffer.split_off_mut(..length_of(&run)).expect("a part")));
                 Ok(())
             })?;
         }
-        self.store.read_many(&mut parts)
+        self.store.read_many(parts)
     }
 
     /// See [`Store::read_patiently`].
-    pub fn read_patiently(self, start: Block, buffer: &mut [u8]) -> Result<()> {
-        self.map_buffer(start, buffer, |block, part| self.store.read_patiently(block, part))
+    pub fn read_patiently(self, start: Block, mut buffer: &mut [u8]) -> Result<()> {
+        self.map(start, (buffer.len() / BLOCK_BYTES) as u64, |run| {
+            let part = buffer.split_off_mut(..length_of(&run)).expect("a part");
+            self.store.read_patiently(run.start, part)
+        })
     }
 
-    pub fn write_many<'b>(self, writes: impl IntoIterator<Item = (Block, &'b [u8])>) -> Result<()> {
+    pub fn write_many<'b>(self, writes: impl Iterator<Item = (Block, &'b [u8])>) -> Result<()> {
         let mut parts = Vec::new();
         for (start, mut data) in writes {
-            self.map(start, (data.len() / BLOCK_BYTES) as u64, |block, blocks| {
-                let (part, rest) = data.split_at(bytes_of(blocks) as usize);
-                data = rest;
-                parts.push((bytes_of(block), part));
+            self.map(start, (data.len() / BLOCK_BYTES) as u64, |run| {
+                parts.push((run.start, data.split_off(..length_of(&run)).expect("a part")));
                 Ok(())
             })?;
         }
-        self.store.write_many(&parts)
+        self.store.write_many(parts)
     }
 
     /// Hands blocks back to the store, unless the volume keeps all its space.
@@ -96,14 +80,14 @@ impl<'a> Region<'a> {
         if self.view.root.preallocated {
             return Ok(());
         }
-        self.map(start, blocks, |block, blocks| {
-            self.store.discard(block, blocks);
+        self.map(start, blocks, |run| {
+            self.store.discard(run);
             Ok(())
         })
     }
 
     pub fn reserve(self, start: Block, blocks: u64) -> Result<()> {
-        self.map(start, blocks, |block, blocks| self.store.reserve(block, blocks))
+        self.map(start, blocks, |run| self.store.reserve(run))
     }
 
     pub fn reserve_all(self, runs: impl IntoIterator<Item = (Block, u64)>) -> Result<()> {
@@ -117,4 +101,14 @@ impl<'a> Region<'a> {
         }
         self.reserve(self.geometry().journal_start(0), self.geometry().journal_blocks())
     }
+
+    /// The same, after the store's headers, roots and log.
+    pub fn reserve_with_log(self) -> Result<()> {
+        self.store.reserve(self.geometry().fixed_blocks())?;
+        self.reserve_fixed()
+    }
+}
+
+fn length_of(run: &StoreExtent) -> usize {
+    bytes_of(run.end - run.start) as usize
 }

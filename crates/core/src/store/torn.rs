@@ -4,8 +4,7 @@
 //! second version is not known, so this goes by how the sectors differ. A wrong verdict costs only
 //! the wrong word in a report: the next open for writing mends the copy either way.
 
-use crate::format::header::Header;
-use crate::format::{envelope, header};
+use crate::format::{Header, envelope, header};
 use crate::units::BLOCK_BYTES;
 
 const SECTOR_BYTES: usize = 512;

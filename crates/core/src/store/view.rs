@@ -1,17 +1,15 @@
 //! One root, with everything that is needed to act on it. A view never changes: a checkpoint makes
 //! a new one.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::Store;
 use super::page_cache::PageCache;
-use super::region::Region;
-use crate::crypto::keys::VolumeKey;
-use crate::format::envelope::Sealer;
-use crate::format::layout::Geometry;
-use crate::format::root::{RegionRoot, RegionState, Root};
+use super::{Region, Store};
+use crate::crypto::VolumeKey;
+use crate::format::{Geometry, RegionRoot, RegionState, Root, Sealer};
 use crate::sealing::FlakeSealer;
-use crate::units::{RegionId, StoreId};
+use crate::units::{Nugget, RegionId, StoreId};
 use crate::{Crypt, Host};
 
 #[derive(Clone)]
@@ -38,6 +36,16 @@ impl View {
         let crypts = root.crypt_names.iter().map(|name| host.crypt(name)).collect();
         let cache = Arc::new(PageCache::new(cache_bytes));
         Self { root, geometry, key, metadata_crypt, crypts, stores, cache }
+    }
+
+    /// The nuggets that clients see.
+    pub fn nuggets(&self) -> Range<Nugget> {
+        Nugget(0)..self.geometry.end_nugget(self.root.size_bytes)
+    }
+
+    /// The nuggets that the regions are laid out for.
+    pub fn spanned_nuggets(&self) -> Range<Nugget> {
+        Nugget(0)..self.geometry.end_nugget(self.root.span_bytes)
     }
 
     pub fn sealer(&self) -> Sealer<'_> {
@@ -71,19 +79,19 @@ impl View {
     /// The region that serves reads.
     pub fn primary(&self) -> Region<'_> {
         let id = self.root.primary;
-        let complete =
-            |id| self.region(id).filter(|region| region.root.state == RegionState::Complete);
+        let complete = |id| self.region(id).filter(|region| region.root.is_complete());
         complete(id).or_else(|| complete(id.other())).unwrap_or_else(|| {
             // This view is from before the mirror was complete, and its store has failed since.
             let root = self.root.primary_region();
             let store = self.stores[root.store.index()].as_deref();
-            Region {
-                id,
-                root,
-                view: self,
-                store: store.expect("a volume opens only with a complete region"),
-            }
+            let store = store.expect("a volume opens only with a complete region");
+            Region { id, root, view: self, store }
         })
+    }
+
+    /// Whether another store than this one holds a complete region.
+    pub fn can_do_without(&self, store: StoreId) -> bool {
+        self.regions().any(|region| region.root.store != store && region.root.is_complete())
     }
 
     pub fn regions(&self) -> impl Iterator<Item = Region<'_>> {

@@ -1,8 +1,8 @@
 //! Destroying what a store holds: its keys, and its log.
 
 use super::Store;
-use crate::format::layout::{Geometry, HEADER_BLOCKS, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
-use crate::units::{BLOCK_BYTES, bytes_of};
+use crate::format::{Geometry, HEADER_BLOCKS, LOG_START_BLOCK, ROOT_BLOCKS, ROOT_MAX_BLOCKS};
+use crate::units::{BLOCK_BYTES, StoreBlock};
 use crate::{ErrorKind, Result};
 
 /// The roots go first: they alone hold the keys of the data.
@@ -15,16 +15,15 @@ pub(crate) fn destroy_keys(store: &Store) -> Result<()> {
 
 /// Leaves no commit in a store.
 pub(crate) fn wipe_log(store: &Store, geometry: &Geometry) -> Result<()> {
-    let start = geometry.log_start(0);
-    wipe(store, start, geometry.fixed_blocks() - start)
+    wipe(store, LOG_START_BLOCK, geometry.fixed_blocks().end - LOG_START_BLOCK)
 }
 
-fn wipe(store: &Store, block: u64, blocks: u64) -> Result<()> {
+fn wipe(store: &Store, block: StoreBlock, blocks: u64) -> Result<()> {
     match store.write(block, &vec![0; blocks as usize * BLOCK_BYTES]) {
         // A sparse copy has holes here, which a full host cannot fill and which need no wiping.
         Err(error) if error.kind() == ErrorKind::NoSpace => {
             let (zeros, mut found) = ([0; BLOCK_BYTES], [0; BLOCK_BYTES]);
-            (block..block + blocks)
+            ((0..blocks).map(|at| block + at))
                 .filter(|&block| store.read(block, &mut found).is_err() || found != zeros)
                 .try_for_each(|block| store.write(block, &zeros))
         }
@@ -39,7 +38,6 @@ pub(crate) fn retire(store: &Store) -> Result<()> {
     let mut note = b"This store was dropped from a FlexCrypt volume.\n".to_vec();
     note.resize(BLOCK_BYTES, 0);
     store.write(ROOT_BLOCKS[0], &note)?;
-    let start = ROOT_BLOCKS[1] + ROOT_MAX_BLOCKS as u64;
-    store.discard(start, (store.size_bytes()? / bytes_of(1)).saturating_sub(start));
+    store.discard(LOG_START_BLOCK..store.end()?.max(LOG_START_BLOCK));
     Ok(())
 }

@@ -1,4 +1,6 @@
 //! A region's Merkle tree of sealed pages: reading it, and writing its next version.
 
 mod reader;
-pub(crate) mod writer;
+mod writer;
+
+pub(crate) use self::writer::TreeWriter;

@@ -3,12 +3,9 @@
 
 use std::ops::Range;
 
-use crate::format::page::{Entry, Leaf, PageId, TOP_LEVEL};
-use crate::format::record::Record;
-use crate::range_set::RangeSet;
-use crate::store::page_cache::Page;
-use crate::store::region::Region;
-use crate::units::{BLOCK_BYTES, Nugget};
+use crate::format::{Entry, Leaf, PageId, Record, TOP_LEVEL};
+use crate::store::{Page, Region};
+use crate::units::{BLOCK_BYTES, FlakeRanges, Nugget, within};
 use crate::{Error, Message, Result};
 
 impl Region<'_> {
@@ -61,8 +58,7 @@ impl Region<'_> {
     /// The branch that a touched `entry` describes.
     pub fn branch(self, id: PageId, entry: &Entry) -> Result<Page> {
         self.page(id, entry)?.ok_or_else(|| {
-            let start_bytes =
-                u64::from(id.nuggets().start) * u64::from(self.geometry().nugget_bytes());
+            let start_bytes = self.geometry().flake_at(id.nuggets().start, 0).start().0;
             Error::damaged(format!(
                 "both copies of a page of the tree are damaged, from byte {start_bytes} of the \
                  volume on; run `flexcrypt check --repair`"
@@ -84,7 +80,7 @@ impl Region<'_> {
 
     /// What the parent of a page knows of it.
     pub fn entry_of(self, id: PageId) -> Result<Entry> {
-        let nugget = Nugget(id.nuggets().start);
+        let nugget = id.nuggets().start;
         let mut entry = self.root.top;
         for level in (id.level + 1..=TOP_LEVEL).rev() {
             if !entry.touched {
@@ -103,9 +99,13 @@ impl Region<'_> {
     }
 
     /// The first of `nuggets` that has written flakes and is touched by `trims`.
-    pub fn next_trimmed(self, trims: &RangeSet, nuggets: Range<u32>) -> Result<Option<Nugget>> {
-        let start_of = |nugget| self.geometry().flakes_of(Nugget(nugget)).start;
-        for flakes in trims.within(start_of(nuggets.start)..start_of(nuggets.end)) {
+    pub fn next_trimmed(
+        self,
+        trims: &FlakeRanges,
+        nuggets: Range<Nugget>,
+    ) -> Result<Option<Nugget>> {
+        let start_of = |nugget| self.geometry().flake_at(nugget, 0);
+        for flakes in within(trims, start_of(nuggets.start)..start_of(nuggets.end)) {
             if let Some(nugget) = self.next_written(&self.geometry().nuggets_of(&flakes))? {
                 return Ok(Some(nugget));
             }
@@ -115,12 +115,12 @@ impl Region<'_> {
 
     /// The first of `nuggets` that has written flakes. Empty subtrees cost nothing to skip. What
     /// lies under a branch that cannot be had may be written, so it counts as that.
-    pub fn next_written(self, nuggets: &Range<u32>) -> Result<Option<Nugget>> {
+    pub fn next_written(self, nuggets: &Range<Nugget>) -> Result<Option<Nugget>> {
         self.first_under(PageId::TOP, &self.root.top, nuggets, |entry| !entry.written.is_empty())
     }
 
     /// The same for nuggets that were ever written.
-    pub fn next_touched(self, nuggets: &Range<u32>) -> Result<Option<Nugget>> {
+    pub fn next_touched(self, nuggets: &Range<Nugget>) -> Result<Option<Nugget>> {
         self.first_under(PageId::TOP, &self.root.top, nuggets, |entry| entry.touched)
     }
 
@@ -128,7 +128,7 @@ impl Region<'_> {
         self,
         id: PageId,
         entry: &Entry,
-        nuggets: &Range<u32>,
+        nuggets: &Range<Nugget>,
         wanted: fn(&Entry) -> bool,
     ) -> Result<Option<Nugget>> {
         let (first, end) =
@@ -140,9 +140,9 @@ impl Region<'_> {
             Some(Err(error)) if error.is_unreadable() => None,
             branch => branch.transpose()?.flatten(),
         };
-        let Some(branch) = branch else { return Ok(Some(Nugget(first))) };
-        let position = |nugget| PageId::above(Nugget(nugget), id.level - 1).position();
-        for position in position(first)..=position(end - 1) {
+        let Some(branch) = branch else { return Ok(Some(first)) };
+        let position = |nugget| PageId::above(nugget, id.level - 1).position();
+        for position in position(first)..=position(Nugget(end.0 - 1)) {
             let child = Entry::in_branch(&branch, position);
             if let Some(found) = self.first_under(id.child(position), &child, nuggets, wanted)? {
                 return Ok(Some(found));

@@ -3,9 +3,9 @@
 //! Every page goes to the place that its old entry does not name, so the old tree stays whole
 //! until a root replaces it, and an abandoned pass harms nothing.
 
-use crate::crypto::keys::Keycounts;
-use crate::format::page::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
-use crate::store::region::Region;
+use crate::crypto::Keycounts;
+use crate::format::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
+use crate::store::Region;
 use crate::units::{BLOCK_BYTES, Block, FlakeSet, Nugget, Slot};
 use crate::{Message, Result};
 
@@ -123,7 +123,7 @@ impl TreeWriter {
         nugget: Nugget,
         replace_dead: bool,
     ) -> Result<()> {
-        while self.path.last().is_some_and(|open| !open.id.nuggets().contains(&nugget.0)) {
+        while self.path.last().is_some_and(|open| !open.id.nuggets().contains(&nugget)) {
             self.close_lowest(region);
         }
         for level in (1..=TOP_LEVEL - self.path.len() as u8).rev() {
@@ -148,7 +148,7 @@ impl TreeWriter {
         }
         let written = (0..FAN_OUT as usize)
             .filter(|&position| !Entry::in_branch(&bytes, position).written.is_empty())
-            .fold(FlakeSet::EMPTY, |set, position| set | FlakeSet::one(position));
+            .collect();
         let entry = Entry { written, ..self.seal(region, id, &old, bytes) };
         self.set_entry(id, &entry);
     }

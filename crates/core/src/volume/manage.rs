@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::Volume;
-use crate::engine::damage_notes::DamageNote;
 use crate::format::header;
 use crate::ops::backup::Backup;
 use crate::ops::check::Progress;
@@ -12,9 +11,10 @@ use crate::ops::scan::Visit;
 use crate::ops::{
     check, counter, key_slots, lineage, mirror, repair, resize, scan, status, sweep, switching,
 };
+use crate::units::ByteOffset;
 use crate::{
-    CheckReport, CounterLink, KeySlot, Kinship, Point, Result, SecondStore, SlotKey, Status,
-    SweepStatus, Switch,
+    CheckReport, CounterLink, DamageNote, KeySlot, Kinship, Point, Result, SecondStore, SlotKey,
+    Status, SweepStatus, Switch,
 };
 
 impl Volume {
@@ -72,7 +72,7 @@ impl Volume {
     /// If the range is not whole flakes inside the volume, the crypt is unknown or does not fit,
     /// the table is full, or the store fails.
     pub fn pin(&self, offset_bytes: u64, length_bytes: u64, crypt: &str) -> Result<()> {
-        switching::pin(&self.engine, offset_bytes, length_bytes, crypt)
+        switching::pin(&self.engine, ByteOffset(offset_bytes), length_bytes, crypt)
     }
 
     /// Lifts any pins in a range. Its data keeps its crypt until it is written, read or swept.
@@ -80,7 +80,7 @@ impl Volume {
     /// # Errors
     /// As [`pin`](Self::pin): cutting a pin in two needs room in the table.
     pub fn unpin(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        switching::unpin(&self.engine, offset_bytes, length_bytes)
+        switching::unpin(&self.engine, ByteOffset(offset_bytes), length_bytes)
     }
 
     /// Converts, fills or heals one nugget, and says whether there may be more. Unlike
@@ -176,7 +176,7 @@ impl Volume {
     /// # Errors
     /// As `scan`.
     pub fn scan_with(&self, bytes: Range<u64>, salvage: bool, visit: Visit<'_>) -> Result<()> {
-        scan::scan(&self.engine, bytes, salvage, visit)
+        scan::scan(&self.engine, ByteOffset(bytes.start)..ByteOffset(bytes.end), salvage, visit)
     }
 
     /// The volume's settings, usage and traffic.
@@ -240,13 +240,8 @@ impl Volume {
 
     /// How often the host should call [`advance_counter`](Self::advance_counter), if it should.
     pub fn counter_interval_seconds(&self) -> Option<u32> {
-        self.engine
-            .view()
-            .root
-            .counter
-            .as_ref()
-            .map(|link| link.interval_seconds)
-            .filter(|&seconds| seconds > 0)
+        let seconds = self.engine.view().root.counter.as_ref()?.interval_seconds;
+        (seconds > 0).then_some(seconds)
     }
 
     /// The note that the stores should hold, if they hold another.

@@ -4,12 +4,14 @@ mod manage;
 
 use std::sync::Arc;
 
-use crate::engine::watch::{Hold, Watch};
 use crate::engine::{Engine, block_map};
 use crate::open::create;
 use crate::open::unlock::Unlocked;
 use crate::ops::{close, switching};
-use crate::{Access, BlockDevice, Extent, Format, Host, KeySlot, Recovery, Result, SlotKey};
+use crate::units::ByteOffset;
+use crate::{
+    Access, BlockDevice, Extent, Format, Hold, Host, KeySlot, Recovery, Result, SlotKey, Watch,
+};
 
 /// An open volume. Any number of threads can use it at once.
 ///
@@ -51,22 +53,22 @@ impl Volume {
 
     /// The size that clients see.
     pub fn size_bytes(&self) -> u64 {
-        self.engine.base.current.size_bytes()
+        self.engine.current.size_bytes()
     }
 
     /// The size of a nugget.
     pub fn nugget_bytes(&self) -> u32 {
-        self.engine.base.geometry.nugget_bytes()
+        self.engine.geometry.nugget_bytes()
     }
 
     /// The room for a crypt's extra bytes, per flake.
     pub fn extra_room_bytes(&self) -> usize {
-        self.engine.base.geometry.extra_room_bytes()
+        self.engine.geometry.extra_room_bytes()
     }
 
     /// Whether the volume refuses writes.
     pub fn is_read_only(&self) -> bool {
-        self.engine.base.gate.is_shut()
+        self.engine.gate.is_shut()
     }
 
     /// What opening the volume found.
@@ -77,7 +79,7 @@ impl Volume {
     /// The reads and writes since the volume was opened. It is cheap, and lets a host see when
     /// clients are busy.
     pub fn requests_served(&self) -> u64 {
-        let counts = self.engine.base.traffic.counts();
+        let counts = self.engine.requests.counts();
         counts.reads + counts.writes
     }
 
@@ -87,7 +89,7 @@ impl Volume {
     /// If the range reaches past the end, the store fails, or a flake in the range is damaged.
     /// `buffer` then holds no unverified byte.
     pub fn read(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
-        self.engine.reader.read(offset_bytes, buffer)
+        self.engine.reader.read(ByteOffset(offset_bytes), buffer)
     }
 
     /// Loads the tree pages for the start of a range, so that reads of it need only their data.
@@ -95,7 +97,7 @@ impl Volume {
     /// # Errors
     /// If the range reaches past the end or the store fails.
     pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.reader.prefetch(offset_bytes, length_bytes)
+        self.engine.reader.prefetch(ByteOffset(offset_bytes), length_bytes)
     }
 
     /// Which parts of a range are written, from its start. The extents may end before the range
@@ -109,7 +111,7 @@ impl Volume {
         length_bytes: u64,
         max_extents: usize,
     ) -> Result<Vec<Extent>> {
-        block_map::extents(&self.engine.base, offset_bytes, length_bytes, max_extents)
+        block_map::extents(&self.engine, ByteOffset(offset_bytes), length_bytes, max_extents)
     }
 
     /// Writes `data`, which is durable after the next [`flush`](Self::flush).
@@ -121,7 +123,7 @@ impl Volume {
     /// If the range reaches past the end, the volume is read-only, the store fails, or the write
     /// covers only part of a damaged flake.
     pub fn write(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
-        self.engine.writer.write(offset_bytes, data)
+        self.engine.writer.write(ByteOffset(offset_bytes), data)
     }
 
     /// Like [`write`](Self::write), but seals in place, which saves a copy and leaves garbage in
@@ -130,7 +132,7 @@ impl Volume {
     /// # Errors
     /// As `write`.
     pub fn write_scratch(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
-        self.engine.writer.write_in_place(offset_bytes, data, None)
+        self.engine.writer.write_in_place(ByteOffset(offset_bytes), data, None)
     }
 
     /// Like [`write_scratch`](Self::write_scratch), but under `crypt`, which the flakes then keep
@@ -140,7 +142,7 @@ impl Volume {
     /// As `write`, and if the crypt is unknown or does not fit the volume.
     pub fn write_scratch_as(&self, offset_bytes: u64, data: &mut [u8], crypt: &str) -> Result<()> {
         let crypt = switching::crypt_id(&self.engine, crypt)?;
-        self.engine.writer.write_in_place(offset_bytes, data, Some(crypt))
+        self.engine.writer.write_in_place(ByteOffset(offset_bytes), data, Some(crypt))
     }
 
     /// Makes a range read as zeros, all or nothing at any length. The whole flakes in it go back to
@@ -149,7 +151,7 @@ impl Volume {
     /// # Errors
     /// As [`write`](Self::write).
     pub fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.writer.zero(offset_bytes, length_bytes)
+        self.engine.writer.zero(ByteOffset(offset_bytes), length_bytes)
     }
 
     /// Stores zeros in the unwritten flakes that a range touches. The content stays the same, but
@@ -158,7 +160,7 @@ impl Volume {
     /// # Errors
     /// As [`write`](Self::write).
     pub fn allocate(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.writer.allocate(offset_bytes, length_bytes)
+        self.engine.writer.allocate(ByteOffset(offset_bytes), length_bytes)
     }
 
     /// Makes durable every write that returned before this call, on any thread.
@@ -166,7 +168,7 @@ impl Volume {
     /// # Errors
     /// If the store fails. After a failed sync the volume takes no more writes.
     pub fn flush(&self) -> Result<()> {
-        self.engine.base.traffic.count_flush();
+        self.engine.requests.count_flush();
         self.engine.commit()
     }
 
@@ -209,7 +211,7 @@ impl Volume {
 
     /// Starts noting changes.
     pub fn watch(&self) -> Watch<'_> {
-        Watch::new(&self.engine.base)
+        Watch::new(&self.engine)
     }
 
     /// Holds the content still, and makes it durable. Until the hold is dropped, the calling thread

@@ -26,21 +26,24 @@ fn rig(seed: u64) -> Rig {
     rig
 }
 
-/// Runs `work` on each of [`WRITERS`] threads, while another steps and ticks.
-fn race<T: Send>(volume: &Volume, work: impl Fn(u64) -> T + Sync) -> Vec<T> {
+/// Runs `work` on each of [`WRITERS`] threads, while another steps and ticks. When that one has
+/// nothing to do, it waits for the device's next request.
+fn race<T: Send>(rig: &Rig, volume: &Volume, work: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let (done, work) = (AtomicBool::new(false), &work);
     thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
+        let background = scope.spawn(|| {
+            while !done.load(Ordering::Acquire) {
                 if !volume.step().unwrap() {
                     volume.tick().unwrap();
-                    thread::sleep(std::time::Duration::from_micros(200));
+                    thread::park();
                 }
             }
         });
+        rig.device.behave(|behaviour| behaviour.wakes = Some(background.thread().clone()));
         let writers: Vec<_> = (0..WRITERS).map(|id| scope.spawn(move || work(id))).collect();
         let results: Vec<_> = writers.into_iter().map(|writer| writer.join()).collect();
-        done.store(true, Ordering::Relaxed);
+        done.store(true, Ordering::Release);
+        background.thread().unpark();
         results.into_iter().map(Result::unwrap).collect()
     })
 }
@@ -56,7 +59,7 @@ fn writers_that_share_nuggets_each_keep_their_order_and_their_flushes() {
     for seed in 0..12 {
         let rig = rig(seed);
         let volume = rig.create().unwrap();
-        let models = race(&volume, |writer| {
+        let models = race(&rig, &volume, |writer| {
             let (mut rng, mut model) = (Rng::new(seed * WRITERS + writer), Model::default());
             let stripes = stripes(writer);
             for _ in 0..400 {
@@ -103,8 +106,9 @@ fn writers_that_share_nuggets_each_keep_their_order_and_their_flushes() {
 
 #[test]
 fn writers_that_share_a_flake_lose_no_update() {
-    let volume = rig(20).create().unwrap();
-    race(&volume, |writer| {
+    let rig = rig(20);
+    let volume = rig.create().unwrap();
+    race(&rig, &volume, |writer| {
         let mine = 3000 + writer * 700..3700 + writer * 700;
         for round in 1..=250 {
             volume.write(mine.start, &[round; 700]).unwrap();
@@ -117,8 +121,9 @@ fn writers_that_share_a_flake_lose_no_update() {
 #[test]
 fn reads_and_checks_that_race_with_overwrites_see_whole_flakes_and_no_damage() {
     for seed in 30..36 {
-        let volume = rig(seed).create().unwrap();
-        race(&volume, |id| {
+        let rig = rig(seed);
+        let volume = rig.create().unwrap();
+        race(&rig, &volume, |id| {
             let mut rng = Rng::new(seed * WRITERS + id);
             for _ in 0..500 {
                 let start = rng.below(12) * BLOCK_BYTES;
@@ -143,7 +148,7 @@ fn writers_lose_nothing_while_ciphers_and_mirrors_change() {
     for seed in 40..46 {
         let rig = rig(seed);
         let (volume, writing) = (rig.create().unwrap(), AtomicU64::new(WRITERS - 1));
-        race(&volume, |id| {
+        race(&rig, &volume, |id| {
             let mut rng = Rng::new(seed * WRITERS + id);
             while id == 0 && writing.load(Ordering::Relaxed) > 0 {
                 let switch = Switch::to(rng.pick(&["chacha8", "salsa20", "aes256-gcm"]));

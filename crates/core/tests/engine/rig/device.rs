@@ -75,6 +75,8 @@ pub struct Behaviour {
     pub cuts_per_sync: u32,
     /// Yield the processor around calls, to shake up the order of threads.
     pub yields: bool,
+    /// A thread to unpark at each call.
+    pub wakes: Option<std::thread::Thread>,
 }
 
 /// What happened since the last [`SimDevice::take_log`].
@@ -264,7 +266,9 @@ impl SimDevice {
         if self.behave(|behaviour| behaviour.yields) {
             std::thread::yield_now();
         }
-        self.0.lock()
+        let state = self.0.lock();
+        state.behaviour.wakes.iter().for_each(std::thread::Thread::unpark);
+        state
     }
 }
 

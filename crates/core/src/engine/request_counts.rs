@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::IoCounts;
 
 #[derive(Default)]
-pub(crate) struct Traffic {
+pub(crate) struct RequestCounts {
     reads: AtomicU64,
     read_bytes: AtomicU64,
     writes: AtomicU64,
@@ -15,7 +15,7 @@ pub(crate) struct Traffic {
     checkpoints: AtomicU64,
 }
 
-impl Traffic {
+impl RequestCounts {
     pub fn count_read(&self, length: usize) {
         self.reads.fetch_add(1, Relaxed);
         self.read_bytes.fetch_add(length as u64, Relaxed);

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use crate::crypto::keys;
-use crate::format::commit::Head;
-use crate::{Counter, CounterLink, CounterPolicy, CounterValue, Error, ErrorKind, Result};
+use crate::format::Head;
+use crate::{Counter, CounterLink, CounterPolicy, CounterValue, Error, ErrorKind, Host, Result};
 
 /// A swap from before a crash may land between a read and the swap that follows it.
 const SEIZE_ATTEMPTS: usize = 3;
 
 /// A counter in use.
-pub(crate) struct Anchor {
+pub(crate) struct AttachedCounter {
     counter: Arc<dyn Counter>,
     volume_id: [u8; 16],
     every_flush: bool,
@@ -22,12 +22,9 @@ pub(crate) struct Anchor {
     candidates: Vec<Head>,
 }
 
-impl Anchor {
-    pub fn connect(
-        counter: Arc<dyn Counter>,
-        link: &CounterLink,
-        volume_id: [u8; 16],
-    ) -> Result<Self> {
+impl AttachedCounter {
+    pub fn connect(host: &dyn Host, link: &CounterLink, volume_id: [u8; 16]) -> Result<Self> {
+        let counter = host.counter(link)?;
         let held = counter.read()?;
         Ok(Self {
             counter,
@@ -142,7 +139,7 @@ impl Anchor {
         ))
     }
 
-    /// Whether `value` is one that this anchor may have left in its counter.
+    /// Whether `value` is one that this volume may have left in its counter.
     fn has_sent(&self, value: Option<CounterValue>) -> bool {
         value.is_some() && [self.held, self.unanswered].contains(&value)
     }
