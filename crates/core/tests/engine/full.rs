@@ -114,18 +114,19 @@ fn a_preallocated_volume_keeps_all_its_space() {
 
 #[test]
 fn trims_that_free_nothing_leave_the_last_of_the_log_to_one_that_does() {
-    let rig = Rig::new(tiny_format(1 << 20), 0);
+    let rig = Rig::new(tiny_format(4 << 20), 0);
     rig.device.behave(|behaviour| behaviour.least_reservation_blocks = 16);
     let volume = rig.create().unwrap();
-    volume.write(0, &[1; 256 << 10]).unwrap();
+    // More than the ballast and the pages, which get the freed space first.
+    volume.write(0, &vec![1; 2 << 20]).unwrap();
     volume.flush().unwrap();
     // Nothing is reserved, and a neighbour takes the ballast, so no checkpoint can end.
     rig.device.behave(|behaviour| behaviour.full = true);
     for _ in 0..200 {
-        volume.zero(512 << 10, 4096).and_then(|()| volume.flush()).unwrap();
+        volume.zero(3 << 20, 4096).and_then(|()| volume.flush()).unwrap();
     }
     let before = rig.device.allocated().len();
-    volume.zero(0, 256 << 10).and_then(|()| volume.flush()).unwrap();
+    volume.zero(0, 2 << 20).and_then(|()| volume.flush()).unwrap();
     rig.device.behave(|it| (it.full, it.capacity_blocks) = (false, Some(before as u64)));
     volume.checkpoint().unwrap();
     assert!(rig.device.allocated().len() < before);
