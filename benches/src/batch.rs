@@ -21,9 +21,9 @@ pub fn crypt(name: &str) -> Result<Arc<dyn Crypt>> {
 }
 
 /// The memory behind a batch of messages.
-pub struct Batch(Vec<u8>);
+pub struct FlakeBuffer(Vec<u8>);
 
-impl Batch {
+impl FlakeBuffer {
     /// With `extra_bytes` for each flake.
     pub fn new(extra_bytes: usize) -> Self {
         Self(vec![0xa5; BATCH_BYTES + FLAKES * extra_bytes])

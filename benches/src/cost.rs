@@ -9,7 +9,7 @@ use crate::Result;
 
 /// Adds up the cost of the work that it is given, and of nothing between.
 #[derive(Default)]
-pub struct Meter<'a> {
+pub struct CostMeter<'a> {
     sensors: Option<&'a EnergyMeter>,
     /// On the clock.
     pub elapsed: Duration,
@@ -19,7 +19,7 @@ pub struct Meter<'a> {
     pub joules: Option<f64>,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> CostMeter<'a> {
     /// One that reads zero.
     pub fn new(sensors: Option<&'a EnergyMeter>) -> Self {
         Self { sensors, ..Self::default() }

@@ -1,4 +1,4 @@
-//! What FlexCrypt's benchmarks share. `docs/performance.md` gives their methods.
+//! What FlexCrypt's benchmarks share. `docs/design/performance.md` gives their methods.
 
 #![forbid(unsafe_code)]
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use flexcrypt::{Switch, Volume};
 
 use crate::Result;
-use crate::cost::Meter;
-use crate::store::Store;
+use crate::cost::CostMeter;
+use crate::store::TempStore;
 use crate::workload::{PASS_BYTES, Workload, fill};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Model {
+enum SwitchModel {
     Plain,
     Forward,
     Pinned,
@@ -21,14 +21,14 @@ enum Model {
 
 /// A model and a ratio.
 #[derive(Clone, Copy)]
-pub struct Case {
+pub struct Mix {
     label: &'static str,
-    model: Model,
+    model: SwitchModel,
     /// The share of a pass that is under the first cipher.
     tenths: u64,
 }
 
-impl Case {
+impl Mix {
     /// For a table.
     pub fn title(&self) -> String {
         format!("{}, {}:{}", self.label, self.tenths, 10 - self.tenths)
@@ -42,15 +42,15 @@ impl Case {
 }
 
 /// The two baselines come first.
-pub fn cases() -> Vec<Case> {
-    let plain = |label, tenths| Case { label, model: Model::Plain, tenths };
+pub fn cases() -> Vec<Mix> {
+    let plain = |label, tenths| Mix { label, model: SwitchModel::Plain, tenths };
     let models = [
-        ("Forward", Model::Forward),
-        ("Selective, by pin", Model::Pinned),
-        ("Selective, by write", Model::Named),
-        ("Mirrored", Model::Mirrored),
+        ("Forward", SwitchModel::Forward),
+        ("Selective, by pin", SwitchModel::Pinned),
+        ("Selective, by write", SwitchModel::Named),
+        ("Mirrored", SwitchModel::Mirrored),
     ];
-    let mixed = models.map(|(label, model)| [7, 5, 3].map(|tenths| Case { label, model, tenths }));
+    let mixed = models.map(|(label, model)| [7, 5, 3].map(|tenths| Mix { label, model, tenths }));
     [
         &[
             plain("First cipher", 10),
@@ -63,22 +63,22 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// A closed, full volume, ready for a trial of its case.
-pub struct Rig<'a> {
+pub struct MixedVolume<'a> {
     ciphers: [&'a str; 2],
-    case: Case,
-    store: Store,
+    case: Mix,
+    store: TempStore,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> MixedVolume<'a> {
     /// Makes it in `folder`, for a switch from the first of `ciphers` to the second.
-    pub fn new(folder: &Path, ciphers: [&'a str; 2], case: Case) -> Result<Self> {
-        let (rig, [from, to]) = (Self { ciphers, case, store: Store::new(folder)? }, ciphers);
+    pub fn new(folder: &Path, ciphers: [&'a str; 2], case: Mix) -> Result<Self> {
+        let (rig, [from, to]) = (Self { ciphers, case, store: TempStore::new(folder)? }, ciphers);
         let cipher = if case.tenths == 0 { to } else { from };
         let volume = rig.store.create(PASS_BYTES, cipher)?;
         match case.model {
-            Model::Pinned => volume.pin(rig.boundary(), PASS_BYTES - rig.boundary(), to)?,
-            Model::Mirrored => volume.add_mirror(to)?,
-            Model::Plain | Model::Forward | Model::Named => {}
+            SwitchModel::Pinned => volume.pin(rig.boundary(), PASS_BYTES - rig.boundary(), to)?,
+            SwitchModel::Mirrored => volume.add_mirror(to)?,
+            SwitchModel::Plain | SwitchModel::Forward | SwitchModel::Named => {}
         }
         volume.wait_for_sweep(|_| Ok(()))?;
         // Twice, so that the store has allocated its spare slots too.
@@ -98,28 +98,29 @@ impl<'a> Rig<'a> {
     }
 
     fn lay_out(&self, volume: Volume) -> Result<()> {
-        self.pass(&volume, Workload::LARGE_WRITES, &mut Meter::default())?;
+        self.pass(&volume, Workload::LARGE_WRITES, &mut CostMeter::default())?;
         Ok(volume.close()?)
     }
 
     /// Opens the volume and times one pass, which is all that `meter` sees.
-    pub fn trial(&self, workload: Workload, meter: &mut Meter) -> Result<Duration> {
+    pub fn trial(&self, workload: Workload, meter: &mut CostMeter) -> Result<Duration> {
         let volume = self.store.open()?;
         let time = self.pass(&volume, workload, meter)?;
         // This also forgets the conversions that reads have queued.
         volume.close()?;
         // Now and not before the next trial, which would find the data in the CPU's cache.
-        if self.case.model == Model::Forward {
+        if self.case.model == SwitchModel::Forward {
             self.lay_out(self.store.open()?)?;
         }
         Ok(time)
     }
 
-    fn pass(&self, volume: &Volume, workload: Workload, meter: &mut Meter) -> Result<Duration> {
+    fn pass(&self, volume: &Volume, workload: Workload, meter: &mut CostMeter) -> Result<Duration> {
         let ([from, to], model) = (self.ciphers, self.case.model);
         let (offsets, mut buffer) = (workload.offsets(), workload.buffer());
         // Forward reads start from what a switch left, and convert it as they go.
-        let switches = model == Model::Mirrored || (model == Model::Forward && workload.writes);
+        let switches =
+            model == SwitchModel::Mirrored || (model == SwitchModel::Forward && workload.writes);
         let turn = switches.then_some(offsets.len() / 10 * self.case.tenths as usize);
         if switches {
             volume.switch(&Switch::to(from))?;
@@ -133,7 +134,7 @@ impl<'a> Rig<'a> {
                 if turn == Some(index) {
                     volume.switch(&Switch::to(to))?;
                 }
-                if model == Model::Named && workload.writes && offset >= self.boundary() {
+                if model == SwitchModel::Named && workload.writes && offset >= self.boundary() {
                     volume.write_scratch_at_as(offset, &mut buffer, to)?;
                 } else {
                     workload.request(volume, offset, &mut buffer)?;
@@ -153,7 +154,8 @@ impl<'a> Rig<'a> {
 
     /// A ratio means nothing unless the volume holds the mix that the baseline assumes.
     fn check_mix(&self, volume: &Volume) -> Result<()> {
-        let (regions, mirrored) = (volume.status()?.regions, self.case.model == Model::Mirrored);
+        let (regions, mirrored) =
+            (volume.status()?.regions, self.case.model == SwitchModel::Mirrored);
         let found = self.ciphers.map(|cipher| {
             regions.iter().filter_map(|region| region.bytes_by_cipher.get(cipher)).sum::<u64>()
         });

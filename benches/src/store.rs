@@ -29,9 +29,9 @@ pub fn choose_folder(fallback: &Path) -> PathBuf {
 }
 
 /// The folder that holds the file.
-pub struct Store(TempDir);
+pub struct TempStore(TempDir);
 
-impl Store {
+impl TempStore {
     /// Makes room in `folder`.
     pub fn new(folder: &Path) -> Result<Self> {
         Ok(Self(TempDir::with_prefix_in("flexcrypt-bench-", folder)?))
@@ -62,7 +62,7 @@ impl Store {
     }
 }
 
-/// Like [`Store::create_with`], on a device of the benchmark's own.
+/// Like [`TempStore::create_with`], on a device of the benchmark's own.
 pub fn create_on(device: Arc<dyn BlockDevice>, options: CreateOptions) -> Result<Volume> {
     Ok(quick(options).create_on(device, &secret()?)?)
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use flexcrypt::{CreateOptions, Error, ErrorKind, Switch, Volume};
 use flexcrypt_benches::Result;
-use flexcrypt_benches::cost::Meter;
-use flexcrypt_benches::store::{Store, create_on};
+use flexcrypt_benches::cost::CostMeter;
+use flexcrypt_benches::store::{TempStore, create_on};
 use flexcrypt_benches::workload::{MIB, Workload, fill};
 
 use crate::suite::Suite;
@@ -37,7 +37,7 @@ pub fn run(suite: &mut Suite) {
         [("healthy", (false, BALANCED)), ("worn", (true, BALANCED)), ("switched", (true, LIGHT))];
     study(suite, "worn-ssd", 2 * MIB, &variants, worn_ssd);
 
-    let variants = [("by-sweep", Route::Sweep), ("by-mirror", Route::Mirror)];
+    let variants = [("by-sweep", Conversion::Sweep), ("by-mirror", Conversion::Mirror)];
     study(suite, "custody-panic", FILE_BYTES, &variants, custody_panic);
     study(suite, "cipher-upgrade", FILES * FILE_BYTES, &variants, cipher_upgrade);
 }
@@ -47,7 +47,7 @@ fn study<V: Copy>(
     name: &str,
     bytes: u64,
     variants: &[(&str, V)],
-    trial: impl Fn(&Path, &mut Meter, V) -> Result<Duration>,
+    trial: impl Fn(&Path, &mut CostMeter, V) -> Result<Duration>,
 ) {
     let mut costs = Vec::new();
     for &(label, variant) in variants {
@@ -69,8 +69,8 @@ const FILES: u64 = 10;
 const FILE_BYTES: u64 = 4 * MIB;
 
 /// A download, during which the battery runs low after `early_files`.
-fn battery_saver(folder: &Path, meter: &mut Meter, early_files: u64) -> Result<Duration> {
-    let store = Store::new(folder)?;
+fn battery_saver(folder: &Path, meter: &mut CostMeter, early_files: u64) -> Result<Duration> {
+    let store = TempStore::new(folder)?;
     let volume =
         store.create(FILES * FILE_BYTES, if early_files > 0 { BALANCED } else { LIGHT })?;
     let time = meter.time(|| {
@@ -89,11 +89,11 @@ fn battery_saver(folder: &Path, meter: &mut Meter, early_files: u64) -> Result<D
 /// One file, of which some `quarters` are sensitive.
 fn variable_security(
     folder: &Path,
-    meter: &mut Meter,
+    meter: &mut CostMeter,
     quarters: u64,
     workload: Workload,
 ) -> Result<Duration> {
-    let (store, pinned_bytes) = (Store::new(folder)?, FILE_BYTES / 4 * quarters);
+    let (store, pinned_bytes) = (TempStore::new(folder)?, FILE_BYTES / 4 * quarters);
     let volume = store.create(FILE_BYTES, LIGHT)?;
     if pinned_bytes > 0 {
         volume.pin(0, pinned_bytes, BALANCED)?;
@@ -113,7 +113,11 @@ fn variable_security(
 }
 
 /// A busy mebibyte is overwritten, flushed and read back, after any switch to `cipher`.
-fn worn_ssd(folder: &Path, meter: &mut Meter, (is_worn, cipher): (bool, &str)) -> Result<Duration> {
+fn worn_ssd(
+    folder: &Path,
+    meter: &mut CostMeter,
+    (is_worn, cipher): (bool, &str),
+) -> Result<Duration> {
     let disk = Arc::new(WornDisk::new(folder, 64 * MIB)?);
     let options = CreateOptions::new().size_bytes(FILE_BYTES).cipher(BALANCED).expansion(true);
     let volume = create_on(disk.clone(), options)?;
@@ -132,12 +136,12 @@ fn worn_ssd(folder: &Path, meter: &mut Meter, (is_worn, cipher): (bool, &str)) -
 
 /// How all of a volume gets from one cipher to another.
 #[derive(Clone, Copy)]
-enum Route {
+enum Conversion {
     Sweep,
     Mirror,
 }
 
-impl Route {
+impl Conversion {
     fn start(self, volume: &Volume, cipher: &str) -> Result<()> {
         let mut switch = Switch::to(cipher);
         switch.converge = true;
@@ -164,10 +168,10 @@ impl Route {
 }
 
 /// From the alarm until only the strongest cipher holds the data. A mirror was made beforehand.
-fn custody_panic(folder: &Path, meter: &mut Meter, route: Route) -> Result<Duration> {
-    let store = Store::new(folder)?;
+fn custody_panic(folder: &Path, meter: &mut CostMeter, route: Conversion) -> Result<Duration> {
+    let store = TempStore::new(folder)?;
     let volume = store.create(FILE_BYTES, STANDARD)?;
-    let is_prepared = matches!(route, Route::Mirror);
+    let is_prepared = matches!(route, Conversion::Mirror);
     if is_prepared {
         route.start(&volume, STRONG)?;
         volume.wait_for_sweep(|_| Ok(()))?;
@@ -184,8 +188,8 @@ fn custody_panic(folder: &Path, meter: &mut Meter, route: Route) -> Result<Durat
 }
 
 /// A whole upgrade, while a client goes on writing and checks what it reads back.
-fn cipher_upgrade(folder: &Path, meter: &mut Meter, route: Route) -> Result<Duration> {
-    let (store, size_bytes) = (Store::new(folder)?, FILES * FILE_BYTES);
+fn cipher_upgrade(folder: &Path, meter: &mut CostMeter, route: Conversion) -> Result<Duration> {
+    let (store, size_bytes) = (TempStore::new(folder)?, FILES * FILE_BYTES);
     let volume = store.create(size_bytes, LIGHT)?;
     fill(&volume, mebibytes(size_bytes))?;
     let (mut turn, mut found) = (0, [0; 4096]);

@@ -3,13 +3,13 @@
 use std::hint::black_box;
 
 use flexcrypt::ciphers;
-use flexcrypt_benches::batch::{BATCH_BYTES, Batch, KEY, crypt};
+use flexcrypt_benches::batch::{BATCH_BYTES, FlakeBuffer, KEY, crypt};
 
 use crate::suite::Suite;
 
 pub fn run(suite: &mut Suite) {
     for info in ciphers::all() {
-        let batch = || Batch::new(info.extra_bytes);
+        let batch = || FlakeBuffer::new(info.extra_bytes);
         suite.repeated(
             &format!("crypt/{}/seal", info.name),
             BATCH_BYTES as u64,

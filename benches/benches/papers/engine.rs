@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use flexcrypt::Volume;
-use flexcrypt_benches::store::Store;
+use flexcrypt_benches::store::TempStore;
 use flexcrypt_benches::workload::{MIB, fill};
 use flexcrypt_benches::{Result, shuffle};
 
@@ -32,7 +32,7 @@ pub fn run(suite: &mut Suite) {
 /// A full volume, cut into files that take turns.
 struct Files {
     volume: Volume,
-    _store: Store,
+    _store: TempStore,
     /// The offsets of each file's requests.
     files: Vec<Vec<u64>>,
     turn: usize,
@@ -41,7 +41,7 @@ struct Files {
 
 impl Files {
     fn new(folder: &Path, file_bytes: u64, is_random: bool) -> Result<Self> {
-        let store = Store::new(folder)?;
+        let store = TempStore::new(folder)?;
         let volume = store.create(VOLUME_BYTES, "auto")?;
         // Twice, so that the store has allocated its spare slots too.
         (0..2).try_for_each(|_| fill(&volume, (0..VOLUME_BYTES).step_by(MIB as usize)))?;

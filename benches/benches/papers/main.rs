@@ -1,5 +1,5 @@
 //! The measurements of the StrongBox, SwitchCrypt and FlexCrypt papers, under criterion.
-//! `docs/performance.md` gives the method.
+//! `docs/design/performance.md` gives the method.
 
 #![forbid(unsafe_code)]
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use flexcrypt_benches::Result;
-use flexcrypt_benches::cost::Meter;
+use flexcrypt_benches::cost::CostMeter;
 use flexcrypt_benches::store::choose_folder;
 use flexcrypt_cli_common::EnergyMeter;
 
@@ -24,7 +24,7 @@ pub struct Suite {
 
 /// The mean cost of one iteration.
 #[derive(Clone, Copy)]
-pub struct Cost {
+pub struct MeanCost {
     pub seconds: f64,
     /// Joules with sensors, else CPU seconds.
     pub effort: f64,
@@ -71,8 +71,8 @@ impl Suite {
         name: &str,
         bytes: u64,
         prepare: impl Fn(&Path) -> Result<S>,
-        trial: impl Fn(&mut S, &mut Meter) -> Result<Duration>,
-    ) -> Option<Cost> {
+        trial: impl Fn(&mut S, &mut CostMeter) -> Result<Duration>,
+    ) -> Option<MeanCost> {
         self.bench(name, bytes, prepare, |state, iterations, meter| {
             (0..iterations).map(|_| trial(state, meter)).sum()
         })
@@ -83,10 +83,10 @@ impl Suite {
         name: &str,
         bytes: u64,
         prepare: impl Fn(&Path) -> Result<S>,
-        run: impl Fn(&mut S, u64, &mut Meter) -> Result<Duration>,
-    ) -> Option<Cost> {
+        run: impl Fn(&mut S, u64, &mut CostMeter) -> Result<Duration>,
+    ) -> Option<MeanCost> {
         let (group_name, own_name) = name.split_once('/').expect("every name has a group");
-        let (mut state, mut meter, mut total) = (None, Meter::new(self.sensors.as_ref()), 0);
+        let (mut state, mut meter, mut total) = (None, CostMeter::new(self.sensors.as_ref()), 0);
         let mut group = self.criterion.benchmark_group(group_name);
         group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Bytes(bytes));
         group.bench_function(own_name, |bencher| {
@@ -99,11 +99,11 @@ impl Suite {
                 run(state, iterations, &mut meter).unwrap_or_else(|error| panic!("{name}: {error}"))
             });
         });
-        let cost = (total > 0).then(|| Cost {
+        let cost = (total > 0).then(|| MeanCost {
             seconds: meter.elapsed.as_secs_f64() / total as f64,
             effort: meter.joules.unwrap_or(meter.cpu_time.as_secs_f64()) / total as f64,
         });
-        if let Some(Cost { effort, .. }) = cost {
+        if let Some(MeanCost { effort, .. }) = cost {
             let per_gib = effort * f64::from(1 << 30) / bytes as f64;
             let (label, unit) = effort_names(&self.sensors);
             let is_rough = self.sensors.as_ref().is_some_and(|s| meter.elapsed < s.least_time());
@@ -115,7 +115,7 @@ impl Suite {
     }
 
     /// Prints how a cost compares with another, under the benchmark that has just run.
-    pub fn print_ratio(&self, cost: Cost, other: Cost, other_name: &str) {
+    pub fn print_ratio(&self, cost: MeanCost, other: MeanCost, other_name: &str) {
         let (time, effort) = (cost.seconds / other.seconds, cost.effort / other.effort);
         let (label, _) = effort_names(&self.sensors);
         println!("{:INDENT$}over {other_name}: time {time:.2}x, {label} {effort:.2}x\n", "");

@@ -1,9 +1,9 @@
 //! Each switching model at the papers' ratios, against the same mix without switching.
 
-use flexcrypt_benches::mix::{Rig, cases};
+use flexcrypt_benches::mix::{MixedVolume, cases};
 use flexcrypt_benches::workload::{PASS_BYTES, Workload};
 
-use crate::suite::{Cost, Suite};
+use crate::suite::{MeanCost, Suite};
 
 /// Both are quick with or without AES instructions, so neither hides the overhead.
 const CIPHERS: [&str; 2] = ["chacha20", "chacha8"];
@@ -16,12 +16,12 @@ pub fn run(suite: &mut Suite) {
             let cost = suite.trials(
                 &format!("switching/{action}/{title}"),
                 PASS_BYTES,
-                |folder| Rig::new(folder, CIPHERS, case),
+                |folder| MixedVolume::new(folder, CIPHERS, case),
                 |rig, meter| rig.trial(workload, meter),
             );
             if let (Some(cost), &[Some(first), Some(second), ..]) = (cost, &costs[..]) {
-                let blend = |part: fn(Cost) -> f64| case.blend([first, second].map(part));
-                let mix = Cost { seconds: blend(|c| c.seconds), effort: blend(|c| c.effort) };
+                let blend = |part: fn(MeanCost) -> f64| case.blend([first, second].map(part));
+                let mix = MeanCost { seconds: blend(|c| c.seconds), effort: blend(|c| c.effort) };
                 suite.print_ratio(cost, mix, "no switching");
             }
             costs.push(cost);

@@ -1,4 +1,5 @@
-//! Repeats Oprea and Reiter's comparison of integrity schemes. `docs/integrity.md` gives the method.
+//! Repeats Oprea and Reiter's comparison of integrity schemes.
+//! `docs/design/performance.md` gives the method.
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +12,7 @@ use std::time::Instant;
 use clap::Parser;
 use flexcrypt::{CreateOptions, Integrity};
 use flexcrypt_benches::samples::{Samples, print_head, print_row};
-use flexcrypt_benches::store::Store;
+use flexcrypt_benches::store::TempStore;
 use flexcrypt_benches::{Result, shuffle};
 
 use self::corpus::{FLAKE_BYTES, KINDS};
@@ -29,7 +30,7 @@ const COLUMNS: [&str; 5] =
 
 /// Compare the integrity schemes on real files, and print Markdown tables
 #[derive(Parser)]
-struct Args {
+struct IntegrityArgs {
     /// Where to look for text, objects, executables, JPEG images and gzip files
     #[arg(default_value = "/usr")]
     sources: Vec<PathBuf>,
@@ -48,10 +49,10 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    flexcrypt_benches::conclude("integrity", || run(&Args::parse()))
+    flexcrypt_benches::conclude("integrity", || run(&IntegrityArgs::parse()))
 }
 
-fn run(args: &Args) -> Result<()> {
+fn run(args: &IntegrityArgs) -> Result<()> {
     let limit_bytes = usize::from(args.mib) << 20;
     print_head("Medians.", "Data | Scheme", &COLUMNS);
     for (kind, trace) in KINDS.into_iter().zip(corpus::gather(&args.sources, limit_bytes)) {
@@ -64,7 +65,7 @@ fn run(args: &Args) -> Result<()> {
     compare(args, "generated text", &lines.take(limit_bytes).collect::<Vec<_>>())
 }
 
-fn compare(args: &Args, kind: &str, trace: &[u8]) -> Result<()> {
+fn compare(args: &IntegrityArgs, kind: &str, trace: &[u8]) -> Result<()> {
     let mut rows = SCHEMES.map(|_| (String::new(), COLUMNS.map(|_| Samples::default())));
     for _ in 0..args.rounds {
         for (scheme, (label, samples)) in SCHEMES.into_iter().zip(&mut rows) {
@@ -83,8 +84,12 @@ fn compare(args: &Args, kind: &str, trace: &[u8]) -> Result<()> {
 }
 
 /// Names the scheme with its cipher, and gives a value for each column.
-fn measure(args: &Args, scheme: (Integrity, &str), trace: &[u8]) -> Result<(String, [f64; 5])> {
-    let (store, size_bytes) = (Store::new(&args.folder)?, trace.len() as u64);
+fn measure(
+    args: &IntegrityArgs,
+    scheme: (Integrity, &str),
+    trace: &[u8],
+) -> Result<(String, [f64; 5])> {
+    let (store, size_bytes) = (TempStore::new(&args.folder)?, trace.len() as u64);
     let options = CreateOptions::new().size_bytes(size_bytes).integrity(scheme.0).cipher(scheme.1);
     let volume = store.create_with(options)?;
     let requests = || (0..).step_by(REQUEST_BYTES).zip(trace.chunks(REQUEST_BYTES));

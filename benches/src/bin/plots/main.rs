@@ -1,4 +1,4 @@
-//! Redraws the plots in `docs/performance.md`.
+//! Redraws the plots in `docs/design/performance.md`.
 
 #![forbid(unsafe_code)]
 
@@ -15,9 +15,9 @@ use flexcrypt_benches::Result;
 
 const BENCHES: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Measure, and redraw the plots in docs/performance.md
+/// Measure, and redraw the plots in docs/design/performance.md
 #[derive(Parser)]
-struct Args {
+struct PlotsArgs {
     /// Use this output of `benches/nbd-throughput --json` instead of running that
     #[arg(long, value_name = "FILE")]
     nbd: Option<PathBuf>,
@@ -28,10 +28,10 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    flexcrypt_benches::conclude("plots", || run(Args::parse()))
+    flexcrypt_benches::conclude("plots", || run(PlotsArgs::parse()))
 }
 
-fn run(args: Args) -> Result<()> {
+fn run(args: PlotsArgs) -> Result<()> {
     if cfg!(debug_assertions) && args.out.is_none() {
         return Err("a debug build's plots are not for the docs; use --release, or --out".into());
     }

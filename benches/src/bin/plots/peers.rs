@@ -33,13 +33,13 @@ const ROW: i32 = 18;
 const LABEL_WIDTH: i32 = 150;
 const BAR_WIDTH: f64 = 150.0;
 
-pub struct Job {
+pub struct PeerWorkload {
     title: String,
     /// A server's label, colour and MiB/s.
     bars: Vec<(&'static str, RGBColor, f64)>,
 }
 
-pub fn measure() -> Result<Vec<Job>> {
+pub fn measure() -> Result<Vec<PeerWorkload>> {
     let script = Path::new(crate::BENCHES).join("nbd-throughput");
     let report = tempfile::NamedTempFile::new()?;
     let status =
@@ -52,13 +52,13 @@ pub fn measure() -> Result<Vec<Job>> {
     read(report.path())
 }
 
-pub fn read(path: &Path) -> Result<Vec<Job>> {
+pub fn read(path: &Path) -> Result<Vec<PeerWorkload>> {
     let bytes = fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
     let jobs = serde_json::from_slice(&bytes).ok().and_then(|report| parse(&report));
     Ok(jobs.ok_or_else(|| format!("{path:?} is not from `benches/nbd-throughput --json`"))?)
 }
 
-fn parse(report: &Value) -> Option<Vec<Job>> {
+fn parse(report: &Value) -> Option<Vec<PeerWorkload>> {
     let place = |name: &str| TITLES.iter().position(|&(known, _)| known == name);
     let mut rows: Vec<_> = report["mib_s"].as_object()?.iter().collect();
     rows.sort_by_key(|(name, _)| place(name).unwrap_or(TITLES.len()));
@@ -67,13 +67,14 @@ fn parse(report: &Value) -> Option<Vec<Job>> {
             .filter_map(|&(server, label, colour)| Some((label, colour, row[server].as_f64()?)))
             .collect();
         let title = place(name).map_or(name.as_str(), |place| TITLES[place].1).to_owned();
-        (!bars.is_empty() && bars.iter().all(|bar| bar.2 > 0.0)).then_some(Job { title, bars })
+        (!bars.is_empty() && bars.iter().all(|bar| bar.2 > 0.0))
+            .then_some(PeerWorkload { title, bars })
     };
     rows.into_iter().map(job).collect::<Option<Vec<_>>>().filter(|jobs| !jobs.is_empty())
 }
 
 /// Two jobs abreast, each on a scale of its own that starts at zero.
-pub fn draw(jobs: &[Job]) -> Result<String> {
+pub fn draw(jobs: &[PeerWorkload]) -> Result<String> {
     let panel_height = ROW * (SERVERS.len() as i32 + 2);
     let height = TOP + panel_height * jobs.len().div_ceil(2) as i32 - ROW;
     render("Over NBD, in MiB/s (longer is better)", height, |canvas| {

@@ -19,7 +19,7 @@ const ROW: i32 = 20;
 const LEFT: i32 = 190;
 const RIGHT: i32 = WIDTH - 30;
 
-struct Point {
+struct CipherPoint {
     name: &'static str,
     score: f64,
     /// To seal a flake, and to open one.
@@ -27,7 +27,7 @@ struct Point {
 }
 
 /// The highest score comes first, and within a score the quickest cipher.
-fn measure() -> Result<Vec<Point>> {
+fn measure() -> Result<Vec<CipherPoint>> {
     let mut samples: Vec<_> =
         ciphers::all().map(|info| (info, <[Samples; 2]>::default())).collect();
     for _ in 0..ROUNDS {
@@ -38,13 +38,13 @@ fn measure() -> Result<Vec<Point>> {
         }
     }
     let mut points: Vec<_> = (samples.into_iter())
-        .map(|(info, times)| Point {
+        .map(|(info, times)| CipherPoint {
             name: info.name,
             score: info.rounds + info.randomization,
             microseconds: times.map(|times| times.quantile(0.5)),
         })
         .collect();
-    let total = |point: &Point| point.microseconds.iter().sum::<f64>();
+    let total = |point: &CipherPoint| point.microseconds.iter().sum::<f64>();
     points.sort_by(|a, b| b.score.total_cmp(&a.score).then(total(a).total_cmp(&total(b))));
     Ok(points)
 }

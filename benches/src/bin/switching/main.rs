@@ -1,5 +1,5 @@
-//! Measures what switching ciphers costs, as ratios from one run. `docs/performance.md` gives the
-//! method.
+//! Measures what switching ciphers costs, as ratios from one run.
+//! `docs/design/performance.md` gives the method.
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +16,7 @@ use flexcrypt_benches::Result;
 
 /// Measure what switching ciphers costs, and print Markdown tables
 #[derive(Parser)]
-struct Args {
+struct SwitchingArgs {
     /// The cipher before a switch
     #[arg(long, value_name = "NAME", default_value = "chacha20")]
     from: String,
@@ -35,10 +35,10 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    flexcrypt_benches::conclude("switching", || run(&Args::parse()))
+    flexcrypt_benches::conclude("switching", || run(&SwitchingArgs::parse()))
 }
 
-fn run(args: &Args) -> Result<()> {
+fn run(args: &SwitchingArgs) -> Result<()> {
     let known = |name| flexcrypt::ciphers::info(name).is_some();
     if args.from == args.to || !known(&args.from) || !known(&args.to) {
         return Err("--from and --to must be two different names from `flexcrypt ciphers`".into());

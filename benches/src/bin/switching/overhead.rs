@@ -4,15 +4,15 @@
 
 use std::time::Duration;
 
-use flexcrypt_benches::cost::Meter;
-use flexcrypt_benches::mix::{Rig, cases};
+use flexcrypt_benches::cost::CostMeter;
+use flexcrypt_benches::mix::{MixedVolume, cases};
 use flexcrypt_benches::shuffle;
 
-use crate::{Args, Result};
+use crate::{Result, SwitchingArgs};
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
 use flexcrypt_benches::workload::{PASS_BYTES, Workload};
 
-pub fn report(args: &Args, budget: Duration) -> Result<()> {
+pub fn report(args: &SwitchingArgs, budget: Duration) -> Result<()> {
     let cases = cases();
     let mut ratios = vec![<[Samples; 4]>::default(); cases.len()];
     let mut baselines = <[[Samples; 4]; 2]>::default();
@@ -21,14 +21,15 @@ pub fn report(args: &Args, budget: Duration) -> Result<()> {
         // New stores each round, so that no case keeps lucky pages.
         let rigs: Vec<_> = cases
             .iter()
-            .map(|&case| Rig::new(&args.folder, [&args.from, &args.to], case))
+            .map(|&case| MixedVolume::new(&args.folder, [&args.from, &args.to], case))
             .collect::<Result<_>>()?;
         for (column, workload) in Workload::ALL.into_iter().enumerate() {
             let mut order: Vec<_> = (0..rigs.len()).collect();
             shuffle(&mut order, round * Workload::ALL.len() + column);
             let mut seconds = vec![0.0; rigs.len()];
             for index in order {
-                seconds[index] = rigs[index].trial(workload, &mut Meter::default())?.as_secs_f64();
+                seconds[index] =
+                    rigs[index].trial(workload, &mut CostMeter::default())?.as_secs_f64();
             }
             for ((case, row), own) in cases.iter().zip(&mut ratios).zip(&seconds) {
                 row[column].add(own / case.blend([seconds[0], seconds[1]]));
@@ -37,7 +38,7 @@ pub fn report(args: &Args, budget: Duration) -> Result<()> {
                 row[column].add((PASS_BYTES >> 20) as f64 / own);
             }
         }
-        sizes = rigs.iter().map(Rig::store_bytes).collect::<Result<_>>()?;
+        sizes = rigs.iter().map(MixedVolume::store_bytes).collect::<Result<_>>()?;
         Ok(())
     })?;
 

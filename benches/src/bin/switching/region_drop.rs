@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Args, Result};
+use crate::{Result, SwitchingArgs};
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
-use flexcrypt_benches::store::Store;
+use flexcrypt_benches::store::TempStore;
 use flexcrypt_benches::workload::{MIB, PASS_BYTES, fill};
 
 const HUGE_BYTES: u64 = 1 << 40;
 
-pub fn report(args: &Args, budget: Duration) -> Result<()> {
+pub fn report(args: &SwitchingArgs, budget: Duration) -> Result<()> {
     let (mut small, mut huge, mut ratio) = <(Samples, Samples, Samples)>::default();
     let rounds = repeat(budget, |_| {
         let times = (milliseconds(args, PASS_BYTES)?, milliseconds(args, HUGE_BYTES)?);
@@ -25,8 +25,8 @@ pub fn report(args: &Args, budget: Duration) -> Result<()> {
     Ok(())
 }
 
-fn milliseconds(args: &Args, size_bytes: u64) -> Result<f64> {
-    let store = Store::new(&args.folder)?;
+fn milliseconds(args: &SwitchingArgs, size_bytes: u64) -> Result<f64> {
+    let store = TempStore::new(&args.folder)?;
     let volume = store.create(size_bytes, &args.from)?;
     let pieces = PASS_BYTES / MIB;
     fill(&volume, (0..pieces).map(|piece| size_bytes / MIB * piece / pieces * MIB))?;

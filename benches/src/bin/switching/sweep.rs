@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use flexcrypt::{Switch, Volume};
 
-use crate::{Args, Result};
+use crate::{Result, SwitchingArgs};
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
-use flexcrypt_benches::store::Store;
+use flexcrypt_benches::store::TempStore;
 use flexcrypt_benches::workload::{MIB, PASS_BYTES, WINDOW, Workload, fill};
 
 const OLD_BYTES: u64 = 512 * MIB;
 
-pub fn report(args: &Args, budget: Duration) -> Result<()> {
-    let store = Store::new(&args.folder)?;
+pub fn report(args: &SwitchingArgs, budget: Duration) -> Result<()> {
+    let store = TempStore::new(&args.folder)?;
     let volume = store.create(OLD_BYTES + PASS_BYTES, &args.from)?;
     fill(&volume, (0..OLD_BYTES).step_by(MIB as usize))?;
     volume.pause_sweeps(true);
@@ -58,7 +58,7 @@ fn swept_bytes(volume: &Volume) -> Result<Option<u64>> {
 }
 
 /// Finishes any sweep, and starts one towards the other cipher.
-fn start_sweep(args: &Args, volume: &Volume) -> Result<()> {
+fn start_sweep(args: &SwitchingArgs, volume: &Volume) -> Result<()> {
     volume.wait_for_sweep(|_| Ok(()))?;
     let other = if volume.status()?.cipher == args.from { &args.to } else { &args.from };
     let mut switch = Switch::to(other);

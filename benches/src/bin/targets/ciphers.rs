@@ -7,27 +7,31 @@ use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
 use flexcrypt_simd::Kernel;
 
 use crate::probe::{BARE_CHACHA, BARE_GCM};
-use crate::side::Side;
+use crate::side::Contender;
 
 /// A label, then ours and theirs.
-type Comparison = (String, [Side; 2]);
+type Comparison = (String, [Contender; 2]);
 
 fn comparisons() -> Vec<Comparison> {
     let [chacha8, chacha20, gcm, bare_gcm, bare_chacha] =
-        ["chacha8", "chacha20", "aes256-gcm", BARE_GCM, BARE_CHACHA].map(Side::probe);
-    let xts = Side::openssl("aes-256-xts").without_aes();
+        ["chacha8", "chacha20", "aes256-gcm", BARE_GCM, BARE_CHACHA].map(Contender::probe);
+    let xts = Contender::openssl("aes-256-xts").without_aes();
     let mut rows = Vec::new();
     let mut add =
         |ours: &str, theirs: &str, sides| rows.push((format!("{ours} | {theirs}"), sides));
 
-    add("`chacha20`", "OpenSSL ChaCha20-Poly1305", [chacha20, Side::openssl("chacha20-poly1305")]);
+    add(
+        "`chacha20`",
+        "OpenSSL ChaCha20-Poly1305",
+        [chacha20, Contender::openssl("chacha20-poly1305")],
+    );
     add("`chacha8`", "`chacha20`", [chacha8, chacha20]);
     add("`aes256-gcm`", BARE_GCM, [gcm, bare_gcm]);
 
     let kernels = || Kernel::available().map(|kernel| kernel.name());
     for kernel in kernels() {
         let label = format!("Kernel `{kernel}`, 20 rounds");
-        add(&label, BARE_CHACHA, [Side::probe(kernel), bare_chacha]);
+        add(&label, BARE_CHACHA, [Contender::probe(kernel), bare_chacha]);
     }
     for kernel in kernels().chain(["none"]) {
         let label = format!("`chacha8` on kernel `{kernel}`");

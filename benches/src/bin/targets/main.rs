@@ -1,5 +1,5 @@
 //! Measures the ciphers and the library against their speed targets, as ratios from one run.
-//! `docs/performance.md` gives the method.
+//! `docs/design/performance.md` gives the method.
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +16,7 @@ use flexcrypt_benches::Result;
 
 /// Measure the ciphers and the library against their speed targets, and print Markdown tables
 #[derive(Parser)]
-struct Args {
+struct TargetsArgs {
     /// About how long to run; every part runs at least once
     #[arg(long, default_value_t = 25)]
     seconds: u16,
@@ -27,10 +27,10 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    flexcrypt_benches::conclude("targets", || run(&Args::parse()))
+    flexcrypt_benches::conclude("targets", || run(&TargetsArgs::parse()))
 }
 
-fn run(args: &Args) -> Result<()> {
+fn run(args: &TargetsArgs) -> Result<()> {
     if let Some(name) = &args.probe {
         println!("{}", probe::bytes_per_second(name)?);
         return Ok(());

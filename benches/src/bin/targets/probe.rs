@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::aead::{self, Aad, Algorithm, LessSafeKey, Nonce, UnboundKey};
 use flexcrypt::Message;
 use flexcrypt_benches::Result;
-use flexcrypt_benches::batch::{BATCH_BYTES, Batch, FLAKE_BYTES, FLAKES, KEY, crypt};
+use flexcrypt_benches::batch::{BATCH_BYTES, FLAKE_BYTES, FLAKES, FlakeBuffer, KEY, crypt};
 use flexcrypt_simd::{Kernel, Rounds};
 
 pub const BARE_GCM: &str = "aws-lc-rs AES-256-GCM";
@@ -53,7 +53,7 @@ fn seal_with(kernel: Kernel, batch: &mut [Message; FLAKES]) {
 }
 
 fn rate(extra_bytes: usize, seal: impl Fn(&mut [Message; FLAKES])) -> f64 {
-    let mut batch = Batch::new(extra_bytes);
+    let mut batch = FlakeBuffer::new(extra_bytes);
     let mut messages = batch.messages();
     let mut run = |time| {
         let (start, mut batches) = (Instant::now(), 0.0);

@@ -17,14 +17,14 @@ const MASK: (&str, &str) = if cfg!(any(target_arch = "arm", target_arch = "aarch
 };
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Side {
+pub struct Contender {
     is_openssl: bool,
     name: &'static str,
     kernel: Option<&'static str>,
     is_masked: bool,
 }
 
-impl Side {
+impl Contender {
     /// Anything that `probe` knows.
     pub fn probe(name: &'static str) -> Self {
         Self { is_openssl: false, name, kernel: None, is_masked: false }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use flexcrypt::{CreateOptions, Volume};
 use flexcrypt_benches::Result;
 use flexcrypt_benches::samples::{Samples, print_head, print_row, repeat};
-use flexcrypt_benches::store::{Store, choose_folder, create_on, open_on};
+use flexcrypt_benches::store::{TempStore, choose_folder, create_on, open_on};
 use flexcrypt_benches::workload::{MIB, PASS_BYTES, Workload, fill};
 use flexcrypt_testkit::Memory;
 
 pub fn report(budget: Duration) -> Result<()> {
     let folder = choose_folder(&std::env::temp_dir());
-    let store = Store::new(&folder)?;
+    let store = TempStore::new(&folder)?;
     let place = format!("a file in {folder:?}");
     measure(&place, store.create(PASS_BYTES, "auto")?, || store.open(), budget / 2)?;
 
