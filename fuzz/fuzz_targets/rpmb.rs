@@ -11,7 +11,7 @@ use flexcrypt_rpmb::{Client, Content, Key, Transport};
 
 const KEY: [u8; 32] = [7; 32];
 
-struct Bus<'a> {
+struct ScriptedBus<'a> {
     script: &'a [[u8; 4]],
     counter: u32,
     blocks: [Block; 2],
@@ -19,7 +19,7 @@ struct Bus<'a> {
     replies: Vec<Frame>,
 }
 
-impl Bus<'_> {
+impl ScriptedBus<'_> {
     fn chip(&mut self, request: &Frame) -> Frame {
         let mut reply = Frame([0; 512]);
         reply.0[484..506].copy_from_slice(&request.0[484..506]);
@@ -42,7 +42,7 @@ impl Bus<'_> {
     }
 }
 
-impl Transport for &mut Bus<'_> {
+impl Transport for &mut ScriptedBus<'_> {
     fn query(&mut self, request: &Frame) -> io::Result<Frame> {
         let [action, low, high, bits] = self.script.split_off_first().copied().unwrap_or_default();
         let at = usize::from(u16::from_le_bytes([low, high]));
@@ -75,7 +75,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         Content::of(block);
     }
     let script = data.as_chunks().0;
-    let mut bus = Bus {
+    let mut bus = ScriptedBus {
         script,
         counter: 0,
         blocks: [[0; 256], [99; 256]],

@@ -12,7 +12,7 @@ pub(crate) static KERNEL: LazyLock<Option<Kernel>> = LazyLock::new(|| {
 });
 
 /// AWS-LC has ChaCha20-Poly1305 in assembly for AVX2 and NEON, and nothing wider. For NEON,
-/// docs/arm.md has the counts.
+/// `benches/arm-instructions` gives the counts.
 pub(crate) fn kernel_beats_aws_lc() -> bool {
     KERNEL.is_some_and(|kernel| kernel.name().starts_with("avx512"))
 }

@@ -1,18 +1,13 @@
-//! Published vectors, read from `../shared` when that is there.
-
-use std::io::Write;
+//! Published vectors, read from `../shared`. A test that uses them is ignored by default, and has
+//! `published_vectors` in its name, which is how `scripts/test` knows what it needs.
 
 use serde_json::Value;
 
-/// A file of vectors. If it is missing, says so loudly.
-pub fn load(file: &str) -> Option<Value> {
+/// A file of vectors.
+pub fn load(file: &str) -> Value {
     let path = format!("{}/../../../shared/specs/vectors/{file}", env!("CARGO_MANIFEST_DIR"));
-    let Ok(text) = std::fs::read_to_string(&path) else {
-        // Straight to the stream, since the test harness hides `eprintln!`.
-        writeln!(std::io::stderr(), "SKIPPED: no published vectors at {path}").unwrap();
-        return None;
-    };
-    Some(serde_json::from_str(&text).unwrap())
+    let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
+    serde_json::from_str(&text).unwrap()
 }
 
 /// The bytes of a hex string.
@@ -27,7 +22,7 @@ pub fn array<const N: usize>(value: &Value) -> [u8; N] {
 
 /// Calls `check` with each vector of one set of `stream-ciphers.json`.
 pub fn each(set: &str, check: impl Fn(&Value)) {
-    let Some(all) = load("stream-ciphers.json") else { return };
+    let all = load("stream-ciphers.json");
     let vectors = all["ciphers"][set].as_array().unwrap();
     assert!(!vectors.is_empty(), "no vector for {set}");
     vectors.iter().for_each(check);

@@ -34,9 +34,9 @@ pub struct CipherInfo {
 }
 
 /// A cipher, its rounds and randomization scores, and its key bits.
-type Row = (Arc<dyn Crypt>, f64, f64, u32);
+type RegistryRow = (Arc<dyn Crypt>, f64, f64, u32);
 
-static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+static ROWS: LazyLock<Vec<RegistryRow>> = LazyLock::new(|| {
     vec![
         (chacha::crypt("chacha8", Rounds::Eight), 0.0, 0.0, 256),
         (chacha::crypt("chacha12", Rounds::Twelve), 0.5, 0.0, 256),
@@ -61,14 +61,15 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
 });
 
 static INFOS: LazyLock<Vec<CipherInfo>> = LazyLock::new(|| {
-    let describe = |&(ref crypt, rounds, randomization, key_bits): &'static Row| CipherInfo {
-        name: crypt.name(),
-        rounds,
-        randomization,
-        expansion: f64::from(crypt.extra_bytes() == 0),
-        key_bits,
-        extra_bytes: crypt.extra_bytes(),
-    };
+    let describe =
+        |&(ref crypt, rounds, randomization, key_bits): &'static RegistryRow| CipherInfo {
+            name: crypt.name(),
+            rounds,
+            randomization,
+            expansion: f64::from(crypt.extra_bytes() == 0),
+            key_bits,
+            extra_bytes: crypt.extra_bytes(),
+        };
     ROWS.iter().map(describe).collect()
 });
 

@@ -31,7 +31,8 @@ fn seal(crypt: &dyn Crypt, key: &[u8; 32], nonce: [u8; 12], data: &mut [u8]) -> 
 }
 
 #[test]
-fn stream_ciphers() {
+#[ignore = "needs ../shared"]
+fn stream_ciphers_match_the_published_vectors() {
     check_keystream("salsa20-8", primitives::salsa8);
     check_keystream("salsa20-12", primitives::salsa12);
     check_keystream("salsa20-20", primitives::salsa20);
@@ -42,7 +43,8 @@ fn stream_ciphers() {
 }
 
 #[test]
-fn hc256_reads_little_endian_words() {
+#[ignore = "needs ../shared"]
+fn hc256_reads_the_published_vectors_as_little_endian_words() {
     let reorder = |mut bytes: [u8; 32]| {
         bytes.chunks_mut(4).for_each(|word| word.swap(1, 3));
         bytes
@@ -75,7 +77,8 @@ fn check_chacha<C: KeyIvInit + StreamCipher>(name: &str) {
 }
 
 #[test]
-fn chacha_keystreams() {
+#[ignore = "needs ../shared"]
+fn chacha_matches_the_published_vectors() {
     check_chacha::<ChaCha8>("chacha8");
     check_chacha::<ChaCha12>("chacha12");
     check_chacha::<ChaCha20>("chacha20");
@@ -91,7 +94,8 @@ fn chacha_keystreams() {
 }
 
 #[test]
-fn aeads() {
+#[ignore = "needs ../shared"]
+fn aeads_match_the_published_vectors() {
     for (name, set) in [("aes256-gcm", "aes-256-gcm"), ("chacha20", "chacha20-poly1305")] {
         each(set, |vector: &Value| {
             check_encryption(vector, |data| {
@@ -122,7 +126,8 @@ fn our_tags_are_those_of_rfc_8439() {
 }
 
 #[test]
-fn xts() {
+#[ignore = "needs ../shared"]
+fn xts_matches_the_published_vectors() {
     check_keystream("aes-256-xts", |key, tweak, data| {
         let plaintext = data.to_vec();
         primitives::xts_encrypt(key, tweak, data, &mut []);
@@ -133,7 +138,8 @@ fn xts() {
 }
 
 #[test]
-fn adiantum() {
+#[ignore = "needs ../shared"]
+fn adiantum_matches_the_published_vectors() {
     each("adiantum-xchacha12-aes256", |vector| {
         let cipher = wide::Cipher::new(&array::<32>(&vector["key"]).into());
         check_encryption(vector, |data| cipher.encrypt(data, &bytes(&vector["tweak"])));

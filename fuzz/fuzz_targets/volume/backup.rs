@@ -1,17 +1,18 @@
 //! A backup of the small volume, edited as if by a holder of its key, and then restored.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use flexcrypt_core::{ChunkList, LockedBackup, Result};
+use flexcrypt_testkit::Memory;
 
-use super::machine::{Memory, OpenHost};
+use super::machine::{OpenHost, store_with};
 use super::{BASE, BLOCK, access, edits, exercise, open, secret, sign_header};
 
 /// The summary, and then the chunks.
 static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    let device = Memory { size_bytes: BASE.size_bytes, blocks: Mutex::new(BASE.blocks.clone()) };
-    let volume = open(&Arc::new(device), &Arc::new(OpenHost(AtomicU64::new(1 << 32))), true);
+    let device = store_with(BASE.size_bytes, &BASE.blocks);
+    let volume = open(&device, &Arc::new(OpenHost(AtomicU64::new(1 << 32))), true);
     let volume = volume.unwrap();
     let (backup, mut list, mut files) = (volume.backup(), ChunkList::default(), Vec::new());
     let mut from = 0;
@@ -43,7 +44,7 @@ fn restore(files: &[Vec<u8>]) -> Result<()> {
     let (host, (slot, key)) = (Arc::new(OpenHost(AtomicU64::new(2 << 32))), secret());
     let backup = LockedBackup::parse(&files[0], host.clone())?.unlock(&slot, &key)?;
     let _ = backup.check(files[1..].iter().cloned().map(Ok));
-    let device = Arc::new(Memory { size_bytes: BASE.size_bytes, blocks: Mutex::default() });
+    let device = Arc::new(Memory::new(BASE.size_bytes));
     let mut restore = backup.restore(device.clone(), &access(false))?;
     files[1..].iter().try_for_each(|chunk| restore.add(chunk))?;
     restore.finish()?;

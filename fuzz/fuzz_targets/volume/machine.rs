@@ -1,49 +1,28 @@
 //! A store in memory, and a host whose keys are known and whose crypts accept every tag.
 
-use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use flexcrypt_core::{BlockDevice, Crypt, Forged, Host, Message, Result};
+use flexcrypt_testkit::Memory;
 
 use super::{BLOCK, Blocks, KEY};
 
-pub struct Memory {
-    pub size_bytes: u64,
-    pub blocks: Mutex<Blocks>,
+/// A store that holds `blocks`, and zeros elsewhere.
+pub fn store_with(size_bytes: u64, blocks: &Blocks) -> Arc<Memory> {
+    let store = Memory::new(size_bytes);
+    for (index, block) in blocks {
+        store.write_at(index * BLOCK as u64, &**block).unwrap();
+    }
+    Arc::new(store)
 }
 
-impl Memory {
-    fn first_block(&self, offset_bytes: u64, length_bytes: usize) -> io::Result<u64> {
-        let inside = offset_bytes.saturating_add(length_bytes as u64) <= self.size_bytes;
-        inside.then_some(offset_bytes / BLOCK as u64).ok_or(io::ErrorKind::UnexpectedEof.into())
-    }
-}
-
-impl BlockDevice for Memory {
-    fn size_bytes(&self) -> io::Result<u64> {
-        Ok(self.size_bytes)
-    }
-
-    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let (first, blocks) = (self.first_block(offset_bytes, buffer.len())?, self.blocks.lock());
-        let blocks = blocks.unwrap();
-        for (index, bytes) in (first..).zip(buffer.as_chunks_mut().0) {
-            *bytes = blocks.get(&index).map_or([0; BLOCK], |block| **block);
-        }
-        Ok(())
-    }
-
-    fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        let blocks = data.as_chunks().0.iter().map(|bytes| Arc::new(*bytes));
-        let first = self.first_block(offset_bytes, data.len())?;
-        self.blocks.lock().unwrap().extend((first..).zip(blocks));
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
-    }
+/// The blocks of `store` that are not zeros.
+pub fn blocks_of(store: &Memory) -> Blocks {
+    let mut bytes = vec![0; store.size_bytes().unwrap() as usize];
+    store.read_at(0, &mut bytes).unwrap();
+    let blocks = (0..).zip(bytes.as_chunks().0).filter(|(_, block)| **block != [0; BLOCK]);
+    blocks.map(|(index, block)| (index, Arc::new(*block))).collect()
 }
 
 /// Keys are fixed, and nonces come from a counter.
@@ -60,16 +39,16 @@ impl Host for OpenHost {
 
     fn crypt(&self, name: &str) -> Option<Arc<dyn Crypt>> {
         match name {
-            "plain" => Some(Arc::new(Identity("plain", 0))),
-            "extra" => Some(Arc::new(Identity("extra", 24))),
+            "plain" => Some(Arc::new(NullCrypt("plain", 0))),
+            "extra" => Some(Arc::new(NullCrypt("extra", 24))),
             _ => None,
         }
     }
 }
 
-struct Identity(&'static str, usize);
+struct NullCrypt(&'static str, usize);
 
-impl Crypt for Identity {
+impl Crypt for NullCrypt {
     fn name(&self) -> &str {
         self.0
     }

@@ -11,7 +11,7 @@ mod machine;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use blake2::digest::consts::U32;
 use blake2::digest::{FixedOutput, Update};
@@ -19,7 +19,8 @@ use blake2::{Blake2b256, Blake2bMac, Digest};
 use flexcrypt_core::{
     Access, Format, JournalSize, KeySlot, Locked, Result, SecretKind, SlotKey, Volume,
 };
-use machine::{Memory, OpenHost};
+use flexcrypt_testkit::Memory;
+use machine::{OpenHost, blocks_of, store_with};
 
 const BLOCK: usize = 4096;
 const NUGGET_BYTES: u64 = 16 << 10;
@@ -58,7 +59,7 @@ pub fn fuzz(part: Part, input: &[u8]) {
     }
     authenticate(&mut blocks);
     rechain(&mut blocks, &BASE.commits);
-    let device = Arc::new(Memory { size_bytes: BASE.size_bytes, blocks: Mutex::new(blocks) });
+    let device = store_with(BASE.size_bytes, &blocks);
     let host = Arc::new(OpenHost(AtomicU64::new(1 << 32)));
     for read_only in [true, false, true] {
         if let Ok(volume) = open(&device, &host, read_only) {
@@ -141,7 +142,7 @@ fn use_every_route(volume: &Volume) -> Result<()> {
     outcomes.into_iter().collect()
 }
 
-struct Base {
+struct SampleVolume {
     size_bytes: u64,
     blocks: Blocks,
     commits: Vec<u64>,
@@ -149,19 +150,19 @@ struct Base {
 }
 
 /// A volume with a tree, killed with commits in its log.
-static BASE: LazyLock<Base> = LazyLock::new(|| {
+static BASE: LazyLock<SampleVolume> = LazyLock::new(|| {
     let mut format = Format::new(70 * NUGGET_BYTES, "extra");
     format.metadata_crypt = "plain".into();
     format.nugget_bytes = NUGGET_BYTES as u32;
     format.extra_room_bytes = 32;
     format.journal = Some(JournalSize { data_blocks: 16, log_blocks: 64, spare_slots: 2 });
     let size_bytes = format.store_bytes().unwrap();
-    let device = Arc::new(Memory { size_bytes, blocks: Mutex::default() });
+    let device = Arc::new(Memory::new(size_bytes));
     let host = Arc::new(OpenHost(AtomicU64::new(0)));
     let changed_by = |work: &dyn Fn() -> Result<()>| -> Vec<u64> {
-        let before = device.blocks.lock().unwrap().clone();
+        let before = blocks_of(&device);
         work().unwrap();
-        let after = device.blocks.lock().unwrap();
+        let after = blocks_of(&device);
         after.keys().copied().filter(|index| before.get(index) != after.get(index)).collect()
     };
     let (slot, key) = secret();
@@ -176,13 +177,13 @@ static BASE: LazyLock<Base> = LazyLock::new(|| {
     commits.retain(|index| LOG.contains(index));
 
     // If the format moves away from the constants above, say so rather than fuzz nothing.
-    let blocks = device.blocks.lock().unwrap().clone();
+    let blocks = blocks_of(&device);
     let mut remade = blocks.clone();
     authenticate(&mut remade);
     rechain(&mut remade, &commits);
     assert!(remade == blocks && commits.len() == 4 && !pages.is_empty(), "the format changed");
     assert!(open(&device, &host, true).unwrap().recovery().replayed_commits >= 4);
-    Base { size_bytes, blocks, commits, pages }
+    SampleVolume { size_bytes, blocks, commits, pages }
 });
 
 fn secret() -> (KeySlot, SlotKey) {

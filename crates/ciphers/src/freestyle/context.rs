@@ -3,12 +3,12 @@
 use zeroize::{Zeroize, Zeroizing};
 
 use super::draws::Draws;
-use super::walk::{Rounds, State, fold, round};
+use super::walk::{RoundRange, StateWords, fold, round};
 use super::{BLOCK_BYTES, Parameters};
 use crate::words::xor_into;
 
 /// The walks that make init hashes, under any parameters.
-const PROBE: Rounds = Rounds { done: 4, min: 8, max: 32, interval: 1 };
+const PROBE: RoundRange = RoundRange { done: 4, min: 8, max: 32, interval: 1 };
 const MAX_INIT_HASHES: usize = 56;
 /// A wrong pepper fits an init hash with chance 25/256. With this many hashes that is 2⁻⁹⁴, so the
 /// sender need not try all the smaller peppers, which would be most of its work.
@@ -20,12 +20,12 @@ const COUNTER_WORD: usize = 12;
 type InitRounds = Zeroizing<[u8; MAX_INIT_HASHES]>;
 
 /// The state that key, nonce and parameters give, before any random choice.
-pub(super) struct Base {
+pub(super) struct KeyedState {
     parameters: Parameters,
-    state: Zeroizing<State>,
+    state: Zeroizing<StateWords>,
 }
 
-impl Base {
+impl KeyedState {
     /// The key has 32 or 16 bytes.
     pub fn new(parameters: Parameters, key: &[u8], nonce: &[u8; 12]) -> Self {
         let label = if key.len() == 16 { b"expand 16-byte k" } else { b"expand 32-byte k" };
@@ -72,7 +72,7 @@ impl Base {
         Some(self.context(pepper, &counts))
     }
 
-    fn probe(&self, pepper: u32, index: usize) -> State {
+    fn probe(&self, pepper: u32, index: usize) -> StateWords {
         let mut state = *self.state;
         state[PEPPER_WORD] = state[PEPPER_WORD].wrapping_add(pepper);
         state[COUNTER_WORD] = state[COUNTER_WORD].wrapping_add(index as u32);
@@ -98,11 +98,11 @@ impl Base {
 
 /// The keystream of one message, from some block on.
 pub(super) struct Context {
-    rounds: Rounds,
+    rounds: RoundRange,
     /// That of the next block.
-    input: State,
+    input: StateWords,
     counter_mask: u32,
-    working: State,
+    working: StateWords,
 }
 
 impl Context {

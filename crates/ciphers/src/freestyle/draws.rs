@@ -5,7 +5,7 @@ use chacha20::cipher::{KeyIvInit, StreamCipher};
 use flexcrypt_core::KEY_BYTES;
 use zeroize::Zeroizing;
 
-use super::walk::Rounds;
+use super::walk::RoundRange;
 use crate::keys::Keys;
 
 /// Enough for most flakes.
@@ -17,7 +17,7 @@ pub(super) trait Draws {
     fn pepper(&mut self, bits: u8) -> u32;
 
     /// One of the stops of `rounds`.
-    fn count(&mut self, rounds: Rounds) -> u8;
+    fn count(&mut self, rounds: RoundRange) -> u8;
 }
 
 /// Uniform choices for one message, from ChaCha20 under a digest of the message's key and of fresh
@@ -57,7 +57,7 @@ impl Draws for FreshDraws {
         u32::from_le_bytes(std::array::from_fn(|_| self.byte())) >> (32 - bits)
     }
 
-    fn count(&mut self, rounds: Rounds) -> u8 {
+    fn count(&mut self, rounds: RoundRange) -> u8 {
         let stops = u16::from((rounds.max - rounds.min) / rounds.interval) + 1;
         // Bytes past the last whole multiple would favour the low counts.
         let limit = 256 - 256 % stops;

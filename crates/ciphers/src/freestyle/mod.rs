@@ -17,10 +17,10 @@ mod walk;
 
 use std::sync::Arc;
 
-use context::Base;
+use context::KeyedState;
 use draws::FreshDraws;
 use flexcrypt_core::{Crypt, Forged, KEY_BYTES, NONCE_BYTES};
-use walk::Rounds;
+use walk::RoundRange;
 
 use crate::from_encrypt_decrypt;
 
@@ -31,7 +31,7 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 /// One setting of the cipher.
 #[derive(Clone, Copy)]
 pub(crate) struct Parameters {
-    rounds: Rounds,
+    rounds: RoundRange,
     pepper_bits: u8,
     init_hash_count: u8,
 }
@@ -50,7 +50,11 @@ impl Parameters {
     /// No rounds are precomputed, since the block counter would miss them.
     const fn new(min: u8, max: u8, interval: u8, pepper_bits: u8) -> Self {
         assert!(min <= max && min.is_multiple_of(interval) && max.is_multiple_of(interval));
-        Self { rounds: Rounds { done: 0, min, max, interval }, pepper_bits, init_hash_count: 28 }
+        Self {
+            rounds: RoundRange { done: 0, min, max, interval },
+            pepper_bits,
+            init_hash_count: 28,
+        }
     }
 
     /// How many extra bytes a message has: enough for the longest.
@@ -95,7 +99,7 @@ fn encrypt(
     extra.fill(0);
     let (init_hashes, block_hashes) = extra.split_at_mut(parameters.init_hash_count.into());
     let mut draws = FreshDraws::new(key, getrandom::fill);
-    let context = Base::new(parameters, key, nonce).send(&mut draws, init_hashes);
+    let context = KeyedState::new(parameters, key, nonce).send(&mut draws, init_hashes);
     context.encrypt(&mut draws, data, block_hashes);
 }
 
@@ -114,6 +118,6 @@ fn decrypt(
         return Err(Forged);
     }
     let (init_hashes, block_hashes) = extra.split_at(parameters.init_hash_count.into());
-    let context = Base::new(parameters, key, nonce).receive(init_hashes).ok_or(Forged)?;
+    let context = KeyedState::new(parameters, key, nonce).receive(init_hashes).ok_or(Forged)?;
     context.decrypt(data, block_hashes).ok_or(Forged)
 }

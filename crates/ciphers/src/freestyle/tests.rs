@@ -20,7 +20,7 @@ impl Draws for Recorded {
         self.0
     }
 
-    fn count(&mut self, _: Rounds) -> u8 {
+    fn count(&mut self, _: RoundRange) -> u8 {
         self.1.next().unwrap()
     }
 }
@@ -33,13 +33,13 @@ impl Draws for Cycling {
         (1 << bits) - 1
     }
 
-    fn count(&mut self, rounds: Rounds) -> u8 {
+    fn count(&mut self, rounds: RoundRange) -> u8 {
         self.0 += 1;
         stops(rounds).cycle().nth(self.0.into()).unwrap()
     }
 }
 
-fn stops(rounds: Rounds) -> impl Iterator<Item = u8> + Clone {
+fn stops(rounds: RoundRange) -> impl Iterator<Item = u8> + Clone {
     (rounds.min..=rounds.max).step_by(rounds.interval.into())
 }
 
@@ -50,7 +50,7 @@ fn number<T: TryFrom<u64>>(value: &Value) -> T {
 fn parameters_of(vector: &Value) -> Parameters {
     let field = |name: &str| number(&vector["params"][name]);
     Parameters {
-        rounds: Rounds {
+        rounds: RoundRange {
             done: field("precomputed_rounds"),
             min: field("min_rounds"),
             max: field("max_rounds"),
@@ -63,13 +63,14 @@ fn parameters_of(vector: &Value) -> Parameters {
 
 /// Leaves out the vectors of the 2018 edition, which is a different cipher.
 #[test]
+#[ignore = "needs ../shared"]
 fn matches_the_published_vectors_both_ways() {
-    let Some(all) = published::load("freestyle.json") else { return };
+    let all = published::load("freestyle.json");
     let (mut decrypted, mut encrypted) = (0, 0);
     for vector in all["vectors"].as_array().unwrap().iter().filter(|v| v["edition"] != "2018") {
         let (name, field) = (&vector["name"], |name: &str| bytes(&vector[name]));
         let nonce = field("nonce").try_into().unwrap();
-        let base = Base::new(parameters_of(vector), &field("key"), &nonce);
+        let base = KeyedState::new(parameters_of(vector), &field("key"), &nonce);
         let mut hashes = (field("init_hashes"), field("block_hashes"));
         let mut data = field("ciphertext");
         let mut context = base.receive(&hashes.0).unwrap();
@@ -95,8 +96,9 @@ fn matches_the_published_vectors_both_ways() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn our_settings_open_the_published_vectors_of_their_names() {
-    let Some(all) = published::load("freestyle.json") else { return };
+    let all = published::load("freestyle.json");
     let names = ["minimal-200", "fast-gcd-4096", "balanced-explicit-333", "strong-explicit-4096"];
     for (parameters, name) in ALL.into_iter().zip(names) {
         let vector = all["vectors"].as_array().unwrap().iter().find(|v| v["name"] == name).unwrap();
@@ -116,7 +118,7 @@ fn each_setting_is_frozen() {
         let (mut data, mut extra) = ([0; 4096], vec![0; parameters.extra_bytes()]);
         let (init_hashes, block_hashes) = extra.split_at_mut(parameters.init_hash_count.into());
         let mut draws = Cycling(0);
-        let context = Base::new(parameters, &KEY, &NONCE).send(&mut draws, init_hashes);
+        let context = KeyedState::new(parameters, &KEY, &NONCE).send(&mut draws, init_hashes);
         context.encrypt(&mut draws, &mut data, block_hashes);
         let sum = digest(&SHA256, &[&data[..], &extra].concat());
         decrypt(parameters, &KEY, &NONCE, &mut data, &extra).unwrap();

@@ -1,11 +1,11 @@
 //! ChaCha's rounds, and the chain of hashes that marks where a block stopped.
 
 /// ChaCha's sixteen words.
-pub(super) type State = [u32; 16];
+pub(super) type StateWords = [u32; 16];
 
 /// The round counts at which a walk may stop.
 #[derive(Clone, Copy)]
-pub(super) struct Rounds {
+pub(super) struct RoundRange {
     /// How many rounds the state has had before the walk.
     pub done: u8,
     pub min: u8,
@@ -14,11 +14,11 @@ pub(super) struct Rounds {
     pub interval: u8,
 }
 
-impl Rounds {
+impl RoundRange {
     /// Applies rounds to `state` until `is_end` accepts a round count and its hash, and returns
     /// those. No two hashes of a walk are equal, so a hash names one round count.
     #[inline(always)]
-    fn walk(self, state: &mut State, is_end: impl Fn(u8, u8) -> bool) -> Option<(u8, u8)> {
+    fn walk(self, state: &mut StateWords, is_end: impl Fn(u8, u8) -> bool) -> Option<(u8, u8)> {
         let mut is_taken = [false; 256];
         let (mut hash, mut next_stop) = (0u8, self.min);
         for done in self.done..self.max {
@@ -42,24 +42,24 @@ impl Rounds {
     }
 
     /// Walks to round `count`, which is one of the stops, and returns its hash.
-    pub fn produce(self, state: &mut State, count: u8) -> u8 {
+    pub fn produce(self, state: &mut StateWords, count: u8) -> u8 {
         self.walk(state, |reached, _| reached == count).expect("the count is a stop").1
     }
 
     /// Walks to the round that has `hash`, if any has, and returns its count.
-    pub fn search(self, state: &mut State, hash: u8) -> Option<u8> {
+    pub fn search(self, state: &mut StateWords, hash: u8) -> Option<u8> {
         self.walk(state, |_, reached| reached == hash).map(|(count, _)| count)
     }
 }
 
 /// Applies one round. They are numbered from 1: odd ones mix columns, even ones diagonals.
 #[inline(always)]
-pub(super) fn round(state: &mut State, number: u8) {
+pub(super) fn round(state: &mut StateWords, number: u8) {
     if number % 2 == 1 { quarter_rounds::<0>(state) } else { quarter_rounds::<1>(state) }
 }
 
 #[inline(always)]
-fn quarter_rounds<const SLANT: usize>(state: &mut State) {
+fn quarter_rounds<const SLANT: usize>(state: &mut StateWords) {
     for column in 0..4 {
         let at = |row: usize| 4 * row + (column + SLANT * row) % 4;
         let (a, b, c, d) = (state[at(0)], state[at(1)], state[at(2)], state[at(3)]);

@@ -7,7 +7,7 @@ mod serpent;
 #[cfg(test)]
 mod tests;
 
-use serpent::Block;
+use serpent::SerpentBlock;
 use zeroize::Zeroize;
 
 /// What multiplying a word by α adds for the byte that it shifts out.
@@ -41,7 +41,8 @@ impl Sosemanuk {
         let subkeys = serpent::subkeys(key);
         let mut cipher = Self { sequence: [0; _], machine: [0; _], keystream: [0; _] };
         let Self { sequence: s, machine: [r1, r2], .. } = &mut cipher;
-        let mut block: Block = std::array::from_fn(|i| u32::from_le_bytes(iv.as_chunks().0[i]));
+        let mut block: SerpentBlock =
+            std::array::from_fn(|i| u32::from_le_bytes(iv.as_chunks().0[i]));
         for (number, subkey) in subkeys[..24].iter().enumerate() {
             block = serpent::round(number, block, *subkey);
             match number {
@@ -66,7 +67,7 @@ impl Sosemanuk {
     fn refill(&mut self) {
         let Self { sequence: s, machine: [r1, r2], keystream } = self;
         for t in (0..STRIDE_WORDS).step_by(4) {
-            let block_at = |start: usize| -> Block { std::array::from_fn(|i| s[start + i]) };
+            let block_at = |start: usize| -> SerpentBlock { std::array::from_fn(|i| s[start + i]) };
             let feedback = feedback(block_at(t), block_at(t + 3));
             for (t, feedback) in (t..).zip(feedback) {
                 s[t + 10] = s[t + 9] ^ feedback;
@@ -106,8 +107,8 @@ const fn doublings(word: u32) -> [u32; 8] {
 /// `multiplied` times α plus `divided` over α, word by word. The usual tables of 256 words are
 /// faster, but would show the register to anyone who shares the cache.
 #[inline(never)] // Mixed with the serial steps, it is not vectorised.
-fn feedback(multiplied: Block, divided: Block) -> Block {
-    let mut sums: Block = std::array::from_fn(|i| (multiplied[i] << 8) ^ (divided[i] >> 8));
+fn feedback(multiplied: SerpentBlock, divided: SerpentBlock) -> SerpentBlock {
+    let mut sums: SerpentBlock = std::array::from_fn(|i| (multiplied[i] << 8) ^ (divided[i] >> 8));
     for bit in 0..8 {
         for (i, sum) in sums.iter_mut().enumerate() {
             *sum ^= (TIMES_ALPHA[bit] & mask(multiplied[i], 24 + bit))

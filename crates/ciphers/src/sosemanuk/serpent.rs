@@ -3,7 +3,7 @@
 use zeroize::Zeroizing;
 
 /// Four words, which an S-box treats as 32 nibbles side by side.
-pub(super) type Block = [u32; 4];
+pub(super) type SerpentBlock = [u32; 4];
 
 /// The S-boxes. Each hex digit is one value, that of input 0 first.
 const BOXES: [u64; 8] = [
@@ -35,7 +35,7 @@ const fn normal_form(values: u64) -> [u8; 16] {
 
 /// Applies box number `BOX` with no secret look-up. The loops fold into straight logic.
 #[inline(always)]
-pub(super) fn substitute<const BOX: usize>([a, b, c, d]: Block) -> Block {
+pub(super) fn substitute<const BOX: usize>([a, b, c, d]: SerpentBlock) -> SerpentBlock {
     let form = const { normal_form(BOXES[BOX]) };
     let (low, high) = ([!0, a, b, a & b], [!0, c, d, c & d]);
     let mut output = [0; 4];
@@ -53,7 +53,7 @@ pub(super) fn substitute<const BOX: usize>([a, b, c, d]: Block) -> Block {
     output
 }
 
-fn substitute_in_turn(turn: usize, block: Block) -> Block {
+fn substitute_in_turn(turn: usize, block: SerpentBlock) -> SerpentBlock {
     match turn % 8 {
         0 => substitute::<0>(block),
         1 => substitute::<1>(block),
@@ -67,7 +67,7 @@ fn substitute_in_turn(turn: usize, block: Block) -> Block {
 }
 
 /// The first 25 subkeys of a key of up to 32 bytes.
-pub(super) fn subkeys(key: &[u8]) -> Zeroizing<[Block; 25]> {
+pub(super) fn subkeys(key: &[u8]) -> Zeroizing<[SerpentBlock; 25]> {
     let mut padded = Zeroizing::new([0; 33]);
     padded[..key.len()].copy_from_slice(key);
     padded[key.len()] = 1;
@@ -85,7 +85,7 @@ pub(super) fn subkeys(key: &[u8]) -> Zeroizing<[Block; 25]> {
 }
 
 /// One whole round, numbered from 0.
-pub(super) fn round(number: usize, block: Block, subkey: Block) -> Block {
+pub(super) fn round(number: usize, block: SerpentBlock, subkey: SerpentBlock) -> SerpentBlock {
     let [a, b, c, d] = substitute_in_turn(number, xor(block, subkey));
     let (a, c) = (a.rotate_left(13), c.rotate_left(3));
     let (b, d) = ((b ^ a ^ c).rotate_left(1), (d ^ c ^ (a << 3)).rotate_left(7));
@@ -93,6 +93,6 @@ pub(super) fn round(number: usize, block: Block, subkey: Block) -> Block {
 }
 
 #[inline(always)]
-pub(super) fn xor(left: Block, right: Block) -> Block {
+pub(super) fn xor(left: SerpentBlock, right: SerpentBlock) -> SerpentBlock {
     [left[0] ^ right[0], left[1] ^ right[1], left[2] ^ right[2], left[3] ^ right[3]]
 }

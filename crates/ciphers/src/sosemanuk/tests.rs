@@ -8,6 +8,7 @@ fn keystream(key: &[u8], iv: &[u8], length: usize) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn matches_the_published_vectors() {
     each("sosemanuk", |vector| {
         let (key, iv) = (bytes(&vector["key"]), array(&vector["iv"]));

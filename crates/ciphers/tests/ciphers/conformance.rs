@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use flexcrypt_ciphers::{Crypt, by_name, from_encrypt_decrypt, info, names};
 use flexcrypt_core::{Forged, Message};
 
-use crate::sealed::{KEY, NONCE, Sealed, batch, plaintext, seal_all};
+use crate::sealed::{KEY, NONCE, SealedMessage, batch, plaintext, seal_all};
 
 fn for_each(check: impl Fn(&str, &dyn Crypt)) {
     names().for_each(|name| check(name, &*by_name(name).unwrap()));
@@ -31,9 +31,9 @@ fn every_length_round_trips_in_one_batch_and_alone() {
 #[test]
 fn any_change_is_refused() {
     for_each(|name, crypt| {
-        let sealed = Sealed::new(crypt, NONCE, &plaintext(4096));
+        let sealed = SealedMessage::new(crypt, NONCE, &plaintext(4096));
         assert_eq!(sealed.clone().open(crypt, &[8; 32]), Err(Forged), "{name}");
-        let refused = |change: &dyn Fn(&mut Sealed)| {
+        let refused = |change: &dyn Fn(&mut SealedMessage)| {
             let mut forged = sealed.clone();
             change(&mut forged);
             assert_eq!(forged.open(crypt, &KEY), Err(Forged), "{name}");
@@ -80,7 +80,7 @@ fn every_bit_of_the_nonce_gives_a_new_keystream() {
 fn the_keystream_forges_no_tag() {
     use poly1305::universal_hash::KeyInit;
     for_each(|name, crypt| {
-        let sealed = Sealed::new(crypt, NONCE, &[0; 256]);
+        let sealed = SealedMessage::new(crypt, NONCE, &[0; 256]);
         let mut covered = sealed.extra.clone();
         covered.resize(covered.len().next_multiple_of(16), 0);
         covered.extend(&sealed.data);
@@ -95,7 +95,7 @@ fn the_keystream_forges_no_tag() {
 #[test]
 fn no_cipher_opens_another_s_message() {
     for_each(|name, crypt| {
-        let sealed = Sealed::new(crypt, NONCE, &plaintext(64));
+        let sealed = SealedMessage::new(crypt, NONCE, &plaintext(64));
         for_each(|other_name, other| {
             assert_eq!(sealed.clone().open(other, &KEY).is_ok(), name == other_name, "{name}");
         });
@@ -105,7 +105,7 @@ fn no_cipher_opens_another_s_message() {
 #[test]
 fn only_randomized_ciphers_seal_differently_each_time() {
     for_each(|name, crypt| {
-        let [first, second] = [(); 2].map(|()| Sealed::new(crypt, NONCE, &plaintext(4096)));
+        let [first, second] = [(); 2].map(|()| SealedMessage::new(crypt, NONCE, &plaintext(4096)));
         assert_eq!(first.data != second.data, info(name).unwrap().randomization > 0.0, "{name}");
     });
 }
@@ -138,7 +138,7 @@ fn an_adapter_decrypts_nothing_unverified() {
         |_, _, _, extra| extra[0] = 9,
         |_, _, _, _| panic!("decrypted a forgery"),
     );
-    let sealed = Sealed::new(&*crypt, NONCE, &plaintext(16));
+    let sealed = SealedMessage::new(&*crypt, NONCE, &plaintext(16));
     assert_eq!(sealed.extra, [9]);
-    assert_eq!(Sealed { extra: vec![8], ..sealed }.open(&*crypt, &KEY), Err(Forged));
+    assert_eq!(SealedMessage { extra: vec![8], ..sealed }.open(&*crypt, &KEY), Err(Forged));
 }

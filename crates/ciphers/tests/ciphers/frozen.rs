@@ -3,7 +3,7 @@
 
 use flexcrypt_ciphers::{by_name, names};
 
-use crate::sealed::{KEY, NONCE, Sealed, plaintext};
+use crate::sealed::{KEY, NONCE, SealedMessage, plaintext};
 
 /// Each line is a name, then in hex the tag, data and extra bytes of 80 sealed bytes. If the cipher
 /// is not randomized, the tags of 4080 and 4096 bytes follow, which depend on all their ciphertext.
@@ -18,10 +18,11 @@ fn every_crypt_gives_and_opens_its_frozen_bytes() {
         let fields: Vec<_> = fields.map(|field| hex::decode(field).unwrap()).collect();
         let (tag, rest) = fields[0].split_first_chunk().unwrap();
         let (data, extra) = rest.split_at(80);
-        let sealed = Sealed { nonce: NONCE, data: data.into(), extra: extra.into(), tag: *tag };
+        let sealed =
+            SealedMessage { nonce: NONCE, data: data.into(), extra: extra.into(), tag: *tag };
         assert_eq!(sealed.open(crypt, &KEY), Ok(plaintext(80)), "{name}");
         if extra.is_empty() {
-            let tags = [4080, 4096].map(|n| Sealed::new(crypt, NONCE, &plaintext(n)).tag);
+            let tags = [4080, 4096].map(|n| SealedMessage::new(crypt, NONCE, &plaintext(n)).tag);
             assert_eq!(fields[1..], tags, "{name}");
         }
     }

@@ -15,7 +15,7 @@ fn the_names_are_those_of_the_command_line() {
 /// The manual's table has the paper's scores.
 #[test]
 fn the_manual_has_every_cipher_s_row() {
-    let manual = include_str!("../../../../docs/ciphers.md");
+    let manual = include_str!("../../../../docs/reference/ciphers.md");
     for c in all() {
         let row = format!(
             "| `{}` | {} | {} | {} | {} | {} |",

@@ -6,14 +6,14 @@ pub const KEY: [u8; 32] = *b"thirty-two bytes for a test key.";
 pub const NONCE: [u8; 12] = *b"twelve bytes";
 
 #[derive(Clone, PartialEq, Debug)]
-pub struct Sealed {
+pub struct SealedMessage {
     pub nonce: [u8; 12],
     pub data: Vec<u8>,
     pub extra: Vec<u8>,
     pub tag: [u8; 16],
 }
 
-impl Sealed {
+impl SealedMessage {
     pub fn new(crypt: &dyn Crypt, nonce: [u8; 12], plaintext: &[u8]) -> Self {
         seal_all(crypt, &[(nonce, plaintext.to_vec())]).remove(0)
     }
@@ -30,17 +30,21 @@ pub fn plaintext(length: usize) -> Vec<u8> {
     (0..length).map(|at| (at % 251) as u8).collect()
 }
 
-pub fn batch(all: &mut [Sealed]) -> Vec<Message<'_>> {
+pub fn batch(all: &mut [SealedMessage]) -> Vec<Message<'_>> {
     all.iter_mut()
         .map(|s| Message::new(s.nonce, &mut s.data, &mut s.extra).with_tag(s.tag))
         .collect()
 }
 
 /// Seals plaintexts as one batch.
-pub fn seal_all(crypt: &dyn Crypt, plaintexts: &[([u8; 12], Vec<u8>)]) -> Vec<Sealed> {
-    let blank =
-        |(nonce, data)| Sealed { nonce, data, extra: vec![0; crypt.extra_bytes()], tag: [0; 16] };
-    let mut all: Vec<Sealed> = plaintexts.iter().cloned().map(blank).collect();
+pub fn seal_all(crypt: &dyn Crypt, plaintexts: &[([u8; 12], Vec<u8>)]) -> Vec<SealedMessage> {
+    let blank = |(nonce, data)| SealedMessage {
+        nonce,
+        data,
+        extra: vec![0; crypt.extra_bytes()],
+        tag: [0; 16],
+    };
+    let mut all: Vec<SealedMessage> = plaintexts.iter().cloned().map(blank).collect();
     let mut messages = batch(&mut all);
     crypt.seal(&KEY, &mut messages);
     let tags: Vec<_> = messages.iter().map(|message| message.tag).collect();

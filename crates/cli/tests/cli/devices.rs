@@ -1,7 +1,7 @@
-//! Block devices and full disks. These tests need root, and say so loudly without it.
+//! Block devices and full disks. These tests need root.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::process::Command;
 
@@ -11,13 +11,9 @@ use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
 use crate::server::Served;
 
-pub fn skipped_without_root(test: &str) -> bool {
-    let skipped = !rustix::process::geteuid().is_root();
-    if skipped {
-        // Straight to the stream, which the test harness does not capture.
-        let _ = writeln!(io::stderr(), "SKIPPED: {test} needs root");
-    }
-    skipped
+#[track_caller]
+pub fn require_root() {
+    assert!(rustix::process::geteuid().is_root(), "this test needs root");
 }
 
 #[track_caller]
@@ -44,16 +40,16 @@ fn loop_device(rig: &Rig, name: &str, size_bytes: u64) -> (String, Undo) {
 }
 
 pub fn mount(rig: &Rig, what: &str) -> Undo {
+    require_root();
     fs::create_dir(rig.path("mnt")).unwrap();
     system(rig, &format!("mount {what} mnt"));
     Undo("umount", vec![rig.path("mnt").into()])
 }
 
 #[test]
-fn a_loop_device_is_filled_locked_and_trimmed() {
-    if skipped_without_root("the loop device test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn a_loop_device_is_filled_locked_and_trimmed_as_root() {
+    require_root();
     let rig = Rig::new();
     let (device, _detach) = loop_device(&rig, "disk", 96 << 20);
     rig.fails(&format!("create {device} --size 96M"), 2, "all that fits");
@@ -88,10 +84,9 @@ fn a_loop_device_is_filled_locked_and_trimmed() {
 }
 
 #[test]
-fn udev_can_probe_a_device_that_is_being_written() {
-    if skipped_without_root("the udev lock test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn udev_can_probe_a_device_that_is_being_written_as_root() {
+    require_root();
     let rig = Rig::new();
     let (device, _detach) = loop_device(&rig, "disk", 48 << 20);
     rig.ok(&format!("create {device} {PW} {CHEAP}"));
@@ -113,10 +108,9 @@ fn udev_can_probe_a_device_that_is_being_written() {
 }
 
 #[test]
-fn a_device_with_a_filesystem_is_protected() {
-    if skipped_without_root("the mounted device test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn a_device_with_a_filesystem_is_protected_as_root() {
+    require_root();
     let rig = Rig::with_volume();
     let (device, _detach) = loop_device(&rig, "disk", 64 << 20);
     system(&rig, &format!("mkfs.ext4 -q {device}"));
@@ -127,10 +121,9 @@ fn a_device_with_a_filesystem_is_protected() {
 }
 
 #[test]
-fn an_export_to_a_device_writes_its_zeros_too() {
-    if skipped_without_root("the export to a device") {
-        return;
-    }
+#[ignore = "needs root"]
+fn an_export_to_a_device_writes_its_zeros_too_as_root() {
+    require_root();
     let rig = Rig::with_volume();
     rig.import("v", b"data");
     let (small, _detach) = loop_device(&rig, "small", 4 << 20);
@@ -142,10 +135,9 @@ fn an_export_to_a_device_writes_its_zeros_too() {
 }
 
 #[test]
-fn a_full_disk_loses_nothing() {
-    if skipped_without_root("the full disk test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn a_full_disk_loses_nothing_as_root() {
+    require_root();
     let rig = Rig::new();
     let _unmount = mount(&rig, "-t tmpfs -o size=48m tmpfs");
     rig.ok(&format!("create mnt/v --size 64M {PW} {CHEAP}"));
@@ -170,10 +162,9 @@ fn a_full_disk_loses_nothing() {
 }
 
 #[test]
-fn a_volume_follows_a_loop_device_that_has_grown() {
-    if skipped_without_root("the grown loop device test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn a_volume_follows_a_loop_device_that_has_grown_as_root() {
+    require_root();
     let rig = Rig::new();
     let (device, _detach) = loop_device(&rig, "disk", 48 << 20);
     rig.ok(&format!("create {device} {PW} {CHEAP}"));

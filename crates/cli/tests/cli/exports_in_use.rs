@@ -1,7 +1,8 @@
 //! `export` of a volume that a client keeps writing to.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Condvar, Mutex};
 use std::thread;
 
 use flexcrypt::BlockDevice;
@@ -9,7 +10,8 @@ use flexcrypt_nbd_client::{Client, Mode, Uri};
 
 use crate::locks::{kill, stalled_export};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect};
-use crate::server::{Served, eventually};
+use crate::server::Served;
+use crate::wait::PATIENCE;
 
 const PLACES: u64 = 61;
 const STRIDE_BYTES: usize = MIB / 2;
@@ -39,8 +41,34 @@ fn moment_of(image: &[u8]) -> u64 {
     [newest, newest + 1].into_iter().find(is_as_of).expect("the image mixes moments")
 }
 
+#[derive(Default)]
+struct WriteCount {
+    count: Mutex<u64>,
+    changed: Condvar,
+}
+
+impl WriteCount {
+    fn get(&self) -> u64 {
+        *self.count.lock().unwrap()
+    }
+
+    fn set(&self, count: u64) {
+        *self.count.lock().unwrap() = count;
+        self.changed.notify_all();
+    }
+
+    #[track_caller]
+    fn wait_for_more(&self, more: u64) {
+        let count = self.count.lock().unwrap();
+        let goal = *count + more;
+        let waited = self.changed.wait_timeout_while(count, PATIENCE, |count| *count <= goal);
+        let has_stalled = waited.unwrap().1.timed_out();
+        assert!(!has_stalled, "the writes have stopped");
+    }
+}
+
 /// Runs `test` on a served volume `v`, with the count of the writes that a client has finished.
-fn under_a_writer(test: impl FnOnce(&Rig, &AtomicU64)) {
+fn under_a_writer(test: impl FnOnce(&Rig, &WriteCount)) {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
         fn drop(&mut self) {
@@ -53,16 +81,16 @@ fn under_a_writer(test: impl FnOnce(&Rig, &AtomicU64)) {
     let uri = format!("nbd+unix:///?socket={}", rig.path("disk.sock").display());
     let route = uri.parse::<Uri>().unwrap().resolve().unwrap();
     let client = Client::connect(&route, Mode::ReadWrite).unwrap();
-    let (written, is_over) = (AtomicU64::new(0), AtomicBool::new(false));
+    let (written, is_over) = (WriteCount::default(), AtomicBool::new(false));
     thread::scope(|scope| {
         let _stop = Stop(&is_over);
         scope.spawn(|| {
             for number in (1..).take_while(|_| !is_over.load(SeqCst)) {
                 client.write_at(offset_of(number) as u64, &block_of(number)).unwrap();
-                written.store(number, SeqCst);
+                written.set(number);
             }
         });
-        eventually(|| written.load(SeqCst) > 2 * PLACES);
+        written.wait_for_more(2 * PLACES);
         test(&rig, &written);
     });
     drop(client);
@@ -74,12 +102,12 @@ fn a_file_and_a_pipe_each_get_one_moment() {
     under_a_writer(|rig, written| {
         fs::create_dir(rig.path("spool")).unwrap();
         for target in ["out", "-", "out"] {
-            let before = written.load(SeqCst);
+            let before = written.get();
             let mut command = rig.command(&format!("export v {target} {PW}"));
             let note = if target == "-" { "spooled, encrypted, in spool" } else { "" };
             let output = expect(command.env("TMPDIR", "spool").output().unwrap(), 0, note);
             let moment = moment_of(&if target == "-" { output.stdout } else { rig.read(target) });
-            assert!(before < moment && moment <= written.load(SeqCst) + 1);
+            assert!(before < moment && moment <= written.get() + 1);
         }
         assert_eq!(fs::read_dir(rig.path("spool")).unwrap().count(), 0);
         let mut command = rig.command(&format!("export v - {PW}"));
@@ -90,14 +118,10 @@ fn a_file_and_a_pipe_each_get_one_moment() {
 #[test]
 fn a_reader_that_stalls_or_dies_holds_no_write() {
     under_a_writer(|rig, written| {
-        let writes_go_on = || {
-            let before = written.load(SeqCst);
-            eventually(|| written.load(SeqCst) > before + PLACES);
-        };
         let export = stalled_export(rig, "v");
-        writes_go_on();
+        written.wait_for_more(PLACES);
         kill(export);
-        writes_go_on();
+        written.wait_for_more(PLACES);
     });
 }
 

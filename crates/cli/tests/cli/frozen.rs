@@ -30,9 +30,9 @@ pub fn unpack(name: &str) -> Rig {
 
 /// A file's size, and its flakes that are not zeros. One is too large to read whole.
 #[derive(PartialEq)]
-struct Image(u64, BTreeMap<u64, Vec<u8>>);
+struct SparseImage(u64, BTreeMap<u64, Vec<u8>>);
 
-impl Image {
+impl SparseImage {
     fn load(rig: &Rig, name: &str) -> Self {
         let file = File::open(rig.path(name)).unwrap();
         let (mut flakes, mut next) = (BTreeMap::new(), 0);
@@ -52,7 +52,7 @@ impl Image {
 /// An unpacked archive, and what its volume `v` must hold.
 struct Frozen {
     rig: Rig,
-    plain: Image,
+    plain: SparseImage,
     /// The last flake is lost.
     has_loss: bool,
     /// What the program runs behind.
@@ -62,7 +62,7 @@ struct Frozen {
 impl Frozen {
     fn new(name: &str) -> Self {
         let rig = unpack(name);
-        let plain = Image::load(&rig, "plain");
+        let plain = SparseImage::load(&rig, "plain");
         assert!(!plain.1.is_empty());
         Self { rig, plain, has_loss: false, wrapper: "" }
     }
@@ -106,7 +106,7 @@ impl Frozen {
         let skipped: Vec<_> = stderr.lines().filter(|line| line.starts_with("Skipped")).collect();
         let line = |flake| format!("Skipped: offset {}, length {FLAKE}", flake * FLAKE);
         assert_eq!(skipped, Vec::from_iter(self.lost().into_iter().map(line)));
-        assert!(Image::load(&self.rig, "out") == self.plain);
+        assert!(SparseImage::load(&self.rig, "out") == self.plain);
     }
 
     #[track_caller]
@@ -137,7 +137,7 @@ impl Frozen {
         assert_eq!(report["undecrypted"], json!(undecrypted));
         let mut due = self.plain.1.clone();
         due.retain(|flake, _| !undecrypted.contains(flake));
-        assert!(Image::load(&self.rig, "read") == Image(self.plain.0, due));
+        assert!(SparseImage::load(&self.rig, "read") == SparseImage(self.plain.0, due));
         report["commits"].as_u64().unwrap()
     }
 }
@@ -268,7 +268,7 @@ fn a_backup_and_its_increment() {
     frozen.run(&format!("verify-backup new --root {root}"), 0);
     frozen.run(&format!("verify-backup old --root {root}"), 4);
     for (folder, plain, has_loss) in [("old", "old-plain", false), ("new", "plain", true)] {
-        (frozen.plain, frozen.has_loss) = (Image::load(&frozen.rig, plain), has_loss);
+        (frozen.plain, frozen.has_loss) = (SparseImage::load(&frozen.rig, plain), has_loss);
         frozen.reader_agrees(&format!("{PW} {folder}"), &[4200]);
         frozen.ok(&format!("restore {folder} v --force"));
         frozen.has_status(json!({
@@ -289,6 +289,6 @@ fn a_backup_and_its_increment() {
     // The original volume can go on with its folder, and keeps all that it has not changed.
     let report = frozen.rig.json(&format!("backup source old {PW}"));
     assert_eq!((&report["copied_chunks"], &report["chunks"]), (&json!(2), &json!(4)));
-    frozen.plain = Image::load(&frozen.rig, "plain");
+    frozen.plain = SparseImage::load(&frozen.rig, "plain");
     frozen.reader_agrees(&format!("{PW} old"), &[4200]);
 }

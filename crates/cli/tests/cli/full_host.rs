@@ -5,17 +5,18 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Output};
 
-use crate::devices::{Undo, mount, skipped_without_root, system};
+use crate::devices::{Undo, mount, system};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
-use crate::server::{Served, URI, eventually};
+use crate::server::{Served, URI};
+use crate::wait::{ask_until, watch_until};
 
 /// A tmpfs on `mnt`. The rig's `v` is a link to `mnt/v`.
-pub struct Host<'a> {
+pub struct SmallHost<'a> {
     rig: &'a Rig,
     _unmount: Undo,
 }
 
-impl<'a> Host<'a> {
+impl<'a> SmallHost<'a> {
     pub fn new(rig: &'a Rig, size_mib: usize) -> Self {
         let _unmount = mount(rig, &format!("-t tmpfs -o size={size_mib}m tmpfs"));
         std::os::unix::fs::symlink("mnt/v", rig.path("v")).unwrap();
@@ -34,6 +35,12 @@ impl<'a> Host<'a> {
     pub fn free_bytes(&self) -> usize {
         let usage = rustix::fs::statvfs(self.rig.path("mnt")).unwrap();
         (usage.f_bavail * usage.f_frsize) as usize
+    }
+
+    /// Returns once more than `bytes` are free.
+    #[track_caller]
+    pub fn wait_for_room(&self, bytes: usize) {
+        watch_until(&self.rig.path("mnt"), || self.free_bytes() > bytes);
     }
 
     /// Replaces the volume with a copy that has lost the space which it had set aside.
@@ -56,15 +63,12 @@ pub fn qemu_io(rig: &Rig, commands: &[&str]) -> Output {
 
 /// Runs `test` on a 256 MiB volume that holds `data`, on a host of 100 MiB: with and without a
 /// counter on the same host, as it was made and as a sparse copy.
-fn on_each_kind(data: &[u8], test: impl Fn(&Rig, &Host<'_>)) {
-    if skipped_without_root("a test of a full host") {
-        return;
-    }
+fn on_each_kind(data: &[u8], test: impl Fn(&Rig, &SmallHost<'_>)) {
     for is_sparse in [false, true] {
         for counter in ["", "--counter file:mnt/counter"] {
             println!("sparse: {is_sparse} {counter}");
             let rig = Rig::new();
-            let host = Host::new(&rig, 100);
+            let host = SmallHost::new(&rig, 100);
             rig.ok(&format!("create mnt/v --size 256M {counter} {PW} {CHEAP}"));
             rig.import("v", data);
             if is_sparse {
@@ -76,17 +80,20 @@ fn on_each_kind(data: &[u8], test: impl Fn(&Rig, &Host<'_>)) {
 }
 
 #[test]
-fn trimming_gives_space_back() {
+#[ignore = "needs root"]
+fn trimming_gives_space_back_as_root() {
     on_each_kind(&pattern(1, 60 * MIB), |rig, host| {
         let served = Served::start(rig, "v");
         expect(qemu_io(rig, &["write -P 7 0 60M", "flush"]), 0, "");
         host.fill();
+        let checkpoints = || rig.json("status v")["io"]["checkpoints"].as_u64().unwrap();
+        let before = checkpoints();
         expect(qemu_io(rig, &["discard 0 4k", "flush"]), 0, "");
         // The next trim comes after the checkpoint of this one.
-        std::thread::sleep(std::time::Duration::from_secs(6));
+        ask_until(|| checkpoints() > before);
         host.fill();
         expect(qemu_io(rig, &["read -P 7 4k 59M", "discard 0 256M", "flush"]), 0, "");
-        eventually(|| host.free_bytes() > 55 * MIB);
+        host.wait_for_room(55 * MIB);
         expect(qemu_io(rig, &["read -P 0 0 60M", "write -P 8 100M 20M", "flush"]), 0, "");
         served.stop();
         rig.ok(&format!("check v {PW}"));
@@ -94,7 +101,8 @@ fn trimming_gives_space_back() {
 }
 
 #[test]
-fn it_opens_any_number_of_times_and_can_be_trimmed_and_erased() {
+#[ignore = "needs root"]
+fn it_opens_any_number_of_times_and_can_be_trimmed_and_erased_as_root() {
     let data = pattern(1, 60 * MIB);
     on_each_kind(&data, |rig, host| {
         // A sparse copy takes its reserved space back here.
@@ -120,7 +128,8 @@ fn it_opens_any_number_of_times_and_can_be_trimmed_and_erased() {
 }
 
 #[test]
-fn a_host_that_filled_before_the_first_open_stops_no_open_or_erase() {
+#[ignore = "needs root"]
+fn a_host_that_filled_before_the_first_open_stops_no_open_or_erase_as_root() {
     let data = pattern(1, 60 * MIB);
     on_each_kind(&data, |rig, host| {
         rig.write("mnt/little", vec![1; MIB]);
@@ -143,7 +152,8 @@ fn a_host_that_filled_before_the_first_open_stops_no_open_or_erase() {
 }
 
 #[test]
-fn a_bad_block_in_the_log_is_never_a_silent_rollback() {
+#[ignore = "needs root"]
+fn a_bad_block_in_the_log_is_never_a_silent_rollback_as_root() {
     /// Both halves of the log of a 256 MiB volume.
     const LOG_BLOCKS: std::ops::Range<u64> = 288..288 + 2 * 272;
     let log = |store: &File| -> Vec<[u8; 4096]> {
@@ -181,7 +191,8 @@ fn a_bad_block_in_the_log_is_never_a_silent_rollback() {
 }
 
 #[test]
-fn zeros_without_a_hole_keep_their_space() {
+#[ignore = "needs root"]
+fn zeros_without_a_hole_keep_their_space_as_root() {
     on_each_kind(&pattern(1, 4 * MIB), |rig, host| {
         let served = Served::start(rig, "v");
         expect(qemu_io(rig, &["write -z -n 2M 30M"]), 1, "not supported");

@@ -7,7 +7,8 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
 
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
-use crate::server::{Served, closed_and_served, eventually, nbd_command};
+use crate::server::{Served, closed_and_served, nbd_command};
+use crate::wait::wait_for_exit;
 
 /// Where the two headers are. Each has its root right behind it.
 const HEADERS_AT: [usize; 2] = [0, 272 * 4096];
@@ -204,7 +205,7 @@ fn erasing_leaves_no_key_in_either_store_and_ends_the_server() {
         rig.fails(&format!("erase v {PW}"), 2, "--yes");
         assert!(rig.text(&format!("erase w --yes {PW}")).contains(" and "));
         if let Some(mut server) = server {
-            eventually(|| server.child.try_wait().unwrap().is_some());
+            wait_for_exit(rustix::process::Pid::from_child(&server.child));
             assert!(server.child.wait().unwrap().success() && !rig.path("disk.sock").exists());
         }
         for name in ["v", "w"] {

@@ -32,3 +32,4 @@ mod switching;
 mod terminal;
 mod tpm;
 mod usage;
+mod wait;

@@ -5,7 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::rig::{MIB, PW, Rig, expect, pattern};
-use crate::server::{Served, closed_and_served, eventually, nbd_command};
+use crate::server::{Served, closed_and_served, nbd_command};
+use crate::wait::ask_until;
 
 /// The role and cipher of each region.
 fn regions(rig: &Rig, arguments: &str) -> Value {
@@ -122,7 +123,7 @@ fn reads_heal_from_the_mirror() {
     assert_eq!((&report["damaged_bytes"], &report["bad_copies"]), (&json!(0), &json!(1)));
 
     assert!(server.read_all() == image);
-    eventually(|| rig.command("check v").output().unwrap().status.success());
+    ask_until(|| rig.command("check v").output().unwrap().status.success());
     server.stop();
     assert!(rig.export("v --alone") == image);
 }

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 
-use crate::remote::{Server, URI};
+use crate::remote::{Nbdkit, URI};
 use crate::rig::{BINARY, CHEAP, MIB, PW, Rig, expect, pattern};
-use crate::server::{Served, eventually};
+use crate::server::Served;
+use crate::wait::watch_until;
 
 const SECRET: &str = "--object secret,id=old,file=old.key";
 const LUKS: &str = "driver=luks,key-secret=old,file.filename=old.luks";
@@ -42,7 +43,7 @@ impl Qemu {
         let mut command = tool(rig, &format!("qemu-nbd --read-only {image}"));
         command.arg("--socket").arg(socket).arg("--pid-file").arg(&pid);
         let qemu = Self(command.spawn().expect("qemu-nbd is needed"));
-        eventually(|| pid.exists());
+        watch_until(&rig.path(""), || pid.exists());
         qemu
     }
 }
@@ -145,7 +146,7 @@ fn any_server_will_do_and_any_length() {
         "--filter=error file disk error-extents-rate=1",
     ] {
         rig.import("v", &old);
-        let _server = Server::start(&rig, arguments);
+        let _server = Nbdkit::start(&rig, arguments);
         rig.ok(&format!("import v {URI} {PW}"));
         assert!(rig.export("v") == [&image, &old[image.len()..]].concat(), "{arguments}");
     }
@@ -165,11 +166,11 @@ fn a_source_that_will_not_do_is_an_error() {
     let rig = Rig::with_volume();
     let before = rig.read("v");
     rig.fails(&format!("import v {URI}"), 1, "cannot open nbd+unix");
-    let server = Server::start(&rig, "pattern 9M");
+    let server = Nbdkit::start(&rig, "pattern 9M");
     rig.fails(&format!("import v {URI}"), 1, "nothing was written");
     rig.fails(&format!("import {URI} {URI}"), 2, "the volume itself");
     assert!(rig.read("v") == before);
     drop(server);
-    let _server = Server::start(&rig, "--filter=error pattern 1M error-pread-rate=1");
+    let _server = Nbdkit::start(&rig, "--filter=error pattern 1M error-pread-rate=1");
     rig.fails(&format!("import v {URI} {PW}"), 1, "an I/O error");
 }

@@ -30,11 +30,10 @@ fn with_volume(options: &str) -> Rig {
 }
 
 /// The first 32 bytes of what a program such as `sha256sum` prints for `data`.
-fn digest(rig: &Rig, program: &[&str], data: &[u8]) -> Vec<u8> {
+pub fn digest(rig: &Rig, program: &[&str], data: &[u8]) -> Vec<u8> {
     rig.write("hashed", data);
     let output = Command::new(program[0]).args(&program[1..]).arg(rig.path("hashed")).output();
-    let hex = String::from_utf8(expect(output.unwrap(), 0, "").stdout).unwrap();
-    (0..32).map(|at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap()).collect()
+    hex::decode(&expect(output.unwrap(), 0, "").stdout[..64]).unwrap()
 }
 
 /// Changes the header at `place` in a file, and leaves it whole.

@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, symlink};
 
 use serde_json::Value;
 
-use crate::remote::{Server, URI};
+use crate::remote::{Nbdkit, URI};
 use crate::rig::{CHEAP, MIB, PW, Rig, pattern};
 use crate::server::Served;
 
@@ -17,7 +17,7 @@ const FAULT_BYTES: usize = 2 * BLOCK;
 
 /// A store at [`URI`] whose reads fail where a test says, though no byte of it is harmed.
 struct Faulty {
-    _server: Server,
+    _server: Nbdkit,
     rig: Rig,
     image: Vec<u8>,
 }
@@ -35,7 +35,7 @@ impl Faulty {
         rig.import("disk", &image);
         let start = a_block_of_data(&rig, "disk");
         (
-            Self { _server: Server::start(&rig, "sh ./plugin"), rig, image },
+            Self { _server: Nbdkit::start(&rig, "sh ./plugin"), rig, image },
             start..start + FAULT_BYTES,
         )
     }

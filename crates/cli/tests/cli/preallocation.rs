@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use crate::devices::skipped_without_root;
-use crate::full_host::{Host, qemu_io};
+use crate::full_host::{SmallHost, qemu_io};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
 use crate::server::Served;
 
@@ -39,12 +38,10 @@ fn the_space_is_taken_and_stays_taken() {
 }
 
 #[test]
-fn a_host_that_is_too_small_is_left_as_it_was() {
-    if skipped_without_root("the test of preallocating on a small host") {
-        return;
-    }
+#[ignore = "needs root"]
+fn a_host_that_is_too_small_is_left_as_it_was_as_root() {
     let rig = Rig::new();
-    let host = Host::new(&rig, 48);
+    let host = SmallHost::new(&rig, 48);
     rig.fails(&format!("create mnt/v --size 64M --preallocate {PW} {CHEAP}"), 1, "free some space");
     assert_eq!(fs::read_dir(rig.path("mnt")).unwrap().count(), 0);
 
@@ -65,12 +62,10 @@ fn a_host_that_is_too_small_is_left_as_it_was() {
 }
 
 #[test]
-fn every_write_succeeds_on_a_full_host() {
-    if skipped_without_root("the test of a preallocated volume on a full host") {
-        return;
-    }
+#[ignore = "needs root"]
+fn every_write_succeeds_on_a_full_host_as_root() {
     let rig = Rig::new();
-    let host = Host::new(&rig, 64);
+    let host = SmallHost::new(&rig, 64);
     rig.ok(&format!("create mnt/v --size 32M --preallocate {PW} {CHEAP}"));
     for image in [pattern(1, 32 * MIB), vec![0; 32 * MIB], pattern(2, 32 * MIB)] {
         host.fill();

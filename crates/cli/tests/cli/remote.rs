@@ -4,36 +4,31 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::process::{Child, Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use crate::locks::{kill, stalled_export, stalled_import};
 use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
 use crate::server::{Served, nbd_command};
+use crate::wait::watch_until;
 
 pub const URI: &str = "nbd+unix:///?socket=sock";
 const PLAIN: &str = "file disk";
 
 /// Killed when dropped.
-pub struct Server(Child);
+pub struct Nbdkit(Child);
 
-impl Server {
+impl Nbdkit {
     pub fn start(rig: &Rig, arguments: &str) -> Self {
         let _ = (fs::remove_file(rig.path("sock")), fs::remove_file(rig.path("pid")));
         let mut command = Command::new("nbdkit");
         command.args(["-f", "--exit-with-parent", "-U", "sock", "-P", "pid"]);
         command.args(arguments.split_whitespace()).current_dir(rig.path(""));
         let server = Self(command.stderr(Stdio::null()).spawn().expect("nbdkit is needed"));
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while !rig.path("pid").exists() {
-            assert!(Instant::now() < deadline, "nbdkit {arguments} did not start");
-            thread::sleep(Duration::from_millis(10));
-        }
+        watch_until(&rig.path(""), || rig.path("pid").exists());
         server
     }
 }
 
-impl Drop for Server {
+impl Drop for Nbdkit {
     fn drop(&mut self) {
         self.0.kill().unwrap();
         self.0.wait().unwrap();
@@ -41,10 +36,10 @@ impl Drop for Server {
 }
 
 /// With an empty 8 MiB volume at [`URI`].
-fn served(arguments: &str) -> (Rig, Server) {
+fn served(arguments: &str) -> (Rig, Nbdkit) {
     let rig = Rig::new();
     File::create(rig.path("disk")).unwrap().set_len(64 << 20).unwrap();
-    let server = Server::start(&rig, arguments);
+    let server = Nbdkit::start(&rig, arguments);
     rig.ok(&format!("create {URI} --size 8M {PW} {CHEAP}"));
     (rig, server)
 }
@@ -71,7 +66,7 @@ fn a_server_creates_a_volume_only_in_a_blank_export() {
     let mut disk = vec![0; 32 * MIB];
     disk[5 * MIB] = 1;
     rig.write("disk", &disk);
-    let _server = Server::start(&rig, PLAIN);
+    let _server = Nbdkit::start(&rig, PLAIN);
     let creating = format!("{URI} --create 1M {CHEAP}");
     let refused = nbd_command(&rig, &format!("{creating} --run true")).output().unwrap();
     expect(refused, 7, "holds other data");
@@ -127,7 +122,7 @@ fn a_server_that_dies_leaves_a_prefix_of_the_writes() {
     rig.import(URI, &old);
     let mut writer = stalled_import(&rig, URI, &new[..4 * MIB]);
     drop(server);
-    let _server = Server::start(&rig, PLAIN);
+    let _server = Nbdkit::start(&rig, PLAIN);
     // The import may have given up already.
     let _ = writer.stdin.take().unwrap().write_all(&new[4 * MIB..]);
     expect(writer.wait_with_output().unwrap(), 1, "connection is lost");
@@ -149,12 +144,12 @@ fn a_failing_server_is_named_and_costs_no_data() {
         ("--filter=error file disk error=ENOSPC error-pwrite-rate=1", "no space left"),
     ] {
         drop(server);
-        server = Server::start(&rig, arguments);
+        server = Nbdkit::start(&rig, arguments);
         rig.fails(&format!("import {URI} pw {PW}"), 1, message);
     }
     drop(server);
     rig.fails(&format!("status {URI}"), 1, "check that the NBD server is running");
-    let _server = Server::start(&rig, "-r file disk");
+    let _server = Nbdkit::start(&rig, "-r file disk");
     assert!(rig.export(URI) == image);
 }
 
@@ -184,7 +179,7 @@ fn a_served_remote_volume_is_found_by_every_name() {
 fn a_remote_mirror_carries_on_when_the_local_store_is_lost() {
     let (rig, image) = Rig::with_data();
     File::create(rig.path("disk")).unwrap().set_len(64 << 20).unwrap();
-    let _store = Server::start(&rig, PLAIN);
+    let _store = Nbdkit::start(&rig, PLAIN);
     let server = Served::start(&rig, "v");
     rig.ok(&format!("mirror add v --cipher aes256-gcm --store {URI} --wait"));
     assert_eq!(rig.json(&format!("status {URI}"))["served_by"], server.child.id());

@@ -1,14 +1,12 @@
 //! `check --repair` and `export --salvage`, and stores that were overwritten or cut short.
 
 use std::fs::File;
-use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::rig::{CHEAP, MIB, PW, Rig, expect, pattern};
+use crate::rig::{CHEAP, MIB, PW, Rig, pattern};
 use crate::server::Served;
 
 const SECOND_HEADER: usize = 272 * 4096;
@@ -192,12 +190,7 @@ fn luks_and_a_newer_format_are_named_and_left_alone() {
     crate::moving_in::create_luks(&rig);
     let mut header = rig.read("v")[..4096 - 32].to_vec();
     header[VERSION_AT] += 1;
-    let mut b2sum = Command::new("b2sum");
-    b2sum.args(["-l", "256"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut b2sum = b2sum.spawn().unwrap();
-    b2sum.stdin.take().unwrap().write_all(&header).unwrap();
-    let hex = String::from_utf8(expect(b2sum.wait_with_output().unwrap(), 0, "").stdout).unwrap();
-    header.extend((0..32).map(|at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap()));
+    header.extend(crate::newer_formats::digest(&rig, &["b2sum", "-l", "256"], &header));
     store(&rig).write_all_at(&header, 0).unwrap();
 
     for (name, message) in [("v", "upgrade FlexCrypt"), ("old.luks", "a LUKS volume")] {

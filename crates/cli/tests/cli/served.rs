@@ -7,7 +7,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::rig::{MIB, PW, Rig, expect, pattern};
-use crate::server::{Served, eventually, nbd_command};
+use crate::server::{Served, nbd_command};
+use crate::wait::wait_for_exit;
 
 #[test]
 fn the_server_is_found_by_any_name_in_any_environment() {
@@ -39,8 +40,10 @@ fn a_forked_server_answers() {
     expect(nbd_command(&rig, "v --fork --pid-file pid").output().unwrap(), 0, "");
     let pid: i32 = String::from_utf8(rig.read("pid")).unwrap().trim().parse().unwrap();
     let status = rig.command("status v --json").output().unwrap();
-    kill_process(Pid::from_raw(pid).unwrap(), Signal::TERM).unwrap();
-    eventually(|| !rig.path("pid").exists());
+    let server = Pid::from_raw(pid).unwrap();
+    kill_process(server, Signal::TERM).unwrap();
+    wait_for_exit(server);
+    assert!(!rig.path("pid").exists());
     assert_eq!(serde_json::from_slice::<Value>(&status.stdout).unwrap()["served_by"], pid);
 }
 

@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{CHEAP, MIB, PW, Rig, expect};
-use crate::server::{Served, closed_and_served, eventually, signal};
+use crate::server::{Served, closed_and_served, signal};
+use crate::wait::ask_until;
 
 /// The least rate, at which the rig's volume takes a minute.
 const SLOW: &str = "--rate 128K";
@@ -96,7 +97,7 @@ fn reads_of_a_served_volume_convert_it() {
     let server = Served::start(&rig, "v");
     rig.ok("switch v --cipher chacha12");
     assert!(server.read_all() == image);
-    eventually(|| rig.json("status v")["bytes_by_cipher"] == json!({"chacha12": 8 * MIB}));
+    ask_until(|| rig.json("status v")["bytes_by_cipher"] == json!({"chacha12": 8 * MIB}));
 }
 
 /// A command with `--wait`, once it has reported progress.
@@ -123,13 +124,13 @@ fn a_sweep_resumes_after_ctrl_c_a_stop_and_a_kill() {
     let (rig, image) = Rig::with_data();
     let command = waiting(&rig, &format!("switch v --cipher freestyle-fast --wait {SLOW} {PW}"));
     // Meanwhile it answers as a server does.
-    eventually(|| done_bytes(&rig.json("status v")) > 0);
+    ask_until(|| done_bytes(&rig.json("status v")) > 0);
     interrupt(command, "resumes when the volume is next open");
     let first = done_bytes(&rig.json(&format!("status v {PW}")));
     assert!(first > 0);
 
     let server = Served::start(&rig, "v --sweep-rate 128K");
-    eventually(|| done_bytes(&rig.json("status v")) > first);
+    ask_until(|| done_bytes(&rig.json("status v")) > first);
     interrupt(waiting(&rig, "sweep v --wait"), "goes on in the background");
     let command = waiting(&rig, "switch v --cipher freestyle-fast --wait");
     server.stop();
@@ -159,6 +160,6 @@ fn a_paused_sweep_waits() {
     );
     assert_eq!(status["sweep_rate"], 2 * MIB);
     rig.ok("sweep v --resume --rate unlimited");
-    eventually(|| rig.json("status v")["sweep"].is_null());
+    ask_until(|| rig.json("status v")["sweep"].is_null());
     assert_eq!(rig.json("status v")["bytes_by_cipher"], json!({"chacha8": 8 * MIB}));
 }

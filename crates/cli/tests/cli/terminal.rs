@@ -10,13 +10,13 @@ use rustix::termios::{self, LocalModes};
 
 use crate::rig::{CHEAP, MIB, PW, Rig, pattern};
 
-struct Session {
+struct OnTerminal {
     master: File,
     child: Child,
     screen: Vec<u8>,
 }
 
-impl Session {
+impl OnTerminal {
     fn start(rig: &Rig, line: &str) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(pty::openpt(flags).unwrap());
@@ -52,14 +52,14 @@ impl Session {
 #[test]
 fn a_typed_passphrase_is_hidden_and_equals_the_same_in_a_file() {
     let rig = Rig::new();
-    let (status, screen) = Session::start(&rig, &format!("create v --size 1M {CHEAP}"))
+    let (status, screen) = OnTerminal::start(&rig, &format!("create v --size 1M {CHEAP}"))
         .answer("New passphrase for v: ", "open sesame\r")
         .answer("Repeat the passphrase: ", "open sesamx\x7fe\r")
         .finish();
     assert!(status.success() && !screen.contains("sesam"), "{screen}");
     rig.ok(&format!("check v {PW}"));
     for line in ["status v --unlock", "status v --passphrase-file -"] {
-        let session = Session::start(&rig, line).answer("Passphrase for v: ", "open sesame\r");
+        let session = OnTerminal::start(&rig, line).answer("Passphrase for v: ", "open sesame\r");
         let (status, screen) = session.finish();
         assert!(status.success() && screen.contains("Cipher:") && !screen.contains("sesam"));
     }
@@ -68,7 +68,7 @@ fn a_typed_passphrase_is_hidden_and_equals_the_same_in_a_file() {
 #[test]
 fn two_different_passphrases_create_nothing() {
     let rig = Rig::new();
-    let session = Session::start(&rig, "create v --size 1M").answer("for v: ", "one\r");
+    let session = OnTerminal::start(&rig, "create v --size 1M").answer("for v: ", "one\r");
     let (status, screen) = session.answer("Repeat the passphrase: ", "two\r").finish();
     assert!(status.code() == Some(2) && screen.contains("differ"), "{screen}");
     assert!(!rig.path("v").exists());
@@ -77,7 +77,8 @@ fn two_different_passphrases_create_nothing() {
 #[test]
 fn giving_up_at_the_prompt_creates_nothing() {
     let rig = Rig::new();
-    let give_up = |keys| Session::start(&rig, "create v --size 1M").answer("v: ", keys).finish().0;
+    let give_up =
+        |keys| OnTerminal::start(&rig, "create v --size 1M").answer("v: ", keys).finish().0;
     assert_eq!(give_up("half\x03").signal(), Some(2));
     assert_eq!(give_up("\x04").code(), Some(2));
     assert_eq!(give_up("\r").code(), Some(2));
@@ -89,11 +90,11 @@ fn a_terminal_gets_progress_but_no_image() {
     let rig = Rig::with_volume();
     rig.write("image", pattern(1, 4 * MIB));
     let line = format!("import v image {PW}");
-    let (status, screen) = Session::start(&rig, &line).finish();
+    let (status, screen) = OnTerminal::start(&rig, &line).finish();
     assert!(status.success() && screen.contains("Importing"), "{screen}");
     assert!(rig.fails(&line, 0, "").stderr.is_empty());
     for line in ["export v -", "import v -"] {
-        let (status, screen) = Session::start(&rig, line).finish();
+        let (status, screen) = OnTerminal::start(&rig, line).finish();
         assert!(status.code() == Some(2) && screen.contains("is a terminal"), "{screen}");
     }
 }
@@ -102,13 +103,13 @@ fn a_terminal_gets_progress_but_no_image() {
 fn a_recovery_key_is_typed_back_and_a_passphrase_changed() {
     let rig = Rig::with_volume();
     let key = rig.text(&format!("key add v --recovery {PW}")).to_lowercase().replace('-', " ");
-    let (status, screen) = Session::start(&rig, &format!("key change v --slot 0 {CHEAP}"))
+    let (status, screen) = OnTerminal::start(&rig, &format!("key change v --slot 0 {CHEAP}"))
         .answer("Passphrase for v: ", &key)
         .answer("New passphrase for v: ", "fresh\r")
         .answer("Repeat the passphrase: ", "fresh\r")
         .finish();
     assert!(status.success(), "{screen}");
-    let (status, screen) = Session::start(&rig, "rekey v --wait --keep-typed 1")
+    let (status, screen) = OnTerminal::start(&rig, "rekey v --wait --keep-typed 1")
         .answer("Passphrase for v: ", "fresh\r")
         .answer("recovery key: ", &key)
         .finish();

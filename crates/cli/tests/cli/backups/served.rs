@@ -8,7 +8,8 @@ use rustix::process::Signal;
 
 use super::restored;
 use crate::rig::{MIB, PW, Rig, pattern};
-use crate::server::{Served, URI, eventually, signal};
+use crate::server::{Served, URI, signal};
+use crate::wait::{ask_until, watch_until};
 
 #[test]
 fn a_backup_under_a_writer_is_one_moment() {
@@ -27,7 +28,7 @@ fn a_backup_under_a_writer_is_one_moment() {
     let writes = || rig.json("status v")["io"]["written_bytes"].as_u64().unwrap();
     for _ in 0..4 {
         let before = writes();
-        eventually(|| writes() > before + 17 * 4096);
+        ask_until(|| writes() > before + 17 * 4096);
         assert!(rig.json("backup v b --max-hold 60")["copied_chunks"] == 16);
         let marks: Vec<u8> = restored(&rig, "b").into_iter().step_by(MIB / 2).collect();
         let ages: Vec<u8> = marks.iter().map(|mark| mark.wrapping_sub(marks[0])).collect();
@@ -43,11 +44,12 @@ fn a_backup_under_a_writer_is_one_moment() {
 fn a_suspended_client_holds_up_nothing() {
     let (rig, _) = Rig::with_data();
     let server = Served::start(&rig, "v");
+    std::fs::create_dir(rig.path("b")).unwrap();
     let mut client = rig.command("backup v b").spawn().unwrap();
-    eventually(|| rig.path("b/flexcrypt-backup").exists());
+    watch_until(&rig.path("b"), || rig.path("b/flexcrypt-backup").exists());
     signal(&client, Signal::STOP);
     server.write(&pattern(2, 8 * MIB));
-    eventually(|| rig.command("verify-backup b").output().unwrap().status.success());
+    ask_until(|| rig.command("verify-backup b").output().unwrap().status.success());
     client.kill().and_then(|()| client.wait()).unwrap();
     rig.ok("backup v b");
     assert!(restored(&rig, "b") == pattern(2, 8 * MIB));

@@ -118,7 +118,7 @@ fn erasing_ends_the_mount() {
     let file = fs::File::create(rig.path("m/a")).unwrap();
     rig.ok(&format!("erase v --yes {PW}"));
     assert!(!is_mounted(&rig));
-    mounted.wait_for_exit();
+    crate::wait::wait_for_exit(mounted.pid);
     assert!(file.write_at(b"late", 0).is_err());
     assert!(String::from_utf8(rig.read("log")).unwrap().contains("erased"));
 }

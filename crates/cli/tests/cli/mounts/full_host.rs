@@ -9,21 +9,17 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::{Mounted, write_durably};
-use crate::devices::skipped_without_root;
-use crate::full_host::Host;
+use crate::full_host::SmallHost;
 use crate::rig::{CHEAP, MIB, PW, Rig, pattern};
-use crate::server::eventually;
 
 const M: u64 = MIB as u64;
 
-fn on_a_small_host(test: impl FnOnce(&Rig, &Host<'_>)) {
-    if !skipped_without_root("a test of a mount on a full host") {
-        let rig = Rig::new();
-        let host = Host::new(&rig, 100);
-        rig.ok(&format!("create mnt/v --size 256M {PW} {CHEAP}"));
-        test(&rig, &host);
-        rig.ok(&format!("check v {PW}"));
-    }
+fn on_a_small_host(test: impl FnOnce(&Rig, &SmallHost<'_>)) {
+    let rig = Rig::new();
+    let host = SmallHost::new(&rig, 100);
+    rig.ok(&format!("create mnt/v --size 256M {PW} {CHEAP}"));
+    test(&rig, &host);
+    rig.ok(&format!("check v {PW}"));
 }
 
 fn sync(rig: &Rig) {
@@ -40,7 +36,8 @@ fn write_until_full(rig: &Rig, folder: &str, bytes: usize) -> usize {
 }
 
 #[test]
-fn deleting_and_truncating_large_files_gives_space_back_each_time() {
+#[ignore = "needs root"]
+fn deleting_and_truncating_large_files_gives_space_back_each_time_as_root() {
     for is_sparse in [false, true] {
         on_a_small_host(|rig, host| {
             let mounted = Mounted::new(rig, "");
@@ -70,7 +67,7 @@ fn deleting_and_truncating_large_files_gives_space_back_each_time() {
                     _ => File::options().write(true).open(path).unwrap().set_len(5).unwrap(),
                 }
                 sync(rig);
-                eventually(|| host.free_bytes() > 7 * MIB);
+                host.wait_for_room(7 * MIB);
             }
             assert!(rig.read("m/4") == pattern(4, 10 * MIB) && rig.read("m/3") == pattern(3, 5));
             write_durably(rig, "m/new", &pattern(5, 2 * MIB));
@@ -80,7 +77,8 @@ fn deleting_and_truncating_large_files_gives_space_back_each_time() {
 }
 
 #[test]
-fn deleting_many_small_files_gives_space_back() {
+#[ignore = "needs root"]
+fn deleting_many_small_files_gives_space_back_as_root() {
     for bytes in [0, 3000] {
         on_a_small_host(|rig, host| {
             rig.write("mnt/other", vec![1; 30 * MIB]);
@@ -117,7 +115,8 @@ fn deleting_many_small_files_gives_space_back() {
 }
 
 #[test]
-fn names_that_were_accepted_are_saved_though_the_host_fills() {
+#[ignore = "needs root"]
+fn names_that_were_accepted_are_saved_though_the_host_fills_as_root() {
     on_a_small_host(|rig, host| {
         let mounted = Mounted::new(rig, "");
         (0..3000).for_each(|number| rig.write(&format!("m/{number:x>200}"), ""));
@@ -132,7 +131,8 @@ fn names_that_were_accepted_are_saved_though_the_host_fills() {
 }
 
 #[test]
-fn what_fallocate_reserved_can_be_written() {
+#[ignore = "needs root"]
+fn what_fallocate_reserved_can_be_written_as_root() {
     use FallocateFlags as F;
     for (options, name) in [("--image", "m/volume.img"), ("", "m/file")] {
         on_a_small_host(|rig, host| {
@@ -162,7 +162,7 @@ fn what_fallocate_reserved_can_be_written() {
             assert_eq!(fallocate(&file, F::empty(), 100 * M, 100 * M), Err(Errno::NOSPC));
             fallocate(&file, F::PUNCH_HOLE | F::KEEP_SIZE, 12 * M, 12 * M).unwrap();
             file.sync_all().unwrap();
-            eventually(|| host.free_bytes() > 9 * MIB);
+            host.wait_for_room(9 * MIB);
             file.read_exact_at(&mut found, 0).unwrap();
             assert!(found[..12 * MIB] == data[..12 * MIB]);
             drop(file);

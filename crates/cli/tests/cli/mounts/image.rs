@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::Mounted;
-use crate::devices::{Undo, mount, skipped_without_root, system};
+use crate::devices::{Undo, mount, require_root, system};
 use crate::rig::{MIB, PW, Rig, pattern};
 
 const IMAGE: &str = "m/volume.img";
@@ -63,10 +63,9 @@ fn qemu_img_writes_and_reads_it() {
 }
 
 #[test]
-fn ext4_lives_on_a_loop_device_over_it() {
-    if skipped_without_root("the test of a loop device over an image") {
-        return;
-    }
+#[ignore = "needs root"]
+fn ext4_lives_on_a_loop_device_over_it_as_root() {
+    require_root();
     let rig = Rig::new();
     let mounted = Mounted::create(&rig, "--image");
     let device = system(&rig, &format!("losetup --find --show {IMAGE}"));

@@ -7,8 +7,9 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use super::{Mounted, is_mounted, write_durably};
+use crate::devices::require_root;
 use crate::rig::{BINARY, CHEAP, MIB, PW, Rig, expect, pattern};
-use crate::server::eventually;
+use crate::wait::{ask_until, watch_until};
 
 #[test]
 fn files_outlast_the_mount_and_the_volume_is_closed_at_once() {
@@ -32,7 +33,7 @@ fn files_outlast_the_mount_and_the_volume_is_closed_at_once() {
 }
 
 #[test]
-fn it_keeps_no_pipe_and_no_working_folder() {
+fn it_keeps_no_pipe_and_leaves_the_session() {
     let rig = Rig::with_volume();
     // `output` returns only once every copy of both pipes is closed.
     let line = format!("cat pw | {BINARY} mount v m --passphrase-file - --log log 7>&1 8>&2");
@@ -43,11 +44,17 @@ fn it_keeps_no_pipe_and_no_working_folder() {
     );
     let mounted = Mounted::found(&rig);
     assert_eq!(rustix::process::getsid(Some(mounted.pid)), Ok(mounted.pid));
-    // Only root may look into a process that holds keys.
-    if rustix::process::geteuid().is_root() {
-        let folder = fs::read_link(format!("/proc/{}/cwd", mounted.pid.as_raw_nonzero()));
-        assert_eq!(folder.unwrap(), *"/");
-    }
+}
+
+/// Only root may look into a process that holds keys.
+#[test]
+#[ignore = "needs root"]
+fn it_keeps_no_working_folder_as_root() {
+    require_root();
+    let rig = Rig::with_volume();
+    let mounted = Mounted::new(&rig, "");
+    let folder = fs::read_link(format!("/proc/{}/cwd", mounted.pid.as_raw_nonzero()));
+    assert_eq!(folder.unwrap(), *"/");
 }
 
 #[test]
@@ -101,7 +108,7 @@ fn signals_and_an_outside_unmount_save_everything() {
     let rig = Rig::with_volume();
     for (seed, signal) in (1..).zip([Some(Signal::INT), Some(Signal::TERM), None]) {
         let mut child = rig.command(&format!("mount v m {PW} --foreground")).spawn().unwrap();
-        eventually(|| {
+        ask_until(|| {
             is_mounted(&rig)
                 && rig
                     .command("status v")
@@ -169,5 +176,5 @@ fn a_failed_close_is_reported_and_logged() {
     rig.write("m/a", "written");
     fs::remove_dir_all(rig.path("stick")).unwrap();
     mounted.unmount_with(1, "counter");
-    eventually(|| String::from_utf8(rig.read("log")).unwrap().contains("counter"));
+    watch_until(&rig.path(""), || String::from_utf8(rig.read("log")).unwrap().contains("counter"));
 }

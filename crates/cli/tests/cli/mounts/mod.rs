@@ -15,7 +15,7 @@ use std::io::Write;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::rig::{CHEAP, PW, Rig, expect};
-use crate::server::eventually;
+use crate::wait::{ask_until, wait_for_exit};
 
 /// The volume `v` on the folder `m`. It is taken off when this is dropped, even after a failure.
 struct Mounted<'a> {
@@ -50,7 +50,7 @@ impl<'a> Mounted<'a> {
     fn unmount_with(self, code: i32, message: &str) {
         // A child of another test holds this process's descriptors until its exec.
         let mut last = None;
-        eventually(|| {
+        ask_until(|| {
             last.insert(self.rig.command("unmount m").output().unwrap()).status.code() != Some(6)
         });
         expect(last.unwrap(), code, message);
@@ -60,13 +60,7 @@ impl<'a> Mounted<'a> {
     /// Returns once the process has let go of everything.
     fn signal(&self, signal: Signal) {
         kill_process(self.pid, signal).unwrap();
-        self.wait_for_exit();
-    }
-
-    fn wait_for_exit(&self) {
-        let status = format!("/proc/{}/status", self.pid.as_raw_nonzero());
-        let is_zombie = |text: String| text.contains("zombie") && text.contains("Threads:\t1\n");
-        eventually(|| std::fs::read_to_string(&status).map_or(true, is_zombie));
+        wait_for_exit(self.pid);
     }
 }
 

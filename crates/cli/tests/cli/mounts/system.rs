@@ -7,8 +7,9 @@ use std::process::{Command, Output};
 use std::time::Duration;
 
 use super::{Mounted, is_mounted};
-use crate::devices::{Undo, skipped_without_root};
+use crate::devices::{Undo, require_root};
 use crate::rig::{BINARY, CHEAP, PW, Rig, expect};
+use crate::wait::wait_for_exit;
 
 const NOBODY: u32 = 65534;
 
@@ -19,10 +20,9 @@ fn shell(rig: &Rig, wrapper: &str, script: &str) -> Output {
 }
 
 #[test]
-fn an_ordinary_user_mounts_and_unmounts() {
-    if skipped_without_root("the test as another user") {
-        return;
-    }
+#[ignore = "needs root"]
+fn an_ordinary_user_mounts_and_unmounts_as_root() {
+    require_root();
     let rig = Rig::new();
     let _undo = Undo("fusermount3", vec!["-uzq".into(), rig.path("m").into()]);
     // The build folder may be out of that user's reach.
@@ -54,10 +54,9 @@ fn an_ordinary_user_mounts_and_unmounts() {
 }
 
 #[test]
-fn an_fstab_line_mounts() {
-    if skipped_without_root("the fstab test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn an_fstab_line_mounts_as_root() {
+    require_root();
     let rig = Rig::with_volume();
     fs::create_dir(rig.path("m")).unwrap();
     symlink(BINARY, rig.path("flexcrypt")).unwrap();
@@ -79,7 +78,7 @@ fn an_fstab_line_mounts() {
         "{shown}"
     );
     expect(shell(&rig, "", "umount -l m"), 0, "");
-    mounted.wait_for_exit();
+    wait_for_exit(mounted.pid);
 
     expect(line("ro"), 0, "");
     assert_eq!(fs::metadata(rig.path("m/a")).unwrap().size(), 4);
@@ -87,10 +86,9 @@ fn an_fstab_line_mounts() {
 }
 
 #[test]
-fn without_the_fuse_device_nothing_is_made() {
-    if skipped_without_root("the test without /dev/fuse") {
-        return;
-    }
+#[ignore = "needs root"]
+fn without_the_fuse_device_nothing_is_made_as_root() {
+    require_root();
     let rig = Rig::new();
     let script =
         format!("mount -t tmpfs none /dev; {BINARY} mount v m --create 8M {PW} --foreground");
@@ -99,10 +97,9 @@ fn without_the_fuse_device_nothing_is_made() {
 }
 
 #[test]
-fn later_trouble_goes_to_the_system_log() {
-    if skipped_without_root("the system log test") {
-        return;
-    }
+#[ignore = "needs root"]
+fn later_trouble_goes_to_the_system_log_as_root() {
+    require_root();
     let rig = Rig::with_volume();
     let logger = UnixDatagram::bind(rig.path("logger")).unwrap();
     logger.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
