@@ -47,7 +47,7 @@ impl<'a> ClientLink<'a> {
 
     /// Returns once the client has proved who it is.
     pub(super) fn start_tls(&mut self, tls: TlsSession) -> io::Result<()> {
-        let mut transfer = Transfer::default();
+        let mut transfer = TransferTimer::default();
         while moved_bytes(tls.handshake(self.stream).map(|()| 1))? == 0 {
             self.check_patience(&mut transfer)?;
         }
@@ -71,7 +71,7 @@ impl<'a> ClientLink<'a> {
 
     /// Fills `buffer`, reading nothing beyond it.
     pub(super) fn receive_all(&self, buffer: &mut [u8]) -> io::Result<()> {
-        let mut transfer = Transfer::default();
+        let mut transfer = TransferTimer::default();
         while transfer.moved_bytes < buffer.len() {
             self.check_patience(&mut transfer)?;
             transfer.advance(self.receive_once(&mut buffer[transfer.moved_bytes..])?);
@@ -105,7 +105,7 @@ impl<'a> ClientLink<'a> {
     }
 
     fn send_parts(&self, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        let mut transfer = Transfer::default();
+        let mut transfer = TransferTimer::default();
         loop {
             let count = moved_bytes(match &self.tls {
                 Some(tls) => tls.send(self.stream, parts),
@@ -133,7 +133,7 @@ impl<'a> ClientLink<'a> {
         self.failure.into_inner().map_or(Ok(()), Err)
     }
 
-    fn check_patience(&self, transfer: &mut Transfer) -> io::Result<()> {
+    fn check_patience(&self, transfer: &mut TransferTimer) -> io::Result<()> {
         let now = Instant::now();
         let elapsed = now - *transfer.started.get_or_insert(now);
         let silent = now - *transfer.silent_since.get_or_insert(now);
@@ -157,14 +157,14 @@ impl<'a> ClientLink<'a> {
 }
 
 #[derive(Default)]
-struct Transfer {
+struct TransferTimer {
     /// Set at the first check, so that a send that completes at once reads no clock.
     started: Option<Instant>,
     silent_since: Option<Instant>,
     moved_bytes: usize,
 }
 
-impl Transfer {
+impl TransferTimer {
     fn advance(&mut self, count: usize) {
         if count > 0 {
             self.moved_bytes += count;
