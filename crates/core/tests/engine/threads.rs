@@ -22,7 +22,7 @@ fn rig(seed: u64) -> Rig {
     format.journal = Some(JournalSize { data_blocks, log_blocks: 64, spare_slots });
     let mut rig = Rig::new(format, seed);
     rig.access.cache_bytes = rng.pick(&[0, 4 << 20]);
-    rig.device.behave(|behaviour| behaviour.yields = true);
+    rig.device.behave(|behaviour| behaviour.yields = Some(thread::yield_now));
     rig
 }
 

@@ -73,10 +73,10 @@ pub struct Behaviour {
     pub ignored_syncs: Option<SyncFilter>,
     /// How many power cuts to imagine just before each sync, when the most is at stake.
     pub cuts_per_sync: u32,
-    /// Yield the processor around calls, to shake up the order of threads.
-    pub yields: bool,
     /// A thread to unpark at each call.
     pub wakes: Option<std::thread::Thread>,
+    /// How to let another thread run before each call, to shake up their order.
+    pub yields: Option<fn()>,
 }
 
 /// What happened since the last [`SimDevice::take_log`].
@@ -263,8 +263,8 @@ impl SimDevice {
     }
 
     fn lock_after_yield(&self) -> parking_lot::MutexGuard<'_, State> {
-        if self.behave(|behaviour| behaviour.yields) {
-            std::thread::yield_now();
+        if let Some(yield_now) = self.behave(|behaviour| behaviour.yields) {
+            yield_now();
         }
         let state = self.0.lock();
         state.behaviour.wakes.iter().for_each(std::thread::Thread::unpark);

@@ -3,9 +3,18 @@
 //! A thread takes ranked locks in the order of [`Rank`]. An unranked lock is held around no other
 //! lock of its volume.
 
+#[cfg(feature = "shuttle")]
+#[path = "shuttle.rs"]
+mod primitives;
+
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[cfg(not(feature = "shuttle"))]
+use parking_lot as primitives;
+#[cfg(feature = "shuttle")]
+use shuttle::thread_local;
 
 /// The ranked locks, outermost first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +56,7 @@ impl LockGroup {
     }
 }
 
-thread_local!(static HELD: RefCell<Vec<(LockGroup, Rank)>> = const { RefCell::new(Vec::new()) });
+thread_local!(static HELD: RefCell<Vec<(LockGroup, Rank)>> = RefCell::default());
 
 /// A ranked lock that this thread holds.
 pub(crate) struct Held((LockGroup, Rank));
@@ -63,13 +72,13 @@ impl Drop for Held {
 #[derive(Default)]
 pub(crate) struct Mutex<T> {
     place: Option<(LockGroup, Rank)>,
-    inner: parking_lot::Mutex<T>,
+    inner: primitives::Mutex<T>,
 }
 
 impl<T> Mutex<T> {
     /// An unranked lock.
     pub fn new(value: T) -> Self {
-        Self { place: None, inner: parking_lot::Mutex::new(value) }
+        Self { place: None, inner: primitives::Mutex::new(value) }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
@@ -83,14 +92,14 @@ impl<T> Mutex<T> {
 }
 
 pub(crate) struct MutexGuard<'a, T> {
-    inner: parking_lot::MutexGuard<'a, T>,
+    inner: primitives::MutexGuard<'a, T>,
     _held: Option<Held>,
 }
 
 impl<T> MutexGuard<'_, T> {
     /// Hands the lock to a waiting thread, even if this one comes straight back for it.
     pub fn unlock_fair(self) {
-        parking_lot::MutexGuard::unlock_fair(self.inner);
+        primitives::MutexGuard::unlock_fair(self.inner);
     }
 }
 
@@ -109,7 +118,7 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 }
 
 #[derive(Default)]
-pub(crate) struct Condvar(parking_lot::Condvar);
+pub(crate) struct Condvar(primitives::Condvar);
 
 impl Condvar {
     pub fn wait_while<T>(&self, guard: &mut MutexGuard<'_, T>, waits: impl FnMut(&mut T) -> bool) {
