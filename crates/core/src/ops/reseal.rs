@@ -56,7 +56,7 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
     let tree = engine.tree.lock();
     let view = engine.view();
     // What lies under a page that will not read. Only the other region can make that good.
-    let (mut sides, mut hidden) = (Vec::new(), Gaps::default());
+    let (mut sides, mut hidden) = (Vec::new(), Vec::new());
     for region in view.regions().filter(|_| !run.is_empty()) {
         let located = match engine.reader.locate(Some(region.id), nugget, run.clone()) {
             Ok(located) => located,
@@ -66,7 +66,7 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
             }
         };
         if !located.gaps.has_dead_branch() {
-            hidden.merge(located.gaps);
+            hidden.push((region.id, located.gaps));
             sides.push(Side { region, placed: Some(located.placed) });
             continue;
         }
@@ -96,7 +96,13 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
 
     let wanted = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.flakes);
     let unwritten = plans.iter().fold(FlakeSet::EMPTY, |set, (_, plan)| set | plan.unwritten);
-    let mut gaps = hidden.keep(FlakeSet::of(run.clone()) - wanted - unwritten);
+    let mut gaps = Gaps::default();
+    for (id, hidden) in hidden {
+        // That the other region gets a flake leaves this one's as it was, perhaps under an old key.
+        let own = plans.iter().find(|(region, _)| region.id == id && !goal.repair);
+        let rewritten = own.map_or(wanted, |(_, plan)| plan.flakes);
+        gaps.merge(hidden.keep(FlakeSet::of(run.clone()) - rewritten - unwritten));
+    }
     plain.resize(wanted.runs().last().map_or(0, |last| last.end * FLAKE_BYTES), 0);
     for flakes in wanted.runs() {
         let buffer = &mut plain[flakes.start * FLAKE_BYTES..flakes.end * FLAKE_BYTES];

@@ -73,6 +73,13 @@ fn troubles_that_pass_lose_nothing() {
 }
 
 #[test]
+fn a_rekey_beside_a_mirror_fill_keeps_what_lies_under_a_page_that_fails_for_a_moment() {
+    let story = Trial::draw(197_469).run(&mut Tally::new()).unwrap_or_else(|it| panic!("{it}"));
+    let story = story.join("\n");
+    assert!(story.contains("rekey") && story.contains("mirror fill"), "the seed has changed");
+}
+
+#[test]
 fn a_trial_always_runs_the_same_way() {
     let story = |seed| Trial::draw(seed).run(&mut Tally::new()).map_err(|it| it.to_string());
     (0..20).for_each(|seed| assert_eq!(story(seed), story(seed)));
