@@ -7,7 +7,7 @@ use std::io;
 
 use aws_lc_rs::hmac;
 use flexcrypt_rpmb::frame::{Block, Frame};
-use flexcrypt_rpmb::{Client, Content, Key, Transport};
+use flexcrypt_rpmb::{BlockContent, Key, RpmbClient, Transport};
 
 const KEY: [u8; 32] = [7; 32];
 
@@ -72,7 +72,7 @@ impl Transport for &mut ScriptedBus<'_> {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Some(block) = data.first_chunk() {
-        Content::of(block);
+        BlockContent::of(block);
     }
     let script = data.as_chunks().0;
     let mut bus = ScriptedBus {
@@ -85,10 +85,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut held = [0; 256];
     for round in 1..=3 {
         let new = [round; 256];
-        if let Ok(swapped) = Client::new(&mut bus, Key::new(&KEY)).swap(0, &held, &new) {
+        if let Ok(swapped) = RpmbClient::new(&mut bus, Key::new(&KEY)).swap(0, &held, &new) {
             assert_eq!(swapped, bus.blocks[0] == new);
         }
-        if let Ok(read) = Client::new(&mut bus, Key::new(&KEY)).read(0) {
+        if let Ok(read) = RpmbClient::new(&mut bus, Key::new(&KEY)).read(0) {
             assert_eq!(read, bus.blocks[0]);
             held = read;
         }

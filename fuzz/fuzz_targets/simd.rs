@@ -4,11 +4,16 @@
 
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
-use flexcrypt_simd::{Kernel, Key, Nonce, Rounds};
+use flexcrypt_simd::{ChaChaKey, Kernel, Nonce, Rounds};
 use poly1305::Poly1305;
 use poly1305::universal_hash::{KeyInit, UniversalHash};
 
-fn compare<C: KeyIvInit + StreamCipher>(rounds: Rounds, key: &Key, nonce: &Nonce, data: &[u8]) {
+fn compare<C: KeyIvInit + StreamCipher>(
+    rounds: Rounds,
+    key: &ChaChaKey,
+    nonce: &Nonce,
+    data: &[u8],
+) {
     let mut expected = [&[0; 64], data].concat();
     C::new_from_slices(key, nonce).unwrap().apply_keystream(&mut expected);
     for kernel in Kernel::available() {
@@ -20,7 +25,7 @@ fn compare<C: KeyIvInit + StreamCipher>(rounds: Rounds, key: &Key, nonce: &Nonce
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (Key, Nonce, u16, &[u8])| {
+libfuzzer_sys::fuzz_target!(|input: (ChaChaKey, Nonce, u16, &[u8])| {
     let (key, nonce, cut, data) = input;
     compare::<ChaCha8>(Rounds::Eight, &key, &nonce, data);
     compare::<ChaCha12>(Rounds::Twelve, &key, &nonce, data);

@@ -1,4 +1,4 @@
-"""A reader that follows docs/format.md and shares no code with FlexCrypt, to test that page.
+"""A reader that follows docs/reference/format.md and shares no code with FlexCrypt, to test that page.
 
 It writes the plain image of a volume or a backup. Then it prints, as JSON, how many commits it
 replayed and which flakes it left as zeros: the lost ones, and authentic ones whose cipher it lacks.

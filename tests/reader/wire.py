@@ -1,4 +1,4 @@
-"""The field types of docs/format.md, and the errors of this reader."""
+"""The field types of docs/reference/format.md, and the errors of this reader."""
 
 from typing import Callable, NamedTuple, TypeVar
 

@@ -7,7 +7,7 @@ use chacha20::cipher::consts::{U12, U32};
 use chacha20::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
 use flexcrypt_core::{Crypt, Forged, KEY_BYTES, Message};
-use flexcrypt_simd::{Key, Nonce, Rounds};
+use flexcrypt_simd::{ChaChaKey, Nonce, Rounds};
 
 use crate::cpu::{self, KERNEL};
 use crate::wipe::{BATCH_STACK_BYTES, wiping_stack};
@@ -31,8 +31,8 @@ pub(crate) struct ChaChaPoly {
 
 impl ChaChaPoly {
     /// For a CPU with no kernel.
-    fn portable_xor(&self, key: &Key, nonce: &Nonce, block: u32, data: &mut [u8]) {
-        fn xor<C>(key: &Key, nonce: &Nonce, block: u32, data: &mut [u8])
+    fn portable_xor(&self, key: &ChaChaKey, nonce: &Nonce, block: u32, data: &mut [u8]) {
+        fn xor<C>(key: &ChaChaKey, nonce: &Nonce, block: u32, data: &mut [u8])
         where
             C: KeyIvInit<KeySize = U32, IvSize = U12> + StreamCipher + StreamCipherSeek,
         {
@@ -48,7 +48,7 @@ impl ChaChaPoly {
     }
 
     /// The data starts at block 1.
-    fn xor(&self, key: &Key, message: &mut Message<'_>) {
+    fn xor(&self, key: &ChaChaKey, message: &mut Message<'_>) {
         match &*KERNEL {
             Some(kernel) => kernel.xor(self.rounds, key, &message.nonce, message.data),
             None => self.portable_xor(key, &message.nonce, 1, message.data),
@@ -58,9 +58,9 @@ impl ChaChaPoly {
     /// Gives `work` each message with its tag's key, which is the start of block 0.
     fn each(
         &self,
-        key: &Key,
+        key: &ChaChaKey,
         batch: &mut [Message<'_>],
-        work: impl Fn(&Key, &mut Message<'_>) -> Result<(), Forged>,
+        work: impl Fn(&ChaChaKey, &mut Message<'_>) -> Result<(), Forged>,
     ) -> Result<(), Forged> {
         wiping_stack::<BATCH_STACK_BYTES, _>(|| {
             batch.chunks_mut(GROUP).try_for_each(|group| {

@@ -46,4 +46,4 @@ pub use service::Service;
 #[doc(hidden)]
 pub use session::Session;
 #[doc(hidden)]
-pub use watch::{MountName, Watch, Watchers};
+pub use watch::{MountName, UnmountWatch, Watchers};

@@ -107,9 +107,9 @@ impl Watchers {
 }
 
 /// The side of whoever unmounts.
-pub struct Watch(UnixStream);
+pub struct UnmountWatch(UnixStream);
 
-impl Watch {
+impl UnmountWatch {
     /// Call this before unmounting. It gives nothing if the mount's process is out of reach.
     pub fn begin(mount: &MountName) -> Option<Self> {
         let greets = |stream: &UnixStream| -> io::Result<bool> {

@@ -18,7 +18,7 @@ use flexcrypt_nbd_wire::transmission::{NbdRequest, command, errno};
 use crate::link::{ReplyTicket, ServerLink};
 use crate::negotiate::{ExportInfo, negotiate};
 use crate::transport::NbdTransport;
-use crate::{Route, chunks};
+use crate::{NbdRoute, chunks};
 
 /// For connecting, and again for the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ struct RequestPart<'a> {
 
 impl Client {
     /// Connects to a server and opens its export.
-    pub fn connect(route: &Route, mode: Mode) -> io::Result<Self> {
+    pub fn connect(route: &NbdRoute, mode: Mode) -> io::Result<Self> {
         let timeout = route.uri.timeout.unwrap_or(CONNECT_TIMEOUT);
         let tls = route.uri.tls.as_ref();
         let tls = tls.map(|tls| client_session(&tls.certificates, &tls.hostname)).transpose()?;

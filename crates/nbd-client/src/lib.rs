@@ -28,5 +28,5 @@ mod transport;
 mod uri;
 
 pub use client::{Client, Mode};
-pub use route::Route;
+pub use route::NbdRoute;
 pub use uri::{InvalidUri, Uri};

@@ -13,7 +13,7 @@ const MAX_ADDRESSES: usize = 16;
 
 /// A [`Uri`] whose host has been looked up.
 #[derive(Clone, Debug)]
-pub struct Route {
+pub struct NbdRoute {
     pub(crate) endpoint: ServerEndpoint,
     pub(crate) uri: Uri,
     names: Vec<Vec<u8>>,
@@ -29,7 +29,7 @@ pub(crate) enum ServerEndpoint {
 
 impl Uri {
     /// Looks up the host, within the time limits of the system's resolver. Connects to nothing.
-    pub fn resolve(&self) -> io::Result<Route> {
+    pub fn resolve(&self) -> io::Result<NbdRoute> {
         let (endpoint, servers) = match &self.server {
             UriServer::Tcp { host, port } => {
                 let found: Vec<_> =
@@ -55,11 +55,11 @@ impl Uri {
         };
         let name = |server: Vec<u8>| [self.export.as_bytes(), &[0], &server].concat();
         let names = servers.into_iter().map(name).collect();
-        Ok(Route { endpoint, uri: self.clone(), names })
+        Ok(NbdRoute { endpoint, uri: self.clone(), names })
     }
 }
 
-impl Route {
+impl NbdRoute {
     /// Opaque names of the export, one for each way to its server, and at least one. Routes that
     /// share a name lead to the same export. The first outlasts a restart of the server.
     pub fn names(&self) -> &[Vec<u8>] {

@@ -29,12 +29,12 @@ pub struct WriteCounter {
 }
 
 /// A chip and its key.
-pub struct Client<T> {
+pub struct RpmbClient<T> {
     transport: T,
     key: Key,
 }
 
-impl<T: Transport> Client<T> {
+impl<T: Transport> RpmbClient<T> {
     /// Sends nothing yet.
     pub fn new(transport: T, key: Key) -> Self {
         Self { transport, key }

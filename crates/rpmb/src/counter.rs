@@ -4,8 +4,8 @@ use flexcrypt_core::{Counter, CounterValue};
 use parking_lot::Mutex;
 
 use crate::frame::Block;
-use crate::record::{Content, decode, encode};
-use crate::{Client, Error, Result, Transport};
+use crate::record::{BlockContent, decode, encode};
+use crate::{Error, Result, RpmbClient, Transport};
 
 /// Counters live in the blocks below this: 128 KiB, which even the smallest RPMB has.
 pub const COUNTER_BLOCKS: u16 = 512;
@@ -14,7 +14,7 @@ pub const COUNTER_BLOCKS: u16 = 512;
 ///
 /// # Errors
 /// If the chip has expired or is full, or other software filled the named block.
-pub fn choose_block(client: &mut Client<impl Transport>, named: Option<u16>) -> Result<u16> {
+pub fn choose_block(client: &mut RpmbClient<impl Transport>, named: Option<u16>) -> Result<u16> {
     if client.write_counter()?.expired {
         return Err(Error::Expired);
     }
@@ -25,7 +25,7 @@ pub fn choose_block(client: &mut Client<impl Transport>, named: Option<u16>) -> 
     let random = getrandom::u32().map_err(|cause| Error::io("get random bytes", cause))?;
     let start = random as u16 % COUNTER_BLOCKS;
     for address in (start..COUNTER_BLOCKS).chain(0..start) {
-        if Content::of(&client.read(address)?) == Content::Blank {
+        if BlockContent::of(&client.read(address)?) == BlockContent::Blank {
             return Ok(address);
         }
     }
@@ -34,14 +34,14 @@ pub fn choose_block(client: &mut Client<impl Transport>, named: Option<u16>) -> 
 
 /// A [`Counter`] in one block of a chip.
 pub struct BlockCounter<T> {
-    client: Mutex<Client<T>>,
+    client: Mutex<RpmbClient<T>>,
     address: u16,
     name: String,
 }
 
 impl<T> BlockCounter<T> {
     /// The counter in block `address`. Its errors call the chip `name`.
-    pub fn new(client: Client<T>, address: u16, name: impl Into<String>) -> Self {
+    pub fn new(client: RpmbClient<T>, address: u16, name: impl Into<String>) -> Self {
         Self { client: Mutex::new(client), address, name: name.into() }
     }
 }

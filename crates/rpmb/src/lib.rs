@@ -2,7 +2,7 @@
 //!
 //! This crate is internal to FlexCrypt and has no stable API. Use the crate `flexcrypt`.
 //!
-//! A [`Client`] reads and compare-and-swaps 256-byte blocks through a [`Transport`] that it does
+//! A [`RpmbClient`] reads and compare-and-swaps 256-byte blocks through a [`Transport`] that it does
 //! not trust. [`Device`] is the transport for Linux, and [`BlockCounter`] makes one block a
 //! FlexCrypt trusted counter.
 
@@ -21,12 +21,12 @@ mod record;
 mod target;
 mod transport;
 
-pub use client::{Client, WriteCounter};
+pub use client::{RpmbClient, WriteCounter};
 pub use counter::{BlockCounter, COUNTER_BLOCKS, choose_block};
 pub use device::{Cid, Device};
 pub use error::{Error, Result};
 pub use key::Key;
 pub use provision::{KeyState, key_state, program_key};
-pub use record::Content;
+pub use record::BlockContent;
 pub use target::{absolute, address, connect, link};
 pub use transport::Transport;

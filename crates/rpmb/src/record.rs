@@ -17,7 +17,7 @@ const VALUE_AT: usize = MAGIC.len() + 1;
 
 /// What a block holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Content {
+pub enum BlockContent {
     /// Nothing: all zeros, or all ones, as some chips are delivered.
     Blank,
     /// The counter of a FlexCrypt volume.
@@ -26,7 +26,7 @@ pub enum Content {
     Foreign,
 }
 
-impl Content {
+impl BlockContent {
     /// Classifies a block.
     pub fn of(block: &Block) -> Self {
         if *block == [0; BLOCK_BYTES] || *block == [0xff; BLOCK_BYTES] {
@@ -48,12 +48,12 @@ pub(crate) fn encode(value: Option<&CounterValue>) -> Block {
 }
 
 pub(crate) fn decode(block: &Block, address: u16) -> Result<Option<CounterValue>> {
-    match (Content::of(block), block.strip_prefix(MAGIC)) {
-        (Content::Blank, _) => Ok(None),
-        (Content::Counter(value), _) => Ok(Some(value)),
-        (Content::Foreign, Some(&[version, ..])) if version != VERSION => {
+    match (BlockContent::of(block), block.strip_prefix(MAGIC)) {
+        (BlockContent::Blank, _) => Ok(None),
+        (BlockContent::Counter(value), _) => Ok(Some(value)),
+        (BlockContent::Foreign, Some(&[version, ..])) if version != VERSION => {
             Err(Error::NewerBlock { address, version })
         }
-        (Content::Foreign, _) => Err(Error::ForeignBlock(address)),
+        (BlockContent::Foreign, _) => Err(Error::ForeignBlock(address)),
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use flexcrypt_core::{Counter, CounterLink, Error, ErrorKind, Result};
 
 use crate::credential::{Credential, no_link};
-use crate::{BlockCounter, COUNTER_BLOCKS, Client, Device, Key, KeyState, choose_block, key_state};
+use crate::{
+    BlockCounter, COUNTER_BLOCKS, Device, Key, KeyState, RpmbClient, choose_block, key_state,
+};
 
 const SCHEME: &str = "rpmb:";
 
@@ -57,7 +59,7 @@ impl<'a> RpmbSpec<'a> {
         }
         let key = Key::load(self.key.unwrap_or(&device.default_key_path()))?;
         let cid = device.cid();
-        let block = choose_block(&mut Client::new(device, Key::new(key.bytes())), self.block)?;
+        let block = choose_block(&mut RpmbClient::new(device, Key::new(key.bytes())), self.block)?;
         Ok(Credential { key, block, cid })
     }
 }
@@ -112,5 +114,5 @@ pub fn connect(link: &CounterLink) -> Result<Arc<dyn Counter>> {
     let path = link.address.strip_prefix(SCHEME).ok_or_else(no_link)?;
     let Credential { key, block, cid } = Credential::from_bytes(&link.credential)?;
     let device = Device::find(Path::new(path), cid).map_err(|error| error.at(path))?;
-    Ok(Arc::new(BlockCounter::new(Client::new(device, key), block, path)))
+    Ok(Arc::new(BlockCounter::new(RpmbClient::new(device, key), block, path)))
 }

@@ -3,7 +3,7 @@
 // A closure would not get the CPU's features, so loops stand where iterators might.
 
 use crate::lanes::{MAX_LANES, Words};
-use crate::{Key, Nonce};
+use crate::{ChaChaKey, Nonce};
 
 const BLOCK_BYTES: usize = 64;
 const PAIR_BYTES: usize = 2 * MAX_LANES * BLOCK_BYTES;
@@ -22,7 +22,7 @@ pub enum Rounds {
 }
 
 #[inline(always)]
-fn first_state<W: Words>(key: &Key, nonce: &Nonce) -> [W; 16] {
+fn first_state<W: Words>(key: &ChaChaKey, nonce: &Nonce) -> [W; 16] {
     let mut bytes = [0; BLOCK_BYTES];
     bytes[..16].copy_from_slice(b"expand 32-byte k");
     bytes[16..48].copy_from_slice(key);
@@ -79,7 +79,7 @@ fn xor_blocks<W: Words, const GROUPS: usize>(
 }
 
 #[inline(always)]
-pub(crate) fn xor<W: Words>(rounds: Rounds, key: &Key, nonce: &Nonce, data: &mut [u8]) {
+pub(crate) fn xor<W: Words>(rounds: Rounds, key: &ChaChaKey, nonce: &Nonce, data: &mut [u8]) {
     let mut state = first_state::<W>(key, nonce);
     state[COUNTER] = W::load(&LANE_NUMBERS).add(W::splat(1));
     // Four quarter rounds at a time leave a wide CPU idle, if it has the registers for eight.
@@ -104,9 +104,9 @@ pub(crate) fn xor<W: Words>(rounds: Rounds, key: &Key, nonce: &Nonce, data: &mut
 #[inline(always)]
 pub(crate) fn one_time_keys<W: Words>(
     rounds: Rounds,
-    key: &Key,
+    key: &ChaChaKey,
     nonces: &[Nonce],
-    keys: &mut [Key],
+    keys: &mut [ChaChaKey],
 ) {
     // One block is quicker in the integer registers.
     if nonces.len() == 1 {
@@ -117,7 +117,12 @@ pub(crate) fn one_time_keys<W: Words>(
 }
 
 #[inline(always)]
-fn keys_in_lanes<W: Words>(rounds: Rounds, key: &Key, nonces: &[Nonce], keys: &mut [Key]) {
+fn keys_in_lanes<W: Words>(
+    rounds: Rounds,
+    key: &ChaChaKey,
+    nonces: &[Nonce],
+    keys: &mut [ChaChaKey],
+) {
     let mut state = first_state::<W>(key, &[0; 12]);
     for (nonces, keys) in nonces.chunks(W::LANES).zip(keys.chunks_mut(W::LANES)) {
         for word in 0..3 {

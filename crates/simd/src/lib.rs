@@ -21,7 +21,7 @@ mod x86;
 pub use chacha::Rounds;
 
 /// A key of ChaCha or of Poly1305.
-pub type Key = [u8; 32];
+pub type ChaChaKey = [u8; 32];
 /// A nonce as in RFC 8439.
 pub type Nonce = [u8; 12];
 
@@ -29,28 +29,33 @@ pub type Nonce = [u8; 12];
 #[derive(Clone, Copy)]
 pub struct Kernel {
     name: &'static str,
-    xor: fn(Rounds, &Key, &Nonce, &mut [u8]),
-    one_time_keys: fn(Rounds, &Key, &[Nonce], &mut [Key]),
-    poly1305: fn(&Key, &[&[u8]]) -> [u8; 16],
+    xor: fn(Rounds, &ChaChaKey, &Nonce, &mut [u8]),
+    one_time_keys: fn(Rounds, &ChaChaKey, &[Nonce], &mut [ChaChaKey]),
+    poly1305: fn(&ChaChaKey, &[&[u8]]) -> [u8; 16],
 }
 
 /// Makes a [`Kernel`] of two types of `lanes` and a radix, if the CPU has a feature.
 macro_rules! kernel {
     ($name:literal, $detected:expr, $feature:literal, $words:ty, $limbs:ty, $radix:ident) => {{
-        use $crate::{Kernel, Key, Nonce, Rounds, chacha, poly1305};
+        use $crate::{ChaChaKey, Kernel, Nonce, Rounds, chacha, poly1305};
 
         #[target_feature(enable = $feature)]
-        fn xor(rounds: Rounds, key: &Key, nonce: &Nonce, data: &mut [u8]) {
+        fn xor(rounds: Rounds, key: &ChaChaKey, nonce: &Nonce, data: &mut [u8]) {
             chacha::xor::<$words>(rounds, key, nonce, data);
         }
 
         #[target_feature(enable = $feature)]
-        fn one_time_keys(rounds: Rounds, key: &Key, nonces: &[Nonce], keys: &mut [Key]) {
+        fn one_time_keys(
+            rounds: Rounds,
+            key: &ChaChaKey,
+            nonces: &[Nonce],
+            keys: &mut [ChaChaKey],
+        ) {
             chacha::one_time_keys::<$words>(rounds, key, nonces, keys);
         }
 
         #[target_feature(enable = $feature)]
-        fn tag(key: &Key, parts: &[&[u8]]) -> [u8; 16] {
+        fn tag(key: &ChaChaKey, parts: &[&[u8]]) -> [u8; 16] {
             poly1305::tag::<poly1305::$radix, $limbs, _>(key, parts)
         }
 
@@ -93,7 +98,7 @@ impl Kernel {
     ///
     /// # Panics
     /// If `data` has 64 GiB or more.
-    pub fn xor(&self, rounds: Rounds, key: &Key, nonce: &Nonce, data: &mut [u8]) {
+    pub fn xor(&self, rounds: Rounds, key: &ChaChaKey, nonce: &Nonce, data: &mut [u8]) {
         assert!((data.len() as u64) < 1 << 36, "the block counter must not wrap");
         (self.xor)(rounds, key, nonce, data);
     }
@@ -102,13 +107,19 @@ impl Kernel {
     ///
     /// # Panics
     /// Unless there are as many keys as nonces.
-    pub fn one_time_keys(&self, rounds: Rounds, key: &Key, nonces: &[Nonce], keys: &mut [Key]) {
+    pub fn one_time_keys(
+        &self,
+        rounds: Rounds,
+        key: &ChaChaKey,
+        nonces: &[Nonce],
+        keys: &mut [ChaChaKey],
+    ) {
         assert_eq!(nonces.len(), keys.len());
         (self.one_time_keys)(rounds, key, nonces, keys);
     }
 
     /// The Poly1305 tag of `parts`, each padded with zeros to a multiple of 16 bytes.
-    pub fn poly1305(&self, key: &Key, parts: &[&[u8]]) -> [u8; 16] {
+    pub fn poly1305(&self, key: &ChaChaKey, parts: &[&[u8]]) -> [u8; 16] {
         (self.poly1305)(key, parts)
     }
 }

@@ -3,7 +3,7 @@
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use chacha20::{ChaCha8, ChaCha12, ChaCha20};
 use fastrand::Rng;
-use flexcrypt_simd::{Kernel, Key, Nonce, Rounds};
+use flexcrypt_simd::{ChaChaKey, Kernel, Nonce, Rounds};
 use poly1305::Poly1305;
 use poly1305::universal_hash::{KeyInit, UniversalHash};
 
@@ -23,7 +23,7 @@ fn random<const N: usize>(rng: &mut Rng) -> [u8; N] {
     std::array::from_fn(|_| rng.u8(..))
 }
 
-fn keystream(rounds: Rounds, key: &Key, nonce: &Nonce, length: usize) -> Vec<u8> {
+fn keystream(rounds: Rounds, key: &ChaChaKey, nonce: &Nonce, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     match rounds {
         Rounds::Eight => ChaCha8::new(key.into(), nonce.into()).apply_keystream(&mut bytes),
@@ -34,7 +34,7 @@ fn keystream(rounds: Rounds, key: &Key, nonce: &Nonce, length: usize) -> Vec<u8>
 }
 
 #[track_caller]
-fn check_tag(kernels: &[Kernel], key: &Key, parts: &[&[u8]]) -> [u8; 16] {
+fn check_tag(kernels: &[Kernel], key: &ChaChaKey, parts: &[&[u8]]) -> [u8; 16] {
     let mut mac = Poly1305::new(key.into());
     parts.iter().for_each(|part| mac.update_padded(part));
     let expected: [u8; 16] = mac.finalize().into();
@@ -92,7 +92,7 @@ fn poly1305_matches_at_every_length() {
     }
 }
 
-fn key(r: u128, s: u128) -> Key {
+fn key(r: u128, s: u128) -> ChaChaKey {
     [r, s].map(u128::to_le_bytes).as_flattened().try_into().unwrap()
 }
 

@@ -5,7 +5,7 @@
 
 use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
 use flexcrypt_cli_common::format_size;
-use flexcrypt_control::requests::{ByteRange, Check, CheckReport, Repair};
+use flexcrypt_control::requests::{ByteRange, Check, Checked, Repair};
 use serde_json::json;
 
 use crate::common::{Meter, VolumeArgs, output, reading, usage};
@@ -76,7 +76,7 @@ pub fn run(args: &CheckArgs) -> Result<()> {
     Err(Error::new(ErrorKind::Damaged, format!("{} is damaged; {advice}", args.volume.location()?)))
 }
 
-fn repair(args: &CheckArgs) -> Result<CheckReport> {
+fn repair(args: &CheckArgs) -> Result<Checked> {
     if args.accept_rollback && !args.force {
         return Err(usage("with --repair, --accept-rollback moves the counter, and needs --force"));
     }
@@ -111,7 +111,7 @@ pub fn list_ranges(label: &str, ranges: &[ByteRange], total_bytes: u64) -> Strin
     }
 }
 
-fn as_text(report: &CheckReport) -> String {
+fn as_text(report: &Checked) -> String {
     let mut text = list_ranges("Damaged", &report.damaged, report.damaged_bytes);
     for file in &report.damaged_files {
         text += &format!("Damaged file: {}\n", Location::from(file));

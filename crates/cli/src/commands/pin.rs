@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use flexcrypt::{ErrorKind, Header, Location, OpenOptions, Result};
 use flexcrypt_cli_common::{format_size, parse_size};
-use flexcrypt_control::requests::{ByteRange, Pin, Unpin};
+use flexcrypt_control::requests::{ByteRange, PinRange, Unpin};
 
 use super::sweep::WorkArgs;
 use crate::common::{VolumeArgs, in_mount, output};
@@ -73,7 +73,7 @@ pub fn pin(args: &PinArgs) -> Result<()> {
         let (range, file) = (args.range.describe(), Location::from(file));
         return output::print(&format!("Pinned {range} of {file} to {}", args.cipher));
     }
-    let request = Pin { range: args.range.range(), cipher: args.cipher.clone() };
+    let request = PinRange { range: args.range.range(), cipher: args.cipher.clone() };
     args.work.start(&args.volume, request, |state| {
         // The table has the name that `auto` stood for.
         let pin = state.pins.iter().rfind(|pin| pin.offset <= args.range.offset);

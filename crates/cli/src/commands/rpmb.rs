@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_rpmb::{self as rpmb, COUNTER_BLOCKS, Client, Content, Device, Key, KeyState};
+use flexcrypt_rpmb::{
+    self as rpmb, BlockContent, COUNTER_BLOCKS, Device, Key, KeyState, RpmbClient,
+};
 use serde_json::json;
 
 use crate::common::{output, usage};
@@ -88,17 +90,17 @@ fn status(args: &ChipArgs, json: bool) -> Result<()> {
         "volumes": null,
     });
     if let (KeyState::Ours(counter), Some(key)) = (state, key) {
-        let mut client = Client::new(device, key);
-        let blocks = (0..COUNTER_BLOCKS).map(|block| Ok(Content::of(&client.read(block)?)));
+        let mut client = RpmbClient::new(device, key);
+        let blocks = (0..COUNTER_BLOCKS).map(|block| Ok(BlockContent::of(&client.read(block)?)));
         let blocks = blocks.collect::<rpmb::Result<Vec<_>>>().map_err(args.failed())?;
         let count = |wanted| blocks.iter().filter(|&&content| content == wanted).count();
-        let (blank, foreign) = (count(Content::Blank), count(Content::Foreign));
+        let (blank, foreign) = (count(BlockContent::Blank), count(BlockContent::Foreign));
         let expiry = if counter.expired { "; expired, so read-only for good" } else { "" };
         lines.push(format!("Writes:  {} of {}{expiry}", counter.value, u32::MAX));
         lines.push(format!("Blocks:  {blank} blank, {foreign} filled by other software"));
         let mut volumes = Vec::new();
         for (block, content) in blocks.iter().enumerate() {
-            let Content::Counter(value) = content else { continue };
+            let BlockContent::Counter(value) = content else { continue };
             let id = format!("{:032x}", u128::from_be_bytes(value.volume_id));
             lines.push(format!("Volume:  {id} in block {block}, at commit {}", value.version));
             volumes.push(json!({ "block": block, "id": id, "commit": value.version }));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use flexcrypt::{Header, Location, Result};
 use flexcrypt_cli_common::format_size;
-use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnRead, StateReport};
+use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnReadSetting, StateReport};
 use serde_json::{Value, json};
 
 use super::{counter, key, mirror, sweep};
@@ -108,8 +108,8 @@ impl StatusTable {
         self.row("Written", &format_size(state.bytes_by_cipher.values().sum()));
         self.usage(&state.bytes_by_cipher);
         let when = match state.on_read {
-            OnRead::First => "on the first read",
-            OnRead::Second => "on the second read",
+            OnReadSetting::First => "on the first read",
+            OnReadSetting::Second => "on the second read",
             _ => "never on a read",
         };
         match state.ahead {

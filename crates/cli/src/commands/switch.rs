@@ -2,7 +2,7 @@
 
 use flexcrypt::Result;
 use flexcrypt_cli_common::format_size;
-use flexcrypt_control::requests::{OnRead, Switch};
+use flexcrypt_control::requests::{OnReadSetting, SwitchCipher};
 
 use super::sweep::WorkArgs;
 use crate::common::VolumeArgs;
@@ -40,12 +40,12 @@ enum When {
 }
 
 pub fn run(args: &SwitchArgs) -> Result<()> {
-    let request = Switch {
+    let request = SwitchCipher {
         cipher: args.cipher.clone(),
         on_read: match args.on_read {
-            When::First => OnRead::First,
-            When::Second => OnRead::Second,
-            When::Never => OnRead::Never,
+            When::First => OnReadSetting::First,
+            When::Second => OnReadSetting::Second,
+            When::Never => OnReadSetting::Never,
         },
         ahead: args.ahead,
         converge: args.converge || args.work.wait,

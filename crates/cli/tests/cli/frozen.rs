@@ -1,7 +1,7 @@
 //! Volumes that the first release stored, which every later one must open.
 //!
 //! `tests/frozen/make-format-1` says what each holds. If a test here fails, the program is wrong:
-//! the archives are never made again. The Python reader holds `docs/format.md` to the same bytes.
+//! the archives are never made again. The Python reader holds `docs/reference/format.md` to the same bytes.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -19,7 +19,7 @@ pub struct Repair;
 
 /// What a [`Check`] found, or a [`Repair`] left.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct CheckReport {
+pub struct Checked {
     /// Whether nothing at all is damaged.
     pub clean: bool,
     /// Written data that is authentic.
@@ -66,7 +66,7 @@ const BLOCK_BYTES: usize = 4096;
 /// here a report has room for every range.
 const MAX_REREAD_BYTES: u64 = 256 << 20;
 
-impl CheckReport {
+impl Checked {
     /// Brings the report of a [`Repair`] up to date, after some of the damage was overwritten or
     /// trimmed. That counts as mended.
     pub fn revise(mut self, job: &mut Job<'_>) -> Result<Self> {
@@ -117,21 +117,21 @@ fn files_in(job: &Job<'_>, damaged: &[Range<u64>]) -> Vec<String> {
 }
 
 impl Operation for Check {
-    fn run(self, job: &mut Job<'_>) -> Result<CheckReport> {
+    fn run(self, job: &mut Job<'_>) -> Result<Checked> {
         let found = job.volume().check(|done, total| job.progress(Task::Check, done, total))?;
         Ok(report(job, &found))
     }
 }
 
 impl Operation for Repair {
-    fn run(self, job: &mut Job<'_>) -> Result<CheckReport> {
+    fn run(self, job: &mut Job<'_>) -> Result<Checked> {
         let left = job.volume().repair(|done, total| job.progress(Task::Check, done, total))?;
         Ok(report(job, &left))
     }
 }
 
-fn report(job: &Job<'_>, found: &flexcrypt::CheckReport) -> CheckReport {
-    CheckReport {
+fn report(job: &Job<'_>, found: &flexcrypt::CheckReport) -> Checked {
+    Checked {
         clean: found.is_clean(),
         verified_bytes: found.verified_bytes,
         damaged_bytes: found.damaged_bytes,

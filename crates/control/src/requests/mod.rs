@@ -20,19 +20,19 @@ mod sweep;
 mod switching;
 
 pub use backup::{BackUp, BackedUp};
-pub use check::{ByteRange, Check, CheckReport, Repair};
+pub use check::{ByteRange, Check, Checked, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
 pub use keys::{Erase, KeysReport, ListKeys, Rekey, Rekeyed, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
 pub use needs::ListNeeds;
-pub use resize::{Resize, Resized, holds_filesystem};
+pub use resize::{Resize, Resized};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
     StatusReport,
 };
 pub use sweep::{PaceSweeps, SweepReport, WaitForSweep};
-pub use switching::{OnRead, Pin, Switch, Unpin};
+pub use switching::{OnReadSetting, PinRange, SwitchCipher, Unpin};
 
 use std::ffi::OsString;
 
@@ -60,12 +60,12 @@ macro_rules! requests {
 requests! {
     GetStatus: "status", writes: false, secret: false => StatusReport;
     ListNeeds: "needs", writes: false, secret: false => Vec<(String, OsString)>;
-    Check: "check", writes: false, secret: false => CheckReport;
-    Repair: "repair", writes: true, secret: false => CheckReport;
+    Check: "check", writes: false, secret: false => Checked;
+    Repair: "repair", writes: true, secret: false => Checked;
     Export: "export", writes: false, secret: true => ExportReport;
     BackUp: "backup", writes: false, secret: false => BackedUp;
-    Switch: "switch", writes: true, secret: false => StatusReport;
-    Pin: "pin", writes: true, secret: false => StatusReport;
+    SwitchCipher: "switch", writes: true, secret: false => StatusReport;
+    PinRange: "pin", writes: true, secret: false => StatusReport;
     Unpin: "unpin", writes: true, secret: false => ();
     AddMirror: "mirror-add", writes: true, secret: false => StatusReport;
     DropRegion: "mirror-drop", writes: true, secret: false => Dropped;

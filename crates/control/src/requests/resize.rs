@@ -41,8 +41,3 @@ impl Operation for Resize {
         Ok(Resized { old_size, size })
     }
 }
-
-/// Whether the volume holds the filesystem of a mount.
-pub fn holds_filesystem(volume: &Volume) -> Result<bool> {
-    volume.holds_filesystem()
-}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flexcrypt::{Header, IoCounts, RegionRole, RegionStatus, Result, SecretKind, SlotInfo};
 use serde::{Deserialize, Serialize};
 
-use super::{CounterReport, OnRead, SweepReport};
+use super::{CounterReport, OnReadSetting, SweepReport};
 use crate::{Job, Operation};
 
 /// Describes the volume.
@@ -63,7 +63,7 @@ pub struct StateReport {
     /// The written bytes of the region that serves reads.
     pub bytes_by_cipher: BTreeMap<String, u64>,
     /// When a read has its nugget converted.
-    pub on_read: OnRead,
+    pub on_read: OnReadSetting,
     /// How many further nuggets such a read has converted.
     pub ahead: u32,
     /// The copies of the data.

@@ -9,11 +9,11 @@ use crate::{Job, Operation};
 /// Changes the cipher of new writes. The fields are those of [`flexcrypt::Switch`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Switch {
+pub struct SwitchCipher {
     /// The new cipher.
     pub cipher: String,
     /// When a read has its nugget converted.
-    pub on_read: OnRead,
+    pub on_read: OnReadSetting,
     /// How many further nuggets such a read has converted.
     pub ahead: u32,
     /// Whether a sweep converts everything else.
@@ -24,7 +24,7 @@ pub struct Switch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum OnRead {
+pub enum OnReadSetting {
     /// On its first read.
     #[default]
     First,
@@ -34,7 +34,7 @@ pub enum OnRead {
     Never,
 }
 
-impl From<flexcrypt::OnRead> for OnRead {
+impl From<flexcrypt::OnRead> for OnReadSetting {
     fn from(on_read: flexcrypt::OnRead) -> Self {
         match on_read {
             flexcrypt::OnRead::First => Self::First,
@@ -44,14 +44,14 @@ impl From<flexcrypt::OnRead> for OnRead {
     }
 }
 
-impl Operation for Switch {
+impl Operation for SwitchCipher {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         let mut switch = flexcrypt::Switch::to(&self.cipher);
         (switch.ahead, switch.converge) = (self.ahead, self.converge);
         switch.on_read = match self.on_read {
-            OnRead::First => flexcrypt::OnRead::First,
-            OnRead::Second => flexcrypt::OnRead::Second,
-            OnRead::Never => flexcrypt::OnRead::Never,
+            OnReadSetting::First => flexcrypt::OnRead::First,
+            OnReadSetting::Second => flexcrypt::OnRead::Second,
+            OnReadSetting::Never => flexcrypt::OnRead::Never,
         };
         job.volume().switch(&switch)?;
         GetStatus.run(job)
@@ -61,14 +61,14 @@ impl Operation for Switch {
 /// Keeps a range under one cipher, and starts converting what is written there.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Pin {
+pub struct PinRange {
     /// Whole 4 KiB blocks.
     pub range: ByteRange,
     /// Their cipher.
     pub cipher: String,
 }
 
-impl Operation for Pin {
+impl Operation for PinRange {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         job.volume().pin(self.range.offset, self.range.length, &self.cipher)?;
         GetStatus.run(job)

@@ -62,8 +62,8 @@ fn the_messages_of_the_first_release_hold() {
         "lost_bytes": 0, "held_seconds": 0.0}"#,
     );
     let switch = r#"{"cipher": "a", "on_read": "never", "ahead": 0, "converge": true}"#;
-    holds::<Switch>("switch", switch, status);
-    holds::<Pin>("pin", &format!(r#"{{"range": {range}, "cipher": "a"}}"#), status);
+    holds::<SwitchCipher>("switch", switch, status);
+    holds::<PinRange>("pin", &format!(r#"{{"range": {range}, "cipher": "a"}}"#), status);
     holds::<Unpin>("unpin", range, "null");
     let mirror = r#"{"cipher": "a", "store": "/w", "landmark": "0", "force": false}"#;
     holds::<AddMirror>("mirror-add", mirror, status);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Base, Checkpointer, Failover};
 use crate::format::{Change, Root};
-use crate::journal::{Claim, ClaimError, Need, Piece, Request};
+use crate::journal::{Claim, ClaimError, Need, Piece, PlacementRequest};
 use crate::store::View;
 use crate::units::Flake;
 use crate::{ErrorKind, Result};
@@ -88,7 +88,7 @@ impl Transactions {
         }
     }
 
-    fn requests(&self, view: &View, pieces: &mut Vec<Piece<'_>>) -> Result<Vec<Request>> {
+    fn requests(&self, view: &View, pieces: &mut Vec<Piece<'_>>) -> Result<Vec<PlacementRequest>> {
         let mut requests = Vec::with_capacity(pieces.len());
         while let Some(&Piece { region: id, nugget, flakes, .. }) = pieces.get(requests.len()) {
             let entry = match view.region(id).map(|region| region.entry(nugget)).transpose() {
@@ -97,7 +97,9 @@ impl Transactions {
                 Ok(entry) => entry,
             };
             match entry {
-                Some(entry) => requests.push(Request { region: id, nugget, flakes, entry }),
+                Some(entry) => {
+                    requests.push(PlacementRequest { region: id, nugget, flakes, entry })
+                }
                 None => drop(pieces.remove(requests.len())),
             }
         }
@@ -109,7 +111,7 @@ impl Transactions {
     fn allocate_for(
         &self,
         view: &Arc<View>,
-        requests: &[Request],
+        requests: &[PlacementRequest],
         needs: Vec<Need>,
     ) -> Result<bool> {
         let journal_flakes = self.base.geometry.journal().data_blocks as usize;

@@ -151,7 +151,7 @@ struct Signature {
 }
 
 #[derive(Clone)]
-pub(crate) struct Header {
+pub(crate) struct StoredHeader {
     /// New with every change.
     pub stamp: Head,
     /// The header that the root named when this one was written.
@@ -166,7 +166,7 @@ pub(crate) struct Header {
     pub old_key: Option<Wrapped>,
 }
 
-impl Header {
+impl StoredHeader {
     /// The two stores of a volume have the same header but for `store`.
     pub fn encode(&self, key: &VolumeKey, store: StoreId) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_BYTES);
@@ -253,21 +253,21 @@ impl Header {
 /// An authentic header, with the keys that it leads to.
 #[derive(Clone)]
 pub(crate) struct KeyedHeader {
-    pub header: Header,
+    pub header: StoredHeader,
     pub key: Arc<VolumeKey>,
     /// The root may still be sealed under this.
     pub old_key: Option<Arc<VolumeKey>>,
 }
 
 impl KeyedHeader {
-    pub fn new(header: &Header, key: VolumeKey, crypt: &dyn Crypt) -> Self {
+    pub fn new(header: &StoredHeader, key: VolumeKey, crypt: &dyn Crypt) -> Self {
         let mut keyed = Self { header: header.clone(), key: Arc::new(key), old_key: None };
         keyed.adopt(header, crypt);
         keyed
     }
 
     /// Takes another header under the same key.
-    pub fn adopt(&mut self, header: &Header, crypt: &dyn Crypt) {
+    pub fn adopt(&mut self, header: &StoredHeader, crypt: &dyn Crypt) {
         let old_key =
             header.old_key.as_ref().and_then(|old| old.open(crypt, &self.key.succession_key()));
         (self.header, self.old_key) = (header.clone(), old_key.map(Arc::new));
@@ -295,7 +295,7 @@ pub(super) fn take_crypt_name(input: &mut &[u8]) -> Option<String> {
 
 /// A header that is whole, and that anyone could have written.
 pub(crate) struct UnverifiedHeader {
-    pub claims: Header,
+    pub claims: StoredHeader,
     pub store: StoreId,
     block: Vec<u8>,
 }
@@ -325,10 +325,14 @@ impl UnverifiedHeader {
             return Err(newer(format!("feature flag {}", features.trailing_zeros())));
         }
         let store = StoreId(take_flag(input).ok_or_else(broken)?);
-        Ok(Self { claims: Header::decode(input).ok_or_else(broken)?, store, block: block.to_vec() })
+        Ok(Self {
+            claims: StoredHeader::decode(input).ok_or_else(broken)?,
+            store,
+            block: block.to_vec(),
+        })
     }
 
-    pub fn verify(&self, key: &VolumeKey) -> Option<&Header> {
+    pub fn verify(&self, key: &VolumeKey) -> Option<&StoredHeader> {
         let mac = key.header_mac(&self.block[..MAC_AT]);
         bool::from(mac.ct_eq(&self.block[MAC_AT..CHECKSUM_AT])).then_some(&self.claims)
     }

@@ -1,6 +1,6 @@
 //! What the bytes of a store mean, and where they lie. Nothing here does I/O.
 //!
-//! `docs/format.md` describes the same in prose. Numbers are little-endian. No decoder trusts its
+//! `docs/reference/format.md` describes the same in prose. Numbers are little-endian. No decoder trusts its
 //! input, even when that was authenticated.
 
 mod backup;
@@ -22,7 +22,7 @@ pub(crate) use self::commit::{Change, Head, Preface};
 pub(crate) use self::damage_note::DamageLevel;
 pub(crate) use self::envelope::{Sealer, claimed_blocks};
 pub(crate) use self::header::{
-    FilledSlot, Header, KEY_SLOTS, KeyedHeader, UnverifiedHeader, Wrapped, is_crypt_name,
+    FilledSlot, KEY_SLOTS, KeyedHeader, StoredHeader, UnverifiedHeader, Wrapped, is_crypt_name,
 };
 pub(crate) use self::history::History;
 pub(crate) use self::layout::{

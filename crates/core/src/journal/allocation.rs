@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Request;
+use super::PlacementRequest;
 use crate::format::{Geometry, PageId, TOP_LEVEL};
 use crate::units::{Block, RegionId, Slot};
 
@@ -53,7 +53,7 @@ impl Allocated {
     pub fn add_pages(
         &self,
         geometry: &Geometry,
-        Request { region, nugget, entry, .. }: &Request,
+        PlacementRequest { region, nugget, entry, .. }: &PlacementRequest,
         is_long: bool,
         needs: &mut Vec<Need>,
     ) {

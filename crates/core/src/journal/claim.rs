@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::placement::{Route, Run};
-use super::{Journal, Need, Request};
+use super::{Journal, Need, PlacementRequest};
 use crate::format::{Change, Record, Root, commit};
 use crate::units::{Block, Flake, FlakeSet, Nugget, RegionId};
 use crate::{FLAKE_BYTES, Result};
@@ -75,7 +75,7 @@ impl Journal {
         &mut self,
         root: &Root,
         pieces: &[Piece<'_>],
-        requests: &[Request],
+        requests: &[PlacementRequest],
         may_move: bool,
     ) -> Result<Claim, ClaimError> {
         let routes = self.route(requests, may_move).ok_or(ClaimError::Full)?;
@@ -104,7 +104,7 @@ impl Journal {
         });
         let homes = homes.collect();
         let runs = requests.iter().zip(&routes).map(|(request, route)| {
-            let Request { region, nugget, .. } = *request;
+            let PlacementRequest { region, nugget, .. } = *request;
             let slot = route.moves.then(|| {
                 self.free_slots[region.index()]
                     .pop()
@@ -180,7 +180,12 @@ impl Journal {
 
     /// The pages and slots of a transaction that may not be allocated. A claim leaves work for the
     /// checkpoint even if its write fails, so these come before it.
-    fn needs(&self, pieces: &[Piece<'_>], requests: &[Request], routes: &[Route]) -> Vec<Need> {
+    fn needs(
+        &self,
+        pieces: &[Piece<'_>],
+        requests: &[PlacementRequest],
+        routes: &[Route],
+    ) -> Vec<Need> {
         let mut needs = Vec::new();
         let mut slots = self.free_slots.each_ref().map(|free| free.iter().rev());
         for ((piece, request), route) in pieces.iter().zip(requests).zip(routes) {
@@ -197,7 +202,7 @@ impl Journal {
     /// frozen generation may hand back.
     fn unallocated_homes(
         &self,
-        &Request { region, nugget, ref entry, .. }: &Request,
+        &PlacementRequest { region, nugget, ref entry, .. }: &PlacementRequest,
         journalled: FlakeSet,
     ) -> impl Iterator<Item = (RegionId, Run)> + use<> {
         let geometry = &self.geometry;

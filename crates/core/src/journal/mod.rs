@@ -23,7 +23,7 @@ pub(crate) use self::claim::{Claim, ClaimError, LOG_RESERVE_BLOCKS, Piece};
 pub(crate) use self::dirty_tracker::DirtyTracker;
 pub(crate) use self::fold_plan::{NuggetPlan, kept_flakes};
 pub(crate) use self::generation::{Delta, Generation, Placed};
-pub(crate) use self::placement::Request;
+pub(crate) use self::placement::PlacementRequest;
 use crate::crypto::Keycounts;
 use crate::format::{Geometry, Root, Sweep};
 use crate::locks::Mutex;

@@ -18,7 +18,7 @@ use crate::format::Entry;
 use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot};
 
 /// Flakes of one nugget that need blocks.
-pub(crate) struct Request {
+pub(crate) struct PlacementRequest {
     pub region: RegionId,
     pub nugget: Nugget,
     pub flakes: FlakeSet,
@@ -43,11 +43,11 @@ pub(crate) struct Run {
 
 impl Route {
     /// The flakes that go through the journal.
-    pub fn journalled(&self, request: &Request) -> FlakeSet {
+    pub fn journalled(&self, request: &PlacementRequest) -> FlakeSet {
         request.flakes - self.direct
     }
 
-    pub fn run_count(&self, request: &Request) -> usize {
+    pub fn run_count(&self, request: &PlacementRequest) -> usize {
         self.direct.runs().count() + (request.flakes - self.direct).runs().count()
     }
 }
@@ -55,7 +55,11 @@ impl Route {
 impl Journal {
     /// Routes all the requests of one transaction, or gives `None` if the active generation has no
     /// room for them. No two requests name the same nugget of the same region.
-    pub(super) fn route(&self, requests: &[Request], may_move: bool) -> Option<Vec<Route>> {
+    pub(super) fn route(
+        &self,
+        requests: &[PlacementRequest],
+        may_move: bool,
+    ) -> Option<Vec<Route>> {
         let Self { geometry, active, .. } = self;
         let limits = geometry.journal();
         let mut used = RegionId::ALL.map(|id| {
@@ -98,7 +102,7 @@ impl Journal {
     }
 
     /// The tree must not hold the flake, and the running checkpoint must not write or discard it.
-    fn vacant_at_first(&self, request: &Request) -> FlakeSet {
+    fn vacant_at_first(&self, request: &PlacementRequest) -> FlakeSet {
         let (geometry, frozen) = (&self.geometry, self.frozen.as_deref());
         let unwritten = geometry.all_flakes() - request.entry.written;
         let Some(frozen) = frozen.filter(|_| !unwritten.is_empty()) else { return unwritten };
@@ -112,7 +116,7 @@ impl Journal {
 
     /// Whether the nugget before was just overwritten and this write looks like what comes next. Then
     /// the rest of this nugget will probably follow. A wrong guess costs one nugget's copying.
-    fn continues_stream(&self, request: &Request) -> bool {
+    fn continues_stream(&self, request: &PlacementRequest) -> bool {
         let nugget_flakes = self.geometry.nugget_flakes();
         let Some(before) = request.nugget.0.checked_sub(1).map(Nugget) else { return false };
         // Pipelined writes arrive a little out of order, so a long one need not be the first.
@@ -128,7 +132,7 @@ impl Journal {
     /// Takes the blocks of a route. `slot` is the spare slot of a route that moves.
     pub(super) fn place(
         &mut self,
-        request: &Request,
+        request: &PlacementRequest,
         route: &Route,
         slot: Option<Slot>,
     ) -> Vec<Run> {
@@ -173,7 +177,7 @@ mod tests {
             (0..128, 0..96, false, false, 0..96),
         ] {
             let entry = Entry { written: of(written), ..Entry::default() };
-            let requests = [Request { region, nugget, flakes: of(flakes), entry }];
+            let requests = [PlacementRequest { region, nugget, flakes: of(flakes), entry }];
             let route = &journal.route(&requests, may_move).unwrap()[0];
             assert_eq!((route.moves, route.journalled(&requests[0])), (moves, of(journalled)));
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::crypto::{RegionKey, VolumeKey};
 use crate::engine::{Engine, Start};
 use crate::format::{
-    FilledSlot, HEADER_BLOCKS, Head, Header, History, KEY_SLOTS, KeyedHeader, ROOT_BLOCKS,
-    RegionRoot, Root,
+    FilledSlot, HEADER_BLOCKS, Head, History, KEY_SLOTS, KeyedHeader, ROOT_BLOCKS, RegionRoot,
+    Root, StoredHeader,
 };
 use crate::sealing::requested_crypt;
 use crate::store::{Store, View, copies};
@@ -26,7 +26,7 @@ pub(crate) fn create(
     let metadata_crypt = requested_crypt(&*host, &format.metadata_crypt, 0)?;
     let key = VolumeKey::random(&*host)?;
 
-    let mut header = Header {
+    let mut header = StoredHeader {
         stamp: Head::default().next(&*host)?,
         based_on: Head::default(),
         volume_id: [0; 16],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::arbitrate;
 use super::arbitrate::{Candidate, Verdict};
-use crate::format::{HEADER_BLOCKS, Header, KeyedHeader, UnverifiedHeader};
+use crate::format::{HEADER_BLOCKS, KeyedHeader, StoredHeader, UnverifiedHeader};
 use crate::sealing::missing_crypt;
 use crate::store::{Headers, RootBytes, Store, read_headers};
 use crate::units::{StoreBlock, StoreId};
@@ -132,7 +132,7 @@ impl Locked {
 
     /// The copies that are authentic under a key which the slot holds in either, newest first.
     fn open_headers(&self, slot: &KeySlot, slot_key: &SlotKey) -> Result<Vec<Opened>> {
-        let unwrap = |claims: &Header| {
+        let unwrap = |claims: &StoredHeader| {
             // A forged header must not steer the slot key into a crypt that cannot take it.
             let crypt =
                 self.host.crypt(&claims.metadata_crypt).filter(|crypt| crypt.extra_bytes() == 0)?;

@@ -8,9 +8,9 @@ use crate::{CheckReport, FLAKE_BYTES, Result};
 
 type OnDamage<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
 
-pub(crate) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
+pub(crate) type ProgressCallback<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
-pub(crate) fn check(engine: &Engine, progress: Progress<'_>) -> Result<CheckReport> {
+pub(crate) fn check(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckReport> {
     verify(engine, progress, &mut |_, _| Ok(()))
 }
 
@@ -18,7 +18,7 @@ pub(crate) fn check(engine: &Engine, progress: Progress<'_>) -> Result<CheckRepo
 /// with `None` of a bad header or root, and of how many bad copies that is.
 pub(crate) fn verify(
     engine: &Engine,
-    progress: Progress<'_>,
+    progress: ProgressCallback<'_>,
     mend: OnDamage<'_>,
 ) -> Result<CheckReport> {
     let (mut report, began) = (CheckReport::default(), engine.damage.mark());

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::check::Progress;
+use super::check::ProgressCallback;
 use super::reseal::{Goal, reseal};
 use super::{check, key_slots};
 use crate::crypto::Keycounts;
@@ -18,12 +18,12 @@ use crate::tree::TreeWriter;
 use crate::units::{FlakeSet, Nugget, RegionId, Slot};
 use crate::{CheckReport, Error, ErrorKind, Result};
 
-pub(crate) fn repair(engine: &Engine, progress: Progress<'_>) -> Result<CheckReport> {
+pub(crate) fn repair(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckReport> {
     engine.gate.check()?;
     engine.checkpointer.during_repair(|| repair_all(engine, progress))
 }
 
-fn repair_all(engine: &Engine, progress: Progress<'_>) -> Result<CheckReport> {
+fn repair_all(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckReport> {
     let mut mended = 0;
     for id in RegionId::ALL {
         replace_dead_branches(engine, id)?;

@@ -4,7 +4,7 @@
 //! second version is not known, so this goes by how the sectors differ. A wrong verdict costs only
 //! the wrong word in a report: the next open for writing mends the copy either way.
 
-use crate::format::{Header, envelope, header};
+use crate::format::{StoredHeader, envelope, header};
 use crate::units::BLOCK_BYTES;
 
 const SECTOR_BYTES: usize = 512;
@@ -34,7 +34,7 @@ pub(super) fn is_torn_root(found: &[u8], whole: &[u8]) -> bool {
 }
 
 /// Whether `found` may be a mix of `whole`, which encodes `header`, and its neighbour in time.
-pub(super) fn is_torn_header(found: &[u8], whole: &[u8], header: &Header) -> bool {
+pub(super) fn is_torn_header(found: &[u8], whole: &[u8], header: &StoredHeader) -> bool {
     let (fields, padding, seal) =
         (..header::MAX_FIELD_BYTES, header::MAX_FIELD_BYTES..header::MAC_AT, header::MAC_AT..);
     let has_other_seal = is_other_ciphertext(&found[seal.clone()], &whole[seal.clone()]);

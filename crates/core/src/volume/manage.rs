@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Volume;
 use crate::format::header;
 use crate::ops::backup::Backup;
-use crate::ops::check::Progress;
+use crate::ops::check::ProgressCallback;
 use crate::ops::restore::LockedBackup;
 use crate::ops::scan::Visit;
 use crate::ops::{
@@ -150,7 +150,7 @@ impl Volume {
     /// # Errors
     /// The first that `progress` returns, or if the store as a whole fails or a cipher is missing.
     /// Damage and blocks that will not read are reported, and are no error.
-    pub fn check(&self, progress: Progress<'_>) -> Result<CheckReport> {
+    pub fn check(&self, progress: ProgressCallback<'_>) -> Result<CheckReport> {
         check::check(&self.engine, progress)
     }
 

@@ -1,7 +1,7 @@
 //! The rows of the attack tables of StrongBox (table 2) and SwitchCrypt (table 4.3).
 //!
 //! The first five rows of the two are alike, so each of those tests runs under every entry of
-//! [`MIXES`]. docs/testing.md says where the outcomes differ from the papers'.
+//! [`MIXES`]. docs/design/security.md says where the outcomes differ from the papers'.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! The engine's tests, in one binary because linking is costly. See docs/testing.md.
+//! The engine's tests, in one binary because linking is costly. See CONTRIBUTING.md.
 //!
 //! `rig` holds the simulated surroundings and the model, `sim` drives them from a seed, and `damage`
 //! harms volumes. Every other module holds tests.

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 use blake2::{Blake2s256, Digest};
-use flexcrypt_nbd_client::Route;
+use flexcrypt_nbd_client::NbdRoute;
 
 use crate::store::file::FileDevice;
 use crate::store::location::Place;
@@ -115,7 +115,7 @@ impl StoreIdentity {
         })
     }
 
-    fn of_route(route: &Route) -> Vec<Self> {
+    fn of_route(route: &NbdRoute) -> Vec<Self> {
         route.names().iter().map(Self::of).collect()
     }
 

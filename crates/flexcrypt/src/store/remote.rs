@@ -7,7 +7,7 @@
 use std::io;
 use std::os::unix::net::UnixDatagram;
 
-use flexcrypt_nbd_client::{Client, Mode, Route, Uri};
+use flexcrypt_nbd_client::{Client, Mode, NbdRoute, Uri};
 use parking_lot::{Mutex, RwLock};
 
 use crate::store::{Intent, StoreIdentity, lock};
@@ -18,7 +18,7 @@ const MAX_READERS: usize = 16;
 pub(crate) struct RemoteDevice {
     /// Replaced only between requests, to follow an export that has grown.
     client: RwLock<Client>,
-    route: Route,
+    route: NbdRoute,
     name: String,
     identities: Vec<StoreIdentity>,
     locks: Mutex<Vec<UnixDatagram>>,

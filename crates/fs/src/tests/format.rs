@@ -1,4 +1,4 @@
-//! The stored bytes, read as `docs/filesystem.md` says and with none of the filesystem's code.
+//! The stored bytes, read as `docs/reference/format.md` says and with none of the filesystem's code.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use aws_lc_rs::hmac;
 use flexcrypt_core::CounterValue;
 use flexcrypt_rpmb::frame::{Block, Frame};
-use flexcrypt_rpmb::{BlockCounter, Client, Key, Transport};
+use flexcrypt_rpmb::{BlockCounter, Key, RpmbClient, Transport};
 use parking_lot::{Mutex, MutexGuard};
 
 pub const KEY: [u8; 32] = [0x4b; 32];
@@ -34,8 +34,8 @@ impl Chip {
         self.0.lock()
     }
 
-    pub fn client(&self) -> Client<Self> {
-        Client::new(self.clone(), Key::new(&KEY))
+    pub fn client(&self) -> RpmbClient<Self> {
+        RpmbClient::new(self.clone(), Key::new(&KEY))
     }
 
     pub fn counter(&self, block: u16) -> BlockCounter<Self> {
@@ -47,8 +47,8 @@ impl Chip {
         Bus(self.clone(), tamper)
     }
 
-    pub fn behind<F: FnMut(&Chip, &Frame) -> io::Result<Frame>>(&self, f: F) -> Client<Bus<F>> {
-        Client::new(self.bus(f), Key::new(&KEY))
+    pub fn behind<F: FnMut(&Chip, &Frame) -> io::Result<Frame>>(&self, f: F) -> RpmbClient<Bus<F>> {
+        RpmbClient::new(self.bus(f), Key::new(&KEY))
     }
 
     pub fn answer(&self, request: &Frame) -> Frame {

@@ -13,7 +13,7 @@ mod radix44;
 pub(crate) use self::radix26::Radix26;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::radix44::{MultiplyAdd52, Radix44};
-use crate::Key;
+use crate::ChaChaKey;
 use crate::lanes::{Limbs, MAX_LANES};
 
 const BLOCK_BYTES: usize = 16;
@@ -128,7 +128,7 @@ fn reduce<const N: usize>(number: [u64; N], bits: [u32; N]) -> u128 {
 }
 
 #[inline(always)]
-pub(crate) fn tag<R, L: Limbs, const N: usize>(key: &Key, parts: &[&[u8]]) -> [u8; 16]
+pub(crate) fn tag<R, L: Limbs, const N: usize>(key: &ChaChaKey, parts: &[&[u8]]) -> [u8; 16]
 where
     R: Radix<L, N> + Radix<u64, N>,
 {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use flexcrypt::{Error, ErrorKind, Location, Result};
-use flexcrypt_control::Watch;
+use flexcrypt_control::UnmountWatch;
 
 use super::folder;
 use crate::common::mount_table;
@@ -27,7 +27,7 @@ pub fn run(args: &UnmountArgs) -> Result<()> {
         let problem = format!("no FlexCrypt volume is mounted on {name}; name the mount's folder");
         return Err(Error::new(ErrorKind::Io, problem));
     };
-    let Some(watch) = Watch::begin(&mount) else {
+    let Some(watch) = UnmountWatch::begin(&mount) else {
         let is_dead = folder::is_dead(&path);
         flexcrypt_fuse::unmount(&path, is_dead || args.force)?;
         match is_dead {
