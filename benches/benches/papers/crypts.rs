@@ -36,7 +36,7 @@ pub fn run(suite: &mut Suite) {
                 messages.iter_mut().zip(tags).for_each(|(message, tag)| message.tag = *tag);
                 Ok(crypt
                     .open(&KEY, &mut messages)
-                    .map_err(|_| "it does not open what it sealed")?)
+                    .map_err(|_| "it does not decrypt what it encrypted")?)
             },
         );
     }

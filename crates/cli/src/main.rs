@@ -49,7 +49,7 @@ enum CliCommand {
     Export(export::ExportArgs),
     /// Copy what has changed in a volume to a backup folder, still encrypted
     Backup(backup::BackupArgs),
-    /// Check a backup folder against its root, without any secret
+    /// Check a backup folder against its root hash, without any secret
     VerifyBackup(backup::VerifyBackupArgs),
     /// Check a backup, then make a volume from it
     Restore(backup::RestoreArgs),

@@ -44,7 +44,9 @@ impl<'a> FlakeSealer<'a> {
         match self.crypts.get(usize::from(id.0)) {
             Some(Some(crypt)) => Ok(&**crypt),
             Some(None) => Err(missing_crypt(self.root.crypt_name(id))),
-            None => Err(Error::damaged("a record names a cipher that the volume never had")),
+            None => {
+                Err(Error::damaged("a block's metadata names a cipher that the volume never had"))
+            }
         }
     }
 
@@ -235,7 +237,7 @@ pub(crate) fn requested_crypt(
         host.crypt(name).ok_or_else(|| Error::invalid(format!("there is no cipher `{name}`")))?;
     if crypt.extra_bytes() > extra_room_bytes {
         return Err(Error::invalid(format!(
-            "`{name}` stores {} extra bytes per flake and this volume has room for \
+            "`{name}` stores {} extra bytes per block and this volume has room for \
              {extra_room_bytes}; create a volume with --expansion, or pick another cipher",
             crypt.extra_bytes()
         )));

@@ -102,7 +102,10 @@ impl PolicyRunner {
         if paused != self.paused {
             self.paused = paused;
             self.volume.pause_sweeps(paused);
-            tracing::info!("the policy {} sweeps", if paused { "paused" } else { "resumed" });
+            tracing::info!(
+                "the policy {} background work",
+                if paused { "paused" } else { "resumed" }
+            );
         }
         let choice = self.decider.choice();
         if self.applied.as_ref() != Some(choice) {

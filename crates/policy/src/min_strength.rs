@@ -19,7 +19,7 @@ impl MinStrength {
     /// Why `cipher` is not good enough, if it is not.
     pub fn objection(&self, cipher: &str) -> Option<String> {
         let Some(scores) = Self::of(cipher) else {
-            return Some(format!("{cipher} has no scores to hold against the policy's floor"));
+            return Some(format!("{cipher} has no scores to compare with the policy's floor"));
         };
         let (what, has, needs) = [
             ("rounds", scores.rounds, self.rounds),

@@ -34,7 +34,7 @@ pub fn serve(
         .handle(move |request: Erase, job| {
             let outcome = request.run(job);
             if job.volume().is_erased() {
-                tracing::warn!("the volume was erased, so it is served no more");
+                tracing::warn!("the volume was erased, so the server stops");
                 stopped.stop();
                 erased.notify_one();
             }

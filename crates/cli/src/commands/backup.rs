@@ -38,15 +38,15 @@ pub struct BackupArgs {
     #[arg(long)]
     recheck: bool,
 
-    /// On a volume in use, hold writes for at most this long at a time [default: 5]
+    /// On a volume in use, pause writers for at most this long at a time [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     max_hold: Option<u64>,
 
-    /// Let an older or forked copy of the volume replace the backup in DIR
+    /// Let an older or diverged copy of the volume replace the backup in DIR
     #[arg(long)]
     replace_newer: bool,
 
-    /// Record as lost what the store cannot read, and back up the rest
+    /// Mark as lost what the store cannot read, and back up the rest
     #[arg(long)]
     salvage: bool,
 

@@ -15,7 +15,7 @@ pub struct CheckArgs {
     #[command(flatten)]
     volume: VolumeArgs,
 
-    /// Mend from second copies and the mirror, and record the rest of the damage as lost
+    /// Repair from second copies and the mirror, and mark the rest of the damage as lost
     #[arg(long)]
     repair: bool,
 
@@ -23,7 +23,7 @@ pub struct CheckArgs {
     #[arg(long, requires = "repair")]
     force: bool,
 
-    /// Change no byte of the volume, not even a mirror's record of damage
+    /// Change no byte of the volume, not even to note damage to a mirror
     #[arg(long, conflicts_with = "repair")]
     read_only: bool,
 
@@ -63,7 +63,7 @@ pub fn run(args: &CheckArgs) -> Result<()> {
         return Err(Error::new(ErrorKind::Io, problem));
     }
     let advice = match (report.damaged_bytes, args.repair) {
-        (0, false) => "no data is lost yet, so mend it with `flexcrypt check --repair`",
+        (0, false) => "no data is lost yet, so repair it with `flexcrypt check --repair`",
         (0, true) => {
             "one of its two stores is out of use, as `flexcrypt status` shows, or gave errors \
              during the repair"
@@ -118,8 +118,8 @@ fn as_text(report: &Checked) -> String {
     }
     for (label, count) in [
         ("Bad copies of what is stored twice", report.bad_copies),
-        ("Bad copies mended", report.mended_copies),
-        ("Commits given up", report.lost_commits),
+        ("Bad copies repaired", report.mended_copies),
+        ("Flushes given up", report.lost_commits),
     ] {
         if count > 0 {
             text += &format!("{label}: {count}\n");

@@ -141,7 +141,7 @@ fn as_text(rows: &[CipherRow]) -> String {
     let mut text =
         "Cipher              Rounds  Randomization  Expansion  Key bits  Extra bytes".to_owned();
     if rows.iter().any(|row| row.speed.is_some()) {
-        text += "  Seal MB/s  Open MB/s";
+        text += "  Encrypt MB/s  Decrypt MB/s";
     }
     if has_energy {
         text += "     J/GiB";
@@ -152,7 +152,7 @@ fn as_text(rows: &[CipherRow]) -> String {
         text += &format!("{key_bits:>10}{extra_bytes:>13}");
         if let Some(speed) = speed {
             let (seal, open) = (speed.seal_bytes_per_second / MB, speed.open_bytes_per_second / MB);
-            text += &format!("{seal:>11.1}{open:>11.1}");
+            text += &format!("{seal:>14.1}{open:>14.1}");
         }
         if let Some(joules) = joules_per_gib {
             text += &format!("{joules:>10.1}");

@@ -35,7 +35,7 @@ pub struct CreateArgs {
     #[command(flatten)]
     counter: CounterArgs,
 
-    /// The most that one bad block can cost: a power of two from 16K [default: 512K]
+    /// The size of a block group, which is the most that one bad block can cost: a power of two from 16K [default: 512K]
     #[arg(long, value_name = "N", value_parser = parse_size)]
     nugget_size: Option<u64>,
 
@@ -47,7 +47,7 @@ pub struct CreateArgs {
     #[arg(long)]
     no_expansion: bool,
 
-    /// Take all of the space now and never give any back, so that a full host fails no write
+    /// Take all of the space now and never give any back, so that a full disk fails no write
     #[arg(long)]
     preallocate: bool,
 
@@ -87,7 +87,7 @@ pub fn run(args: &CreateArgs) -> Result<()> {
         flexcrypt::ciphers::by_name(&status.cipher).is_some_and(|it| it.wide_block().is_some());
     if args.integrity == Integrity::Entropy && !is_wide {
         tracing::warn!(
-            "under {} every flake keeps its tag; only adiantum spares them",
+            "under {} every block keeps its tag; only adiantum spares them",
             status.cipher
         );
     }

@@ -52,7 +52,7 @@ pub struct DropMirrorArgs {
     #[arg(long, value_name = "N")]
     region: Option<usize>,
 
-    /// Drop it even if the other copy has damage on record
+    /// Drop it even if the other copy has known damage
     #[arg(long)]
     force: bool,
 
@@ -100,7 +100,7 @@ fn drop_region(args: &DropMirrorArgs) -> Result<()> {
         text.extend(kept.store.map(|store| format!(", in {}", Location::from(store))));
         let left = kept.bytes_by_cipher.get(&dropped.cipher).copied().unwrap_or(0);
         if left > 0 && kept.cipher != dropped.cipher {
-            tracing::warn!("{} of the other region is under {}", format_size(left), dropped.cipher);
+            tracing::warn!("{} of the other copy is under {}", format_size(left), dropped.cipher);
         }
     }
     output::print(&text)
@@ -115,6 +115,6 @@ pub fn describe(region: &RegionReport) -> String {
         _ => "stale",
     };
     let place = region.store.as_ref().map(|store| format!(", in {}", Location::from(store)));
-    let damage = if region.damage_on_record { ", damage on record" } else { "" };
+    let damage = if region.damage_on_record { ", known damage" } else { "" };
     format!("{role}, {}{}{damage}", region.cipher, place.unwrap_or_default())
 }

@@ -102,7 +102,7 @@ fn status(args: &ChipArgs, json: bool) -> Result<()> {
         for (block, content) in blocks.iter().enumerate() {
             let BlockContent::Counter(value) = content else { continue };
             let id = format!("{:032x}", u128::from_be_bytes(value.volume_id));
-            lines.push(format!("Volume:  {id} in block {block}, at commit {}", value.version));
+            lines.push(format!("Volume:  {id} in block {block}, at version {}", value.version));
             volumes.push(json!({ "block": block, "id": id, "commit": value.version }));
         }
         report["writes"] = counter.value.into();

@@ -64,17 +64,17 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
         table.ciphers(state);
         table.row("Background work", &sweep::describe(state));
         if state.queued_nuggets > 0 {
-            table.row("  asked by reads", &format!("{} nuggets", state.queued_nuggets));
+            table.row("  asked by reads", &format!("{} block groups", state.queued_nuggets));
         }
         let share = 100.0 * state.tagless_share;
-        table.row("Without a stored tag", &format!("{share:.1}% of written flakes"));
-        table.row("Record pages", &format_size(state.record_page_bytes));
+        table.row("Without a stored tag", &format!("{share:.1}% of written blocks"));
+        table.row("Block metadata", &format_size(state.record_page_bytes));
         table.row("Store size", &format_size(state.store_size));
         table.row("Expansion room", if state.expansion { "yes" } else { "no" });
-        table.row("Commit", &state.commit.to_string());
+        table.row("Data version", &state.commit.to_string());
         table.row("Rollback protection", &counter::describe(state.counter.as_ref()));
         if let Some(process) = state.served_by {
-            table.row("Served by", &format!("process {process}"));
+            table.row("In use by", &format!("process {process}"));
             if let Some(folder) = &state.mounted_on {
                 table.row("  mounted on", &Location::from(folder).to_string());
             }
@@ -84,7 +84,7 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
     }
     table.row("Integrity", &header.integrity);
     table.row("Metadata cipher", &header.metadata_cipher.escape_debug().to_string());
-    table.row("Nugget size", &format_size(header.nugget_size.into()));
+    table.row("Block group size", &format_size(header.nugget_size.into()));
     for slot in &header.key_slots {
         table.row(&format!("Key slot {}", slot.slot), &key::describe(slot));
     }
@@ -114,7 +114,7 @@ impl StatusTable {
         };
         match state.ahead {
             0 => self.row("Old data converts", when),
-            ahead => self.row("Old data converts", &format!("{when}, {ahead} nuggets ahead")),
+            ahead => self.row("Old data converts", &format!("{when}, {ahead} block groups ahead")),
         }
         for region in &state.regions {
             self.row(&format!("Region {}", region.number), &mirror::describe(region));

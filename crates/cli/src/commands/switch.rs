@@ -17,7 +17,7 @@ pub struct SwitchArgs {
     #[arg(long, value_name = "WHEN", default_value = "first")]
     on_read: When,
 
-    /// Have such a read convert the next N nuggets too, up to 256
+    /// Have such a read convert the next N block groups too, up to 256
     #[arg(long, value_name = "N", default_value_t = 0)]
     ahead: u32,
 

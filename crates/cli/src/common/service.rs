@@ -86,7 +86,7 @@ fn with_filesystem(
                 return Ok(repaired);
             }
             if let Err(error) = mend() {
-                tracing::warn!("cannot mend the filesystem: {error}");
+                tracing::warn!("cannot repair the filesystem: {error}");
             }
             repaired.revise(job)
         })

@@ -37,7 +37,7 @@ pub struct VolumeArgs {
 /// For the commands that only read a volume.
 #[derive(clap::Args)]
 pub struct ReadingArgs {
-    /// Change no byte of the volume, not even a mirror's record of damage
+    /// Change no byte of the volume, not even to note damage to a mirror
     #[arg(long)]
     read_only: bool,
 

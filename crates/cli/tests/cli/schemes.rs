@@ -27,7 +27,7 @@ fn each_scheme_keeps_its_data_and_shows_what_it_stores() {
         assert_eq!(status["tagless_share"], share);
         assert_eq!(status["record_page_bytes"], pages * 4096);
         let text = rig.text(&format!("status v {PW}"));
-        assert!(text.contains(&format!("{:.1}% of written flakes", share * 100.0)), "{text}");
+        assert!(text.contains(&format!("{:.1}% of written blocks", share * 100.0)), "{text}");
 
         rig.ok(&format!("backup v copy {PW}"));
         rig.ok(&format!("restore copy w {PW}"));
@@ -57,5 +57,5 @@ fn a_wrong_scheme_or_a_useless_cipher_is_pointed_out() {
     let rig = Rig::new();
     rig.fails(&format!("create v --size 1M --integrity none {PW}"), 2, "merkle, entropy, compress");
     let line = format!("create v --size 1M --integrity entropy --cipher chacha20 {PW} {CHEAP}");
-    rig.fails(&line, 0, "every flake keeps its tag");
+    rig.fails(&line, 0, "every block keeps its tag");
 }

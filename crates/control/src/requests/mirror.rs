@@ -133,7 +133,7 @@ impl DropRegion {
             return Err(invalid(format!("there is no such region; the volume has {present}")));
         };
         if !named.is_empty() {
-            return Err(invalid("both regions have that cipher; pick one with --region"));
+            return Err(invalid("both copies have that cipher; pick one with --region"));
         }
         drop(job.volume(), dropped.number)?;
         Ok(Dropped { dropped, kept: others.pop() })

@@ -108,7 +108,8 @@ impl AttachedCounter {
                     ErrorKind::RolledBack,
                     format!(
                         "the counter {address:?} now guards another volume, so this one cannot be \
-                         shown to be fresh; look at it with --read-only --accept-rollback, or give \
+                         checked for a rollback; look at it with --read-only --accept-rollback, or \
+                         give \
                          it another with `flexcrypt counter attach --force`"
                     ),
                 ));
@@ -120,12 +121,12 @@ impl AttachedCounter {
             (_, Some(CounterValue { version, .. })) if version > newest => {
                 let (gap, plural) = (version - newest, if version - newest > 1 { "s" } else { "" });
                 format!(
-                    "it is {gap} commit{plural} behind its counter (at {newest}, not {version})"
+                    "it is {gap} version{plural} behind its counter (at {newest}, not {version})"
                 )
             }
             (_, Some(CounterValue { version, .. })) => {
                 format!(
-                    "another copy of it went on, and moved the counter to its own commit {version}"
+                    "another copy of it went on, and moved the counter to its own version {version}"
                 )
             }
         };

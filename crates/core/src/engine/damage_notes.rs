@@ -90,7 +90,7 @@ impl DamageNotes {
             .fold(Ok(()), Result::and);
         match written.and(self.failover.sync(&view)) {
             Ok(()) => *stored = levels,
-            Err(error) => tracing::warn!("cannot put the damage on record yet: {error}"),
+            Err(error) => tracing::warn!("cannot save the note of the damage yet: {error}"),
         }
     }
 

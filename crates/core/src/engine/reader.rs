@@ -217,7 +217,7 @@ impl Reader {
             // Never call a flake unwritten because its region has gone.
             let region = view
                 .region(id)
-                .ok_or_else(|| Error::new(ErrorKind::Io, "the region's store has failed"))?;
+                .ok_or_else(|| Error::new(ErrorKind::Io, "the store of that copy has failed"))?;
             let mut from_tree = || {
                 let entry = region.entry(nugget)?;
                 unknown = unknown & entry.written;

@@ -59,7 +59,8 @@ impl Geometry {
     ) -> Result<Self> {
         if !nugget_bytes.is_power_of_two() || !(16 << 10..=512 << 10).contains(&nugget_bytes) {
             return Err(Error::invalid(format!(
-                "a nugget cannot be {nugget_bytes} bytes; give a power of two from 16K to 512K"
+                "the nugget size cannot be {nugget_bytes} bytes; give a power of two from 16K to \
+                 512K"
             )));
         }
         if !extra_room_bytes.is_multiple_of(32) || extra_room_bytes > 256 {

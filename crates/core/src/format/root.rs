@@ -212,7 +212,8 @@ impl Root {
         }
         if extents.len() > MAX_EXTENTS {
             return Err(Error::invalid(format!(
-                "a region can lie in at most {MAX_EXTENTS} pieces of its store; drop the mirror first"
+                "a copy of the data can lie in at most {MAX_EXTENTS} pieces of its store; drop the \
+                 mirror first"
             )));
         }
         Ok(())

@@ -59,7 +59,7 @@ impl Unlocked {
         }
         if !root.root.uses(own) {
             let message =
-                "this store was dropped from its volume; open the store that has the other region";
+                "this store was dropped from its volume; open the store that has the other copy";
             return Err(Error::new(ErrorKind::NotAVolume, message));
         }
         Ok(stores)
@@ -93,7 +93,9 @@ impl Unlocked {
         };
         let theirs = self.best_root(other, &store)?;
         if theirs.as_ref().is_some_and(|verdict| !verdict.is_sure) && !access.read_only {
-            return Err(Error::damaged("its two roots disagree, and neither is shown to be right"));
+            return Err(Error::damaged(
+                "the two copies of its metadata disagree, and neither is shown to be right",
+            ));
         }
         let theirs = theirs.map(|verdict| verdict.winner.copy);
         if theirs.as_ref().is_some_and(|copy| copy.root.pairing != root.pairing) {
@@ -121,7 +123,7 @@ impl Unlocked {
         } else if theirs.is_none() && newest.verify(&self.header.key).is_none() {
             // Its root cannot be read, so nothing shows that a refill would lose no writes.
             let problem = "it missed a rekey, or a backup was restored over it; to use it again, \
-                           drop its region and add it with --force";
+                           remove it with `flexcrypt mirror drop`, and add it with --force";
             return Err(Error::new(ErrorKind::NotAVolume, problem));
         }
         Ok((store, theirs))
@@ -153,7 +155,7 @@ impl Unlocked {
         }) else {
             return Err(Error::damaged(format!(
                 "this store and {address:?} were each used without the other; open the one that you \
-                 want with --alone, then drop the stale region and add the mirror again"
+                 want with --alone, then drop the stale copy and add the mirror again"
             )));
         };
         if take_theirs {

@@ -74,12 +74,13 @@ impl Unlocked {
             return Err(gutted(store_bytes));
         }
         let Some(Verdict { winner, is_sure }) = self.best_root(self.number, &self.store)? else {
-            let problem = "both copies of the volume's root are damaged; restore a backup";
+            let problem =
+                "both copies of the volume's top-level metadata are damaged; restore a backup";
             return Err(Error::damaged(problem));
         };
         let (own, root) = ((self.number, &*self.store), &winner.copy.root);
         if !(is_sure && self.is_sure) {
-            let finding = "the two copies of the volume's header or root disagree, and neither is \
+            let finding = "the two copies of the volume's header or metadata disagree, and neither is \
                            shown to be the right one; blocks of another volume or copy may have \
                            been written over it";
             if !access.read_only && !access.salvage {
@@ -90,11 +91,14 @@ impl Unlocked {
             }
             recovery.warnings.push(finding.to_owned());
         } else if copies::count_bad(own, &self.header, root, &*self.metadata_crypt)?.all > 0 {
-            let remedy =
-                if access.read_only { "opening for writing mends it" } else { "it is now mended" };
+            let remedy = if access.read_only {
+                "opening for writing repairs it"
+            } else {
+                "it is now repaired"
+            };
             recovery
                 .warnings
-                .push(format!("one copy of the header or the root was damaged; {remedy}"));
+                .push(format!("one copy of the header or metadata was damaged; {remedy}"));
         }
         Ok(winner.copy)
     }

@@ -154,7 +154,8 @@ pub(super) fn replay(
     let stray_versions = strays.iter().map(|stray| stray.0);
     if let Some(newest) = newest_beyond_break(version, stray_versions, root.closed_at_version) {
         let finding = format!(
-            "the journal is damaged: it breaks off after commit {version} and goes on to commit {newest}"
+            "the journal is damaged: it breaks off after version {version} and goes on to version \
+             {newest}"
         );
         if !access.salvage {
             return Err(Error::damaged(format!(
@@ -162,14 +163,14 @@ pub(super) fn replay(
                  --salvage`, or give up the later writes with `flexcrypt check --repair --force`"
             )));
         }
-        recovery.warnings.push(format!("{finding}; the writes of the later commits are lost"));
+        recovery.warnings.push(format!("{finding}; the writes after the break are lost"));
         recovery.lost_commits = newest - version;
         let later = strays.into_iter().filter(|stray| stray.0 > version);
         replayed.mends.extend(later.map(|(_, id, block)| wipe((id, block))));
     }
     if commits.last().is_some_and(|it| !names_root(it.preface.root, root.stamp, &root.marks)) {
         return Err(Error::damaged(
-            "the volume's root is older than its journal; restore a backup",
+            "the volume's metadata is older than its journal; restore a backup",
         ));
     }
     for id in

@@ -20,7 +20,7 @@ pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStor
     let _admin = engine.lock_admin();
     let mut view = View::clone(&engine.view());
     let Some(id) = RegionId::ALL.into_iter().find(|&id| view.root.region(id).is_none()) else {
-        return Err(Error::invalid("the volume has two regions already; drop one first"));
+        return Err(Error::invalid("the volume has a mirror already; drop one copy first"));
     };
     let crypt_id = switching::intern(engine, &mut view, crypt)?;
     let own = view.root.primary_region().store;
@@ -229,7 +229,7 @@ fn damage_on_record(id: RegionId) -> Error {
     Error::new(
         ErrorKind::WouldOverwrite,
         format!(
-            "region {other} has damage on record, and region {number} may hold the only good copy of \
+            "region {other} has known damage, and region {number} may hold the only good copy of \
              that data; run `flexcrypt check --repair`, or give it up with `flexcrypt mirror drop \
              --region {number} --force`"
         ),

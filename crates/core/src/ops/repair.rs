@@ -121,7 +121,11 @@ fn find_homes(engine: &Engine, region: Region<'_>, dead: &[Range<Nugget>]) -> Re
     let mut others = others.into_iter();
     let nuggets = dead.iter().cloned().flat_map(Nugget::each);
     let homes: Option<_> = nuggets.map(|it| known.remove(&it).or_else(|| others.next())).collect();
-    homes.ok_or_else(|| Error::damaged("the tree gives one slot to two nuggets; restore a backup"))
+    homes.ok_or_else(|| {
+        Error::damaged(
+            "the volume's metadata puts two parts of the data in one place; restore a backup",
+        )
+    })
 }
 
 /// Collects the nuggets under branches that have no good copy, rising.

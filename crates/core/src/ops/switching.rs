@@ -14,7 +14,9 @@ use crate::{Error, Result, Switch};
 
 pub(crate) fn switch(engine: &Engine, switch: &Switch) -> Result<()> {
     if switch.ahead > MAX_AHEAD {
-        return Err(Error::invalid(format!("reads can look at most {MAX_AHEAD} nuggets ahead")));
+        return Err(Error::invalid(format!(
+            "reads can look at most {MAX_AHEAD} block groups ahead"
+        )));
     }
     change_settings(engine, |view| {
         let crypt = intern(engine, view, &switch.cipher)?;

@@ -60,7 +60,7 @@ impl Region<'_> {
         self.page(id, entry)?.ok_or_else(|| {
             let start_bytes = self.geometry().flake_at(id.nuggets().start, 0).start().0;
             Error::damaged(format!(
-                "both copies of a page of the tree are damaged, from byte {start_bytes} of the \
+                "both copies of an index block are damaged, from byte {start_bytes} of the \
                  volume on; run `flexcrypt check --repair`"
             ))
         })

@@ -89,7 +89,7 @@ impl<'a> Copier<'a> {
             }
         }
         let problem = format!(
-            "the volume changes faster than it can be copied with writes held for {max_hold:?}; \
+            "the volume changes faster than it can be copied with writers paused for {max_hold:?}; \
              back up at a quieter time, or raise --max-hold"
         );
         Err(Error::new(ErrorKind::InUse, problem))

@@ -191,7 +191,7 @@ fn spare_newer_backup(folder: &BackupFolder, engine: &Engine, host: Arc<dyn Host
     let finding = match kinship {
         Kinship::Descends => return Ok(()),
         Kinship::Older => "is newer than this copy of the volume",
-        Kinship::Forked => "is of another copy of the volume, from which this one has forked",
+        Kinship::Forked => "is of another copy of the volume, from which this one has diverged",
     };
     let problem = format!(
         "the backup in {folder} {finding}, so it was kept; back up to another folder, or give \

@@ -76,7 +76,7 @@ impl Backup {
         }
         let Some(first) = first else { return Ok(()) };
         let problem = format!(
-            "bad chunks: {bad} of {}, and the first: {first}; use another copy, or mend this one \
+            "bad chunks: {bad} of {}, and the first: {first}; use another copy, or repair this one \
              with `flexcrypt backup --recheck`",
             self.chunks()
         );

@@ -26,7 +26,7 @@ pub struct Speed {
 }
 
 /// Seals and opens batches of 16 flakes for about `time`, and takes the median of each. Fails if the
-/// cipher does not open what it sealed.
+/// cipher does not decrypt what it encrypted.
 pub fn measure(cipher: &dyn Crypt, time: Duration) -> Result<Speed> {
     const FILL: u8 = 0xa5;
     let key = [1; _];
@@ -54,7 +54,8 @@ pub fn measure(cipher: &dyn Crypt, time: Duration) -> Result<Speed> {
         batches += 1;
     }
     if !all_opened || data.iter().any(|&byte| byte != FILL) {
-        let problem = format!("{:?} does not open what it sealed; do not use it", cipher.name());
+        let problem =
+            format!("{:?} does not decrypt what it encrypted; do not use it", cipher.name());
         return Err(invalid(problem));
     }
     Ok(Speed {

@@ -207,8 +207,9 @@ impl CreateOptions {
             format.metadata_crypt = flexcrypt_ciphers::auto().to_owned();
         }
         if let Some(bytes) = self.nugget_bytes {
-            format.nugget_bytes = u32::try_from(bytes)
-                .map_err(|_| invalid(format!("a nugget is at most 512 KiB, not {bytes} bytes")))?;
+            format.nugget_bytes = u32::try_from(bytes).map_err(|_| {
+                invalid(format!("the nugget size is at most 512 KiB, not {bytes} bytes"))
+            })?;
         }
         if self.expansion.unwrap_or(is_file) {
             format.extra_room_bytes = EXPANSION_BYTES;
@@ -216,7 +217,7 @@ impl CreateOptions {
         let extra_bytes = self.ciphers.get(cipher).map_or(0, |crypt| crypt.extra_bytes());
         if extra_bytes > EXPANSION_BYTES as usize {
             return Err(invalid(format!(
-                "{cipher} stores {extra_bytes} extra bytes per flake, and no volume has room for \
+                "{cipher} stores {extra_bytes} extra bytes per block, and no volume has room for \
                  more than {EXPANSION_BYTES}; pick another cipher"
             )));
         }

@@ -20,13 +20,13 @@ impl Volume {
         let Some(note) = self.engine.unsaved_damage_note() else { return };
         let advice = "run `flexcrypt check` before you drop either copy";
         if !self.host.records_damage {
-            tracing::warn!("what was learnt of the mirror's damage is not on record; {advice}");
+            tracing::warn!("the volume will not remember the damage to its mirror; {advice}");
             return;
         }
         for location in locations {
             let write = |store: LockedStore| note.write_to(store.device());
             if let Err(error) = LockedStore::open(location, Intent::Write).and_then(write) {
-                tracing::warn!("cannot update the record of damage ({error}); {advice}");
+                tracing::warn!("cannot save the note of the damage ({error}); {advice}");
             }
         }
     }

@@ -81,7 +81,7 @@ impl Volume {
             invalid("a volume on a device of your own cannot have a second store")
         })?;
         if engine.status()?.regions.len() > 1 {
-            return Err(invalid("the volume has two regions already; drop one first"));
+            return Err(invalid("the volume has a mirror already; drop one copy first"));
         }
         self.needs().spare_store(&location, ErrorKind::InvalidInput)?;
         let (first_address, address) = (own.address()?, location.address()?);

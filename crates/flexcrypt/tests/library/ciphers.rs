@@ -134,7 +134,7 @@ fn measuring_refuses_a_cipher_that_garbles() {
         |_, _, _, _| Ok(()),
     );
     let error = measure(&*broken, Duration::ZERO).unwrap_err();
-    assert_refused(error, ErrorKind::InvalidInput, "does not open what it sealed");
+    assert_refused(error, ErrorKind::InvalidInput, "does not decrypt what it encrypted");
 }
 
 #[test]

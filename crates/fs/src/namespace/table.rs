@@ -49,7 +49,7 @@ fn failure(error: impl Into<redb::Error>) -> FsError {
         redb::Error::Corrupted(_) => ErrorKind::Damaged,
         _ => ErrorKind::Io,
     };
-    Error::new(kind, format!("cannot use the filesystem's namespace: {error}")).into()
+    Error::new(kind, format!("cannot use the folder's metadata: {error}")).into()
 }
 
 impl RecordTable {

@@ -50,7 +50,7 @@ impl DuplicatedBlock {
         if !volume.is_read_only()
             && let Err(error) = volume.write_at(first, page)
         {
-            tracing::warn!("cannot mend a copy of the namespace: {error}");
+            tracing::warn!("cannot repair a copy of the folder's metadata: {error}");
         }
         Ok(())
     }

@@ -167,7 +167,7 @@ pub struct RedbBackend(pub Arc<Mutex<PageFile>>);
 
 impl fmt::Debug for RedbBackend {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("the namespace")
+        formatter.write_str("the folder's metadata")
     }
 }
 
@@ -181,7 +181,7 @@ impl redb::StorageBackend for RedbBackend {
     fn read(&self, offset: u64, out: &mut [u8]) -> BackendResult {
         let (pages, mut page) = (self.0.lock(), [0; _]);
         if offset.checked_add(out.len() as u64).is_none_or(|end| end > pages.open.length_bytes) {
-            let problem = "a read reaches past the end of the namespace";
+            let problem = "a read reaches past the end of the folder's metadata";
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, problem).into());
         }
         for (number, skip, part) in parts(offset, out.len()) {

@@ -113,7 +113,7 @@ impl PageMap {
             }
             match unpack(&page[32..])? {
                 [0, 0] => return Ok(Some(map)),
-                next if !seen.insert(next) => return Err(FsError::nonsense("map of pages")),
+                next if !seen.insert(next) => return Err(FsError::nonsense("metadata map")),
                 next => {
                     let sheet = inside(next, 1)?;
                     sheet.read(volume, &mut page)?;

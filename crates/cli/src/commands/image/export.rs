@@ -64,7 +64,7 @@ fn report_gaps(report: &ExportReport) -> Result<()> {
         lacks.push(format!("has zeros in place of {skipped} of damaged data"));
     }
     if report.lost_commits > 0 {
-        lacks.push(format!("lacks the writes of the last {} commits", report.lost_commits));
+        lacks.push(format!("lacks the writes of the last {} flushes", report.lost_commits));
     }
     if lacks.is_empty() {
         return Ok(());

@@ -63,7 +63,8 @@ impl Spool {
 fn blame(folder: &Location, error: &Error) -> Error {
     let cause = error.io_cause().map_or_else(|| error.to_string(), ToString::to_string);
     let problem = format!(
-        "cannot spool the image in {folder}: {cause}; set TMPDIR to a folder with room for the \
+        "cannot keep a temporary copy of the image in {folder}: {cause}; set TMPDIR to a folder \
+         with room for the \
          volume's data, or export to a file"
     );
     Error::new(flexcrypt::ErrorKind::Io, problem)
