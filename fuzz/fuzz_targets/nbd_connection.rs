@@ -105,7 +105,7 @@ impl Disk for StrictDisk {
 
     fn extents(&self, offset: u64, length: u64, _: usize) -> Result<Vec<DiskExtent>> {
         self.check(offset, length, false)?;
-        Ok(vec![DiskExtent { length_bytes: length, written: offset % 2 == 0 }])
+        Ok(vec![DiskExtent { length_bytes: length, written: offset.is_multiple_of(2) }])
     }
 
     fn prefetch(&self, offset: u64, length: u64) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Changing the size.
 
-use flexcrypt::{ErrorKind, Result, Volume};
+use flexcrypt::{ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{Job, Operation};
