@@ -190,7 +190,7 @@ fn a_saved_header_and_its_removed_passphrase_open_nothing_after_a_rekey() {
     // So far the old header's key decrypts the root, and only the program's check refuses it.
     export_with_saved(4096, "header is older");
     rig.ok(&format!("rekey v --wait {PW}"));
-    export_with_saved(4096, "root are damaged");
+    export_with_saved(4096, "metadata are damaged");
     export_with_saved(HEADER_AND_ROOT_BYTES, "");
     assert!(rig.export("v") == image);
 }
@@ -225,7 +225,7 @@ fn a_server_that_runs_a_command_serves_it_nothing_after_an_erase() {
     let script = format!("\"$FLEXCRYPT\" erase v --yes {PW} && ! nbdinfo \"$uri\"");
     let mut server = nbd_command(&rig, "v");
     server.args(["--run", &script]).env("FLEXCRYPT", crate::rig::BINARY);
-    expect(server.output().unwrap(), 0, "served no more");
+    expect(server.output().unwrap(), 0, "so the server stops");
 }
 
 #[test]

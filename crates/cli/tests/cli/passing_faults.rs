@@ -187,7 +187,7 @@ fn a_check_puts_damage_on_record_and_a_clean_one_takes_it_off() {
     overwrite(&rig, "b", at, &[7; BLOCK]);
     rig.fails(&format!("check a {PW}"), 4, "no data is lost yet");
     assert_eq!(on_record(), [false, true]);
-    rig.fails(&format!("mirror drop a --region 0 {PW}"), 1, "damage on record");
+    rig.fails(&format!("mirror drop a --region 0 {PW}"), 1, "known damage");
 
     overwrite(&rig, "b", at, &whole);
     rig.ok(&format!("check a {PW}"));
@@ -220,7 +220,7 @@ fn a_read_only_check_does_not_write_the_record_of_damage() {
     let (rig, _) = pair();
     overwrite(&rig, "b", a_block_of_data(&rig, "b"), &[7; BLOCK]);
     let before = ["a", "b"].map(|store| rig.read(store));
-    rig.fails(&format!("check a --read-only {PW}"), 4, "not on record");
+    rig.fails(&format!("check a --read-only {PW}"), 4, "will not remember");
     assert!(["a", "b"].map(|store| rig.read(store)) == before);
 }
 
@@ -295,7 +295,7 @@ fn a_header_from_the_other_store_does_not_rename_this_one() {
         let (rig, image) = pair();
         overwrite(&rig, to, mib * MIB, &rig.read(from)[mib * MIB..][..MIB]);
         fs::remove_file(rig.path(from)).unwrap();
-        rig.fails(&format!("sweep {to} --alone --wait {PW}"), 0, "now mended");
+        rig.fails(&format!("sweep {to} --alone --wait {PW}"), 0, "now repaired");
         assert!(rig.export(&format!("{to} --alone")) == image);
     }
 }

@@ -116,7 +116,7 @@ fn the_first_mib_holds_nothing_that_is_not_elsewhere() {
             rig.fails(&format!("export v - {PW}"), 0, "one copy of the header").stdout == image
         );
         assert_eq!(report(&rig, "check v", 4)["damaged_bytes"], 0);
-        rig.fails(&format!("check v --repair {PW}"), 0, "now mended");
+        rig.fails(&format!("check v --repair {PW}"), 0, "now repaired");
         assert!(rig.fails(&format!("check v {PW}"), 0, "").stderr.is_empty());
         assert!(rig.export("v") == image);
     }

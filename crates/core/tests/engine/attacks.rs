@@ -170,7 +170,7 @@ fn a_store_rolled_back_offline_is_refused_until_it_is_accepted() {
         assert_eq!(refusal(restored.open_read_only()), ErrorKind::RolledBack);
         let message = restored.open().err().unwrap().to_string();
         // One commit for the open, and one for each nugget.
-        assert!(message.contains("9 commits behind"), "{message}");
+        assert!(message.contains("9 versions behind"), "{message}");
         assert!(message.contains("flexcrypt counter accept"), "{message}");
         assert_eq!(restored.device.take_log().written, []);
 

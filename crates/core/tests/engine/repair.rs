@@ -119,7 +119,7 @@ fn a_broken_journal_is_given_up_only_on_request() {
     rig.access.salvage = true;
     rig.device.behave(|behaviour| behaviour.cuts_per_sync = 5);
     let volume = rig.open().unwrap();
-    assert!(volume.recovery().warnings[0].contains("later commits are lost"));
+    assert!(volume.recovery().warnings[0].contains("after the break are lost"));
     for cut in rig.device.take_log().cuts {
         assert!(lost_flakes(&rig.after(cut).open().unwrap(), &flakes, &commits[1].1).is_empty());
     }

@@ -118,7 +118,7 @@ fn the_first_reading_counts_at_once_and_later_ones_must_last() {
     let served = serve(&folder, "volume");
     assert_eq!(switches(&folder), ["chacha12"]);
     set(&folder, "AC/online", "1");
-    wait_until("the policy has seen mains", || folder.log().contains("resumed sweeps"));
+    wait_until("the policy has seen mains", || folder.log().contains("resumed background work"));
     await_many_polls(&folder);
     served.open().write(0, &noise(2, MIB)).unwrap();
     served.stop();

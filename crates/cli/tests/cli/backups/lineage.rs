@@ -57,12 +57,12 @@ fn a_fork_is_refused_however_far_it_has_come() {
     accepted(&rig, "v");
     refused(&rig, "fork", "is newer");
     (2..6).for_each(|seed| rig.import("fork", &image(seed)));
-    refused(&rig, "fork", "has forked");
+    refused(&rig, "fork", "has diverged");
     for volume in ["v", "fork"] {
         rig.ok(&format!("rekey {volume} --wait {PW}"));
     }
     let server = Served::start(&rig, "fork");
-    refused(&rig, "fork", "has forked");
+    refused(&rig, "fork", "has diverged");
     accepted(&rig, "v");
     rig.ok("backup fork b --replace-newer");
     server.stop();
@@ -86,6 +86,6 @@ fn a_volume_knows_its_backups_through_kills() {
     server.write(&image(7)[..4096]);
     drop(server);
     (8..12).for_each(|seed| rig.import("live", &image(seed)));
-    refused(&rig, "live", "has forked");
+    refused(&rig, "live", "has diverged");
     accepted(&rig, "v");
 }
