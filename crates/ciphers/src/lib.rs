@@ -1,11 +1,12 @@
 //! The ciphers of FlexCrypt. Each is a [`Crypt`], so each is authenticated. This crate is internal:
 //! only what `flexcrypt::ciphers` re-exports is stable.
 //!
-//! `registry` lists them. The AEADs (`aead`, `chacha`, `gcm`) and Adiantum (`wide`) are crypts by
+//! `registry` lists them. The AEADs (`aead`, `aegis`, `chacha`, `gcm`) and Adiantum (`wide`) are crypts by
 //! themselves; the rest are bare ciphers, which `adapters` gives keys and tags.
 
 mod adapters;
 mod aead;
+mod aegis;
 mod chacha;
 mod cpu;
 mod freestyle;

@@ -8,14 +8,14 @@ use flexcrypt_simd::Rounds;
 use crate::adapters::{from_encrypt_decrypt, from_keystream};
 use crate::freestyle::{self, Parameters};
 use crate::primitives::{self, xts_decrypt, xts_encrypt};
-use crate::{chacha, gcm, sosemanuk, wide};
+use crate::{aegis, chacha, gcm, sosemanuk, wide};
 
 /// A built-in cipher and its scores. The scores are ordinal: they rank ciphers, and measure nothing.
 ///
 /// ChaCha, Salsa, HC and Freestyle have the scores of table 2 of the FlexCrypt paper. The rest are
 /// scored by its rule. AES-128 has rounds 0 and AES-256 has 1, like the two HCs. Adiantum has the
 /// 0.5 of the ChaCha12 in it. Rabbit and Sosemanuk have no variants, and have the 0 of the other
-/// ciphers that claim 128 bits.
+/// ciphers that claim 128 bits. AEGIS-256 has the 1 of AES-256.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct CipherInfo {
@@ -57,6 +57,7 @@ static ROWS: LazyLock<Vec<RegistryRow>> = LazyLock::new(|| {
         (freestyle::crypt("freestyle-fast", Parameters::FAST), 0.0, 1.34, 256),
         (freestyle::crypt("freestyle-balanced", Parameters::BALANCED), 0.5, 1.67, 256),
         (freestyle::crypt("freestyle-strong", Parameters::STRONG), 1.0, 2.0, 256),
+        (Arc::new(aegis::Aegis), 1.0, 0.0, 256),
     ]
 });
 
@@ -73,7 +74,7 @@ static INFOS: LazyLock<Vec<CipherInfo>> = LazyLock::new(|| {
     ROWS.iter().map(describe).collect()
 });
 
-/// Every built-in cipher, family by family.
+/// Every built-in cipher, family by family. New ones come last.
 pub fn all() -> impl Iterator<Item = &'static CipherInfo> {
     INFOS.iter()
 }
