@@ -3,18 +3,28 @@
 
 #![no_main]
 
-use std::io::{self, Cursor, IoSlice, Read};
+use std::io::{self, Write};
 use std::net::Shutdown;
-use std::sync::{Arc, Mutex};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use flexcrypt::Result;
-use flexcrypt_nbd::{Disk, DiskExtent, NbdExport, NbdServer, ServerLimits, Stream};
+use flexcrypt_nbd::{Disk, DiskExtent, NbdExport, NbdServer, ServerLimits};
 use flexcrypt_nbd_wire::handshake::{
     BASE_ALLOCATION, ContextRequest, InfoRequest, OptionHeader, option,
 };
-use flexcrypt_nbd_wire::tls::Wire;
 
 const SIZE_BYTES: u64 = 1 << 40;
+
+/// A writable one and a read-only one. With little memory to share, the largest requests go in pieces.
+static SERVERS: LazyLock<[Arc<NbdServer>; 2]> = LazyLock::new(|| {
+    [false, true].map(|read_only| {
+        let exports = vec![NbdExport::new("", Arc::new(StrictDisk { read_only }))];
+        let limits = ServerLimits { threads: 1, buffer_bytes: 6 << 20, ..ServerLimits::default() };
+        NbdServer::new(exports, limits, None).unwrap()
+    })
+});
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&mode, data)) = data.split_first() else { return };
@@ -33,37 +43,16 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     input.extend(data);
 
-    let disk = Arc::new(StrictDisk { read_only: mode & 4 != 0 });
-    let server = NbdServer::new(vec![NbdExport::new("", disk)], ServerLimits::default(), None);
-    let step = usize::from(mode >> 3).pow(3) + 1;
-    server.serve(&Script { input: Mutex::new(Cursor::new(input)), step });
+    let (server, step) = (&SERVERS[usize::from(mode & 4 != 0)], usize::from(mode >> 3).pow(3) + 1);
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    server.admit(theirs).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut &ours, &mut io::sink()));
+        let _ = input.chunks(step).try_for_each(|part| (&ours).write_all(part));
+        let _ = ours.shutdown(Shutdown::Write);
+    });
+    assert!(server.wait_for_connections(0, Duration::MAX));
 });
-
-/// Gives out its input a step at a time, and takes half of whatever is sent.
-struct Script {
-    input: Mutex<Cursor<Vec<u8>>>,
-    step: usize,
-}
-
-impl Wire for Script {
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        assert!(!buffer.is_empty());
-        let length = buffer.len().min(self.step);
-        self.input.lock().unwrap().read(&mut buffer[..length])
-    }
-
-    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        Ok(parts.iter().map(|part| part.len()).sum::<usize>().div_ceil(2))
-    }
-}
-
-impl Stream for Script {
-    fn wait_for_input(&self) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn shut_down(&self, _: Shutdown) {}
-}
 
 /// Stores nothing, and panics on a call that the server should have refused.
 struct StrictDisk {

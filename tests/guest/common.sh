@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# What the guest's jobs for flexcrypt-nbd share. The volumes are files on ext4 on the guest's disk.
+# What the guest's jobs for block devices share. The volumes are files on ext4 on the guest's disk.
 
 set -E
 trap 'echo "FAILED at ${BASH_SOURCE[0]}:$LINENO: $BASH_COMMAND" >&2; dmesg | tail -20 >&2' ERR
@@ -45,5 +45,5 @@ eventually() {
 }
 
 is_free() {
-    [[ ! -e /sys/block/${1#/dev/}/pid ]]
+    [[ ! -e /sys/block/${1#/dev/}/pid && ! -e /sys/class/ublk-char/ublkc${1#/dev/ublkb} ]]
 }

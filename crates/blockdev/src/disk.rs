@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use flexcrypt::{Result, Volume};
 
+use crate::Buffer;
+
 /// How many zeros are written at a time.
 const ZEROS_BYTES: u64 = 1 << 20;
 
@@ -57,6 +59,17 @@ pub trait Disk: Send + Sync {
         Ok(())
     }
 
+    /// The volume behind the disk and the cipher that its writes ask for, if its store takes direct
+    /// I/O. Requests are then queued on that, and not made through the methods above.
+    fn direct(&self) -> Option<(&Volume, Option<&str>)> {
+        None
+    }
+
+    /// Whether a change would have to wait just now, however fast the storage is.
+    fn are_writes_held(&self) -> bool {
+        false
+    }
+
     /// The clock by which calls are timed, so that a test's disk can be slow without waiting.
     fn now(&self) -> Instant {
         Instant::now()
@@ -64,18 +77,34 @@ pub trait Disk: Send + Sync {
 }
 
 /// An open volume as a [`Disk`].
+#[derive(Clone)]
 pub struct VolumeDisk {
     volume: Arc<Volume>,
     cipher: Option<&'static str>,
     /// As at the start. A volume that fails later must not pass for a read-only disk, whose flushes
     /// succeed: a flush on a new connection vouches for the writes of the earlier ones.
     is_read_only: bool,
+    is_direct: bool,
 }
 
 impl VolumeDisk {
-    /// Writes ask for `cipher`, or else use the volume's active one.
-    pub fn shared(volume: &Arc<Volume>, cipher: Option<&'static str>) -> Arc<dyn Disk> {
-        Arc::new(Self { volume: volume.clone(), cipher, is_read_only: volume.is_read_only() })
+    /// Unless it is to `use_page_cache`, the volume moves to direct I/O where that works.
+    pub fn new(volume: Arc<Volume>, use_page_cache: bool) -> Self {
+        let is_direct = !use_page_cache && volume.bypass_page_cache();
+        if is_direct {
+            Buffer::prepare();
+        }
+        Self { cipher: None, is_read_only: volume.is_read_only(), is_direct, volume }
+    }
+
+    /// The same disk, with writes that ask for `cipher` and not the volume's active one.
+    pub fn under(&self, cipher: &'static str) -> Self {
+        Self { cipher: Some(cipher), ..self.clone() }
+    }
+
+    /// The volume behind the disk.
+    pub fn volume(&self) -> &Arc<Volume> {
+        &self.volume
     }
 }
 
@@ -121,5 +150,13 @@ impl Disk for VolumeDisk {
 
     fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
         self.volume.prefetch(offset_bytes, length_bytes)
+    }
+
+    fn direct(&self) -> Option<(&Volume, Option<&str>)> {
+        self.is_direct.then_some((&self.volume, self.cipher))
+    }
+
+    fn are_writes_held(&self) -> bool {
+        self.volume.are_writes_held()
     }
 }

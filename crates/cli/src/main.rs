@@ -18,7 +18,7 @@ use crate::commands::image::{export, import};
 use crate::commands::*;
 
 const AFTER_HELP: &str = "\
-Sizes take K, M, G or T, in powers of 1024. To use a volume as a disk, see flexcrypt-nbd.
+Sizes take K, M, G or T, in powers of 1024. To serve a volume over NBD, see flexcrypt-nbd.
 
 Exit codes: 0 done, 1 other error, 2 usage, 3 wrong secret, 4 damaged or tampered,
 5 rolled back, 6 in use, 7 not a volume or a newer format.";
@@ -39,6 +39,12 @@ enum CliCommand {
     Mount(mount::MountArgs),
     /// Save everything in a mounted volume, and close it
     Unmount(mount::unmount::UnmountArgs),
+    /// Make a volume a block device of this machine, and print its path; needs root
+    Attach(attach::AttachArgs),
+    /// Take such a device away unless it is mounted, and close its volume
+    Detach(attach::DetachArgs),
+    /// Give a volume to a virtual machine as a vhost-user-blk disk
+    Serve(serve::ServeCommandArgs),
     /// Describe a volume; without a secret, only what its header shows
     Status(status::StatusArgs),
     /// Verify everything, list the byte ranges that are damaged, and repair on request
@@ -96,12 +102,15 @@ enum CliCommand {
 
 fn main() -> ExitCode {
     flexcrypt_cli_common::init();
+    if let Some(code) = flexcrypt_attach::run_helper_if_asked() {
+        return code;
+    }
     let arguments = mount::fstab::translate(std::env::args_os().collect());
     let result = match Cli::parse_from(arguments).command {
-        CliCommand::Mount(args) => match mount::run(args) {
-            Ok(code) => return code,
-            Err(error) => Err(error),
-        },
+        CliCommand::Mount(args) => return exit_code(mount::run(args)),
+        CliCommand::Attach(args) => return exit_code(attach::attach(&args)),
+        CliCommand::Serve(args) => return exit_code(serve::run(&args)),
+        CliCommand::Detach(args) => attach::detach(&args),
         CliCommand::Unmount(args) => mount::unmount::run(&args),
         CliCommand::Create(args) => create::run(&args),
         CliCommand::Status(args) => status::run(&args),
@@ -126,8 +135,9 @@ fn main() -> ExitCode {
         CliCommand::Completions { shell } => print_completions(Cli::command(), shell),
         CliCommand::Man { dir } => write_man_pages(Cli::command(), &dir),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => flexcrypt_cli_common::report("flexcrypt", &error),
-    }
+    exit_code(result.map(|()| ExitCode::SUCCESS))
+}
+
+fn exit_code(outcome: flexcrypt::Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| flexcrypt_cli_common::report("flexcrypt", &error))
 }

@@ -31,6 +31,7 @@ mod volume;
 pub use crypto::keys::SlotKey;
 pub use engine::damage_notes::DamageNote;
 pub use engine::watch::{Hold, Watch};
+pub use engine::{Deferral, PlannedRead, PlannedWrite};
 pub use error::{Error, ErrorKind, Result};
 pub use format::header::{KeySlot, SecretKind};
 pub use format::history::{Kinship, Point};

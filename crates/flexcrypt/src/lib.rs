@@ -57,8 +57,12 @@ pub use volume::{
 // Like the hidden methods, these are for FlexCrypt's own programs, and may change in any release.
 #[doc(hidden)]
 pub use {
-    counter::absolute_counter_spec, needs::Needs, store::StoreIdentity,
-    store::latency::StoreLatency, store::remote_image::RemoteImage,
+    counter::absolute_counter_spec,
+    flexcrypt_core::{Deferral, PlannedRead, PlannedWrite},
+    needs::Needs,
+    store::StoreIdentity,
+    store::latency::StoreLatency,
+    store::remote_image::RemoteImage,
 };
 
 fn invalid(problem: impl Into<String>) -> Error {

@@ -1,40 +1,38 @@
-//! What a server's connections share: exports, limits, buffers and spare threads.
+//! What a server's connections share: exports, limits and memory.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::num::NonZero;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use flexcrypt_blockdev::buffers::{BufferPool, MAX_BUFFER_BYTES};
-use flexcrypt_blockdev::dispatch::{VisibleSizes, WorkerLimit};
+use flexcrypt_blockdev::Disk;
+use flexcrypt_blockdev::dispatch::DiskHandle;
 use flexcrypt_nbd_wire::tls::TlsAcceptor;
-use flexcrypt_nbd_wire::transmission::MAX_PAYLOAD_BYTES;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::NbdExport;
-
-const _: () = assert!(MAX_PAYLOAD_BYTES as usize <= MAX_BUFFER_BYTES);
 
 /// The bounds on what clients can make the server spend.
 #[derive(Clone, Debug)]
 pub struct ServerLimits {
     /// Clients at one time.
     pub connections: usize,
-    /// Threads, over all connections, that overlap requests on a slow disk.
-    pub workers: usize,
-    /// Memory for the data of large and overlapped requests; at least 32 MiB is used.
+    /// The event loops that they share, each on a thread.
+    pub threads: usize,
+    /// Memory for requests' data that clients share, beyond the 1 MiB that each has to itself.
     pub buffer_bytes: usize,
     /// How long a client may take to open an export.
     pub handshake_time: Duration,
-    /// How long a client may sit on buffers that another is waiting for.
-    pub stall_time: Duration,
 }
 
 impl Default for ServerLimits {
     fn default() -> Self {
         Self {
-            connections: 128,
-            workers: 128,
-            buffer_bytes: 64 << 20,
+            connections: 2048,
+            threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(8),
+            buffer_bytes: 96 << 20,
             handshake_time: Duration::from_secs(60),
-            stall_time: Duration::from_secs(10),
         }
     }
 }
@@ -43,25 +41,41 @@ pub(crate) struct ServerContext {
     pub exports: Vec<NbdExport>,
     pub limits: ServerLimits,
     pub tls: Option<TlsAcceptor>,
-    pub buffers: BufferPool,
-    pub workers: WorkerLimit,
-    pub visible_sizes: VisibleSizes,
-    stopping: AtomicBool,
+    /// How much of the shared memory is in use.
+    pub lent_bytes: AtomicUsize,
+    handles: Mutex<Vec<Weak<DiskHandle>>>,
+    stopping: watch::Sender<bool>,
 }
 
 impl ServerContext {
     pub fn new(exports: Vec<NbdExport>, limits: ServerLimits, tls: Option<TlsAcceptor>) -> Self {
-        let buffers = BufferPool::new(limits.buffer_bytes);
-        let workers = WorkerLimit::new(limits.workers);
-        let (visible_sizes, stopping) = Default::default();
-        Self { exports, limits, tls, buffers, workers, visible_sizes, stopping }
+        let (lent_bytes, handles, stopping) = Default::default();
+        Self { exports, limits, tls, lent_bytes, handles, stopping }
+    }
+
+    /// A new client's handle on `disk`.
+    pub fn open(&self, disk: &Arc<dyn Disk>) -> Arc<DiskHandle> {
+        let mut handles = self.handles.lock();
+        let handle = DiskHandle::new(disk.clone());
+        handles.retain(|handle| handle.strong_count() > 0);
+        handles.push(Arc::downgrade(&handle));
+        handle
+    }
+
+    /// NBD has no way to tell a client of a new size.
+    pub fn confine_clients(&self, size_bytes: u64) {
+        self.handles.lock().iter().filter_map(Weak::upgrade).for_each(|it| it.confine(size_bytes));
     }
 
     pub fn begin_stopping(&self) {
-        self.stopping.store(true, Relaxed);
+        self.stopping.send_replace(true);
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Relaxed)
+        *self.stopping.borrow()
+    }
+
+    pub async fn stopping(&self) {
+        let _ = self.stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
     }
 }

@@ -24,14 +24,14 @@ impl NbdExport {
 }
 
 /// The default export, then one for each cipher.
-pub fn all(volume: &Arc<Volume>, policy: Option<&Policy>) -> Vec<NbdExport> {
+pub fn all(disk: VolumeDisk, policy: Option<&Policy>) -> Vec<NbdExport> {
     let named = ciphers::all().map(|info| NbdExport {
         name: info.name.to_owned(),
-        disk: VolumeDisk::shared(volume, Some(info.name)),
-        refusal: objection(info.name, volume, policy)
+        disk: Arc::new(disk.under(info.name)),
+        refusal: objection(info.name, disk.volume(), policy)
             .map(|objection| format!("{objection}; `nbdinfo --list` shows the other exports")),
     });
-    [NbdExport::new("", VolumeDisk::shared(volume, None))].into_iter().chain(named).collect()
+    [NbdExport::new("", Arc::new(disk.clone()))].into_iter().chain(named).collect()
 }
 
 fn objection(cipher: &str, volume: &Volume, policy: Option<&Policy>) -> Option<String> {

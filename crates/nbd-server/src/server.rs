@@ -1,23 +1,32 @@
-//! The set of connections, each with a thread of its own.
+//! The set of connections, and the event loops that they are dealt out to.
 
-use std::io::{self, ErrorKind};
-use std::net::Shutdown;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::thread;
+use std::time::Duration;
 
-use flexcrypt_blockdev::dispatch::VisibleSizes;
+use flexcrypt::Result;
+use flexcrypt_blockdev::dispatch::DiskHandle;
 use flexcrypt_blockdev::serve::FrontEnd;
 use flexcrypt_nbd_wire::tls::TlsAcceptor;
 use parking_lot::{Condvar, Mutex};
 
+use crate::connection::transmission_flags;
 use crate::context::ServerContext;
-use crate::{Disk, NbdExport, ServerLimits, Stream, connection};
+use crate::event_loop::{Arrival, EventLoop};
+use crate::{NbdExport, ServerLimits};
 
-/// Serves exports on the streams that it is given.
+/// Serves exports on the sockets that it is given. Its threads end with its last client, once it is
+/// dropped.
 pub struct NbdServer {
-    context: ServerContext,
-    connections: Mutex<Vec<Arc<dyn Stream>>>,
-    connection_ended: Condvar,
+    context: Arc<ServerContext>,
+    loops: Vec<EventLoop>,
+    connections: Arc<Connections>,
+}
+
+struct Connections {
+    by_loop: Mutex<Vec<usize>>,
+    ended: Condvar,
 }
 
 impl NbdServer {
@@ -27,86 +36,71 @@ impl NbdServer {
         exports: Vec<NbdExport>,
         limits: ServerLimits,
         tls: Option<TlsAcceptor>,
-    ) -> Arc<Self> {
-        let context = ServerContext::new(exports, limits, tls);
-        Arc::new(Self { context, connections: Mutex::default(), connection_ended: Condvar::new() })
+    ) -> io::Result<Arc<Self>> {
+        let (by_loop, ended) = (vec![0; limits.threads].into(), Condvar::new());
+        let context = Arc::new(ServerContext::new(exports, limits, tls));
+        let loops = (0..context.limits.threads).map(|_| EventLoop::start(context.clone()));
+        let loops = loops.collect::<io::Result<_>>()?;
+        Ok(Arc::new(Self { context, loops, connections: Connections { by_loop, ended }.into() }))
     }
 
-    /// Starts serving a client on a thread of its own, or says why not.
-    pub fn admit(self: &Arc<Self>, stream: Arc<dyn Stream>) -> io::Result<()> {
-        {
-            let mut connections = self.connections.lock();
-            if self.context.is_stopping() {
-                return Err(io::Error::other("the server is stopping"));
-            }
-            let open = connections.len();
-            if open >= self.context.limits.connections {
-                return Err(io::Error::other(format!("all {open} connections are in use")));
-            }
-            connections.push(stream.clone());
+    /// Starts serving a client on a connected Unix or TCP socket, or says why not.
+    pub fn admit(&self, socket: impl Into<OwnedFd>) -> io::Result<()> {
+        let mut by_loop = self.connections.by_loop.lock();
+        if self.context.is_stopping() {
+            return Err(io::Error::other("the server is stopping"));
         }
-        let guard = ConnectionGuard { server: self.clone(), stream };
-        let serve = move || {
-            guard.server.serve(&*guard.stream);
-            drop(guard);
-        };
-        thread::Builder::new().name("nbd-client".into()).spawn(serve).map(drop)
+        let open: usize = by_loop.iter().sum();
+        if open >= self.context.limits.connections {
+            return Err(io::Error::other(format!("all {open} connections are in use")));
+        }
+        let number = (0..by_loop.len()).min_by_key(|&number| by_loop[number]).unwrap_or(0);
+        by_loop[number] += 1;
+        drop(by_loop);
+        let guard = Box::new(ConnectionGuard(self.connections.clone(), number));
+        self.loops[number].admit(Arrival { socket: socket.into(), kernel: None, guard });
+        Ok(())
     }
 
-    /// Serves a client on this thread until it leaves. It counts towards no limit on connections.
-    pub fn serve(&self, stream: &dyn Stream) {
-        log_ending(connection::serve(&self.context, stream));
-    }
-
-    /// Like [`Self::serve`], for a kernel that was told of [`Self::default_disk`] directly.
-    pub fn serve_kernel(&self, stream: &dyn Stream) {
-        log_ending(connection::serve_kernel(&self.context, stream, self.default_disk()));
-    }
-
-    /// The disk of the default export.
-    pub fn default_disk(&self) -> &dyn Disk {
-        &*self.context.exports[0].disk
-    }
-
-    /// Frees buffers if none was needed since the last call.
-    pub fn shrink_if_idle(&self) {
-        self.context.buffers.shrink_if_idle();
+    /// Waits until at most `count` clients are left, and says whether that came in time.
+    pub fn wait_for_connections(&self, count: usize, patience: Duration) -> bool {
+        let Connections { by_loop, ended } = &*self.connections;
+        let are_more = |by_loop: &mut Vec<usize>| by_loop.iter().sum::<usize>() > count;
+        !ended.wait_while_for(&mut by_loop.lock(), are_more, patience).timed_out()
     }
 }
 
 impl FrontEnd for NbdServer {
-    fn visible_sizes(&self) -> &VisibleSizes {
-        &self.context.visible_sizes
+    fn resize(&self, size_bytes: u64) -> Result<()> {
+        self.context.confine_clients(size_bytes);
+        Ok(())
     }
 
     fn stop(&self) {
-        let mut connections = self.connections.lock();
         self.context.begin_stopping();
-        for stream in connections.iter() {
-            stream.shut_down(Shutdown::Read);
-        }
-        self.connection_ended.wait_while(&mut connections, |connections| !connections.is_empty());
+        self.wait_for_connections(0, Duration::MAX);
     }
 }
 
-fn log_ending(ending: io::Result<()>) {
-    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    if let Err(error) = ending
-        && !matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset)
-    {
-        tracing::warn!("dropped a client: {error}");
-    }
+/// Serves this machine's kernel on a thread of its own, and gives the flags that a handshake would
+/// have told it. `guard` is dropped once the connection has ended and its last request is finished.
+pub fn serve_kernel(
+    handle: Arc<DiskHandle>,
+    socket: OwnedFd,
+    guard: Box<dyn Send>,
+) -> io::Result<u16> {
+    let flags = transmission_flags(handle.disk());
+    let context = ServerContext::new(Vec::new(), ServerLimits::default(), None);
+    EventLoop::start(context.into())?.admit(Arrival { socket, kernel: Some(handle), guard });
+    Ok(flags)
 }
 
-/// A connection's place in the server, given up however its thread ends.
-struct ConnectionGuard {
-    server: Arc<NbdServer>,
-    stream: Arc<dyn Stream>,
-}
+/// A connection's place in the server, given up however its task ends.
+struct ConnectionGuard(Arc<Connections>, usize);
 
 impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        self.server.connections.lock().retain(|stream| !Arc::ptr_eq(stream, &self.stream));
-        self.server.connection_ended.notify_all();
+        self.0.by_loop.lock()[self.1] -= 1;
+        self.0.ended.notify_all();
     }
 }

@@ -11,12 +11,15 @@ use std::sync::LazyLock;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 use parking_lot::Mutex;
+use rustix::mm::madvise;
 
 use crate::ALIGNMENT_BYTES;
 
-const ARENA_BYTES: usize = 16 << 20;
+const ARENA_BYTES: usize = 64 << 20;
+/// The start of the arena, which rings register. That keeps it resident.
+const REGISTERED_BYTES: usize = 16 << 20;
 /// Larger buffers would leave too little of the arena to the others.
-const MAX_IN_ARENA_BYTES: usize = ARENA_BYTES / 4;
+const MAX_IN_ARENA_BYTES: usize = ARENA_BYTES / 2;
 
 static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| {
     let memory = map(ARENA_BYTES).ok()?.into();
@@ -55,10 +58,10 @@ impl Arena {
     }
 }
 
-/// The addresses of the arena, which is never unmapped.
+/// The addresses that a ring may register. They are never unmapped, nor given back to the system.
 pub(crate) fn arena_addresses() -> Range<usize> {
     let start = |arena: &Arena| arena.memory.as_ptr() as usize;
-    ARENA.as_ref().map_or(0..0, |arena| start(arena)..start(arena) + ARENA_BYTES)
+    ARENA.as_ref().map_or(0..0, |arena| start(arena)..start(arena) + REGISTERED_BYTES)
 }
 
 fn map(length: usize) -> io::Result<MmapMut> {
@@ -96,6 +99,28 @@ impl Buffer {
             None => Backing::Mapping(map(length)?),
         };
         Ok(Self { backing, length })
+    }
+
+    /// Has the system provide the memory that rings register, which can take long enough for the
+    /// first requests to feel it.
+    pub fn prepare() {
+        if let Ok(mut registered) = Self::new(REGISTERED_BYTES) {
+            registered.fill(0);
+        }
+    }
+
+    /// Gives the system back the memory that only a burst of large requests has used.
+    pub fn release_spare() {
+        let Some(Arena { memory, free }) = &*ARENA else { return };
+        for range in free.lock().iter().filter(|range| range.end > REGISTERED_BYTES) {
+            // Pages may be larger than buffers.
+            let page = rustix::param::page_size();
+            let start = range.start.max(REGISTERED_BYTES).next_multiple_of(page);
+            let length = range.end.saturating_sub(start) / page * page;
+            let start = memory.as_mut_ptr().wrapping_add(start).cast();
+            // SAFETY: no buffer has these pages, and the lock keeps it so.
+            let _ = unsafe { madvise(start, length, rustix::mm::Advice::LinuxDontneedLocked) };
+        }
     }
 
     /// Hides all past `length`.
@@ -147,11 +172,12 @@ mod tests {
 
     #[test]
     fn buffers_never_overlap_and_the_arena_is_whole_again_after_them() {
-        let lengths = (0..200).map(|number| number * 7919 % 300_000);
+        let lengths = (0..200).map(|number| number * 7919 % 1_200_000);
         let mut held: Vec<_> = lengths.map(|length| Buffer::new(length).unwrap()).collect();
         assert!(held.iter().any(|buffer| matches!(buffer.backing, Backing::Mapping(_))));
         for round in 0..3 {
             (0..).zip(&mut held).for_each(|(mark, buffer)| buffer.fill(mark));
+            Buffer::release_spare();
             for (mark, buffer) in (0..).zip(&mut held) {
                 assert!(buffer.iter().all(|&byte| byte == mark));
                 assert!(buffer.is_empty() || buffer.as_ptr().addr() % ALIGNMENT_BYTES == 0);

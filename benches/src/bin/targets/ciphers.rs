@@ -27,6 +27,9 @@ fn comparisons() -> Vec<Comparison> {
     );
     add("`chacha8`", "`chacha20`", [chacha8, chacha20]);
     add("`aes256-gcm`", BARE_GCM, [gcm, bare_gcm]);
+    let aegis = Contender::probe("aegis256x4");
+    add("`aegis256x4`", "OpenSSL AES-256-XTS", [aegis, Contender::openssl("aes-256-xts")]);
+    add("`aegis256x4`", "`aes256-gcm`", [aegis, gcm]);
 
     let kernels = || Kernel::available().map(|kernel| kernel.name());
     for kernel in kernels() {
@@ -42,6 +45,8 @@ fn comparisons() -> Vec<Comparison> {
     add("`chacha20`, no AES instructions", theirs, [chacha20.without_aes(), xts]);
     if kernels().any(|kernel| kernel.starts_with("avx512")) {
         add("The same, no AVX-512", theirs, [chacha20.without_aes().on_kernel("avx2"), xts]);
+        let sides = [chacha20, Contender::openssl("chacha20-poly1305")].map(Contender::on_avx2);
+        add("`chacha20`, no AVX-512", "OpenSSL ChaCha20-Poly1305, no AVX-512", sides);
     }
     rows
 }

@@ -16,18 +16,21 @@ const MASK: (&str, &str) = if cfg!(any(target_arch = "arm", target_arch = "aarch
     ("OPENSSL_ia32cap", "~0x200000200000000:~0x60000000000")
 };
 
+/// What hides AVX-512 from them, on x86.
+const AVX2_MASK: &str = ":~0xc0230000";
+
 #[derive(Clone, Copy, PartialEq)]
 pub struct Contender {
     is_openssl: bool,
     name: &'static str,
     kernel: Option<&'static str>,
-    is_masked: bool,
+    mask: Option<&'static str>,
 }
 
 impl Contender {
     /// Anything that `probe` knows.
     pub fn probe(name: &'static str) -> Self {
-        Self { is_openssl: false, name, kernel: None, is_masked: false }
+        Self { is_openssl: false, name, kernel: None, mask: None }
     }
 
     pub fn openssl(name: &'static str) -> Self {
@@ -39,7 +42,11 @@ impl Contender {
     }
 
     pub fn without_aes(self) -> Self {
-        Self { is_masked: true, ..self }
+        Self { mask: Some(MASK.1), ..self }
+    }
+
+    pub fn on_avx2(self) -> Self {
+        Self { mask: Some(AVX2_MASK), ..self.on_kernel("avx2") }
     }
 
     pub fn bytes_per_second(self) -> Result<f64> {
@@ -54,7 +61,7 @@ impl Contender {
             command.args(["--probe", self.name]);
         }
         command.env_remove(KERNEL).envs(self.kernel.map(|kernel| (KERNEL, kernel)));
-        command.env_remove(MASK.0).envs(self.is_masked.then_some(MASK));
+        command.env_remove(MASK.0).envs(self.mask.map(|mask| (MASK.0, mask)));
         let program = command.get_program().to_owned();
         let output = (command.output())
             .map_err(|error| format!("cannot run {program:?}: {error}; is it installed?"))?;

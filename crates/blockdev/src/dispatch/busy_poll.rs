@@ -4,33 +4,42 @@
 //! virtual machine. So after a short wait, the next one is spent polling. One long wait ends that,
 //! so a client that is slow or idle costs nothing.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::io::{Errno, Result};
-
 const LONGEST_POLL: Duration = Duration::from_micros(100);
+/// While the disk has requests, there is bound to be work soon. This covers a flash disk's flush.
+const LONGEST_POLL_FOR_DISK: Duration = Duration::from_micros(600);
 
 /// The waits for one client.
-#[derive(Default)]
 pub struct BusyPoll {
-    last_wait_was_short: AtomicBool,
+    last_wait: Duration,
+    waiting_since: Option<Instant>,
+}
+
+impl Default for BusyPoll {
+    fn default() -> Self {
+        Self { last_wait: Duration::MAX, waiting_since: None }
+    }
 }
 
 impl BusyPoll {
-    /// Calls `receive`, telling it whether it may sleep, until it has an answer.
-    pub fn wait<T>(&self, mut receive: impl FnMut(bool) -> Result<T>) -> Result<T> {
-        let start = Instant::now();
-        while self.last_wait_was_short.load(Relaxed) && start.elapsed() < LONGEST_POLL {
-            match receive(false) {
-                // The client, or a worker, may be waiting for this very core.
-                Err(Errno::AGAIN) => std::thread::yield_now(),
-                answer => return answer,
-            }
+    /// For a caller that has found nothing to do: whether to look again, and not to sleep.
+    pub fn keeps_polling(&mut self, awaits_disk: bool) -> bool {
+        let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
+        let longest = if awaits_disk { LONGEST_POLL_FOR_DISK } else { LONGEST_POLL };
+        let polls = self.last_wait < LONGEST_POLL_FOR_DISK && waited < longest;
+        if polls {
+            // The client, or a worker, may be waiting for this very core.
+            std::thread::yield_now();
         }
-        let answer = receive(true);
-        self.last_wait_was_short.store(start.elapsed() < LONGEST_POLL, Relaxed);
-        answer
+        polls
+    }
+
+    /// For a caller that has found something.
+    pub fn end_wait(&mut self) {
+        if let Some(since) = self.waiting_since.take() {
+            self.last_wait = since.elapsed();
+        }
     }
 }
 
@@ -40,18 +49,10 @@ mod tests {
 
     #[test]
     fn one_long_wait_ends_the_polling() {
-        let busy_poll = BusyPoll { last_wait_was_short: true.into() };
-        for may_poll in [true, false] {
-            let mut polls = 0;
-            let outcome = busy_poll.wait(|may_sleep| {
-                if !may_sleep {
-                    polls += 1;
-                    return Err(Errno::AGAIN);
-                }
-                std::thread::sleep(LONGEST_POLL);
-                Ok(7)
-            });
-            assert!(outcome == Ok(7) && (may_poll || polls == 0));
-        }
+        let waiting_since = Instant::now().checked_sub(LONGEST_POLL_FOR_DISK);
+        let mut busy_poll = BusyPoll { last_wait: Duration::ZERO, waiting_since };
+        assert!(!busy_poll.keeps_polling(true));
+        busy_poll.end_wait();
+        assert!(!busy_poll.keeps_polling(true));
     }
 }

@@ -1,97 +1,90 @@
-//! One client's use of a disk: how much it sees, how long its requests take, and what it has yet to
-//! flush.
+//! One client's use of a disk: how much of it the client sees, and what it has yet to flush.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::AcqRel, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use flexcrypt::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 
-use super::VisibleSizes;
-use super::offload::Offload;
-use crate::Disk;
+use super::DiskRequest;
+use crate::{Buffer, Disk};
 
-/// All that dispatching needs to know of a request.
-#[derive(Clone, Copy)]
-pub struct RequestClass {
-    /// It leaves something to flush.
-    pub changes_disk: bool,
-    /// It can take long, however fast the disk is.
-    pub is_open_ended: bool,
+/// Any of the client's queues may use it.
+pub struct DiskHandle {
+    disk: Arc<dyn Disk>,
+    visible_bytes: AtomicU64,
+    has_lost_data: AtomicBool,
+    is_unflushed: AtomicBool,
+    is_cut_off: AtomicBool,
 }
 
-/// Any of the client's threads may use it.
-pub struct DiskHandle<'a> {
-    disk: &'a dyn Disk,
-    visible_size: Arc<AtomicU64>,
-    /// For reads and for changes: a store often absorbs writes quickly while reads are slow.
-    offload: [Mutex<Offload>; 2],
-    unflushed: AtomicBool,
-    /// The last failure logged, so that a full or dead store does not flood the log.
-    last_failure: Mutex<Option<(ErrorKind, Instant)>>,
-}
-
-impl<'a> DiskHandle<'a> {
-    /// For a new client.
-    pub fn new(disk: &'a dyn Disk, sizes: &VisibleSizes) -> Self {
-        let (offload, unflushed, last_failure) = Default::default();
-        Self { disk, visible_size: sizes.add(disk), offload, unflushed, last_failure }
+impl DiskHandle {
+    /// For a new client, which sees the disk's present size.
+    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
+        let (has_lost_data, is_unflushed, is_cut_off) = Default::default();
+        let visible_bytes = disk.size_bytes().into();
+        Arc::new(Self { disk, visible_bytes, has_lost_data, is_unflushed, is_cut_off })
     }
 
-    /// No request may pass this. It never grows.
-    pub fn visible_size_bytes(&self) -> u64 {
-        self.visible_size.load(Relaxed)
+    /// What the client uses.
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.disk
     }
 
-    /// Whether such requests have lately been slow enough to be worth overlapping.
-    pub fn is_slow(&self, class: RequestClass) -> bool {
-        class.is_open_ended || self.offload[usize::from(class.changes_disk)].lock().is_slow()
+    /// No request may pass this.
+    pub fn visible_bytes(&self) -> u64 {
+        self.visible_bytes.load(Relaxed)
     }
 
-    /// Carries out a request with this much data, and says how long that took.
-    pub fn perform<T>(
-        &self,
-        class: RequestClass,
-        data_bytes: usize,
-        request: impl FnOnce(&dyn Disk) -> T,
-    ) -> (T, Duration) {
-        let started = self.disk.now();
-        let outcome = request(self.disk);
-        let elapsed = self.disk.now() - started;
-        if !class.is_open_ended {
-            self.offload[usize::from(class.changes_disk)].lock().record(data_bytes, elapsed);
+    /// For a client that cannot be told of a new size. After a shrink it still believes in the data
+    /// that is gone, and growing again must not show it zeros there.
+    pub fn confine(&self, size_bytes: u64) {
+        if self.visible_bytes.fetch_min(size_bytes, Relaxed) > size_bytes {
+            self.has_lost_data.store(true, Relaxed);
         }
-        if class.changes_disk {
-            self.unflushed.swap(true, AcqRel);
-        }
-        (outcome, elapsed)
     }
 
-    pub(super) fn flush(&self) -> Result<(), ErrorKind> {
-        if self.disk.is_read_only() {
-            return Ok(());
+    /// For a client that is not told, but may ask. It sees growth, unless it was ever cut short.
+    pub fn follow_growth(&self, size_bytes: u64) {
+        self.confine(size_bytes);
+        if !self.has_lost_data.load(Relaxed) {
+            self.follow(size_bytes);
         }
-        self.unflushed.swap(false, AcqRel);
-        self.disk.flush().map_err(|error| self.report(&error))
+    }
+
+    /// For a client that is told.
+    pub fn follow(&self, size_bytes: u64) {
+        self.visible_bytes.store(size_bytes, Relaxed);
+    }
+
+    /// Whether a range lies within what the client sees.
+    pub fn covers(&self, offset_bytes: u64, length_bytes: u64) -> bool {
+        offset_bytes.checked_add(length_bytes).is_some_and(|end| end <= self.visible_bytes())
     }
 
     /// Many clients leave without a flush, and their users still expect the data to be safe.
-    pub fn flush_on_leaving(&self) {
-        if self.unflushed.load(Relaxed) {
-            let _ = self.flush();
-        }
+    pub fn is_unflushed(&self) -> bool {
+        self.is_unflushed.load(Relaxed)
     }
 
-    /// Logs a failure of the disk. Its text may name local paths, so the client gets only its kind.
-    pub fn report(&self, error: &Error) -> ErrorKind {
-        let kind = error.kind();
-        let mut last = self.last_failure.lock();
-        let repeated = last.is_some_and(|(last, at)| last == kind && at.elapsed().as_secs() < 1);
-        if !repeated {
-            *last = Some((kind, Instant::now()));
-            tracing::error!("a request failed: {error}");
+    pub(super) fn set_unflushed(&self, is_unflushed: bool) {
+        self.is_unflushed.store(is_unflushed, Relaxed);
+    }
+
+    /// Drops the client's changes that have not begun. It may be back already, and an old write must
+    /// not undo a new one.
+    pub fn cut_off(&self) {
+        self.is_cut_off.store(true, Relaxed);
+    }
+
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Relaxed)
+    }
+
+    /// Carries out a request on this thread.
+    pub(super) fn perform(&self, request: DiskRequest) -> Result<Buffer> {
+        if self.is_cut_off() && request.changes_disk() {
+            return Err(Error::new(ErrorKind::Io, "its client had left"));
         }
-        kind
+        request.perform(self.disk())
     }
 }

@@ -1,18 +1,21 @@
-//! Getting one client's requests to the disk with few switches of thread.
+//! Getting clients' requests to the disk with few switches of thread.
 //!
-//! The thread that receives a request, with [`BusyPoll`], serves it through the [`DiskHandle`].
-//! Once the handle finds the disk slow, requests go to the [`WorkerPool`] instead. Flushes always
-//! go to the [`Flusher`].
+//! Each thread of a front end has a [`RequestQueue`], and each client a [`DiskHandle`]. The thread
+//! pushes [`DiskRequest`]s, and pops their outcomes in any order. With [`BusyPoll`] it stays awake
+//! for a client that keeps it busy.
 
 mod busy_poll;
-mod flusher;
+mod direct;
 mod handle;
 mod offload;
-mod visible_size;
-mod worker_pool;
+mod queue;
+mod readiness;
+mod request;
+mod workers;
 
 pub use busy_poll::BusyPoll;
-pub use flusher::Flusher;
-pub use handle::{DiskHandle, RequestClass};
-pub use visible_size::VisibleSizes;
-pub use worker_pool::{DiskJob, WorkerLimit, WorkerPool};
+pub use handle::DiskHandle;
+pub use queue::{BATCH_TIME, RequestQueue};
+pub use readiness::watch_readiness;
+pub use request::{DiskRequest, Outcome, buffer};
+pub use workers::Wakeup;

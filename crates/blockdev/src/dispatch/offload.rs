@@ -12,7 +12,7 @@ const MAX_CHARGE_NANOS: u64 = 2_000_000;
 const SLOW_DEBT_NANOS: u64 = 3_000_000;
 const MAX_DEBT_NANOS: u64 = 6_000_000;
 /// Workers that compete for cores or locks make a fast disk look slow. So after this much
-/// allowance has been spent on them, the connection's own thread gets another try.
+/// allowance has been spent on them, the queue's own thread gets another try.
 const RETRIAL_NANOS: u64 = 100_000_000;
 const RETRIAL_DEBT_NANOS: u64 = SLOW_DEBT_NANOS - 250_000;
 
@@ -28,8 +28,14 @@ impl Offload {
         self.slow_for_nanos > 0
     }
 
+    /// For time that went on the cipher alone. Only lasting slowness counts, since any one long
+    /// request was merely preempted.
+    pub(super) fn record_cipher(&mut self, data_bytes: usize, elapsed: Duration) {
+        self.record(data_bytes, elapsed.min(Duration::from_nanos(2 * allowance_nanos(data_bytes))));
+    }
+
     pub(super) fn record(&mut self, data_bytes: usize, elapsed: Duration) {
-        let allowance = HAND_OFF_NANOS + data_bytes as u64 / 1024 * NANOS_PER_KIB;
+        let allowance = allowance_nanos(data_bytes);
         let charge = elapsed.as_nanos().min(u128::from(allowance + MAX_CHARGE_NANOS)) as u64;
         self.debt_nanos = (self.debt_nanos + charge).saturating_sub(allowance).min(MAX_DEBT_NANOS);
         if self.debt_nanos == 0 {
@@ -43,6 +49,10 @@ impl Offload {
             self.slow_for_nanos = RETRIAL_NANOS;
         }
     }
+}
+
+fn allowance_nanos(data_bytes: usize) -> u64 {
+    HAND_OFF_NANOS + data_bytes as u64 / 1024 * NANOS_PER_KIB
 }
 
 #[cfg(test)]

@@ -7,12 +7,10 @@ use flexcrypt_control::requests::{Erase, Resize};
 use flexcrypt_control::{Control, Operation, Service};
 use tokio::sync::Notify;
 
-use crate::dispatch::VisibleSizes;
-
 /// The part of a server that has the clients.
 pub trait FrontEnd: Send + Sync + 'static {
-    /// How much of the volume each of them may use.
-    fn visible_sizes(&self) -> &VisibleSizes;
+    /// Tells the clients that can be told of the volume's size, and keeps the others within it.
+    fn resize(&self, size_bytes: u64) -> Result<()>;
     /// Finishes the requests in progress and ends every connection. The disks are idle afterwards.
     fn stop(&self);
 }
@@ -28,8 +26,8 @@ pub fn serve(
         .handle(move |request: Resize, job| {
             // A shrink that fails late has taken effect all the same.
             let outcome = request.run(job);
-            resized.visible_sizes().confine(job.volume().size_bytes());
-            outcome
+            let followed = resized.resize(job.volume().size_bytes());
+            outcome.and_then(|outcome| followed.map(|()| outcome))
         })
         .handle(move |request: Erase, job| {
             let outcome = request.run(job);

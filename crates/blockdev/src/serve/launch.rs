@@ -4,14 +4,20 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use flexcrypt::{Error, ErrorKind, Location, Needs, Result};
 use flexcrypt_cli_common::background::{self, Forked, Parent};
 use flexcrypt_cli_common::{ServeArgs, Unlock, residency};
 use flexcrypt_policy::Policy;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Signals;
 use super::pid_file::PidFile;
+use crate::Buffer;
+
+const RELEASE_INTERVAL: Duration = Duration::from_secs(10);
+const OPEN_FILES: u64 = 4096;
 
 /// What a server's command line says, whatever its protocol.
 pub struct LaunchOptions<'a> {
@@ -19,6 +25,8 @@ pub struct LaunchOptions<'a> {
     pub volume: &'a OsStr,
     /// How to open or create it.
     pub serve: &'a ServeArgs,
+    /// Keep the stores in the host's page cache, even if they take direct I/O.
+    pub page_cache: bool,
     /// Go to the background once the disk is ready.
     pub fork: bool,
     /// Where to write the process id.
@@ -70,11 +78,25 @@ pub fn launch<'a>(
         None => None,
     };
     stay_resident(options.serves_kernel);
+    allow_open_files();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|error| Error::io("start the event loop", error))?.block_on(async {
         let signals = Signals::catch().map_err(|error| Error::io("catch signals", error))?;
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(RELEASE_INTERVAL).await;
+                Buffer::release_spare();
+            }
+        });
         serve(Launched { options, unlock, policy, parent }, signals).await
     })
+}
+
+/// The usual limit is lower than the number of clients that a server takes.
+fn allow_open_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(OPEN_FILES.min(maximum.unwrap_or(u64::MAX))));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
 fn stay_resident(serves_kernel: bool) {

@@ -11,6 +11,7 @@ mod launch;
 mod pid_file;
 mod served;
 mod signals;
+mod socket_file;
 mod systemd;
 
 pub use command::run_command;
@@ -18,4 +19,5 @@ pub use control::FrontEnd;
 pub use launch::{LaunchOptions, Launched, launch};
 pub use served::ServedVolume;
 pub use signals::Signals;
+pub use socket_file::{SocketFile, socket_path};
 pub use systemd::take_passed_socket;

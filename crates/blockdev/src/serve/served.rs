@@ -1,6 +1,8 @@
 //! An open volume with all that runs beside its front end, and the order in which they end.
 
+use std::ffi::OsStr;
 use std::path::Path;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use flexcrypt::{Needs, Result, Volume};
@@ -11,7 +13,8 @@ use tokio::sync::Notify;
 
 use super::launch::print_place;
 use super::pid_file::PidFile;
-use super::{FrontEnd, Launched, control, systemd};
+use super::{FrontEnd, Launched, Signals, control, run_command, systemd};
+use crate::VolumeDisk;
 
 /// A volume that `F` serves, under its control socket and its policy.
 pub struct ServedVolume<'a, F> {
@@ -29,14 +32,15 @@ impl<'a, F: FrontEnd> ServedVolume<'a, F> {
     /// Opens or creates the volume, and has `front_end` make what serves it.
     pub fn open(
         Launched { options, unlock, policy, parent }: Launched<'a>,
-        front_end: impl FnOnce(&Arc<Volume>, Option<&Policy>) -> Arc<F>,
+        front_end: impl FnOnce(VolumeDisk, Option<&Policy>) -> Result<Arc<F>>,
     ) -> Result<Self> {
         let (volume, pid_path) = (Arc::new(unlock.open(options.serve)?), options.pid_file);
         volume.depend_on(Needs::default().certificates(options.certificates));
         // Only an open volume tells of its counter and its other store.
         options.spare(&volume.needs())?;
         volume.depend_on(Needs::default().file("is the server's pid file", pid_path));
-        let (front_end, erased) = (front_end(&volume, policy.as_ref()), Arc::default());
+        let disk = VolumeDisk::new(volume.clone(), options.page_cache);
+        let (front_end, erased) = (front_end(disk, policy.as_ref())?, Arc::default());
         let control = control::serve(&volume, front_end.clone(), &erased)?;
         let governor = policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
         let (helpers, closed, pid_file) = ((governor, control), None, None);
@@ -64,6 +68,30 @@ impl<'a, F: FrontEnd> ServedVolume<'a, F> {
     /// Returns once the volume is erased, by which time the front end has stopped.
     pub async fn erased(&self) {
         self.erased.notified().await;
+    }
+
+    /// Whether that has happened.
+    pub fn is_erased(&self) -> bool {
+        self.volume.is_erased()
+    }
+
+    /// Announces `place`, and returns when the server should stop: at a signal or an erase, or else
+    /// when `command` ends, if there is one. That gets `variables`, and standard output.
+    pub async fn serve_until_done(
+        &mut self,
+        (place, print): (&str, bool),
+        command: Option<(&OsStr, &[(&str, &OsStr)])>,
+        signals: &mut Signals,
+    ) -> Result<ExitCode> {
+        self.announce(place, print && command.is_none())?;
+        if let Some((command, variables)) = command {
+            return run_command(command, variables, signals).await;
+        }
+        tokio::select! {
+            _ = signals.next() => {}
+            () = self.erased() => {}
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
     /// Tells the service manager that the server is on its way out.

@@ -1,5 +1,6 @@
 //! A module for each subcommand, with its arguments and its `run`.
 
+pub mod attach;
 pub mod backup;
 pub mod check;
 pub mod ciphers;
@@ -14,6 +15,7 @@ pub mod pin;
 pub mod rekey;
 pub mod resize;
 pub mod rpmb;
+pub mod serve;
 pub mod status;
 pub mod sweep;
 pub mod switch;

@@ -32,4 +32,6 @@ mod switching;
 mod terminal;
 mod tpm;
 mod usage;
+#[cfg(target_pointer_width = "64")]
+mod vhost_user;
 mod wait;

@@ -30,7 +30,11 @@ fn a_mirror_upgrades_the_cipher() {
         let v = format!("v {pw}");
         assert_eq!(regions(rig, &v), json!([["serving", "chacha20"], ["mirror", "aes256-xts"]]));
         rig.fails(&format!("mirror add v --cipher salsa20 {pw}"), 2, "a mirror already");
-        rig.fails(&format!("mirror add v --cipher aes256-xts --store w {pw}"), 2, "a mirror already");
+        rig.fails(
+            &format!("mirror add v --cipher aes256-xts --store w {pw}"),
+            2,
+            "a mirror already",
+        );
 
         rig.ok(&format!("mirror drop v --cipher chacha20 {pw}"));
         assert_eq!(regions(rig, &v), json!([["serving", "aes256-xts"]]));

@@ -8,7 +8,7 @@ use crate::format::Geometry;
 use crate::locks::LockGroup;
 use crate::store::View;
 use crate::units::{ByteOffset, Flake, bytes_of};
-use crate::{Error, ErrorKind, Host, Result};
+use crate::{Error, ErrorKind, FLAKE_BYTES, Host, Result};
 
 pub(crate) struct Base {
     pub host: Arc<dyn Host>,
@@ -27,6 +27,12 @@ pub(crate) struct Base {
 impl Base {
     pub fn view(&self) -> Arc<View> {
         self.current.view()
+    }
+
+    /// The flakes of a byte range that lies in the volume, and consists of one or more whole flakes.
+    pub fn whole_flakes_of(&self, offset: ByteOffset, length: usize) -> Option<Range<Flake>> {
+        let is_whole = offset.within_flake() == 0 && length.is_multiple_of(FLAKE_BYTES);
+        self.flakes_of(offset, length as u64).ok().filter(|_| is_whole && length > 0)
     }
 
     /// The flakes that a byte range touches.

@@ -175,9 +175,7 @@ impl Checkpointer {
         log.write_batches(frozen.number)?;
         let head = log.end_of(frozen.number);
         drop(log);
-        let folds = view
-            .regions()
-            .map(|region| Ok(Fold::new(region, Keycounts::random(&*self.base.host)?)));
+        let folds = view.regions().map(|region| Ok(Fold::new(region, self.fresh_keycounts()?)));
         Ok(Checkpoint { head, folds: folds.collect::<Result<_>>()? })
     }
 
@@ -258,6 +256,10 @@ impl Checkpointer {
 impl FoldContext for Checkpointer {
     fn may_give_up(&self) -> bool {
         self.state.repairs.load(Relaxed) > 0
+    }
+
+    fn fresh_keycounts(&self) -> Result<Keycounts> {
+        Keycounts::random(&*self.base.host)
     }
 
     fn note_lost(&self, region: RegionId, nugget: Nugget) {

@@ -3,26 +3,37 @@
 //! Ciphertext is copied as it is, since a flake is bound to its place in the volume and not in the
 //! store. The records of a damaged leaf become lost, and never zeros. A block that will not read
 //! fails the checkpoint, which is tried again later; only during a repair does it become lost.
+//!
+//! Journalled flakes go home last and in the journal's order, which turns a read for each into a few
+//! long ones.
 
 use std::ops::Range;
 
 use super::gaps::unless_unreadable;
 use crate::crypto::Keycounts;
-use crate::format::{Entry, Leaf, Record, RegionRoot, Usage};
+use crate::format::{Entry, Geometry, Leaf, Record, RegionRoot, Usage};
 use crate::journal::{Delta, Generation, NuggetPlan, kept_flakes};
 use crate::store::{Region, View};
 use crate::tree::TreeWriter;
 use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot, byte_range};
 use crate::{Error, FLAKE_BYTES, Result};
 
-/// A slice ends at either of these, so that a writer who helps is not held up for long.
-const SLICE_NUGGETS: usize = 16;
-const SLICE_FLAKES: usize = 64;
+/// A slice ends after so many nuggets, so that a writer who helps is not held up for long. A large
+/// journal gets longer ones, which keep more of a disk's queue filled.
+fn slice_nuggets(geometry: &Geometry) -> usize {
+    (geometry.journal().data_blocks as usize / 32).clamp(16, 64)
+}
+
+/// It also ends after copying this many flakes for each of those.
+const SLICE_FLAKES_PER_NUGGET: usize = 2;
 
 /// What a fold asks of the volume around it.
 pub(super) trait FoldContext {
     /// Whether blocks that will not read may be recorded as lost.
     fn may_give_up(&self) -> bool;
+
+    /// Nonces for a fold that starts again.
+    fn fresh_keycounts(&self) -> Result<Keycounts>;
 
     /// Hears that flakes of a nugget are being recorded as lost.
     fn note_lost(&self, region: RegionId, nugget: Nugget);
@@ -50,7 +61,12 @@ pub(super) struct Fold {
     region: RegionId,
     /// The first nugget that is not folded.
     next: Nugget,
-    deltas_done: usize,
+    /// Runs that are still in the journal: where they are, where they go, and their length.
+    journalled: Vec<(Block, Block, usize)>,
+    /// Set once every nugget is folded. The runs are then in falling order.
+    is_draining: bool,
+    /// Deltas folded, and journalled flakes copied home.
+    work_done: usize,
     tree: TreeWriter,
     /// Set at the end.
     top: Option<Entry>,
@@ -64,7 +80,9 @@ impl Fold {
         Self {
             region: region.id,
             next: Nugget(0),
-            deltas_done: 0,
+            journalled: Vec::new(),
+            is_draining: false,
+            work_done: 0,
             tree: TreeWriter::new(region, keycounts),
             top: None,
             usage: region.root.usage.clone(),
@@ -82,8 +100,9 @@ impl Fold {
     }
 
     pub fn share_done(&self, frozen: &Generation) -> f32 {
-        let deltas = frozen.region(self.region).deltas.len();
-        if self.is_done() { 1.0 } else { self.deltas_done as f32 / (deltas + 1) as f32 }
+        let overlay = frozen.region(self.region);
+        let work = overlay.deltas.len() + overlay.journal_blocks() as usize;
+        if self.is_done() { 1.0 } else { self.work_done as f32 / (work + 1) as f32 }
     }
 
     /// Folds the next few nuggets.
@@ -98,16 +117,50 @@ impl Fold {
             return Ok(());
         };
         let slice = Slice { region, frozen, context };
-        let (mut plans, mut flakes, mut more) = (Vec::new(), 0, true);
-        while more && plans.len() < SLICE_NUGGETS && flakes < SLICE_FLAKES {
-            let next = self.next_nugget(region, frozen)?;
-            more = next.is_some();
-            if let Some(nugget) = next {
-                let plan = self.plan(slice, nugget)?;
-                flakes += plan.copied_flakes();
-                plans.push(plan);
-                self.next = nugget + 1;
+        if !self.is_draining {
+            self.fold_nuggets(slice)?;
+        }
+        if self.is_draining {
+            match self.drain_journal(region) {
+                // A repair has begun since the leaves were sealed, and they must record the loss.
+                Err(error) if error.is_unreadable() && context.may_give_up() => {
+                    *self = Self::new(region, context.fresh_keycounts()?);
+                    return Ok(());
+                }
+                outcome => outcome?,
             }
+        }
+        // The top page comes last, since it vouches for all the rest.
+        if self.is_draining && self.journalled.is_empty() {
+            self.tree.finish(region).map(|top| self.top = Some(top))
+        } else {
+            self.tree.write_out(region)
+        }
+    }
+
+    fn fold_nuggets(&mut self, slice: Slice<'_>) -> Result<()> {
+        let Slice { region, frozen, context } = slice;
+        let (geometry, limit) = (region.geometry(), slice_nuggets(region.geometry()));
+        slice.prefetch_leaves(self.next, limit);
+        let journal = geometry.journal_start(0)
+            ..geometry.journal_start(0) + geometry.journal_blocks() as usize;
+        let (mut plans, mut flakes) = (Vec::new(), 0);
+        while plans.len() < limit && flakes < limit * SLICE_FLAKES_PER_NUGGET {
+            let Some(nugget) = self.next_nugget(region, frozen)? else {
+                self.is_draining = true;
+                self.journalled.sort_unstable_by(|left, right| right.cmp(left));
+                break;
+            };
+            let mut plan = self.plan(slice, nugget)?;
+            if !context.may_give_up() {
+                let home = geometry.slot_start(plan.home);
+                let later = plan.copies.extract_if(.., |(_, from)| journal.contains(from));
+                self.journalled
+                    .extend(later.map(|(run, from)| (from, home + run.start, run.len())));
+            }
+            flakes += plan.copied_flakes();
+            plans.push(plan);
+            self.next = nugget + 1;
         }
         slice.discard_freed(&plans)?;
         self.copy_home(slice, &mut plans)?;
@@ -116,11 +169,30 @@ impl Fold {
             let more_leaves = self.tree.put(region, nugget, (home, written), leaf)?;
             self.usage.leaves = self.usage.leaves.saturating_add_signed(more_leaves);
         }
-        if more {
-            self.tree.write_out(region)
-        } else {
-            self.tree.finish(region).map(|top| self.top = Some(top))
+        Ok(())
+    }
+
+    /// Copies the next few journalled runs home.
+    fn drain_journal(&mut self, region: Region<'_>) -> Result<()> {
+        let (mut runs, mut flakes) = (Vec::new(), 0);
+        while flakes < slice_nuggets(region.geometry()) * SLICE_FLAKES_PER_NUGGET
+            && let Some((from, to, count)) = self.journalled.pop()
+        {
+            runs.push((from, to, flakes * FLAKE_BYTES..(flakes + count) * FLAKE_BYTES));
+            flakes += count;
         }
+        self.buffer.resize(self.buffer.len().max(flakes * FLAKE_BYTES), 0);
+        let mut rest = &mut self.buffer[..];
+        let reads = runs.iter().map(|(from, _, bytes)| {
+            (*from, rest.split_off_mut(..bytes.len()).expect("the buffer holds all runs"))
+        });
+        if flakes > 0 && region.read_many(reads).is_err() {
+            for (from, _, bytes) in &runs {
+                region.read_patiently(*from, &mut self.buffer[bytes.clone()])?;
+            }
+        }
+        self.work_done += flakes;
+        region.write_many(runs.into_iter().map(|(_, to, bytes)| (to, &self.buffer[bytes])))
     }
 
     /// Puts the outcome into the region's next root, and gives the slots that nuggets left.
@@ -141,7 +213,7 @@ impl Fold {
     fn plan(&mut self, slice: Slice<'_>, nugget: Nugget) -> Result<NuggetPlan> {
         let Slice { region, frozen, .. } = slice;
         let (geometry, no_delta) = (region.geometry(), Delta::default());
-        let delta = frozen.delta(self.region, nugget).inspect(|_| self.deltas_done += 1);
+        let delta = frozen.delta(self.region, nugget).inspect(|_| self.work_done += 1);
         let (delta, trimmed) = (delta.unwrap_or(&no_delta), frozen.trimmed(geometry, nugget));
         let old = region.entry(nugget)?;
         let leaf = self.kept_records(slice, nugget, &old, kept_flakes(&old, delta, trimmed))?;
@@ -234,6 +306,17 @@ impl Slice<'_> {
         );
         self.context.note_lost(self.region.id, nugget);
         Ok(())
+    }
+
+    /// Loads the leaves that the next `limit` changed nuggets keep records of.
+    fn prefetch_leaves(self, next: Nugget, limit: usize) {
+        let Self { region, frozen, .. } = self;
+        let deltas = frozen.region(region.id).deltas.range(next..).take(limit);
+        let kept = deltas.filter_map(|(&nugget, delta)| {
+            let old = region.entry(nugget).ok()?;
+            (!(old.written - delta.present()).is_empty()).then_some((nugget, old))
+        });
+        region.prefetch_leaves(kept.collect());
     }
 
     fn discard_freed(self, plans: &[NuggetPlan]) -> Result<()> {

@@ -4,10 +4,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Base, DamageNotes, Failover, Gaps, Work};
-use crate::format::Record;
+use super::{Base, DamageNotes, Failover, Gaps, PlannedRead, Work};
+use crate::format::{Entry, Geometry, Leaf, Record};
 use crate::journal::Placed;
-use crate::store::{Region, View};
+use crate::store::{Page, Region, View};
 use crate::units::{Block, ByteOffset, Flake, FlakeSet, Nugget, RegionId};
 use crate::{Error, ErrorKind, FLAKE_BYTES, Result};
 
@@ -75,7 +75,19 @@ impl Reader {
         Ok(())
     }
 
+    /// See [`PlannedRead`].
+    pub fn plan(&self, offset: ByteOffset, length: usize) -> Option<PlannedRead> {
+        let flakes = self.base.whole_flakes_of(offset, length)?;
+        PlannedRead::new(&self.base, flakes, self.may_convert, |it, nugget| it.cached_entry(nugget))
+    }
+
     pub fn read_flakes(&self, first: Flake, mut buffer: &mut [u8]) -> Result<()> {
+        let flakes = first..first + buffer.len() / FLAKE_BYTES;
+        let entry_of = |region: Region<'_>, nugget| region.entry(nugget).ok();
+        let planned = PlannedRead::new(&self.base, flakes, self.may_convert, entry_of);
+        if planned.is_some_and(|planned| planned.perform(buffer)) {
+            return Ok(());
+        }
         for (nugget, run) in self.base.geometry.split(first..first + buffer.len() / FLAKE_BYTES) {
             let part;
             (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
@@ -206,11 +218,8 @@ impl Reader {
         run: Range<usize>,
     ) -> Result<Located> {
         let mut placed = vec![Placed::UNWRITTEN; run.len()];
-        let current = self.base.current.lock();
-        let view = Arc::clone(current.view());
-        let id = region.unwrap_or_else(|| view.primary().id);
-        let mut unknown = current.journal.look_up((id, nugget), run.clone(), &mut placed);
-        drop(current);
+        let (view, id, mut unknown) =
+            self.base.current.look_up(region, (nugget, run.clone()), &mut placed);
 
         let mut gaps = Gaps::default();
         if !unknown.is_empty() {
@@ -223,14 +232,8 @@ impl Reader {
                 unknown = unknown & entry.written;
                 let needs_leaf = !unknown.is_empty() && entry.has_leaf();
                 let leaf = if needs_leaf { region.leaf(nugget, &entry)? } else { None };
-                let home = self.base.geometry.slot_start(entry.home(&self.base.geometry, nugget));
-                for index in unknown.iter() {
-                    let record = match &leaf {
-                        Some(leaf) => leaf.record(&self.base.geometry, index),
-                        None => entry.record(index).unwrap_or(Record::Lost),
-                    };
-                    placed[index - run.start] = Placed { record, block: home + index };
-                }
+                let tree = (nugget, &entry, leaf.as_ref());
+                place_at_home(&self.base.geometry, tree, unknown, (run.start, &mut placed));
                 Ok(())
             };
             if let Err(error) = from_tree() {
@@ -239,6 +242,23 @@ impl Reader {
             }
         }
         Ok(Located { view, region: id, placed, gaps })
+    }
+}
+
+/// Fills in `flakes` from the tree, in a run that starts at the index `first`.
+pub(super) fn place_at_home(
+    geometry: &Geometry,
+    (nugget, entry, leaf): (Nugget, &Entry, Option<&Leaf<Page>>),
+    flakes: FlakeSet,
+    (first, placed): (usize, &mut [Placed]),
+) {
+    let home = geometry.slot_start(entry.home(geometry, nugget));
+    for index in flakes.iter() {
+        let record = match leaf {
+            Some(leaf) => leaf.record(geometry, index),
+            None => entry.record(index).unwrap_or(Record::Lost),
+        };
+        placed[index - first] = Placed { record, block: home + index };
     }
 }
 
@@ -255,21 +275,26 @@ fn fetch(
     for run in placed.chunk_by(|left, right| stored(left).map(|block| block + 1) == stored(right)) {
         let part;
         (part, rest) = rest.split_at_mut(run.len() * FLAKE_BYTES);
-        match stored(&run[0]) {
-            Some(block) => reads.push((block, part)),
-            None => part.fill(0),
-        }
+        reads.extend(stored(&run[0]).map(|block| (block, part)));
     }
-    if reads.is_empty() {
-        return Ok(placed.iter().all(|placed| placed.record == Record::Unwritten));
+    if !reads.is_empty() {
+        region.read_many(reads.into_iter())?;
     }
-    region.read_many(reads.into_iter())?;
+    open(region, nugget, placed, buffer)
+}
 
+/// Opens flakes that have been read, zeros the unwritten ones, and says whether all are good.
+pub(super) fn open(
+    region: Region<'_>,
+    nugget: Nugget,
+    placed: &mut [Placed],
+    buffer: &mut [u8],
+) -> Result<bool> {
     let mut sealed = Vec::with_capacity(placed.len());
     for (placed, flake) in placed.iter_mut().zip(buffer.chunks_mut(FLAKE_BYTES)) {
         match &mut placed.record {
             Record::Written(seal) => sealed.push((seal, flake)),
-            Record::Unwritten => {}
+            Record::Unwritten => flake.fill(0),
             Record::Lost => return Ok(false),
         }
     }

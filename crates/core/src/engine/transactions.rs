@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Base, Checkpointer, Failover};
-use crate::format::{Change, Root};
+use crate::format::{Change, FAN_OUT, PageId, Root};
 use crate::journal::{Claim, ClaimError, Need, Piece, PlacementRequest};
-use crate::store::View;
-use crate::units::Flake;
+use crate::store::{Region, View};
+use crate::units::{Flake, FlakeSet, Nugget};
 use crate::{ErrorKind, Result};
 
 /// Carries out what the journal decides for each change.
@@ -30,10 +30,11 @@ impl Transactions {
     pub fn apply(&self, mut pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) -> Result<()> {
         let (view, claim) = self.claim(&mut pieces)?;
         let written = self.write_flakes(&view, &claim, &pieces);
+        let update = claim.update(pieces, trim);
 
         let mut current = self.base.current.lock();
         match written {
-            Ok(()) => current.journal.publish(claim, pieces, trim),
+            Ok(()) => current.journal.publish(&claim, update),
             Err(_) => current.journal.abandon(&claim),
         }
         self.base.current.claim_ended(&current);
@@ -65,7 +66,7 @@ impl Transactions {
             if !Arc::ptr_eq(&view, current.view()) {
                 continue;
             }
-            match current.journal.claim(&view.root, pieces, &requests, may_move) {
+            match current.journal.claim(&view.root, &requests, may_move, true) {
                 Ok(claim) => return Ok((view, claim)),
                 Err(ClaimError::Needs(needs)) => {
                     drop(current);
@@ -90,16 +91,22 @@ impl Transactions {
 
     fn requests(&self, view: &View, pieces: &mut Vec<Piece<'_>>) -> Result<Vec<PlacementRequest>> {
         let mut requests = Vec::with_capacity(pieces.len());
-        while let Some(&Piece { region: id, nugget, flakes, .. }) = pieces.get(requests.len()) {
+        while let Some(piece) = pieces.get(requests.len()) {
+            let Piece { region: id, nugget, flakes, .. } = *piece;
+            let extra_bytes = piece.records.iter().map(|record| record.extra().len()).sum();
             let entry = match view.region(id).map(|region| region.entry(nugget)).transpose() {
                 // If that finds it in a later view, the caller starts again.
                 Err(_) => self.failover.look_for_write(id, |region| region.entry(nugget))?,
                 Ok(entry) => entry,
             };
             match entry {
-                Some(entry) => {
-                    requests.push(PlacementRequest { region: id, nugget, flakes, entry })
-                }
+                Some(entry) => requests.push(PlacementRequest {
+                    region: id,
+                    nugget,
+                    flakes,
+                    entry,
+                    extra_bytes,
+                }),
                 None => drop(pieces.remove(requests.len())),
             }
         }
@@ -112,7 +119,7 @@ impl Transactions {
         &self,
         view: &Arc<View>,
         requests: &[PlacementRequest],
-        needs: Vec<Need>,
+        mut needs: Vec<Need>,
     ) -> Result<bool> {
         let journal_flakes = self.base.geometry.journal().data_blocks as usize;
         let fits_journal = requests.iter().all(|request| request.flakes.len() <= journal_flakes);
@@ -130,6 +137,17 @@ impl Transactions {
                 (Err(error), _) => return Err(error),
             }
         }
+        for request in requests {
+            let need = Need::Leaves(request.region, PageId::above(request.nugget, 1));
+            if let Some(region) = view.region(request.region)
+                && !needs.contains(&need)
+                && needs.contains(&Need::Page(region.id, PageId::above(request.nugget, 0), 1))
+                && self.needs_all_leaves(region, request)
+                && region.reserve_all(need.runs(&self.base.geometry)).is_ok()
+            {
+                needs.push(need);
+            }
+        }
         let mut current = self.base.current.lock();
         if Arc::ptr_eq(view, current.view()) {
             current.journal.grant(needs);
@@ -137,10 +155,27 @@ impl Transactions {
         Ok(true)
     }
 
+    /// Whether every nugget under the request's branch is written, or is about to be by a stream.
+    /// Their leaves are then allocated in one go, since each allocation stalls the store's queue.
+    fn needs_all_leaves(&self, region: Region<'_>, request: &PlacementRequest) -> bool {
+        let (branch, all) = (PageId::above(request.nugget, 1), self.base.geometry.all_flakes());
+        let follows_stream = request.nugget.0.checked_sub(1).is_some_and(|before| {
+            let current = self.base.current.lock();
+            current.journal.written(region.id, Nugget(before), FlakeSet::EMPTY) == all
+        });
+        let is_full = |written| written == FlakeSet::of(0..FAN_OUT as usize);
+        region.store.queue_handle().is_some()
+            && (follows_stream || region.entry_of(branch).is_ok_and(|it| is_full(it.written)))
+    }
+
     fn write_flakes(&self, view: &View, claim: &Claim, pieces: &[Piece<'_>]) -> Result<()> {
         view.regions().try_for_each(|region| {
+            let own = pieces.iter().enumerate().filter(|(_, piece)| piece.region == region.id);
+            let writes = own.flat_map(|(number, piece)| {
+                claim.runs_of(number).map(|(block, bytes)| (block, &piece.data[bytes]))
+            });
             (region.reserve_all(claim.homes_in(region.id)))
-                .and_then(|()| region.write_many(claim.writes_in(region.id, pieces)))
+                .and_then(|()| region.write_many(writes))
                 .or_else(|error| self.failover.fail_over(region.root.store, error))
         })
     }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::planned_write::choices;
 use super::range_lock::RangeGuard;
-use super::{Base, Failover, Reader, Transactions, block_map};
+use super::{Base, Deferral, Failover, PlannedWrite, Reader, Transactions, block_map};
 use crate::format::PageId;
 use crate::journal::{LOG_RESERVE_BLOCKS, Piece};
-use crate::sealing::Choice;
 use crate::units::{ByteOffset, CryptId, Flake, FlakeSet, Nugget, RegionId, bytes_of};
 use crate::{FLAKE_BYTES, Result};
 
@@ -45,9 +45,23 @@ impl Writer {
             if offset.within_flake() != 0 || !data.len().is_multiple_of(FLAKE_BYTES) {
                 return self.write_copy(offset, data, chosen);
             }
+            if let Ok(planned) = PlannedWrite::new(&self.base, offset, data, chosen)? {
+                return planned.perform(data);
+            }
             let (flakes, _lock) = self.lock_flakes(offset, data.len() as u64)?;
             self.seal_and_apply(&self.sets_of(flakes), data, chosen, None)
         })
+    }
+
+    /// See [`PlannedWrite`].
+    pub fn plan(
+        &self,
+        offset: ByteOffset,
+        data: &mut [u8],
+        chosen: Option<CryptId>,
+    ) -> Result<Result<PlannedWrite, Deferral>> {
+        let planned = PlannedWrite::new(&self.base, offset, data, chosen)?;
+        Ok(planned.inspect(|_| self.base.requests.count_write(data.len())))
     }
 
     pub fn zero(&self, offset: ByteOffset, length_bytes: u64) -> Result<()> {
@@ -191,12 +205,8 @@ impl Writer {
             for &(nugget, flakes) in sets {
                 let own;
                 (own, data) = data.split_at_mut(flakes.len() * FLAKE_BYTES);
-                let (sealer, geometry) = (region.sealer(), region.geometry());
-                let choices = flakes.iter().map(|index| {
-                    let crypt = sealer.crypt_for(geometry.flake_at(nugget, index), chosen);
-                    Some(Choice { crypt, chosen: chosen == Some(crypt) })
-                });
-                let records = sealer.seal_each(nugget, choices, &mut keycounts, own)?;
+                let choices = choices(region, nugget, flakes, chosen).map(Some);
+                let records = region.sealer().seal_each(nugget, choices, &mut keycounts, own)?;
                 pieces.push(Piece { region: region.id, nugget, flakes, records, data: own });
             }
         }

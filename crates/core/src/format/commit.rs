@@ -108,9 +108,8 @@ impl Change {
     /// A run of flakes takes this, besides its records.
     pub const RUN_BYTES: usize = 16;
 
-    pub fn record_bytes(records: &[Record]) -> usize {
-        records.iter().map(|record| RECORD_BYTES + record.extra().len()).sum()
-    }
+    /// A record takes this, besides its extra bytes.
+    pub const RECORD_BYTES: usize = RECORD_BYTES;
 
     /// The flakes whose records this may change.
     pub fn flakes(&self, geometry: &Geometry) -> Option<Range<Flake>> {

@@ -280,13 +280,16 @@ fn branches_in(group: u32) -> u64 {
     u64::from(1 + group.trailing_zeros() / FAN_OUT.trailing_zeros()).min(TOP_LEVEL.into())
 }
 
-/// Spends about 31 MiB, less on a small volume, plus 1.1% of the size up to a cap.
+/// Spends about 31 MiB, less on a small volume, plus 1.1 to 1.5% of the size up to a cap.
 fn default_journal(size_bytes: u64, nugget_bytes: u32) -> JournalSize {
     let flakes = size_bytes / bytes_of(1);
     let spare_blocks = (flakes / 16).min(1536) + flakes / 256;
     let spare_slots = bytes_of(spare_blocks) / u64::from(nugget_bytes.max(1));
+    // The more scattered writes a checkpoint has, the more of them share a page.
+    let beyond_first_gib = (flakes.saturating_sub(1 << 18) / 400).min(1920);
     JournalSize {
-        data_blocks: ((flakes / 16).min(2048) + flakes / 768).clamp(320, 12288) as u32,
+        data_blocks: ((flakes / 16).min(2048) + beyond_first_gib + flakes / 768).clamp(320, 16384)
+            as u32,
         log_blocks: ((flakes / 32).clamp(64, 256) + flakes / 4096).min(1024) as u32,
         spare_slots: spare_slots.clamp(2, 128) as u32,
     }
@@ -372,7 +375,7 @@ mod tests {
 
     #[test]
     fn overhead_keeps_its_bounds() {
-        let small = (1..=1024).map(|mib| (mib << 20, 32 << 20)).chain([(4096, 32 << 20)]);
+        let small = (1..16 << 10).map(|mib| (mib << 20, 32 << 20)).chain([(4096, 32 << 20)]);
         let large = (16..200).chain([1 << 10, 1 << 19]).map(|gib| (gib << 30, 0));
         for (size_bytes, allowance) in small.chain(large) {
             let overhead = Format::new(size_bytes, "x").store_bytes().unwrap() - size_bytes;

@@ -6,23 +6,25 @@
 use rustc_hash::FxHashSet;
 
 use super::PlacementRequest;
-use crate::format::{Geometry, PageId, TOP_LEVEL};
+use crate::format::{FAN_OUT, Geometry, PageId, TOP_LEVEL};
 use crate::units::{Block, RegionId, Slot};
 
 /// Past this, what is allocated is forgotten, and asked for again.
-const MAX_REMEMBERED: usize = 1 << 16;
+const MAX_REMEMBERED: usize = 1 << 17;
 
 /// Blocks that a later checkpoint may write.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Need {
     /// Every place of a page, each so many blocks long.
     Page(RegionId, PageId, usize),
+    /// Both places of the first block of every leaf under a branch.
+    Leaves(RegionId, PageId),
     Slot(RegionId, Slot),
 }
 
 impl Need {
     pub fn region(self) -> RegionId {
-        let (Self::Page(region, ..) | Self::Slot(region, _)) = self;
+        let (Self::Page(region, ..) | Self::Leaves(region, _) | Self::Slot(region, _)) = self;
         region
     }
 
@@ -35,6 +37,9 @@ impl Need {
             Self::Page(_, id, blocks) if id.level == 0 => {
                 [false, true].map(|place| (geometry.page_start(id, place, 0), blocks as u64)).into()
             }
+            Self::Leaves(region, branch) => (0..FAN_OUT as usize)
+                .flat_map(|position| Self::Page(region, branch.child(position), 1).runs(geometry))
+                .collect(),
             // The two places of a branch lie side by side.
             Self::Page(_, id, _) => {
                 (0..id.copies()).map(|copy| (geometry.page_start(id, false, copy), 2)).collect()
@@ -48,15 +53,14 @@ impl Need {
 pub(super) struct Allocated(FxHashSet<Need>);
 
 impl Allocated {
-    /// Adds the pages above a request that may not be allocated. `is_long` says whether its records
-    /// have extra bytes.
+    /// Adds the pages above a request that may not be allocated.
     pub fn add_pages(
         &self,
         geometry: &Geometry,
-        PlacementRequest { region, nugget, entry, .. }: &PlacementRequest,
-        is_long: bool,
+        PlacementRequest { region, nugget, entry, extra_bytes, .. }: &PlacementRequest,
         needs: &mut Vec<Need>,
     ) {
+        let is_long = *extra_bytes > 0;
         // A page in its second place has been in both.
         if entry.place && (entry.long || !is_long) {
             return;
@@ -65,7 +69,9 @@ impl Allocated {
         let page = |level| {
             Need::Page(*region, PageId::above(*nugget, level), if level == 0 { blocks } else { 1 })
         };
-        if !self.has(page(0)) {
+        let is_among_all =
+            blocks == 1 && self.has(Need::Leaves(*region, PageId::above(*nugget, 1)));
+        if !(is_among_all || self.has(page(0))) {
             // The leaf comes last, so that it vouches for the branches.
             needs.extend((0..=TOP_LEVEL).rev().map(page).filter(|&need| !self.has(need)));
         }

@@ -22,6 +22,22 @@ pub(crate) struct Batch {
     published: u64,
 }
 
+/// The changes of one transaction, encoded beforehand so that the journal is locked for less time.
+#[derive(Default)]
+pub(crate) struct Update {
+    changes: Vec<Change>,
+    encoded: Vec<u8>,
+}
+
+impl Update {
+    pub fn of(changes: impl IntoIterator<Item = Change>) -> Self {
+        let changes = Vec::from_iter(changes);
+        let mut encoded = Vec::with_capacity(64);
+        changes.iter().for_each(|change| change.encode(&mut encoded));
+        Self { changes, encoded }
+    }
+}
+
 /// How a batch becomes a commit.
 pub(crate) struct CommitPlan {
     /// If this says that the flakes are synced, they must be before the commit is written.
@@ -56,18 +72,21 @@ impl Batch {
 }
 
 impl Journal {
-    /// Makes a change visible, and part of the next commit.
-    pub(super) fn record(&mut self, change: Change) {
-        change.encode(&mut self.open_batch.changes);
-        if let Change::Flakes { records, .. } = &change {
-            self.open_batch.flakes += records.len();
+    /// Makes changes visible, and part of the next commit.
+    pub(super) fn record(&mut self, Update { changes, encoded }: Update) {
+        self.open_batch.changes.extend_from_slice(&encoded);
+        for change in changes {
+            if let Change::Flakes { records, .. } = &change {
+                self.open_batch.flakes += records.len();
+            }
+            if !self.trackers.is_empty()
+                && let Some(flakes) = change.flakes(&self.geometry)
+            {
+                self.trackers.iter().for_each(|tracker| tracker.lock().mark(flakes.clone()));
+            }
+            self.recent.note(&change, self.active.number);
+            self.active.apply(&self.geometry, change);
         }
-        if !self.trackers.is_empty()
-            && let Some(flakes) = change.flakes(&self.geometry)
-        {
-            self.trackers.iter().for_each(|tracker| tracker.lock().mark(flakes.clone()));
-        }
-        self.active.apply(&self.geometry, change);
     }
 
     /// The log blocks that the active generation has used or may still need.

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::placement::{Route, Run};
-use super::{Journal, Need, PlacementRequest};
+use super::{Journal, Need, PlacementRequest, Update};
 use crate::format::{Change, Record, Root, commit};
 use crate::units::{Block, Flake, FlakeSet, Nugget, RegionId};
 use crate::{FLAKE_BYTES, Result};
 
 /// Bounds the overlay's memory where writes go straight home and so fill no journal.
-const MAX_ITEMS: usize = 16384;
+const MAX_ITEMS: usize = 40_000;
 
 /// Log blocks that writes leave free, for trims and settings while the journal cannot be emptied.
 pub(crate) const LOG_RESERVE_BLOCKS: u32 = 8;
@@ -52,36 +52,43 @@ impl Claim {
         own.map(|(_, home)| (home.block, home.flakes.len() as u64))
     }
 
-    /// What to write where in a region.
-    pub fn writes_in<'a>(
-        &'a self,
-        region: RegionId,
-        pieces: &'a [Piece<'_>],
-    ) -> impl Iterator<Item = (Block, &'a [u8])> {
-        let own = pieces.iter().zip(&self.runs).filter(move |(piece, _)| piece.region == region);
-        own.flat_map(|(piece, runs)| {
-            runs.iter().map(|run| {
-                let start = piece.flakes.rank(run.flakes.start) * FLAKE_BYTES;
-                (run.block, &piece.data[start..start + run.flakes.len() * FLAKE_BYTES])
-            })
+    /// The runs of the request with this number: where each goes, and its bytes among the request's.
+    pub fn runs_of(&self, number: usize) -> impl Iterator<Item = (Block, Range<usize>)> {
+        self.runs[number].iter().scan(0, |end, run| {
+            let start = std::mem::replace(end, *end + run.flakes.len() * FLAKE_BYTES);
+            Some((run.block, start..*end))
         })
+    }
+
+    /// What publishing `pieces`, then `trim`, changes.
+    pub fn update(&self, pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) -> Update {
+        let written = pieces.into_iter().zip(&self.runs).flat_map(|(piece, runs)| {
+            let Piece { region, nugget, mut records, .. } = piece;
+            runs.iter().map(move |Run { flakes, block }| {
+                let rest = records.split_off(flakes.len());
+                let records = std::mem::replace(&mut records, rest);
+                Change::Flakes { region, nugget, first: flakes.start, block: *block, records }
+            })
+        });
+        Update::of(written.chain(trim.map(Change::Trim)))
     }
 }
 
 impl Journal {
     /// Takes the blocks and the log room for a transaction, if the active generation has them. An
-    /// empty generation always has.
+    /// empty generation always has. Unless the caller `may_allocate`, the claim has no homes.
     pub fn claim(
         &mut self,
         root: &Root,
-        pieces: &[Piece<'_>],
         requests: &[PlacementRequest],
         may_move: bool,
+        may_allocate: bool,
     ) -> Result<Claim, ClaimError> {
         let routes = self.route(requests, may_move).ok_or(ClaimError::Full)?;
         let mut change_bytes = Change::TRIM_BYTES;
-        for ((piece, request), route) in pieces.iter().zip(requests).zip(&routes) {
-            change_bytes += Change::record_bytes(&piece.records)
+        for (request, route) in requests.iter().zip(&routes) {
+            change_bytes += request.flakes.len() * Change::RECORD_BYTES
+                + request.extra_bytes
                 + route.run_count(request) * Change::RUN_BYTES
                 + usize::from(route.moves) * Change::MOVE_BYTES;
         }
@@ -93,8 +100,7 @@ impl Journal {
         {
             return Err(ClaimError::Full);
         }
-        let needs =
-            if root.preallocated { Vec::new() } else { self.needs(pieces, requests, &routes) };
+        let needs = if root.preallocated { Vec::new() } else { self.needs(requests, &routes) };
         if !needs.is_empty() {
             return Err(ClaimError::Needs(needs));
         }
@@ -102,7 +108,10 @@ impl Journal {
         let homes = requests.iter().zip(&routes).flat_map(|(request, route)| {
             self.unallocated_homes(request, route.journalled(request))
         });
-        let homes = homes.collect();
+        let homes: Vec<_> = homes.collect();
+        if !(may_allocate || homes.is_empty()) {
+            return Err(ClaimError::Needs(needs));
+        }
         let runs = requests.iter().zip(&routes).map(|(request, route)| {
             let PlacementRequest { region, nugget, .. } = *request;
             let slot = route.moves.then(|| {
@@ -112,7 +121,7 @@ impl Journal {
             });
             if let Some(slot) = slot {
                 self.allocated.take_slot(region, slot);
-                self.record(Change::Move { region, nugget, slot });
+                self.record(Update::of([Change::Move { region, nugget, slot }]));
             }
             self.place(request, route, slot)
         });
@@ -131,20 +140,10 @@ impl Journal {
         self.promised_log_blocks -= claim.log_blocks;
     }
 
-    /// Ends a claim by making `pieces`, then `trim`, visible at once.
-    pub fn publish(&mut self, claim: Claim, pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) {
-        self.abandon(&claim);
-        for (Piece { region, nugget, mut records, .. }, runs) in pieces.into_iter().zip(claim.runs)
-        {
-            for Run { flakes, block } in runs {
-                let rest = records.split_off(flakes.len());
-                let records = std::mem::replace(&mut records, rest);
-                self.record(Change::Flakes { region, nugget, first: flakes.start, block, records });
-            }
-        }
-        if let Some(flakes) = trim {
-            self.record(Change::Trim(flakes));
-        }
+    /// Ends a claim by making all of its changes visible at once.
+    pub fn publish(&mut self, claim: &Claim, update: Update) {
+        self.abandon(claim);
+        self.record(update);
         // One that only has pages rewritten leaves nothing to commit.
         if !self.open_batch.changes().is_empty() {
             self.published += 1;
@@ -153,7 +152,7 @@ impl Journal {
 
     /// Publishes moves to spare slots, which need no blocks written.
     pub fn publish_moves(&mut self, root: &Root, moves: Vec<Change>) {
-        moves.into_iter().for_each(|change| self.record(change));
+        self.record(Update::of(moves));
         self.published += 1;
         self.recount_free_slots(root);
     }
@@ -180,17 +179,11 @@ impl Journal {
 
     /// The pages and slots of a transaction that may not be allocated. A claim leaves work for the
     /// checkpoint even if its write fails, so these come before it.
-    fn needs(
-        &self,
-        pieces: &[Piece<'_>],
-        requests: &[PlacementRequest],
-        routes: &[Route],
-    ) -> Vec<Need> {
+    fn needs(&self, requests: &[PlacementRequest], routes: &[Route]) -> Vec<Need> {
         let mut needs = Vec::new();
         let mut slots = self.free_slots.each_ref().map(|free| free.iter().rev());
-        for ((piece, request), route) in pieces.iter().zip(requests).zip(routes) {
-            let is_long = piece.records.iter().any(|record| !record.extra().is_empty());
-            self.allocated.add_pages(&self.geometry, request, is_long, &mut needs);
+        for (request, route) in requests.iter().zip(routes) {
+            self.allocated.add_pages(&self.geometry, request, &mut needs);
             let slot = route.moves.then(|| slots[request.region.index()].next()).flatten();
             let need = slot.map(|&slot| Need::Slot(request.region, slot));
             needs.extend(need.filter(|&need| !self.allocated.has(need)));

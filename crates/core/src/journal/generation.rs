@@ -79,6 +79,12 @@ pub(crate) struct RegionOverlay {
     pub taken: Vec<Slot>,
 }
 
+impl RegionOverlay {
+    pub fn journal_blocks(&self) -> u32 {
+        self.journal_blocks
+    }
+}
+
 /// The writes between two checkpoints. The journal lends its own only for reading.
 #[derive(Default)]
 pub(crate) struct Generation {

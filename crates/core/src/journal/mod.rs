@@ -12,18 +12,20 @@ mod fold_plan;
 mod generation;
 mod lookup;
 mod placement;
+mod recent;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::allocation::Allocated;
 pub(crate) use self::allocation::Need;
-pub(crate) use self::batch::{Batch, CommitPlan};
+pub(crate) use self::batch::{Batch, CommitPlan, Update};
 pub(crate) use self::claim::{Claim, ClaimError, LOG_RESERVE_BLOCKS, Piece};
 pub(crate) use self::dirty_tracker::DirtyTracker;
 pub(crate) use self::fold_plan::{NuggetPlan, kept_flakes};
 pub(crate) use self::generation::{Delta, Generation, Placed};
 pub(crate) use self::placement::PlacementRequest;
+pub(crate) use self::recent::RecentChanges;
 use crate::crypto::Keycounts;
 use crate::format::{Geometry, Root, Sweep};
 use crate::locks::Mutex;
@@ -60,6 +62,7 @@ pub(crate) struct Journal {
     /// `published` as the last tick saw it, and for how many ticks it has stood still.
     idle: (u64, u32),
     trackers: Vec<Arc<Mutex<DirtyTracker>>>,
+    recent: Arc<RecentChanges>,
 }
 
 /// What brings a checkpoint nearer.
@@ -76,7 +79,9 @@ impl Journal {
         (frozen, active): (Option<Generation>, Generation),
         keycounts: Keycounts,
     ) -> Self {
+        let end = geometry.end_nugget(root.span_bytes);
         let mut journal = Self {
+            recent: Arc::new(RecentChanges::new(end, frozen.iter().chain([&active]))),
             geometry,
             active,
             frozen: frozen.map(Arc::new),
@@ -104,6 +109,10 @@ impl Journal {
 
     pub fn frozen(&self) -> Option<&Arc<Generation>> {
         self.frozen.as_ref()
+    }
+
+    pub fn recent(&self) -> Arc<RecentChanges> {
+        self.recent.clone()
     }
 
     pub fn published(&self) -> u64 {

@@ -24,6 +24,8 @@ pub(crate) struct PlacementRequest {
     pub flakes: FlakeSet,
     /// What the tree under the overlay knows of the nugget.
     pub entry: Entry,
+    /// The bytes that its records have beyond the usual, all together.
+    pub extra_bytes: usize,
 }
 
 /// How one request is served.
@@ -177,7 +179,8 @@ mod tests {
             (0..128, 0..96, false, false, 0..96),
         ] {
             let entry = Entry { written: of(written), ..Entry::default() };
-            let requests = [PlacementRequest { region, nugget, flakes: of(flakes), entry }];
+            let requests =
+                [PlacementRequest { region, nugget, flakes: of(flakes), entry, extra_bytes: 0 }];
             let route = &journal.route(&requests, may_move).unwrap()[0];
             assert_eq!((route.moves, route.journalled(&requests[0])), (moves, of(journalled)));
         }

@@ -64,15 +64,18 @@ pub(crate) fn unpin(engine: &Engine, offset: ByteOffset, length_bytes: u64) -> R
 }
 
 pub(crate) fn crypt_id(engine: &Engine, name: &str) -> Result<CryptId> {
-    let view = engine.view();
-    if let Some(id) =
-        view.root.crypt_id(name).filter(|&id| view.primary().sealer().crypt(id).is_ok())
-    {
+    if let Some(id) = known_crypt_id(engine, name) {
         return Ok(id);
     }
     let (_admin, mut id) = (engine.lock_admin(), CryptId::default());
     engine.update_root(|view| intern(engine, view, name).map(|interned| id = interned))?;
     Ok(id)
+}
+
+/// The id of a crypt that the volume has used, and this program has.
+pub(crate) fn known_crypt_id(engine: &Engine, name: &str) -> Option<CryptId> {
+    let view = engine.view();
+    view.root.crypt_id(name).filter(|&id| view.primary().sealer().crypt(id).is_ok())
 }
 
 /// Finds a crypt in the volume's table, or adds it.

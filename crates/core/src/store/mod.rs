@@ -9,6 +9,7 @@ mod torn;
 mod view;
 pub(crate) mod wipe;
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -16,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub(crate) use self::copies::{Headers, RootBytes, RootCopy, gutted, read_headers};
 pub(crate) use self::page_cache::Page;
-pub(crate) use self::region::Region;
+pub(crate) use self::region::{Region, Transfer};
 pub(crate) use self::view::View;
 pub(crate) use self::wipe::{destroy_keys, wipe_log};
 use crate::format::HEADER_BLOCKS;
@@ -203,6 +204,17 @@ impl Store {
         self.device
             .reserve(start.offset_bytes(), bytes_of(end - start))
             .map_err(|cause| Error::io("allocate space in the store", cause))
+    }
+
+    /// See [`BlockDevice::queue_handle`].
+    pub fn queue_handle(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.device.queue_handle()
+    }
+
+    /// Notes traffic that went through that handle.
+    pub fn count_queued(&self, read_bytes: usize, written_bytes: usize) {
+        self.counts.read_bytes.fetch_add(read_bytes as u64, Relaxed);
+        self.counts.written_bytes.fetch_add(written_bytes as u64, Relaxed);
     }
 
     /// Notes that so much of the traffic was pages or commits.

@@ -1,10 +1,15 @@
 //! One copy of the data: its blocks, mapped through its extents to a store.
 
+use std::ops::Range;
+
 use super::{Store, View};
 use crate::format::{Geometry, RegionRoot, StoreExtent};
 use crate::sealing::FlakeSealer;
-use crate::units::{BLOCK_BYTES, Block, RegionId, bytes_of};
+use crate::units::{BLOCK_BYTES, Block, RegionId, StoreBlock, bytes_of};
 use crate::{Error, Result};
+
+/// A range of some buffer, and where it starts in a store.
+pub(crate) type Transfer = (StoreBlock, Range<usize>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Region<'a> {
@@ -43,6 +48,29 @@ impl<'a> Region<'a> {
             return Err(Error::damaged("the volume's metadata points outside the volume"));
         }
         Ok(())
+    }
+
+    /// Appends the transfers between `bytes` of a buffer and the blocks from `start` on.
+    pub fn add_transfers(
+        self,
+        start: Block,
+        mut bytes: Range<usize>,
+        transfers: &mut Vec<Transfer>,
+    ) -> Result<()> {
+        self.map(start, (bytes.len() / BLOCK_BYTES) as u64, |run| {
+            let end = bytes.start + length_of(&run);
+            match transfers.last_mut() {
+                Some((block, last))
+                    if last.end == bytes.start
+                        && *block + (last.len() / BLOCK_BYTES) as u64 == run.start =>
+                {
+                    last.end = end;
+                }
+                _ => transfers.push((run.start, bytes.start..end)),
+            }
+            bytes.start = end;
+            Ok(())
+        })
     }
 
     pub fn read_many<'b>(self, reads: impl Iterator<Item = (Block, &'b mut [u8])>) -> Result<()> {

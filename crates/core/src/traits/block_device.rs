@@ -1,6 +1,8 @@
 //! What the engine asks of storage.
 
+use std::any::Any;
 use std::io;
+use std::sync::Arc;
 
 /// Untrusted storage, shared between threads.
 ///
@@ -44,5 +46,11 @@ pub trait BlockDevice: Send + Sync {
     /// Writes several ranges that do not overlap, in any order.
     fn write_many(&self, writes: &[(u64, &[u8])]) -> io::Result<()> {
         writes.iter().try_for_each(|(offset_bytes, data)| self.write_at(*offset_bytes, data))
+    }
+
+    /// Names the store to FlexCrypt's own servers, if they can queue transfers on it themselves.
+    #[doc(hidden)]
+    fn queue_handle(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        None
     }
 }

@@ -12,12 +12,53 @@ impl Region<'_> {
     /// Reads and verifies one copy of a page, past the cache. `None` means that it was read,
     /// and is not authentic.
     pub fn load_copy(self, id: PageId, entry: &Entry, copy: usize) -> Result<Option<Page>> {
-        let blocks = if entry.long { self.geometry().long_leaf_blocks() } else { 1 };
+        let start = self.geometry().page_start(id, entry.place, copy);
+        self.verify(id, entry, |bytes| self.read_patiently(start, bytes))
+    }
+
+    /// The length of the page that `entry` describes.
+    pub fn page_bytes(self, entry: &Entry) -> usize {
+        BLOCK_BYTES * if entry.long { self.geometry().long_leaf_blocks() } else { 1 }
+    }
+
+    /// Verifies and caches a leaf that the caller has read.
+    pub fn admit_leaf(self, nugget: Nugget, entry: &Entry, sealed: &[u8]) -> Option<Leaf<Page>> {
+        let verified = self.verify(PageId::above(nugget, 0), entry, |bytes| {
+            bytes.copy_from_slice(sealed);
+            Ok(())
+        });
+        verified.ok()?.inspect(|page| self.view.cache.insert(entry, page.clone())).map(Leaf)
+    }
+
+    /// Brings leaves into the cache with their reads overlapped. Whoever needs one that fails here
+    /// will find out why.
+    pub fn prefetch_leaves(self, mut leaves: Vec<(Nugget, Entry)>) {
+        leaves.retain(|(_, entry)| entry.has_leaf() && self.view.cache.get(entry).is_none());
+        if leaves.len() < 2 {
+            return;
+        }
+        let mut sealed: Vec<_> = leaves.iter().map(|it| vec![0; self.page_bytes(&it.1)]).collect();
+        let reads = leaves.iter().zip(&mut sealed).map(|((nugget, entry), bytes)| {
+            (self.geometry().page_start(PageId::above(*nugget, 0), entry.place, 0), &mut bytes[..])
+        });
+        if self.read_many(reads).is_ok() {
+            for ((nugget, entry), bytes) in leaves.iter().zip(&sealed) {
+                self.admit_leaf(*nugget, entry, bytes);
+            }
+        }
+    }
+
+    fn verify(
+        self,
+        id: PageId,
+        entry: &Entry,
+        fetch: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Option<Page>> {
         let Some(key) = self.root.key_of(entry.key_generation) else { return Ok(None) };
-        self.store.count_integrity(blocks * BLOCK_BYTES, 0);
+        self.store.count_integrity(self.page_bytes(entry), 0);
         let (page, is_good) =
-            self.view.cache.new_page(blocks * BLOCK_BYTES, |bytes| -> Result<bool> {
-                self.read_patiently(self.geometry().page_start(id, entry.place, copy), bytes)?;
+            self.view.cache.new_page(self.page_bytes(entry), |bytes| -> Result<bool> {
+                fetch(bytes)?;
                 let message = Message::new(entry.nonce, bytes, &mut []).with_tag(entry.tag);
                 let key = key.page_key(id.level, id.index);
                 Ok(self.view.metadata_crypt.open(key.expose(), &mut [message]).is_ok())
@@ -80,22 +121,37 @@ impl Region<'_> {
 
     /// What the parent of a page knows of it.
     pub fn entry_of(self, id: PageId) -> Result<Entry> {
+        self.descend(id, |id, entry| self.branch(id, entry))
+    }
+
+    /// What the tree knows of a nugget, short of its leaf.
+    pub fn entry(self, nugget: Nugget) -> Result<Entry> {
+        self.entry_of(PageId::above(nugget, 0))
+    }
+
+    /// The same, if it takes no I/O.
+    pub fn cached_entry(self, nugget: Nugget) -> Option<Entry> {
+        self.descend(PageId::above(nugget, 0), |_, entry| self.view.cache.get(entry).ok_or(())).ok()
+    }
+
+    fn descend<E>(
+        self,
+        id: PageId,
+        branch: impl Fn(PageId, &Entry) -> Result<Page, E>,
+    ) -> Result<Entry, E> {
         let nugget = id.nuggets().start;
         let mut entry = self.root.top;
         for level in (id.level + 1..=TOP_LEVEL).rev() {
             if !entry.touched {
                 break;
             }
-            let branch = self.branch(PageId::above(nugget, level), &entry)?;
+            let branch = branch(PageId::above(nugget, level), &entry)?;
             entry = Entry::in_branch(&branch, PageId::above(nugget, level - 1).position());
         }
+        if id.level == 0 {
+            entry.written = entry.written & self.geometry().all_flakes();
+        }
         Ok(entry)
-    }
-
-    /// What the tree knows of a nugget, short of its leaf.
-    pub fn entry(self, nugget: Nugget) -> Result<Entry> {
-        let entry = self.entry_of(PageId::above(nugget, 0))?;
-        Ok(Entry { written: entry.written & self.geometry().all_flakes(), ..entry })
     }
 
     /// The first of `nuggets` that has written flakes and is touched by `trims`.

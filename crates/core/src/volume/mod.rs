@@ -10,7 +10,8 @@ use crate::open::unlock::Unlocked;
 use crate::ops::{close, switching};
 use crate::units::ByteOffset;
 use crate::{
-    Access, BlockDevice, Extent, Format, Hold, Host, KeySlot, Recovery, Result, SlotKey, Watch,
+    Access, BlockDevice, Deferral, Extent, Format, Hold, Host, KeySlot, PlannedRead, PlannedWrite,
+    Recovery, Result, SlotKey, Watch,
 };
 
 /// An open volume. Any number of threads can use it at once.
@@ -54,6 +55,11 @@ impl Volume {
     /// The size that clients see.
     pub fn size_bytes(&self) -> u64 {
         self.engine.current.size_bytes()
+    }
+
+    /// Random, fixed at create, and shared by copies.
+    pub fn volume_id(&self) -> [u8; 16] {
+        self.engine.volume_id
     }
 
     /// The size of a nugget.
@@ -143,6 +149,34 @@ impl Volume {
     pub fn write_scratch_as(&self, offset_bytes: u64, data: &mut [u8], crypt: &str) -> Result<()> {
         let crypt = switching::crypt_id(&self.engine, crypt)?;
         self.engine.writer.write_in_place(ByteOffset(offset_bytes), data, Some(crypt))
+    }
+
+    /// The first step of a read whose transfers the caller makes. It never waits, and gives nothing
+    /// if only [`read`](Self::read) will do.
+    pub fn plan_read(&self, offset_bytes: u64, length: usize) -> Option<PlannedRead> {
+        self.engine.reader.plan(ByteOffset(offset_bytes), length)
+    }
+
+    /// The first step of a write whose transfers the caller makes, under `crypt` if that is given.
+    /// It never waits, and seals `data` in place unless it defers.
+    ///
+    /// # Errors
+    /// If the volume's metadata makes no sense.
+    pub fn plan_write(
+        &self,
+        offset_bytes: u64,
+        data: &mut [u8],
+        crypt: Option<&str>,
+    ) -> Result<Result<PlannedWrite, Deferral>> {
+        match crypt.map(|name| switching::known_crypt_id(&self.engine, name)) {
+            Some(None) => Ok(Err(Deferral::Unsuited)),
+            chosen => self.engine.writer.plan(ByteOffset(offset_bytes), data, chosen.flatten()),
+        }
+    }
+
+    /// Whether all writes have to wait just now, as during a [hold](Self::hold_writes).
+    pub fn are_writes_held(&self) -> bool {
+        self.engine.ranges.is_all_wanted()
     }
 
     /// Makes a range read as zeros, all or nothing at any length. The whole flakes in it go back to

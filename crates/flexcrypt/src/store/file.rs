@@ -5,11 +5,14 @@
 //! mounts and other nodes of the same device. udev ignores a device while its `flock` is exclusive,
 //! so there a writer takes that only to see that nobody reads, and its claim keeps others out.
 
+use std::any::Any;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::Arc;
 
+use flexcrypt_uring::DirectFile;
 use parking_lot::RwLock;
 use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
@@ -21,10 +24,22 @@ use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
 pub(crate) struct FileDevice {
     /// Empty once released, so that nothing touches a store whose lock is gone.
-    file: RwLock<Option<File>>,
+    file: RwLock<Option<OpenFile>>,
     is_block_device: bool,
     /// For a regular file that is open for writing.
     loss_detector: Option<LossDetector>,
+}
+
+struct OpenFile {
+    file: Arc<File>,
+    /// Set once the file bypasses the page cache, after which all transfers must go through this.
+    direct: Option<DirectFile>,
+}
+
+impl OpenFile {
+    fn locked(file: File) -> RwLock<Option<Self>> {
+        RwLock::new(Some(Self { file: file.into(), direct: None }))
+    }
 }
 
 impl FileDevice {
@@ -45,7 +60,7 @@ impl FileDevice {
         let is_watched = intent == Intent::Write && !is_block_device;
         let loss_detector = is_watched.then(|| LossDetector::of(&file, location)).transpose();
         let loss_detector = loss_detector.map_err(failed)?;
-        Ok(Self { file: RwLock::new(Some(file)), is_block_device, loss_detector })
+        Ok(Self { file: OpenFile::locked(file), is_block_device, loss_detector })
     }
 
     /// Makes and locks an empty file that only its owner can read.
@@ -59,7 +74,7 @@ impl FileDevice {
         // Whoever was quicker may be creating a volume in it, so the file stays.
         locked.map_err(failed)?.ok_or_else(|| in_use(location, false))?;
         let loss_detector = Some(LossDetector::of(&file, location).map_err(failed)?);
-        Ok(Self { file: RwLock::new(Some(file)), is_block_device: false, loss_detector })
+        Ok(Self { file: OpenFile::locked(file), is_block_device: false, loss_detector })
     }
 
     pub fn is_block_device(&self) -> bool {
@@ -79,6 +94,16 @@ impl FileDevice {
         })
     }
 
+    /// Moves to direct I/O on io_uring for good, or says why that would not work.
+    pub fn bypass_page_cache(&self) -> io::Result<()> {
+        if let Some(OpenFile { file, direct: direct @ None }) = &mut *self.file.write() {
+            *direct = Some(DirectFile::switch(file)?);
+            // What opening left there would only slow each direct write down.
+            let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
+        }
+        Ok(())
+    }
+
     /// The first offset from `offset_bytes` on that is not known to lie in a hole.
     pub fn next_data(&self, offset_bytes: u64) -> io::Result<Option<u64>> {
         self.with(|file| match rustix::fs::seek(file, SeekFrom::Data(offset_bytes)) {
@@ -96,21 +121,25 @@ impl FileDevice {
 
     /// Unlocks and closes the store. All later I/O fails.
     pub fn release(&self) {
-        if let Some(file) = self.file.write().take() {
+        if let Some(OpenFile { file, .. }) = self.file.write().take() {
             // A child between fork and exec would otherwise keep the lock alive.
             let _ = file.unlock();
         }
     }
 
     fn with<T>(&self, action: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        self.with_open(|open| action(&open.file))
+    }
+
+    fn with_open<T>(&self, action: impl FnOnce(&OpenFile) -> io::Result<T>) -> io::Result<T> {
         action(self.file.read().as_ref().ok_or_else(|| io::Error::other("the volume is closed"))?)
     }
 
     /// For all that changes the store.
-    fn change(&self, action: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    fn change(&self, action: impl FnOnce(&OpenFile) -> io::Result<()>) -> io::Result<()> {
         // A file that was cut short may be on its way to holding something else.
         self.loss_detector.as_ref().map_or(Ok(()), LossDetector::recall)?;
-        self.with(action).map_err(|error| match error.kind() {
+        self.with_open(action).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => io::Error::new(io::ErrorKind::StorageFull, error),
             _ => error,
         })
@@ -185,14 +214,36 @@ impl BlockDevice for FileDevice {
     }
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.with(|file| file.read_exact_at(buffer, offset_bytes)).map_err(|e| match e.kind() {
-            io::ErrorKind::UnexpectedEof => io::Error::new(e.kind(), "the store is cut short"),
-            _ => e,
-        })
+        self.read_many(&mut [(offset_bytes, buffer)])
     }
 
     fn write_at(&self, offset_bytes: u64, data: &[u8]) -> io::Result<()> {
-        self.change(|file| file.write_all_at(data, offset_bytes))
+        self.write_many(&[(offset_bytes, data)])
+    }
+
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        let outcome = self.with_open(|OpenFile { file, direct }| match direct {
+            Some(direct) => direct.read_many(reads),
+            None => reads.iter_mut().try_for_each(|(at, buffer)| file.read_exact_at(buffer, *at)),
+        });
+        outcome.map_err(|error| match error.kind() {
+            kind @ io::ErrorKind::UnexpectedEof => io::Error::new(kind, "the store is cut short"),
+            _ => error,
+        })
+    }
+
+    fn write_many(&self, writes: &[(u64, &[u8])]) -> io::Result<()> {
+        self.change(|OpenFile { file, direct }| match direct {
+            Some(direct) => direct.write_many(writes),
+            None => writes.iter().try_for_each(|(at, data)| file.write_all_at(data, *at)),
+        })
+    }
+
+    fn queue_handle(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        // Only an ordinary write knows to refuse a lost file.
+        self.loss_detector.as_ref().map_or(Ok(()), LossDetector::recall).ok()?;
+        let open = self.file.read();
+        open.as_ref().filter(|open| open.direct.is_some()).map(|open| open.file.clone() as _)
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -202,7 +253,7 @@ impl BlockDevice for FileDevice {
 
     fn discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        self.change(|file| {
+        self.change(|OpenFile { file, .. }| {
             unless_unsupported(retry_on_intr(|| match self.is_block_device {
                 true => discard_blocks(file, offset_bytes, length_bytes),
                 false => rustix::fs::fallocate(file, punch, offset_bytes, length_bytes),
@@ -214,7 +265,7 @@ impl BlockDevice for FileDevice {
         if self.is_block_device {
             return Ok(());
         }
-        self.change(|file| {
+        self.change(|OpenFile { file, .. }| {
             unless_unsupported(retry_on_intr(|| {
                 rustix::fs::fallocate(file, FallocateFlags::empty(), offset_bytes, length_bytes)
             }))
@@ -225,7 +276,7 @@ impl BlockDevice for FileDevice {
         if self.is_block_device {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        self.change(|file| match &self.loss_detector {
+        self.change(|OpenFile { file, .. }| match &self.loss_detector {
             Some(loss_detector) => loss_detector.set_length(file, size_bytes),
             None => file.set_len(size_bytes),
         })

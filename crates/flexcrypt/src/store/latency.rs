@@ -2,6 +2,7 @@
 //!
 //! The clock is read only once somebody has asked, so other volumes pay nothing for it.
 
+use std::any::Any;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -37,6 +38,15 @@ impl Stopwatch {
     pub fn read(&self) -> StoreLatency {
         self.running.store(true, Relaxed);
         *self.totals.lock()
+    }
+
+    /// Adds a request that went around the timed device.
+    pub fn add_request(&self, elapsed: Duration) {
+        if self.running.load(Relaxed) {
+            let mut totals = self.totals.lock();
+            totals.requests += 1;
+            totals.request_time += elapsed;
+        }
     }
 
     /// The same device, with its calls timed.
@@ -112,5 +122,9 @@ impl BlockDevice for TimedDevice {
 
     fn write_many(&self, writes: &[(u64, &[u8])]) -> io::Result<()> {
         if writes.is_empty() { Ok(()) } else { self.request(|| self.device.write_many(writes)) }
+    }
+
+    fn queue_handle(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.device.queue_handle()
     }
 }

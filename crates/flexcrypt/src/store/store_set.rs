@@ -1,6 +1,7 @@
 //! The one or two stores that an open volume holds locked.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -26,17 +27,33 @@ pub(crate) struct StoreSet {
     held: Mutex<Vec<HeldStore>>,
     /// Where the user says that the other store is now.
     other: Option<Location>,
+    bypasses_page_cache: AtomicBool,
 }
 
 impl StoreSet {
     pub fn new(other: Option<Location>) -> Self {
-        Self { held: Mutex::default(), other }
+        Self { other, ..Self::default() }
     }
 
     pub fn add(&self, location: &Location, store: &LockedStore, address: Option<&str>) {
         let (location, store, address) =
             (location.clone(), store.clone(), address.map(str::to_owned));
         self.held.lock().push(HeldStore { location, store, address, is_given_up: false });
+        if self.bypasses_page_cache.load(Relaxed) {
+            self.bypass_page_cache();
+        }
+    }
+
+    /// Moves the stores, and any added later, to direct I/O where that works. Says whether any moved.
+    pub fn bypass_page_cache(&self) -> bool {
+        self.bypasses_page_cache.store(true, Relaxed);
+        let moves = |HeldStore { location, store, .. }: &&HeldStore| match store {
+            LockedStore::Local(file) => (file.bypass_page_cache())
+                .inspect_err(|error| tracing::info!("{location} uses the page cache: {error}"))
+                .is_ok(),
+            LockedStore::Remote(_) => false,
+        };
+        self.held.lock().iter().filter(moves).count() > 0
     }
 
     pub fn locations(&self) -> Vec<Location> {

@@ -9,6 +9,7 @@ mod header;
 pub(crate) mod host;
 mod keys;
 mod open;
+mod queued;
 mod repair;
 mod resize;
 mod switching;
@@ -140,6 +141,12 @@ impl Volume {
             return Err(Error::new(ErrorKind::ReadOnly, "the volume is closed; open it again"));
         }
         Ok(&self.engine)
+    }
+
+    /// As in [`Status`], but with no need to read anything.
+    #[doc(hidden)]
+    pub fn volume_id(&self) -> [u8; 16] {
+        self.engine.volume_id()
     }
 
     /// The size that clients see.

@@ -1,214 +1,226 @@
-//! The loop of a connection's own thread: read a request, and serve it or pass it on.
+//! A connection's loop: read a request, find memory for it, and pass it on.
 //!
-//! A write reaches the disk only once all of its data has come. The outbox is sent before any wait
-//! for the client, for memory or for a worker. On a fast disk, a small read or write costs no
-//! allocation and no switch of thread.
+//! A write reaches the disk only once all of its data has come, and a read is verified before its
+//! reply begins. If the shared memory is taken, a request of more than 1 MiB goes piece by piece
+//! instead of waiting for other clients.
 
 use std::io::{self, ErrorKind};
-use std::thread::{self, Scope};
+use std::ops::Range;
+use std::rc::Rc;
 
-use flexcrypt_blockdev::dispatch::{Flusher, WorkerPool};
+use flexcrypt_blockdev::Buffer;
+use flexcrypt_blockdev::dispatch::DiskRequest;
 use flexcrypt_nbd_wire::transmission::{MAX_PAYLOAD_BYTES, NbdRequest, command};
 
-use super::handler::{RequestError, RequestHandler, data_bytes, flush_replies, needs_flush};
-use super::inbox::{Inbox, SMALL_BYTES};
+use super::Exchange;
+use super::budget::{Budget, Lease, PIECE_BYTES};
+use super::exchange::Client;
+use super::handler::{ReplyHead, RequestError, RequestHandler, memory_bytes};
+use super::inbox::Inbox;
 use super::link::ClientLink;
 use super::negotiate::ExportTerms;
-use super::outbox::Outbox;
+use super::outbox::{Outbox, Reply};
 
 /// A write beyond this is taken for garbage, and not read to its end just to be refused.
 const MAX_SKIPPED_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
 
-/// A request this large takes longer to seal than to hand off, so the next can arrive meanwhile.
-const OVERLAPPED_BYTES: usize = 256 << 10;
-
 /// Serves requests until the client leaves, and finishes those that were begun.
-pub(super) fn run(link: &ClientLink<'_>, terms: ExportTerms<'_>) -> io::Result<()> {
-    let handler = &RequestHandler::new(link.server, terms);
-    let flusher = Flusher::default();
-    let serve = |request: &NbdRequest, data: &mut [u8]| {
-        // A client that was cut off may be back already, and an old write must not undo a new one.
-        if link.check_unbroken().is_ok() {
-            match handler.serve(request, data).0 {
-                // The link tells the connection's own thread of a failure.
-                Some(reply) => drop(link.send(reply.head(), &data[..reply.data_bytes()])),
-                None => flusher.submit(request.cookie),
-            }
+pub(super) async fn run(
+    link: &Rc<ClientLink>,
+    exchange: &Exchange,
+    terms: ExportTerms,
+) -> io::Result<()> {
+    let (handler, outbox) = (RequestHandler::new(terms), Outbox::new(link.clone()));
+    let client = &Rc::new(Client { link: link.clone(), handler, outbox });
+    let budget = &Budget::new(link.server.clone());
+    let serve = async {
+        let inbox = Inbox::new(link, exchange);
+        let ending = Dispatcher { client, exchange, budget, inbox }.run().await;
+        exchange.advance();
+        budget.until_idle().await;
+        if client.handler.handle().is_unflushed() {
+            let _ = exchange.call(client, DiskRequest::Flush).await;
         }
+        ending
     };
-    let workers = WorkerPool::new(&link.server.workers, &serve);
-    let outcome = thread::scope(|scope| {
-        let mut dispatcher = Dispatcher {
-            link,
-            handler,
-            scope,
-            workers: &workers,
-            flusher: &flusher,
-            flusher_started: false,
-            inbox: Inbox::new(),
-            outbox: Outbox::new(link),
-        };
-        let outcome = dispatcher.run();
-        outcome.and(dispatcher.outbox.send())
-    });
-    handler.disk.flush_on_leaving();
-    outcome
-}
-
-struct Dispatcher<'s, 'e, 'a> {
-    link: &'a ClientLink<'a>,
-    handler: &'a RequestHandler<'a>,
-    scope: &'s Scope<'s, 'e>,
-    workers: &'s WorkerPool<'a, NbdRequest>,
-    flusher: &'a Flusher,
-    flusher_started: bool,
-    inbox: Inbox,
-    outbox: Outbox<'a>,
-}
-
-impl Drop for Dispatcher<'_, '_, '_> {
-    fn drop(&mut self) {
-        // In this order, because workers pass FUA writes on to the flusher.
-        self.workers.close();
-        self.flusher.close();
+    tokio::select! {
+        biased;
+        ending = serve => ending,
+        never = client.outbox.keep_sending() => never,
     }
 }
 
-impl Dispatcher<'_, '_, '_> {
-    fn run(&mut self) -> io::Result<()> {
+struct Dispatcher<'a> {
+    client: &'a Rc<Client>,
+    exchange: &'a Exchange,
+    budget: &'a Rc<Budget>,
+    inbox: Inbox<'a>,
+}
+
+impl Dispatcher<'_> {
+    async fn run(&mut self) -> io::Result<()> {
         loop {
-            self.wait_for(NbdRequest::BYTES)?;
-            self.link.check_unbroken()?;
-            let request = NbdRequest::parse(self.inbox.take(NbdRequest::BYTES))?;
+            let request = NbdRequest::parse(self.inbox.take(NbdRequest::BYTES).await?)?;
+            self.client.link.check_unbroken()?;
             if request.command == command::DISC {
                 return Ok(());
             }
-            match self.handler.check(&request).and_then(|()| self.prepare_flusher(&request)) {
-                Ok(()) => self.dispatch(request)?,
-                Err(refusal) => self.refuse(&request, refusal)?,
-            }
-        }
-    }
-
-    fn dispatch(&mut self, request: NbdRequest) -> io::Result<()> {
-        if request.command == command::FLUSH {
-            return self.answer_after_flush(&request);
-        }
-        let length = data_bytes(&request);
-        let slow = length >= OVERLAPPED_BYTES || self.handler.is_slow(&request);
-        if length <= SMALL_BYTES && !slow {
-            return self.serve_small(&request);
-        }
-
-        if !self.workers.has_room(length) {
-            self.outbox.send()?;
-            self.workers.wait_for_room(length);
-        }
-        let link = self.link;
-        let pool = &link.server.buffers;
-        let mut buffer = None;
-        if length > 0 {
-            buffer = pool.try_lend(length, &link.loans);
-            if buffer.is_none() {
-                if length <= SMALL_BYTES {
-                    // Slowly is better than behind other clients' large requests.
-                    return self.serve_small(&request);
-                }
-                self.outbox.send()?;
-                match pool.lend(length, &link.loans) {
-                    Ok(lent) => buffer = Some(lent),
-                    Err(_) => return self.refuse(&request, RequestError::NO_MEMORY),
-                }
-                link.check_unbroken()?;
-                if let Err(refusal) = self.handler.check(&request) {
-                    drop(buffer);
-                    return self.refuse(&request, refusal);
-                }
-            }
-        }
-        if let (command::WRITE, Some(data)) = (request.command, &mut buffer) {
-            if self.inbox.len() < length {
-                self.outbox.send()?;
-            }
-            self.inbox.receive_into(link, data)?;
-        }
-
-        let job = (request, buffer);
-        let kept = if slow { self.workers.submit(self.scope, job).err() } else { Some(job) };
-        if let Some(job) = kept {
-            self.outbox.send()?;
-            self.workers.serve(job);
-        }
-        Ok(())
-    }
-
-    /// Serves a request whose data fits the inbox or the outbox.
-    fn serve_small(&mut self, request: &NbdRequest) -> io::Result<()> {
-        let length = data_bytes(request);
-        let data = if request.command == command::READ {
-            self.outbox.reserve(self.handler.read_head_bytes(), length)?
-        } else {
-            self.wait_for(length)?;
-            self.inbox.take(length)
-        };
-        let (reply, elapsed) = self.handler.serve(request, data);
-        match reply {
-            Some(reply) if reply.data_bytes() > 0 => self.outbox.push_reserved(&reply),
-            Some(reply) => self.outbox.push(&reply)?,
-            None => self.answer_after_flush(request)?,
-        }
-        self.outbox.age(elapsed)
-    }
-
-    fn prepare_flusher(&mut self, request: &NbdRequest) -> Result<(), RequestError> {
-        if needs_flush(request) && !self.flusher_started {
-            let (flusher, disk, link) = (self.flusher, &self.handler.disk, self.link);
-            let mut replies = Vec::new();
-            let answer = move |cookies: &[u64], flushed| {
-                replies.clear();
-                replies.extend(flush_replies(cookies, flushed));
-                // The link tells the connection's own thread of a failure.
-                let _ = link.send(&replies, &[]);
+            let checked = match self.client.link.server.is_stopping() {
+                true => Err(RequestError::STOPPING),
+                false => self.client.handler.check(&request),
             };
-            let run = move || flusher.run(disk, answer);
-            let builder = thread::Builder::new().name("nbd-flusher".into());
-            builder.spawn_scoped(self.scope, run).map_err(|_| RequestError::NO_MEMORY)?;
-            self.flusher_started = true;
+            let length = memory_bytes(&request);
+            match (checked, request.command) {
+                (Err(refusal), _) => self.refuse(request, refusal, request.length_bytes).await?,
+                (Ok(()), command::WRITE) if length > PIECE_BYTES => {
+                    self.write_large(request).await?
+                }
+                (Ok(()), _) => match self.lease(length, length > PIECE_BYTES, 0).await {
+                    Some(lease) => self.submit(request, lease).await?,
+                    None => self.read_in_pieces(request).await?,
+                },
+            }
         }
-        Ok(())
     }
 
-    fn answer_after_flush(&mut self, request: &NbdRequest) -> io::Result<()> {
-        if self.flusher.is_full() {
-            self.outbox.send()?;
-        }
-        self.flusher.submit(request.cookie);
-        Ok(())
-    }
-
-    /// Answers with an error, after skipping the data if the request is a write.
-    fn refuse(&mut self, request: &NbdRequest, refusal: RequestError) -> io::Result<()> {
+    async fn submit(&mut self, request: NbdRequest, lease: Lease) -> io::Result<()> {
+        let mut data = Buffer::default();
         if request.command == command::WRITE {
-            if request.length_bytes > MAX_SKIPPED_BYTES {
+            let Ok(room) = Buffer::new(request.length_bytes as usize) else {
+                drop(lease);
+                return self.refuse(request, RequestError::NO_MEMORY, request.length_bytes).await;
+            };
+            data = room;
+            self.inbox.receive_into(&mut data).await?;
+        }
+        // Waiting may have taken long enough for the volume to shrink.
+        match self.client.handler.check(&request) {
+            Ok(()) => {
+                let work = self.client.handler.work(&request, data);
+                self.exchange.submit((self.client, request), work, (lease, Vec::new()));
+            }
+            Err(refusal) => self.reply(self.client.handler.refuse(&request, refusal), lease),
+        }
+        Ok(())
+    }
+
+    /// Memory is taken as the data comes, so that a client which stalls holds only what it has sent.
+    async fn write_large(&mut self, request: NbdRequest) -> io::Result<()> {
+        let (mut pieces, mut leases) = (Vec::new(), Vec::<Lease>::new());
+        for piece in pieces_of(&request) {
+            let length = (piece.end - piece.start) as usize;
+            let left = (end_of(&request) - piece.start) as u32;
+            let kept_bytes = leases.iter().map(Lease::bytes).sum();
+            let mut lease = self.lease(length, true, kept_bytes).await;
+            if lease.is_none() {
+                let work = self.write_all(std::mem::take(&mut pieces));
+                let outcome = self.exchange.call(self.client, work).await;
+                leases.clear();
+                if let Err(failure) = outcome {
+                    return self.refuse(request, RequestError::of(failure), left).await;
+                }
+                lease = Some(self.small_lease(length).await);
+            }
+            let Ok(mut data) = Buffer::new(length) else {
+                drop((lease, leases));
+                return self.refuse(request, RequestError::NO_MEMORY, left).await;
+            };
+            leases.extend(lease);
+            self.inbox.receive_into(&mut data).await?;
+            pieces.push((piece.start, data));
+        }
+        if let Some(last) = leases.pop() {
+            self.exchange.submit((self.client, request), self.write_all(pieces), (last, leases));
+        }
+        Ok(())
+    }
+
+    fn write_all(&self, pieces: Vec<(u64, Buffer)>) -> DiskRequest {
+        let handle = self.client.handler.handle().clone();
+        DiskRequest::call(true, move |disk| {
+            for (offset_bytes, mut data) in pieces {
+                // Waiting may have taken long enough for the volume to shrink.
+                if !handle.covers(offset_bytes, data.len() as u64) {
+                    let problem = "the volume has shrunk under a write";
+                    return Err(flexcrypt::Error::new(flexcrypt::ErrorKind::NoSpace, problem));
+                }
+                disk.write(offset_bytes, &mut data)?;
+            }
+            Ok(Buffer::default())
+        })
+    }
+
+    /// Reads everything twice: to verify it, and to send it. The client has nothing else in flight.
+    async fn read_in_pieces(&mut self, request: NbdRequest) -> io::Result<()> {
+        let mut head = Some(self.client.handler.read_head(&request));
+        for is_sending in [false, true] {
+            for piece in pieces_of(&request) {
+                let (offset_bytes, length) = (piece.start, (piece.end - piece.start) as usize);
+                let _leases = (self.small_lease(length).await, Vec::new());
+                let work = DiskRequest::Read { offset_bytes, length };
+                match self.exchange.call(self.client, work).await {
+                    Ok(data) if is_sending => {
+                        let head = head.take().unwrap_or(ReplyHead::Long(Vec::new()));
+                        self.exchange.reply(self.client, Reply { head, data, _leases });
+                    }
+                    Ok(_) => {}
+                    Err(failure) if head.is_some() => {
+                        drop(_leases);
+                        return self.refuse(request, RequestError::of(failure), 0).await;
+                    }
+                    Err(_) => return Err(io::Error::other("a read failed after its reply began")),
+                }
+                self.client.link.check_unbroken()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers with an error, after skipping the data that is `left` if the request is a write.
+    async fn refuse(
+        &mut self,
+        request: NbdRequest,
+        why: RequestError,
+        left: u32,
+    ) -> io::Result<()> {
+        if request.command == command::WRITE {
+            if left > MAX_SKIPPED_BYTES {
                 let reason = "it sent a write far beyond the limit of 32 MiB";
                 return Err(io::Error::new(ErrorKind::InvalidData, reason));
             }
-            let length = request.length_bytes as usize;
-            for start in (0..length).step_by(SMALL_BYTES) {
-                let part = (length - start).min(SMALL_BYTES);
-                self.wait_for(part)?;
-                self.inbox.take(part);
-            }
+            self.inbox.skip(left as usize).await?;
         }
-        self.outbox.push(&self.handler.refuse(request, refusal))
-    }
-
-    /// Returns once the inbox holds `length` bytes.
-    fn wait_for(&mut self, length: usize) -> io::Result<()> {
-        if self.inbox.len() < length {
-            self.outbox.send()?;
-            self.inbox.fill(self.link, length)?;
-        }
+        let lease = self.small_lease(0).await;
+        self.reply(self.client.handler.refuse(&request, why), lease);
         Ok(())
     }
+
+    fn reply(&self, head: ReplyHead, lease: Lease) {
+        let reply = Reply { head, data: Buffer::default(), _leases: (lease, Vec::new()) };
+        self.exchange.reply(self.client, reply);
+    }
+
+    async fn lease(&self, length: usize, is_large: bool, kept_bytes: usize) -> Option<Lease> {
+        if let Some(lease) = self.budget.try_lease(length, is_large) {
+            return Some(lease);
+        }
+        self.exchange.advance();
+        self.budget.lease(length, is_large, kept_bytes).await
+    }
+
+    /// For at most one piece, by a caller that has no other lease.
+    async fn small_lease(&self, length: usize) -> Lease {
+        self.lease(length, false, 0).await.expect("each client has one piece to itself")
+    }
+}
+
+fn end_of(request: &NbdRequest) -> u64 {
+    request.offset_bytes + u64::from(request.length_bytes)
+}
+
+/// They meet between blocks, since part of a damaged block cannot be written.
+fn pieces_of(request: &NbdRequest) -> impl Iterator<Item = Range<u64>> + use<> {
+    let (start, end) = (request.offset_bytes, end_of(request));
+    let cuts = (start - start % 4096..end).step_by(PIECE_BYTES);
+    cuts.map(move |cut| cut.max(start)..end.min(cut + PIECE_BYTES as u64))
 }

@@ -1,30 +1,24 @@
 //! What requests mean: which are valid, what they do to the disk, and how they are answered.
-//!
-//! Any of a connection's threads may use the handler. A read's data is complete and verified
-//! before its reply is made, so a failure never has to cut a reply short.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use flexcrypt::{Error, ErrorKind};
-use flexcrypt_blockdev::Disk;
-use flexcrypt_blockdev::dispatch::{DiskHandle, RequestClass};
+use flexcrypt::{ErrorKind, Result};
+use flexcrypt_blockdev::dispatch::{DiskHandle, DiskRequest, Outcome, buffer};
+use flexcrypt_blockdev::{Buffer, Disk};
 use flexcrypt_nbd_wire::transmission::{
     ChunkHeader, MAX_PAYLOAD_BYTES, NbdRequest, SimpleReply, allocation, chunk, command,
     command_flag, errno,
 };
 
 use super::negotiate::{ALLOCATION_CONTEXT_ID, ExportTerms};
-use crate::context::ServerContext;
 
 /// The most that precedes the data of a read: a chunk's header and an offset.
-pub(super) const MAX_HEAD_BYTES: usize = ChunkHeader::BYTES + 8;
-/// Keeps a block status reply small enough for the outbox. Clients ask again for the rest.
+const MAX_HEAD_BYTES: usize = ChunkHeader::BYTES + 8;
+/// Keeps a block status reply small. Clients ask again for the rest.
 const MAX_EXTENTS: usize = 4096;
 
-pub(super) struct RequestHandler<'a> {
-    server: &'a ServerContext,
-    pub(super) disk: DiskHandle<'a>,
-    terms: ExportTerms<'a>,
+pub(super) struct RequestHandler {
+    terms: ExportTerms,
     read_only: bool,
 }
 
@@ -34,8 +28,9 @@ pub(super) struct RequestError(u32, &'static str);
 
 impl RequestError {
     pub(super) const NO_MEMORY: Self = Self(errno::ENOMEM, "the server is out of memory");
+    pub(super) const STOPPING: Self = Self(errno::ESHUTDOWN, "the server is stopping");
 
-    fn of(failure: ErrorKind) -> Self {
+    pub(super) fn of(failure: ErrorKind) -> Self {
         match failure {
             ErrorKind::Damaged => Self(errno::EIO, "the data is damaged or was tampered with"),
             ErrorKind::NoSpace => Self(errno::ENOSPC, "the volume's store is full"),
@@ -46,54 +41,41 @@ impl RequestError {
     }
 }
 
-/// The replies to the requests that one flush was for.
-pub(super) fn flush_replies(
-    cookies: &[u64],
-    flushed: Result<(), ErrorKind>,
-) -> impl Iterator<Item = u8> {
-    let error = flushed.map_or_else(|failure| RequestError::of(failure).0, |()| 0);
-    cookies.iter().flat_map(move |&cookie| SimpleReply { error, cookie }.encode())
+/// A whole reply, less the data of a read or the extents of a block status.
+pub(super) enum ReplyHead {
+    Short([u8; MAX_HEAD_BYTES], usize),
+    Long(Vec<u8>),
 }
 
-/// A whole reply, less the data of a read.
-pub(super) enum NbdReply {
-    Simple { head: [u8; SimpleReply::BYTES], data_bytes: usize },
-    DataChunk { head: [u8; MAX_HEAD_BYTES], data_bytes: usize },
-    OtherChunk(Vec<u8>),
-}
-
-impl NbdReply {
-    pub(super) fn head(&self) -> &[u8] {
+impl ReplyHead {
+    pub(super) fn bytes(&self) -> &[u8] {
         match self {
-            Self::Simple { head, .. } => head,
-            Self::DataChunk { head, .. } => head,
-            Self::OtherChunk(bytes) => bytes,
+            Self::Short(bytes, length) => &bytes[..*length],
+            Self::Long(bytes) => bytes,
         }
     }
 
-    /// How much of the request's buffer follows the head.
-    pub(super) fn data_bytes(&self) -> usize {
-        match self {
-            Self::Simple { data_bytes, .. } | Self::DataChunk { data_bytes, .. } => *data_bytes,
-            Self::OtherChunk(_) => 0,
-        }
+    fn short(first: &[u8], second: &[u8]) -> Self {
+        let (mut bytes, length) = ([0; MAX_HEAD_BYTES], first.len() + second.len());
+        bytes[..first.len()].copy_from_slice(first);
+        bytes[first.len()..length].copy_from_slice(second);
+        Self::Short(bytes, length)
     }
 
     fn simple(cookie: u64, error: u32) -> Self {
-        Self::Simple { head: SimpleReply { error, cookie }.encode(), data_bytes: 0 }
-    }
-
-    fn chunk(cookie: u64, kind: u16, payload: &[u8]) -> Self {
-        let header =
-            ChunkHeader { flags: chunk::DONE, kind, cookie, length_bytes: payload.len() as u32 };
-        Self::OtherChunk([&header.encode(), payload].concat())
+        Self::short(&SimpleReply { error, cookie }.encode(), &[])
     }
 }
 
-/// The size of the buffer that a valid request needs.
-pub(super) fn data_bytes(request: &NbdRequest) -> usize {
+fn chunk_header(cookie: u64, kind: u16, payload_bytes: usize) -> [u8; ChunkHeader::BYTES] {
+    ChunkHeader { flags: chunk::DONE, kind, cookie, length_bytes: payload_bytes as u32 }.encode()
+}
+
+/// The most memory that the data of a request, or of its reply, takes.
+pub(super) fn memory_bytes(request: &NbdRequest) -> usize {
     match request.command {
         command::READ | command::WRITE => request.length_bytes as usize,
+        command::BLOCK_STATUS => 8 * (MAX_EXTENTS + 1),
         _ => 0,
     }
 }
@@ -107,30 +89,19 @@ fn writes_zeros(request: &NbdRequest) -> bool {
     request.command == command::WRITE_ZEROES && request.flags & command_flag::NO_HOLE != 0
 }
 
-fn class(request: &NbdRequest) -> RequestClass {
-    let is_open_ended = request.command == command::CACHE || writes_zeros(request);
-    RequestClass { changes_disk: changes_disk(request), is_open_ended }
-}
+impl RequestHandler {
+    pub(super) fn new(terms: ExportTerms) -> Self {
+        Self { read_only: terms.handle.disk().is_read_only(), terms }
+    }
 
-/// Whether the request's reply has to wait for a flush.
-pub(super) fn needs_flush(request: &NbdRequest) -> bool {
-    request.command == command::FLUSH
-        || (request.flags & command_flag::FUA != 0 && changes_disk(request))
-}
-
-impl<'a> RequestHandler<'a> {
-    pub(super) fn new(server: &'a ServerContext, terms: ExportTerms<'a>) -> Self {
-        let disk = DiskHandle::new(terms.disk, &server.visible_sizes);
-        Self { server, disk, read_only: terms.disk.is_read_only(), terms }
+    pub(super) fn handle(&self) -> &Arc<DiskHandle> {
+        &self.terms.handle
     }
 
     /// Decides whether a request may reach the disk.
     pub(super) fn check(&self, request: &NbdRequest) -> Result<(), RequestError> {
         use command::*;
         use command_flag::*;
-        if self.server.is_stopping() {
-            return Err(RequestError(errno::ESHUTDOWN, "the server is stopping"));
-        }
         let allowed_flags = match request.command {
             READ if self.terms.structured => DF,
             READ | WRITE | FLUSH | TRIM | CACHE => 0,
@@ -141,17 +112,16 @@ impl<'a> RequestHandler<'a> {
             }
             _ => return Err(RequestError(errno::EINVAL, "unknown command")),
         };
-        let size_bytes = self.disk.visible_size_bytes();
-        let end_bytes = request.offset_bytes.checked_add(request.length_bytes.into());
+        let is_inside = self.handle().covers(request.offset_bytes, request.length_bytes.into());
         if request.flags & !(allowed_flags | FUA) != 0 {
             Err(RequestError(errno::EINVAL, "a flag does not apply to this command"))
         } else if self.read_only && changes_disk(request) {
             Err(RequestError(errno::EPERM, "the export is read-only"))
-        } else if request.command != FLUSH && end_bytes.is_none_or(|end| end > size_bytes) {
+        } else if request.command != FLUSH && !is_inside {
             let writes = matches!(request.command, WRITE | WRITE_ZEROES);
             let error = if writes { errno::ENOSPC } else { errno::EINVAL };
             Err(RequestError(error, "the range passes the end of the export"))
-        } else if data_bytes(request) > MAX_PAYLOAD_BYTES as usize {
+        } else if memory_bytes(request) > MAX_PAYLOAD_BYTES as usize {
             let overflows = request.command == READ && self.terms.structured;
             let error = if overflows { errno::EOVERFLOW } else { errno::EINVAL };
             Err(RequestError(error, "a request may carry 32 MiB at most"))
@@ -164,102 +134,86 @@ impl<'a> RequestHandler<'a> {
         }
     }
 
-    /// Whether requests like this one have lately been slow enough to be worth overlapping.
-    pub(super) fn is_slow(&self, request: &NbdRequest) -> bool {
-        self.disk.is_slow(class(request))
-    }
-
-    /// How many bytes precede the data in the reply to a successful read.
-    pub(super) fn read_head_bytes(&self) -> usize {
-        if self.terms.structured { MAX_HEAD_BYTES } else { SimpleReply::BYTES }
-    }
-
-    /// Carries out a checked request, other than a flush, with a buffer of [`data_bytes`].
-    /// Gives no reply if it succeeded but must be flushed first, and says how long the disk took.
-    pub(super) fn serve(
-        &self,
-        request: &NbdRequest,
-        data: &mut [u8],
-    ) -> (Option<NbdReply>, Duration) {
-        let (outcome, elapsed) =
-            self.disk.perform(class(request), data.len(), |disk| self.apply(disk, request, data));
-        let failure = match outcome {
-            Ok(reply) => return ((!needs_flush(request)).then_some(reply), elapsed),
-            Err(error) => match (request.command, error.kind()) {
-                // The volume has logged this one itself, with the offset.
-                (command::READ, ErrorKind::Damaged) => ErrorKind::Damaged,
-                _ => self.disk.report(&error),
-            },
-        };
-        (Some(self.refuse(request, RequestError::of(failure))), elapsed)
-    }
-
-    fn apply(
-        &self,
-        disk: &dyn Disk,
-        request: &NbdRequest,
-        data: &mut [u8],
-    ) -> Result<NbdReply, Error> {
-        let (offset, length) = (request.offset_bytes, u64::from(request.length_bytes));
+    /// What a checked request asks of the disk. `data` is that of a write.
+    pub(super) fn work(&self, request: &NbdRequest, data: Buffer) -> DiskRequest {
+        let (offset_bytes, length_bytes) = (request.offset_bytes, u64::from(request.length_bytes));
         match request.command {
-            command::READ if length == 0 && self.terms.structured => {
-                return Ok(NbdReply::chunk(request.cookie, chunk::NONE, &[]));
+            command::FLUSH => DiskRequest::Flush,
+            // It still counts as a change, so that FUA makes it a flush.
+            _ if length_bytes == 0 => {
+                DiskRequest::call(changes_disk(request), |_| Ok(Buffer::default()))
             }
-            _ if length == 0 => {}
-            command::READ => return disk.read(offset, data).map(|()| self.read_reply(request)),
-            command::WRITE => disk.write(offset, data)?,
-            _ if writes_zeros(request) => disk.write_zeros(offset, length)?,
-            command::TRIM | command::WRITE_ZEROES => disk.zero(offset, length)?,
-            command::BLOCK_STATUS => return Self::block_status(disk, request),
-            command::CACHE => disk.prefetch(offset, length)?,
-            other => unreachable!("command {other} is not for the disk"),
+            command::READ => DiskRequest::Read { offset_bytes, length: length_bytes as usize },
+            command::WRITE => DiskRequest::Write { offset_bytes, data },
+            command::TRIM | command::WRITE_ZEROES => {
+                DiskRequest::Zero { offset_bytes, length_bytes, keeps_space: writes_zeros(request) }
+            }
+            command::BLOCK_STATUS => {
+                let request = *request;
+                DiskRequest::call(false, move |disk| block_status(disk, &request))
+            }
+            command::CACHE => DiskRequest::call(false, move |disk| {
+                disk.prefetch(offset_bytes, length_bytes).map(|()| Buffer::default())
+            }),
+            other => unreachable!("command {other} passed the check"),
         }
-        Ok(NbdReply::simple(request.cookie, 0))
     }
 
-    fn read_reply(&self, request: &NbdRequest) -> NbdReply {
-        let (cookie, data_bytes) = (request.cookie, request.length_bytes as usize);
-        if !self.terms.structured {
-            return NbdReply::Simple {
-                head: SimpleReply { error: 0, cookie }.encode(),
-                data_bytes,
-            };
-        }
-        let length_bytes = request.length_bytes + 8;
-        let header =
-            ChunkHeader { flags: chunk::DONE, kind: chunk::OFFSET_DATA, cookie, length_bytes };
-        let mut head = [0; MAX_HEAD_BYTES];
-        head[..ChunkHeader::BYTES].copy_from_slice(&header.encode());
-        head[ChunkHeader::BYTES..].copy_from_slice(&request.offset_bytes.to_be_bytes());
-        NbdReply::DataChunk { head, data_bytes }
+    /// The reply to a request whose work has ended.
+    pub(super) fn reply(&self, request: &NbdRequest, outcome: Outcome) -> (ReplyHead, Buffer) {
+        let head = match (&outcome, request.command) {
+            (Err(failure), _) => self.refuse(request, RequestError::of(*failure)),
+            (Ok(_), command::READ) => self.read_head(request),
+            (Ok(data), command::BLOCK_STATUS) => ReplyHead::short(
+                &chunk_header(request.cookie, chunk::BLOCK_STATUS, data.len()),
+                &[],
+            ),
+            (Ok(_), _) => ReplyHead::simple(request.cookie, 0),
+        };
+        (head, outcome.unwrap_or_default())
     }
 
-    fn block_status(disk: &dyn Disk, request: &NbdRequest) -> Result<NbdReply, Error> {
-        let limit = if request.flags & command_flag::REQ_ONE != 0 { 1 } else { MAX_EXTENTS };
-        let mut left = u64::from(request.length_bytes);
-        let mut payload = ALLOCATION_CONTEXT_ID.to_be_bytes().to_vec();
-        for extent in disk.extents(request.offset_bytes, left, limit)?.iter().take(limit) {
-            let length = extent.length_bytes.min(left);
-            left -= length;
-            let status = if extent.written { 0 } else { allocation::HOLE | allocation::ZERO };
-            if length > 0 {
-                payload.extend((length as u32).to_be_bytes());
-                payload.extend(status.to_be_bytes());
-            }
+    /// What precedes the data of a successful read.
+    pub(super) fn read_head(&self, request: &NbdRequest) -> ReplyHead {
+        let NbdRequest { cookie, offset_bytes, length_bytes, .. } = *request;
+        match length_bytes as usize {
+            _ if !self.terms.structured => ReplyHead::simple(cookie, 0),
+            0 => ReplyHead::short(&chunk_header(cookie, chunk::NONE, 0), &[]),
+            length => ReplyHead::short(
+                &chunk_header(cookie, chunk::OFFSET_DATA, length + 8),
+                &offset_bytes.to_be_bytes(),
+            ),
         }
-        Ok(NbdReply::chunk(request.cookie, chunk::BLOCK_STATUS, &payload))
     }
 
     pub(super) fn refuse(
         &self,
         request: &NbdRequest,
         RequestError(error, message): RequestError,
-    ) -> NbdReply {
+    ) -> ReplyHead {
         if !self.terms.structured {
-            return NbdReply::simple(request.cookie, error);
+            return ReplyHead::simple(request.cookie, error);
         }
+        let header = chunk_header(request.cookie, chunk::ERROR, 6 + message.len());
         let length = (message.len() as u16).to_be_bytes();
-        let payload = [&error.to_be_bytes()[..], &length, message.as_bytes()].concat();
-        NbdReply::chunk(request.cookie, chunk::ERROR, &payload)
+        ReplyHead::Long([&header[..], &error.to_be_bytes(), &length, message.as_bytes()].concat())
     }
+}
+
+fn block_status(disk: &dyn Disk, request: &NbdRequest) -> Result<Buffer> {
+    let limit = if request.flags & command_flag::REQ_ONE != 0 { 1 } else { MAX_EXTENTS };
+    let mut left = u64::from(request.length_bytes);
+    let mut payload = ALLOCATION_CONTEXT_ID.to_be_bytes().to_vec();
+    for extent in disk.extents(request.offset_bytes, left, limit)?.iter().take(limit) {
+        let length = extent.length_bytes.min(left);
+        left -= length;
+        let status = if extent.written { 0 } else { allocation::HOLE | allocation::ZERO };
+        if length > 0 {
+            payload.extend((length as u32).to_be_bytes());
+            payload.extend(status.to_be_bytes());
+        }
+    }
+    let mut data = buffer(payload.len())?;
+    data.copy_from_slice(&payload);
+    Ok(data)
 }

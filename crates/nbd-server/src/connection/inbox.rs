@@ -1,19 +1,25 @@
 //! Bytes that have come from the client and wait to be served.
 //!
-//! One system call brings in many pipelined requests, and a small write is served from where it
-//! landed. The data of a large write bypasses the inbox as far as possible.
+//! One system call brings in many pipelined requests. The data of a large write bypasses the inbox
+//! as far as possible. Every wait for the client is here, and comes after all that was received has
+//! been passed on.
 
 use std::io;
+use std::time::{Duration, Instant};
 
+use flexcrypt_blockdev::dispatch::BusyPoll;
 use flexcrypt_nbd_wire::transmission::NbdRequest;
+use tokio::io::Interest;
 
+use super::Exchange;
 use super::link::ClientLink;
 
-/// The most data that a request can have and still need no pooled buffer.
-pub(super) const SMALL_BYTES: usize = 64 << 10;
-const CAPACITY_BYTES: usize = 2 * SMALL_BYTES;
+const CAPACITY_BYTES: usize = 128 << 10;
+/// How long a client that always has more to say may keep the thread from its other tasks.
+const TURN: Duration = Duration::from_micros(200);
 
-pub(super) struct Inbox {
+pub(super) struct Inbox<'a> {
+    source: Source<'a>,
     bytes: Box<[u8]>,
     start: usize,
     end: usize,
@@ -21,45 +27,89 @@ pub(super) struct Inbox {
     expect_large: bool,
 }
 
-impl Inbox {
-    pub(super) fn new() -> Self {
-        Self { bytes: vec![0; CAPACITY_BYTES].into(), start: 0, end: 0, expect_large: false }
+struct Source<'a> {
+    link: &'a ClientLink,
+    exchange: &'a Exchange,
+    busy_poll: BusyPoll,
+    turn_began: Instant,
+}
+
+impl<'a> Inbox<'a> {
+    pub(super) fn new(link: &'a ClientLink, exchange: &'a Exchange) -> Self {
+        let source =
+            Source { link, exchange, busy_poll: BusyPoll::default(), turn_began: Instant::now() };
+        Self {
+            source,
+            bytes: vec![0; CAPACITY_BYTES].into(),
+            start: 0,
+            end: 0,
+            expect_large: false,
+        }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.end - self.start
+    /// Consumes `length` bytes, which is at most half the capacity.
+    pub(super) async fn take(&mut self, length: usize) -> io::Result<&[u8]> {
+        if self.end - self.start < length {
+            self.bytes.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            let limit = match std::mem::take(&mut self.expect_large) {
+                true => length.max(NbdRequest::BYTES),
+                false => CAPACITY_BYTES,
+            };
+            while self.end < length {
+                self.end += self.source.receive(&mut self.bytes[self.end..limit]).await?;
+            }
+        }
+        self.start += length;
+        Ok(&self.bytes[self.start - length..self.start])
     }
 
-    /// Waits until `length` bytes are here, which is at most [`SMALL_BYTES`].
-    pub(super) fn fill(&mut self, link: &ClientLink<'_>, length: usize) -> io::Result<()> {
-        self.bytes.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.len());
-        let limit = match std::mem::take(&mut self.expect_large) {
-            true => length.max(NbdRequest::BYTES),
-            false => CAPACITY_BYTES,
-        };
-        while self.end < length {
-            self.end += link.receive_some(&mut self.bytes[self.end..limit])?;
+    /// Fills `data`.
+    pub(super) async fn receive_into(&mut self, mut data: &mut [u8]) -> io::Result<()> {
+        if data.len() <= CAPACITY_BYTES / 2 {
+            let length = data.len();
+            data.copy_from_slice(self.take(length).await?);
+            return Ok(());
+        }
+        let here = data.split_off_mut(..data.len().min(self.end - self.start)).unwrap_or_default();
+        here.copy_from_slice(self.take(here.len()).await?);
+        self.expect_large = true;
+        while !data.is_empty() {
+            let count = self.source.receive(data).await?;
+            data = &mut data[count..];
         }
         Ok(())
     }
 
-    /// Consumes bytes that are here already.
-    pub(super) fn take(&mut self, length: usize) -> &mut [u8] {
-        let taken = &mut self.bytes[self.start..self.end][..length];
-        self.start += length;
-        taken
+    /// Discards `length` bytes.
+    pub(super) async fn skip(&mut self, length: usize) -> io::Result<()> {
+        for start in (0..length).step_by(CAPACITY_BYTES / 2) {
+            self.take((length - start).min(CAPACITY_BYTES / 2)).await?;
+        }
+        Ok(())
     }
+}
 
-    /// Fills `data` with what is here, and then straight from the client.
-    pub(super) fn receive_into(
-        &mut self,
-        link: &ClientLink<'_>,
-        data: &mut [u8],
-    ) -> io::Result<()> {
-        self.expect_large = data.len() > SMALL_BYTES;
-        let (here, missing) = data.split_at_mut(data.len().min(self.len()));
-        here.copy_from_slice(self.take(here.len()));
-        link.receive_all(missing)
+impl Source<'_> {
+    /// Waits for at least one byte, for as long as it takes.
+    async fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if self.exchange.advance() {
+                // The client is about to answer that.
+                self.busy_poll.end_wait();
+            }
+            if self.turn_began.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                self.turn_began = Instant::now();
+            }
+            if let Some(count) = self.link.try_receive(buffer)? {
+                self.busy_poll.end_wait();
+                return Ok(count);
+            }
+            if !self.busy_poll.keeps_polling(self.exchange.awaits_disk()) {
+                self.link.wait(Interest::READABLE).await?;
+                self.turn_began = Instant::now();
+            }
+        }
     }
 }

@@ -1,70 +1,83 @@
-//! Replies that wait to leave in one system call.
-//!
-//! The outbox holds only whole replies. Its owner sends them before it waits for anything.
+//! Replies that wait to leave, many in one system call.
 
-use std::io;
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::rc::Rc;
 
-use super::handler::{MAX_HEAD_BYTES, NbdReply};
-use super::inbox::SMALL_BYTES;
+use flexcrypt_blockdev::Buffer;
+use tokio::io::Interest;
+use tokio::sync::Notify;
+
+use super::budget::Lease;
+use super::handler::ReplyHead;
 use super::link::ClientLink;
 
-const CAPACITY_BYTES: usize = 2 * SMALL_BYTES;
-/// Holding replies for longer than this leaves the client idle to save little.
-const MAX_DELAY: Duration = Duration::from_micros(25);
+const MAX_PARTS: usize = 64;
 
-pub(super) struct Outbox<'a> {
-    link: &'a ClientLink<'a>,
-    bytes: Box<[u8]>,
-    end: usize,
-    /// The disk's time that went into the replies held.
-    delay: Duration,
+pub(super) struct Reply {
+    pub head: ReplyHead,
+    pub data: Buffer,
+    pub _leases: (Lease, Vec<Lease>),
 }
 
-impl<'a> Outbox<'a> {
-    pub(super) fn new(link: &'a ClientLink<'a>) -> Self {
-        Self { link, bytes: vec![0; CAPACITY_BYTES].into(), end: 0, delay: Duration::ZERO }
+pub(super) struct Outbox {
+    link: Rc<ClientLink>,
+    replies: RefCell<VecDeque<Reply>>,
+    /// How much of the first reply has left.
+    sent_bytes: Cell<usize>,
+    /// Until the socket has room again, only `keep_sending` tries it.
+    is_waiting: Cell<bool>,
+    congested: Notify,
+}
+
+impl Outbox {
+    pub(super) fn new(link: Rc<ClientLink>) -> Self {
+        let (replies, sent_bytes, is_waiting, congested) = Default::default();
+        Self { link, replies, sent_bytes, is_waiting, congested }
     }
 
-    /// Room for the data of a small read, placed so that a head of `head_bytes` can precede it.
-    pub(super) fn reserve(&mut self, head_bytes: usize, length: usize) -> io::Result<&mut [u8]> {
-        self.make_room(MAX_HEAD_BYTES + length)?;
-        Ok(&mut self.bytes[self.end + head_bytes..][..length])
+    pub(super) fn push(&self, reply: Reply) {
+        self.replies.borrow_mut().push_back(reply);
     }
 
-    /// Adds the reply to a read whose data lies in the room just reserved.
-    pub(super) fn push_reserved(&mut self, reply: &NbdReply) {
-        self.append(reply.head());
-        self.end += reply.data_bytes();
-    }
-
-    /// Adds a reply that has no data from the disk.
-    pub(super) fn push(&mut self, reply: &NbdReply) -> io::Result<()> {
-        self.make_room(reply.head().len())?;
-        self.append(reply.head());
-        Ok(())
-    }
-
-    /// Notes the time that a request took, and sends the replies if they have waited enough.
-    pub(super) fn age(&mut self, elapsed: Duration) -> io::Result<()> {
-        self.delay += elapsed;
-        if self.delay >= MAX_DELAY { self.send() } else { Ok(()) }
-    }
-
-    pub(super) fn send(&mut self) -> io::Result<()> {
-        self.delay = Duration::ZERO;
-        match std::mem::take(&mut self.end) {
-            0 => Ok(()),
-            end => self.link.send(&self.bytes[..end], &[]),
+    /// Sends what the socket takes at once. Once the link is broken, replies are dropped.
+    pub(super) fn send(&self) {
+        let mut replies = self.replies.borrow_mut();
+        while !replies.is_empty() && !self.is_waiting.get() {
+            let all = replies.iter().flat_map(|reply| [reply.head.bytes(), &reply.data]);
+            let mut parts = [IoSlice::new(&[]); MAX_PARTS];
+            let filled = parts.iter_mut().zip(all.filter(|bytes| !bytes.is_empty()));
+            let count = filled.map(|(part, bytes)| *part = IoSlice::new(bytes)).count();
+            let mut parts = &mut parts[..count];
+            IoSlice::advance_slices(&mut parts, self.sent_bytes.get());
+            match self.link.try_send(parts) {
+                Ok(Some(count)) => self.sent_bytes.update(|sent| sent + count),
+                Ok(None) => {
+                    self.is_waiting.set(true);
+                    self.congested.notify_one();
+                }
+                Err(_) => {
+                    replies.clear();
+                    self.sent_bytes.set(0);
+                }
+            }
+            let length = |reply: &Reply| reply.head.bytes().len() + reply.data.len();
+            while let Some(gone) = replies.pop_front_if(|it| length(it) <= self.sent_bytes.get()) {
+                self.sent_bytes.update(|sent| sent - length(&gone));
+            }
         }
     }
 
-    fn make_room(&mut self, length: usize) -> io::Result<()> {
-        if self.end + length > CAPACITY_BYTES { self.send() } else { Ok(()) }
-    }
-
-    fn append(&mut self, bytes: &[u8]) {
-        self.bytes[self.end..][..bytes.len()].copy_from_slice(bytes);
-        self.end += bytes.len();
+    /// Sends the rest whenever the socket has room for it. Never returns.
+    pub(super) async fn keep_sending<T>(&self) -> T {
+        loop {
+            self.congested.notified().await;
+            if let Err(error) = self.link.wait(Interest::WRITABLE).await {
+                self.link.fail(error);
+            }
+            self.is_waiting.set(false);
+            self.send();
+        }
     }
 }

@@ -91,7 +91,7 @@ fn mistakes_are_named_and_make_no_volume() {
         // Should the guard ever break, the bad pid file still keeps the port from opening.
         ("--listen 0.0.0.0:0 --pid-file missing/pid", 2, "--insecure"),
         ("--listen 10809", 2, "HOST:PORT"),
-        (&long, 2, "shorter --socket"),
+        (&long, 2, "shorter path"),
         ("--socket passphrase", 1, "not a socket"),
         ("--socket missing/socket", 1, "cannot listen"),
         ("--pid-file passphrase", 1, "not a pid file"),

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use flexcrypt::{BlockDevice, CreateOptions, Secret};
-use flexcrypt_nbd::{ClientSocket, NbdServer, ServerLimits, exports};
+use flexcrypt_blockdev::VolumeDisk;
+use flexcrypt_nbd::{NbdServer, ServerLimits, exports};
 use flexcrypt_testkit::Memory;
 
 use crate::client::Client;
@@ -41,10 +42,11 @@ fn reconnecting_does_not_make_a_failed_flush_succeed() {
     let options = CreateOptions::new().size_bytes(1 << 20);
     let options = options.kdf_time(Duration::ZERO).kdf_memory_bytes(64 << 10);
     let volume = Arc::new(options.create_on(store.clone(), &Secret::key(b"k").unwrap()).unwrap());
-    let server = NbdServer::new(exports::all(&volume, None), ServerLimits::default(), None);
+    let exports = exports::all(VolumeDisk::new(volume.clone(), false), None);
+    let server = NbdServer::new(exports, ServerLimits::default(), None).unwrap();
     let connect = || {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        server.admit(Arc::new(ClientSocket::new(theirs).unwrap())).unwrap();
+        server.admit(theirs).unwrap();
         Client::new(ours).greet().open(false)
     };
 

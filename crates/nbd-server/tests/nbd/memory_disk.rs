@@ -1,16 +1,14 @@
 //! A disk in memory that can be slow, fail or be held still, and a server around it.
 
 use std::cell::Cell;
-use std::io::{self, IoSlice};
-use std::net::Shutdown;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::{ClientSocket, Disk, DiskExtent, NbdExport, NbdServer, ServerLimits, Stream};
-use flexcrypt_nbd_wire::tls::Wire;
+use flexcrypt_nbd::{Disk, DiskExtent, NbdExport, NbdServer, ServerLimits};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::PATIENCE;
@@ -122,47 +120,9 @@ impl Disk for MemoryDisk {
     }
 }
 
-#[derive(Default)]
-pub struct SocketCounts {
-    /// Those that the server has not let go of.
-    pub open: Count,
-    /// Waits for a client that ended with nothing.
-    pub timeouts: Count,
-}
-
-struct CountedSocket(ClientSocket, Arc<SocketCounts>);
-
-impl Wire for CountedSocket {
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let is_timeout = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
-        self.0.receive(buffer).inspect_err(|error| self.1.timeouts.add(is_timeout(error).into()))
-    }
-
-    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.0.send(parts)
-    }
-}
-
-impl Stream for CountedSocket {
-    fn wait_for_input(&self) -> io::Result<()> {
-        self.0.wait_for_input()
-    }
-
-    fn shut_down(&self, direction: Shutdown) {
-        self.0.shut_down(direction);
-    }
-}
-
-impl Drop for CountedSocket {
-    fn drop(&mut self) {
-        self.1.open.add(-1);
-    }
-}
-
 pub struct Rig {
     pub disk: Arc<MemoryDisk>,
     pub server: Arc<NbdServer>,
-    pub sockets: Arc<SocketCounts>,
 }
 
 impl Rig {
@@ -173,14 +133,12 @@ impl Rig {
     pub fn with_limits(size_bytes: usize, limits: ServerLimits) -> Self {
         let disk = Arc::new(MemoryDisk { bytes: vec![0; size_bytes].into(), ..Default::default() });
         let server = NbdServer::new(vec![NbdExport::new("", disk.clone())], limits, None);
-        Self { disk, server, sockets: Arc::default() }
+        Self { disk, server: server.unwrap() }
     }
 
     pub fn connect(&self) -> io::Result<Client> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.sockets.open.add(1);
-        self.server
-            .admit(Arc::new(CountedSocket(ClientSocket::new(theirs)?, self.sockets.clone())))?;
+        self.server.admit(theirs)?;
         Ok(Client::new(ours))
     }
 
@@ -193,7 +151,7 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn wait_for_connections(&self, count: isize) {
-        self.sockets.open.wait_for(|open| open == count);
+    pub fn wait_for_connections(&self, count: usize) {
+        assert!(self.server.wait_for_connections(count, PATIENCE));
     }
 }

@@ -18,11 +18,12 @@ use crate::{MIB, Random, noise};
 fn a_long_mixed_pipeline_is_served_on_fast_and_slow_disks() {
     const SLOT_BYTES: usize = 160_000;
     const SLOTS: usize = 300;
-    for (structured, delay_micros, workers) in [(false, 0, 128), (true, 1000, 128), (false, 300, 0)]
+    for (structured, delay_micros, buffer_bytes) in
+        [(false, 0, 1 << 30), (true, 1000, 1 << 30), (false, 300, 0)]
     {
         let rig = Rig::with_limits(
             SLOTS * SLOT_BYTES,
-            ServerLimits { workers, ..ServerLimits::default() },
+            ServerLimits { buffer_bytes, ..ServerLimits::default() },
         );
         let mut model = noise(1, SLOTS * SLOT_BYTES);
         rig.disk.bytes.lock().copy_from_slice(&model);
@@ -120,7 +121,8 @@ fn a_flush_covers_other_connections_and_leaving_flushes() {
 
 #[test]
 fn stopping_finishes_what_has_begun_and_waits_for_no_client() {
-    let rig = Rig::new(32 * MIB);
+    // The gate holds up the thread that meets it, so each client gets its own.
+    let rig = Rig::with_limits(32 * MIB, ServerLimits { threads: 4, ..ServerLimits::default() });
     let (mut idle, mut negotiating, mut deaf) = (rig.open(false), rig.greet(), rig.open(false));
     deaf.send(request(command::READ, 0, 32 * MIB), &[]);
     deaf.bytes(16);

@@ -7,20 +7,30 @@ use std::time::Duration;
 use flexcrypt_nbd::ServerLimits;
 use flexcrypt_nbd_wire::handshake::*;
 use flexcrypt_nbd_wire::transmission::*;
+use rustix::process::{Resource, Rlimit};
 
-use crate::MIB;
 use crate::client::{export, option_bytes, request};
 use crate::memory_disk::Rig;
+use crate::program::{CREATE, Folder};
+use crate::{MIB, noise};
 
-/// Room for one largest request, so that any buffer not given back blocks the next such.
+/// Room for one largest request, and one thread for all clients.
 fn tight() -> ServerLimits {
-    ServerLimits { buffer_bytes: 32 * MIB, ..ServerLimits::default() }
+    ServerLimits { buffer_bytes: 48 * MIB, threads: 1, ..ServerLimits::default() }
+}
+
+/// Memory that was not given back would make the largest read go in pieces.
+#[track_caller]
+fn assert_no_leak(rig: &Rig) {
+    let before = rig.disk.transfers.get();
+    assert!(rig.open(false).read(0, 32 * MIB).is_ok());
+    assert_eq!(rig.disk.transfers.get(), before + 1);
 }
 
 #[test]
 fn a_client_that_vanishes_at_any_byte_writes_nothing_and_leaks_nothing() {
     let rig = Rig::with_limits(32 * MIB, tight());
-    for length in [40, 60_000, 150_000] {
+    for length in [40, 60_000, 150_000, 5 * MIB] {
         let script = [
             &[0, 0, 0, 3][..],
             &option_bytes(option::STRUCTURED_REPLY, &[]),
@@ -41,7 +51,7 @@ fn a_client_that_vanishes_at_any_byte_writes_nothing_and_leaks_nothing() {
         }
     }
     assert_eq!(rig.disk.transfers.get(), 0);
-    assert!(rig.open(false).read(0, 32 * MIB).is_ok());
+    assert_no_leak(&rig);
 }
 
 #[test]
@@ -58,30 +68,67 @@ fn a_client_that_vanishes_before_its_replies_leaks_nothing() {
         client.bytes(5 * MIB);
         drop(client);
         rig.wait_for_connections(0);
-        assert!(rig.open(false).read(0, 32 * MIB).is_ok());
+        assert_no_leak(&rig);
     }
 }
 
 #[test]
-fn a_stalled_client_is_dropped_only_when_another_needs_its_memory() {
-    let limits = ServerLimits { stall_time: Duration::ZERO, ..tight() };
-    let rig = Rig::with_limits(32 * MIB, limits);
-    let mut other = rig.open(false);
-    let mut stalled = rig.open(false);
-    stalled.send(request(command::WRITE, 0, 32 * MIB), &vec![1; 8 * MIB]);
-    // The server reconsiders after each timeout. At most one is that of the idle client.
-    let timeouts = rig.sockets.timeouts.get();
-    rig.sockets.timeouts.wait_for(|count| count >= timeouts + 4);
-    assert_eq!(other.read(0, 4096), Ok(vec![0; 4096]));
-    assert_eq!(rig.sockets.open.get(), 2);
-    assert!(other.read(0, MIB) == Ok(vec![0; MIB]));
-    stalled.assert_closed();
+fn clients_that_stall_on_all_the_shared_memory_hold_up_nobody_and_can_go_on() {
+    let rig = Rig::with_limits(96 * MIB, tight());
+    let data = noise(1, 32 * MIB);
+    let stall = |number| {
+        let mut client = rig.open(number % 4 == 1);
+        if number % 2 == 0 {
+            client.send(request(command::WRITE, 0, 32 * MIB), &data[..20 * MIB + 5]);
+        } else {
+            (0..number).for_each(|_| {
+                _ = client.send(request(command::READ, 32 * MIB, 32 * MIB / number), &[])
+            });
+        }
+        client
+    };
+    let stalled: Vec<_> = (0..8).map(stall).collect();
+    for structured in [false, true] {
+        let mut other = rig.open(structured);
+        for (offset, length) in [(0, 4096), (0, MIB), (1, MIB + 1), (0, 32 * MIB), (777, 3 * MIB)] {
+            other.write(64 * MIB + offset, &data[..length]).unwrap();
+            assert!(other.read(64 * MIB + offset, length).unwrap() == data[..length]);
+        }
+    }
+    for (number, mut client) in stalled.into_iter().enumerate() {
+        if number % 2 == 0 {
+            client.put(&data[20 * MIB + 5..]);
+        }
+        assert!((0..if number % 2 == 0 { 1 } else { number }).all(|_| client.receive().1.is_ok()));
+    }
+    assert!(rig.disk.bytes.lock()[..32 * MIB] == data);
+    rig.wait_for_connections(0);
+    assert_no_leak(&rig);
+}
 
-    let mut deaf = rig.open(false);
-    deaf.send(request(command::READ, 0, 32 * MIB), &[]);
-    deaf.bytes(16);
-    assert!(other.read(0, MIB).is_ok());
-    rig.wait_for_connections(1);
+#[test]
+fn a_large_request_that_fails_in_pieces_gets_an_error_and_keeps_its_connection() {
+    let rig = Rig::with_limits(8 * MIB, ServerLimits { buffer_bytes: 0, ..tight() });
+    let mut client = rig.open(false);
+    *rig.disk.failure.lock() = Some(flexcrypt::ErrorKind::Io);
+    assert_eq!(client.read(0, 8 * MIB), Err(errno::EIO));
+    assert_eq!(client.write(0, &vec![1; 8 * MIB]), Err(errno::EIO));
+    *rig.disk.failure.lock() = None;
+    assert!(client.read(0, 8 * MIB) == Ok(vec![0; 8 * MIB]));
+}
+
+#[test]
+fn a_thousand_idle_clients_cost_no_thread() {
+    let limit = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })
+        .unwrap();
+    let folder = Folder::new();
+    let served = folder.serve(&format!("{CREATE} 8M"));
+    let threads = served.status("Threads");
+    let mut clients: Vec<_> = (0..1000).map(|_| served.open()).collect();
+    assert!(served.status("Threads") <= threads);
+    assert!(clients.iter_mut().all(|client| client.read(0, 4096).is_ok()));
+    served.stop();
 }
 
 #[test]

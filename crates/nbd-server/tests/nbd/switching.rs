@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::thread;
 
 use flexcrypt::{CreateOptions, OnRead, RegionRole, Switch, Volume, ciphers};
+use flexcrypt_blockdev::VolumeDisk;
 use flexcrypt_blockdev::serve::FrontEnd;
-use flexcrypt_nbd::{ClientSocket, NbdServer, ServerLimits, exports};
+use flexcrypt_nbd::{NbdServer, ServerLimits, exports};
 
 use crate::program::{Folder, Process, expect};
 use crate::wait_until;
@@ -45,11 +46,12 @@ impl Load {
         let folder = Folder::new();
         let options = CreateOptions::new().size_bytes(2 * HALF_BYTES).cipher(cipher);
         let volume = Arc::new(folder.create(options.nugget_bytes(NUGGET_BYTES)));
-        let server = NbdServer::new(exports::all(&volume, None), ServerLimits::default(), None);
+        let exports = exports::all(VolumeDisk::new(volume.clone(), false), None);
+        let server = NbdServer::new(exports, ServerLimits::default(), None).unwrap();
         let (listener, host) = (UnixListener::bind(folder.path("live")).unwrap(), server.clone());
         thread::spawn(move || {
             for client in listener.incoming() {
-                host.admit(Arc::new(ClientSocket::new(client.unwrap()).unwrap())).unwrap();
+                host.admit(client.unwrap()).unwrap();
             }
         });
         expect(&mut fio(&folder, "live", &format!("{OLD} --rw=write")), 0);

@@ -3,12 +3,11 @@
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use flexcrypt::BlockDevice;
-use flexcrypt_nbd::{ClientSocket, NbdServer, ServerLimits};
+use flexcrypt_nbd::{NbdServer, ServerLimits};
 use flexcrypt_nbd_client::{Client as Store, Mode, Uri};
 use flexcrypt_nbd_wire::handshake::{option, reply};
 use flexcrypt_nbd_wire::tls::TlsAcceptor;
@@ -131,8 +130,8 @@ fn both_directions_flow_at_once_and_stopping_ends_them() {
 fn greeted(folder: &Folder, limits: ServerLimits) -> Client {
     let acceptor = TlsAcceptor::load(&folder.path("pki")).unwrap();
     let (ours, theirs) = UnixStream::pair().unwrap();
-    let server = NbdServer::new(Vec::new(), limits, Some(acceptor));
-    server.admit(Arc::new(ClientSocket::new(theirs).unwrap())).unwrap();
+    let server = NbdServer::new(Vec::new(), limits, Some(acceptor)).unwrap();
+    server.admit(theirs).unwrap();
     Client::new(ours).greet()
 }
 

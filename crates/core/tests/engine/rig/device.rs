@@ -6,6 +6,7 @@
 //! discard may overtake a later write. Stores are sparse files: a block takes room on the host from
 //! its first write or reservation until it is discarded.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
@@ -347,6 +348,10 @@ impl BlockDevice for SimStore {
         }
         state.durable.size_bytes[self.number] = state.size_bytes[self.number];
         Ok(())
+    }
+
+    fn queue_handle(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.machine.way().is_queued.then(|| Arc::new(self.number) as _)
     }
 
     fn set_size(&self, size_bytes: u64) -> io::Result<()> {

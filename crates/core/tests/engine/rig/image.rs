@@ -20,6 +20,8 @@ pub struct Way {
     pub store: usize,
     /// One of these opens it. They differ only while a secret is being changed.
     pub secrets: [u8; 2],
+    /// The stores have a queue handle, which is their number.
+    pub is_queued: bool,
 }
 
 /// A write that is not yet durable.

@@ -84,7 +84,8 @@ impl Rig {
     /// A blank store of just the size that `format` needs.
     pub fn new(format: Format, seed: u64) -> Self {
         let mut rng = Rng::new(seed);
-        let image = Image::blank(format.store_bytes().expect("a valid format"), rng.one_in(2));
+        let mut image = Image::blank(format.store_bytes().expect("a valid format"), rng.one_in(2));
+        image.way.is_queued = seed % 2 == 1;
         let counters = SimCounters::new(Chips::default(), rng.fork());
         Self {
             device: SimDevice::new(image, counters.clone(), rng.fork()),

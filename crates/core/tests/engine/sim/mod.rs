@@ -9,6 +9,7 @@ mod guard;
 mod judge;
 mod life;
 mod ops;
+mod queue;
 mod scenario;
 mod settings;
 mod switching;

@@ -2,7 +2,7 @@
 
 use flexcrypt_core::{CounterPolicy, Volume};
 
-use super::{Sabotage, Scenario, Sim, guard, life, switching};
+use super::{Sabotage, Scenario, Sim, guard, life, queue, switching};
 use crate::rig::{self, BLOCK, BLOCK_BYTES, Call, Fault, Rng, Verdict};
 
 pub type Operation = fn(&mut Sim<'_>) -> Verdict;
@@ -10,6 +10,7 @@ pub type Operation = fn(&mut Sim<'_>) -> Verdict;
 /// Name, weight and code.
 const OPERATIONS: &[(&str, u64, Operation)] = &[
     ("write", 40, write),
+    ("queue requests", 6, queue::run),
     ("zero", 6, zero),
     ("read", 6, read),
     ("read everything", 1, read_everything),
@@ -55,7 +56,7 @@ pub fn draw_mix(rng: &mut Rng, scenario: &Scenario) -> Vec<(&'static str, Operat
     mix
 }
 
-fn write(sim: &mut Sim<'_>) -> Verdict {
+pub fn write(sim: &mut Sim<'_>) -> Verdict {
     let range = sim.range();
     let data = sim.scenario.data.bytes(&mut sim.rng, range.end - range.start);
     let scratch = sim.rng.one_in(2);
@@ -130,7 +131,7 @@ fn check(sim: &mut Sim<'_>) -> Verdict {
 }
 
 /// Says whether the call succeeded.
-fn make_durable(
+pub fn make_durable(
     sim: &mut Sim<'_>,
     name: &'static str,
     call: fn(&Volume) -> flexcrypt_core::Result<()>,
@@ -141,7 +142,7 @@ fn make_durable(
     }
 }
 
-fn flush(sim: &mut Sim<'_>) -> Verdict {
+pub fn flush(sim: &mut Sim<'_>) -> Verdict {
     let moves_counter = sim.guard.as_ref().is_some_and(|guard| guard.interval_seconds == 0)
         || matches!(sim.sabotage, Sabotage::ForgetInterval);
     if make_durable(sim, "flush", Volume::flush)? && moves_counter {

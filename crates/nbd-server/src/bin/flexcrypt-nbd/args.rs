@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use flexcrypt_attach::Device;
 use flexcrypt_cli_common::{ServeArgs, Shell};
 
-use crate::kernel::{NbdDevice, helper};
 use crate::tls::TlsArgs;
 
 const EXAMPLES: &str = "\
@@ -31,9 +31,9 @@ pub struct NbdArgs {
     pub volume: Option<OsString>,
 
     /// Make the disk a block device, such as /dev/nbd0, instead of listening [default: a free one]
-    #[arg(long, value_name = "DEVICE", value_parser = NbdDevice::parse)]
+    #[arg(long, value_name = "DEVICE", value_parser = nbd_number)]
     #[arg(conflicts_with_all = ["socket", "listen"])]
-    pub attach: Option<Option<NbdDevice>>,
+    pub attach: Option<Option<u32>>,
 
     /// The sector size of the attached device [default: 4096]
     #[arg(long, value_name = "BYTES", requires = "attach")]
@@ -41,12 +41,9 @@ pub struct NbdArgs {
     pub sector_size: Option<u32>,
 
     /// Detach a device unless it is mounted, and wait until its volume is closed
-    #[arg(long, value_name = "DEVICE", value_parser = NbdDevice::parse)]
+    #[arg(long, value_name = "DEVICE", value_parser = nbd_number)]
     #[arg(conflicts_with_all = ["volume", "attach", "socket", "listen", "run", "fork", "create", "policy"])]
-    pub detach: Option<NbdDevice>,
-
-    #[arg(long, hide = true, requires = "detach", conflicts_with = "volume")]
-    pub helper: Option<helper::HelperTask>,
+    pub detach: Option<u32>,
 
     /// Listen on this Unix socket, with mode 0600 [default: one in a new private folder]
     #[arg(long, value_name = "PATH")]
@@ -75,6 +72,10 @@ pub struct NbdArgs {
     #[arg(long, value_name = "F")]
     pub pid_file: Option<PathBuf>,
 
+    /// Keep the volume's file in the host's page cache, and use no direct I/O
+    #[arg(long)]
+    pub page_cache: bool,
+
     /// Print the completion script for a shell, and exit
     #[arg(long, value_name = "SHELL", exclusive = true)]
     pub completions: Option<Shell>,
@@ -85,4 +86,11 @@ pub struct NbdArgs {
 
     #[command(flatten)]
     pub serve: ServeArgs,
+}
+
+fn nbd_number(text: &str) -> Result<u32, &'static str> {
+    match Device::parse(text.as_ref()) {
+        Some(Device::Nbd(number)) => Ok(number),
+        _ => Err("expected a whole NBD device, such as /dev/nbd0; a volume goes before --attach"),
+    }
 }

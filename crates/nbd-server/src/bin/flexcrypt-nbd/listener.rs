@@ -1,31 +1,25 @@
 //! Where the server listens, and the URI that says so.
 //!
-//! Clients see plaintext. So a Unix socket has mode 0600 from its first moment, and TCP stays on
-//! loopback unless it has TLS or the user insists. The only file ever replaced is a socket that
-//! nobody serves.
+//! Clients see plaintext, so TCP stays on loopback unless it has TLS or the user insists.
 
 use std::fs::{self, Permissions};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use flexcrypt::{Error, ErrorKind, Result};
-use flexcrypt_nbd::ClientSocket;
+use flexcrypt::{Error, Result};
+use flexcrypt_blockdev::serve::{SocketFile, socket_path};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketType};
 use tempfile::TempDir;
 
 use crate::args::NbdArgs;
 use crate::usage;
 
-/// What fits a socket address together with the closing NUL that clients add.
-const MAX_SOCKET_PATH_BYTES: usize = 107;
-const BACKLOG: i32 = 1024;
 pub const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -85,14 +79,6 @@ fn is_open_to_all(socket: &Path) -> bool {
     allows(socket, 0o002) && socket.ancestors().skip(1).all(|folder| allows(folder, 0o001))
 }
 
-/// The absolute path, which works from any folder, unless only the given one is short enough.
-fn socket_path(path: &Path) -> Result<PathBuf> {
-    let mut choices = std::path::absolute(path).into_iter().chain([path.to_owned()]);
-    choices.find(|path| path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES).ok_or_else(|| {
-        usage(format!("the socket path {path:?} is longer than {MAX_SOCKET_PATH_BYTES} bytes; give a shorter --socket"))
-    })
-}
-
 fn resolve(text: &str, may_expose: bool) -> Result<Vec<SocketAddr>> {
     let found = text.to_socket_addrs().map_err(|error| {
         usage(format!("cannot listen on {text:?}: {error}; give HOST:PORT, as in 127.0.0.1:10809"))
@@ -108,9 +94,8 @@ fn resolve(text: &str, may_expose: bool) -> Result<Vec<SocketAddr>> {
 }
 
 pub struct NbdListener {
-    /// Only if the server made it. It goes first: while the socket is open, no successor takes it
-    /// for stale.
-    _file: Option<SocketFile>,
+    /// Only if the server made it, with the folder if it made that too. These go first.
+    _file: Option<(SocketFile, Option<TempDir>)>,
     socket: ListeningSocket,
     uri: String,
 }
@@ -140,20 +125,16 @@ impl NbdListener {
     }
 
     fn unix(path: PathBuf, folder: Option<TempDir>) -> Result<Self> {
-        remove_stale_socket(&path)?;
-        let listen = || {
-            let socket = unix_socket()?;
-            // Linux gives the socket's file the mode that the socket has when it is bound.
-            rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(0o600))?;
-            net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
-            let file = SocketFile { id: file_id(&path)?, path: path.clone(), _folder: folder };
-            net::listen(&socket, BACKLOG)?;
-            Self::new(socket, Some(path.clone()), Some(file))
-        };
-        listen().map_err(|error| Error::io(format_args!("listen on {path:?}"), error))
+        let (file, socket) = SocketFile::bind(&path)?;
+        Self::new(socket, Some(path.clone()), Some((file, folder)))
+            .map_err(|error| Error::io(format_args!("listen on {path:?}"), error))
     }
 
-    fn new(socket: OwnedFd, path: Option<PathBuf>, file: Option<SocketFile>) -> io::Result<Self> {
+    fn new(
+        socket: OwnedFd,
+        path: Option<PathBuf>,
+        file: Option<(SocketFile, Option<TempDir>)>,
+    ) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&socket, true)?;
         if let Some(path) = path {
             let escaped = percent_encode(path.as_os_str().as_bytes(), ESCAPED);
@@ -179,13 +160,11 @@ impl NbdListener {
         if let ListeningSocket::Unix(_, path) = &self.socket { Some(path) } else { None }
     }
 
-    pub async fn accept(&self) -> io::Result<ClientSocket> {
-        match &self.socket {
-            ListeningSocket::Unix(socket, _) => {
-                ClientSocket::new(socket.accept().await?.0.into_std()?)
-            }
-            ListeningSocket::Tcp(socket) => ClientSocket::new(socket.accept().await?.0.into_std()?),
-        }
+    pub async fn accept(&self) -> io::Result<OwnedFd> {
+        Ok(match &self.socket {
+            ListeningSocket::Unix(socket, _) => socket.accept().await?.0.into_std()?.into(),
+            ListeningSocket::Tcp(socket) => socket.accept().await?.0.into_std()?.into(),
+        })
     }
 }
 
@@ -201,48 +180,4 @@ fn private_folder() -> Result<TempDir> {
     folder
         .map_or_else(|| builder.tempdir(), Ok)
         .map_err(|error| Error::io("make a folder for the socket (--socket names another)", error))
-}
-
-fn unix_socket() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
-}
-
-/// Clears away the socket that a killed server left behind.
-fn remove_stale_socket(path: &Path) -> Result<()> {
-    let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
-    if !found.file_type().is_socket() {
-        let message = format!("{path:?} exists and is not a socket; choose another --socket");
-        return Err(Error::new(ErrorKind::WouldOverwrite, message));
-    }
-    let failed = |error| Error::io(format_args!("replace the socket {path:?}"), error);
-    let probe = unix_socket().map_err(failed)?;
-    match SocketAddrUnix::new(path).and_then(|address| net::connect(&probe, &address)) {
-        Err(Errno::CONNREFUSED) => fs::remove_file(path).map_err(failed),
-        Ok(()) | Err(Errno::AGAIN) => {
-            let message =
-                format!("{path:?} is in use by a server; stop it, or choose another --socket");
-            Err(Error::new(ErrorKind::InUse, message))
-        }
-        Err(error) => Err(failed(error.into())),
-    }
-}
-
-/// Removes the socket's file when dropped, unless another has taken its place.
-struct SocketFile {
-    path: PathBuf,
-    id: (u64, u64),
-    _folder: Option<TempDir>,
-}
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if file_id(&self.path).is_ok_and(|id| id == self.id) {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
-}
-
-fn file_id(path: &Path) -> io::Result<(u64, u64)> {
-    fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
 }

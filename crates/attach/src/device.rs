@@ -1,39 +1,65 @@
-//! One `/dev/nbdN`: its name, what sysfs says of it, and letting go of it without losing writes.
+//! One block device: its name, what the kernel says of it, and letting go of it without losing writes.
 
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use flexcrypt::{Error, ErrorKind, Result};
+use flexcrypt_ublk::UblkDriver;
 
-use super::driver::NbdDriver;
+use crate::nbd_driver::NbdDriver;
 
 /// udev holds a device for a moment after each change to it.
 const UDEV_PATIENCE: Duration = Duration::from_secs(2);
 /// Minor numbers have 20 bits.
 const MAX_INDEX: u32 = (1 << 20) - 1;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct NbdDevice(pub(super) u32);
+/// A whole block device of either driver, by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    /// `/dev/nbdN`
+    Nbd(u32),
+    /// `/dev/ublkbN`
+    Ublk(u32),
+}
 
-impl NbdDevice {
-    /// Takes `/dev/nbdN`, or a link to it.
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let path = fs::canonicalize(text).unwrap_or_else(|_| PathBuf::from(text));
-        let digits = path.to_str().and_then(|path| path.strip_prefix("/dev/nbd"));
-        let index =
-            digits.and_then(|digits| digits.parse().ok().filter(|n: &u32| n.to_string() == digits));
-        index
-            .filter(|index| *index <= MAX_INDEX)
-            .map(Self)
-            .ok_or("expected a whole NBD device, such as /dev/nbd0; a volume goes before --attach")
+impl Device {
+    /// Takes its path, or a link to it. The device need not exist.
+    pub fn parse(path: &Path) -> Option<Self> {
+        let path = fs::canonicalize(path).or_else(|_| fs::read_link(path)).unwrap_or(path.into());
+        let number = |prefix| {
+            let digits = path.to_str()?.strip_prefix(prefix)?;
+            digits.parse().ok().filter(|&it: &u32| it.to_string() == digits && it <= MAX_INDEX)
+        };
+        number("/dev/nbd").map(Self::Nbd).or(number("/dev/ublkb").map(Self::Ublk))
+    }
+
+    /// Its name in `/dev`.
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Nbd(number) => format!("nbd{number}"),
+            Self::Ublk(number) => format!("ublkb{number}"),
+        }
     }
 
     /// The process that connected the device, if it is connected. That process may have ended.
     pub(super) fn owner(self) -> Option<u32> {
-        fs::read_to_string(format!("/sys/block/nbd{}/pid", self.0)).ok()?.trim().parse().ok()
+        match self {
+            Self::Nbd(number) => {
+                fs::read_to_string(format!("/sys/block/nbd{number}/pid")).ok()?.trim().parse().ok()
+            }
+            Self::Ublk(number) => UblkDriver::open().ok()?.owner(number),
+        }
+    }
+
+    /// Gives it a new size while it is in use.
+    pub(super) fn resize(self, size_bytes: u64) -> io::Result<()> {
+        match self {
+            Self::Nbd(number) => NbdDriver::open()?.resize(number, size_bytes),
+            Self::Ublk(number) => UblkDriver::open()?.resize(number, size_bytes),
+        }
     }
 
     /// The kernel frees a disconnected device only when its last user has closed it.
@@ -72,9 +98,19 @@ impl NbdDevice {
 
     /// Fails every request from now on, and those that are waiting.
     pub(super) fn disconnect(self) -> Result<()> {
-        NbdDriver::open()
-            .and_then(|driver| driver.disconnect(self))
-            .map_err(|error| Error::io(format_args!("disconnect {self}"), error))
+        let stopped = match self {
+            Self::Nbd(number) => NbdDriver::open().and_then(|driver| driver.disconnect(number)),
+            Self::Ublk(number) => UblkDriver::open().and_then(|mut driver| driver.stop(number)),
+        };
+        stopped.map_err(|error| Error::io(format_args!("disconnect {self}"), error))
+    }
+
+    /// The same, for a device whose server has let go of it. Its number can then be used again.
+    pub(super) fn remove(self) -> Result<()> {
+        self.disconnect()?;
+        let Self::Ublk(number) = self else { return Ok(()) };
+        let deleted = UblkDriver::open().and_then(|mut driver| driver.delete(number));
+        deleted.map_err(|error| Error::io(format_args!("remove {self}"), error))
     }
 
     fn flush_and_disconnect(self, file: &File) -> Result<()> {
@@ -84,9 +120,9 @@ impl NbdDevice {
     }
 }
 
-impl fmt::Display for NbdDevice {
+impl fmt::Display for Device {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "/dev/nbd{}", self.0)
+        write!(formatter, "/dev/{}", self.name())
     }
 }
 

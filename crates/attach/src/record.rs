@@ -1,4 +1,4 @@
-//! The file by which `--detach` knows a device as ours, and learns how its volume was closed.
+//! The file by which `detach` knows a device as ours, and learns how its volume was closed.
 //!
 //! It is named after the device and its owner, so a successor on the same device has another. The
 //! server locks it until the volume is closed, and writes the outcome first. A record that is
@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 
 use flexcrypt::{Error, ErrorKind, Result};
 
-use super::NbdDevice;
+use crate::Device;
 
-const FOLDER: &str = "/run/flexcrypt-nbd";
+pub(super) const FOLDER: &str = "/run/flexcrypt-nbd";
 const CLOSED: &str = "closed";
 
-pub struct AttachRecord {
+pub(crate) struct AttachRecord {
     path: PathBuf,
     file: File,
 }
@@ -27,7 +27,7 @@ impl AttachRecord {
         made.map_err(|error| Error::io(format_args!("create {FOLDER}"), error))
     }
 
-    pub(super) fn create(device: NbdDevice, owner: u32) -> Result<Self> {
+    pub(super) fn create(device: Device, owner: u32) -> Result<Self> {
         let path = path(device, owner);
         for dead in Self::all_of(device).filter(|old| old.path != path && !old.is_served()) {
             dead.remove();
@@ -37,7 +37,7 @@ impl AttachRecord {
         Ok(Self { path, file })
     }
 
-    pub(super) fn find(device: NbdDevice, owner: u32) -> Result<Option<Self>> {
+    pub(super) fn find(device: Device, owner: u32) -> Result<Option<Self>> {
         let path = path(device, owner);
         match File::open(&path) {
             Ok(file) => Ok(Some(Self { path, file })),
@@ -47,8 +47,8 @@ impl AttachRecord {
     }
 
     /// The records of the device's present and earlier servers.
-    pub(super) fn all_of(device: NbdDevice) -> impl Iterator<Item = Self> {
-        let stem = format!("nbd{}", device.0);
+    pub(super) fn all_of(device: Device) -> impl Iterator<Item = Self> {
+        let stem = device.name();
         let paths = fs::read_dir(FOLDER).into_iter().flatten().flatten().map(|entry| entry.path());
         paths
             .filter(move |path| path.file_stem().is_some_and(|found| *found == *stem))
@@ -86,6 +86,6 @@ impl AttachRecord {
     }
 }
 
-fn path(device: NbdDevice, owner: u32) -> PathBuf {
-    Path::new(FOLDER).join(format!("nbd{}.{owner}", device.0))
+fn path(device: Device, owner: u32) -> PathBuf {
+    Path::new(FOLDER).join(format!("{}.{owner}", device.name()))
 }

@@ -3,22 +3,22 @@
 //! A helper holds no key. It ignores the signals that stop a server, since its work is part of
 //! stopping, and it touches a device only while that is still the server's.
 
-use std::io;
-use std::process::Stdio;
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+use std::{env, io};
 
-use clap::ValueEnum;
 use flexcrypt::{Error, ErrorKind, Result};
 use tokio::process::{Child, Command};
 
-use super::NbdDevice;
-use crate::PROGRAM;
+use crate::{Device, name};
 
-const OWNER_VARIABLE: &str = "FLEXCRYPT_NBD_OWNER";
+const OPTION: &str = "--device-helper";
+const PROGRAM: &str = "flexcrypt";
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum HelperTask {
-    /// Disconnect when standard input ends. Without that, the requests that a killed server had
-    /// taken would wait for ever, and the filesystem could not even be unmounted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum HelperTask {
+    /// Remove the device when standard input ends. Without that, the requests that a killed server
+    /// had taken could wait for ever, and the filesystem could not even be unmounted.
     Watch,
     /// Show that the device opens, and make its partitions appear.
     Open,
@@ -26,36 +26,52 @@ pub enum HelperTask {
     Release,
     /// Flush and disconnect.
     Force,
+    /// Only disconnect.
+    Disconnect,
+}
+
+/// A program that attaches devices must call this before it reads its arguments, and exit if it
+/// gives a code.
+pub fn run_helper_if_asked() -> Option<ExitCode> {
+    use HelperTask::*;
+    let arguments = env::args_os().skip(1).map(|argument| argument.into_string().ok());
+    let [option, task, device, owner] = &arguments.collect::<Option<Vec<_>>>()?[..] else {
+        return None;
+    };
+    let tasks = [Watch, Open, Release, Force, Disconnect];
+    let task = tasks.into_iter().find(|it| option == OPTION && format!("{it:?}") == *task)?;
+    Some(match task.perform(Device::parse(Path::new(device))?, owner.parse().ok()?) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => flexcrypt_cli_common::report(PROGRAM, &error),
+    })
 }
 
 impl HelperTask {
-    /// The helper's side.
-    pub fn perform(self, device: NbdDevice) -> Result<()> {
+    fn perform(self, device: Device, owner: u32) -> Result<()> {
         flexcrypt_cli_common::ignore_stop_signals();
         if let Self::Watch = self {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
         }
-        let owner = std::env::var(OWNER_VARIABLE).ok().and_then(|text| text.parse().ok());
-        if owner.is_none() || device.owner() != owner {
+        if device.owner() != Some(owner) {
             return Ok(());
         }
         match self {
-            Self::Watch => device.disconnect(),
+            Self::Watch => {
+                name::remove_all_of(device);
+                device.remove()
+            }
             Self::Open => device.open().map(drop),
             Self::Release => device.release(),
             Self::Force => device.force(),
+            Self::Disconnect => device.disconnect(),
         }
     }
 
-    pub(super) fn start(self, device: NbdDevice, owner: u32) -> Result<Child> {
-        let name = self.to_possible_value();
+    pub(super) fn start(self, device: Device, owner: u32) -> Result<Child> {
         // This path still works after an upgrade has replaced the program.
         Command::new("/proc/self/exe")
             .arg0(PROGRAM)
-            .arg("--helper")
-            .args(name.as_ref().map(|name| name.get_name()))
-            .args(["--detach", &device.to_string()])
-            .env(OWNER_VARIABLE, owner.to_string())
+            .args([OPTION, &format!("{self:?}"), &device.to_string(), &owner.to_string()])
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -64,7 +80,7 @@ impl HelperTask {
             .map_err(|error| Error::io("start a helper process", error))
     }
 
-    pub(super) async fn run(self, device: NbdDevice, owner: u32) -> Result<()> {
+    pub(super) async fn run(self, device: Device, owner: u32) -> Result<()> {
         let output = self.start(device, owner)?.wait_with_output().await;
         let output = output.map_err(|error| Error::io("wait for a helper process", error))?;
         let kind = match output.status.code() {

@@ -1,13 +1,13 @@
-//! `--detach`: disconnects a device of ours, which its server takes as the sign to close.
+//! Disconnecting a device of ours, which its server takes as the sign to close.
 
 use flexcrypt::{Error, ErrorKind, Result};
 
-use super::attachment::require_privilege;
-use super::{AttachRecord, NbdDevice};
+use crate::driver::require_privilege;
+use crate::{AttachRecord, Device, name};
 
 /// Returns once the volume is closed.
-pub fn detach(device: NbdDevice) -> Result<()> {
-    require_privilege("--detach")?;
+pub fn detach(device: Device) -> Result<()> {
+    require_privilege("detaching")?;
     let Some(owner) = device.owner() else {
         tracing::warn!("{device} is not attached");
         // Its last server may still be closing.
@@ -17,7 +17,7 @@ pub fn detach(device: NbdDevice) -> Result<()> {
     };
     let Some(record) = AttachRecord::find(device, owner)? else {
         let problem = format!(
-            "no flexcrypt-nbd serves {device}; detach it with the program that attached it, or \
+            "FlexCrypt does not serve {device}; detach it with the program that attached it, or \
              unmount it if it was detached by force"
         );
         return Err(Error::new(ErrorKind::Io, problem));
@@ -30,7 +30,8 @@ pub fn detach(device: NbdDevice) -> Result<()> {
     }
 
     // Requests to a dead server wait for ever, and an unmount with them. So mounted or not:
-    device.disconnect()?;
+    name::remove_all_of(device);
+    device.remove()?;
     if !device.wait_until_free_of(owner) {
         let problem = format!("the server of {device} has died, and it is in use; unmount it");
         return Err(Error::new(ErrorKind::InUse, problem));

@@ -9,8 +9,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::retry_on_intr;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::NbdDevice;
-
 const HEADER_BYTES: usize = 16;
 const GENERIC_HEADER_BYTES: usize = 4;
 const REQUEST_WITH_ACK: u16 = 1 | 4;
@@ -28,6 +26,7 @@ mod control {
 mod nbd {
     pub const CONNECT: u8 = 1;
     pub const DISCONNECT: u8 = 2;
+    pub const RECONFIGURE: u8 = 3;
     pub const INDEX: u16 = 1;
     pub const SIZE_BYTES: u16 = 2;
     pub const BLOCK_SIZE_BYTES: u16 = 3;
@@ -65,10 +64,10 @@ impl NbdDriver {
     /// to fail a filesystem.
     pub fn connect(
         &self,
-        device: Option<NbdDevice>,
+        device: Option<u32>,
         socket: BorrowedFd<'_>,
         settings: &DeviceSettings,
-    ) -> io::Result<NbdDevice> {
+    ) -> io::Result<u32> {
         let descriptor = attribute(nbd::SOCKET_FD, &socket.as_raw_fd().to_ne_bytes());
         let request = [
             device.map_or_else(Vec::new, index),
@@ -78,10 +77,15 @@ impl NbdDriver {
             attribute(nbd::SOCKETS | NESTED, &attribute(nbd::SOCKET_ITEM | NESTED, &descriptor)),
         ];
         let reply = self.call(nbd::CONNECT, &request.concat())?;
-        Ok(NbdDevice(u32::from_ne_bytes(find(&reply, nbd::INDEX)?)))
+        Ok(u32::from_ne_bytes(find(&reply, nbd::INDEX)?))
     }
 
-    pub fn disconnect(&self, device: NbdDevice) -> io::Result<()> {
+    pub fn resize(&self, device: u32, size_bytes: u64) -> io::Result<()> {
+        let size = attribute(nbd::SIZE_BYTES, &size_bytes.to_ne_bytes());
+        self.call(nbd::RECONFIGURE, &[index(device), size].concat()).map(drop)
+    }
+
+    pub fn disconnect(&self, device: u32) -> io::Result<()> {
         self.call(nbd::DISCONNECT, &index(device)).map(drop)
     }
 
@@ -116,8 +120,8 @@ impl NbdDriver {
     }
 }
 
-fn index(device: NbdDevice) -> Vec<u8> {
-    attribute(nbd::INDEX, &device.0.to_ne_bytes())
+fn index(device: u32) -> Vec<u8> {
+    attribute(nbd::INDEX, &device.to_ne_bytes())
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
