@@ -4,6 +4,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 import adiantum
+import aegis
 from chacha import keystream, xor
 from primitives import AEADS, derive, unseal
 from wire import little
@@ -30,6 +31,9 @@ def open_message(
 ) -> bytes | None:
     if name in AEADS:
         return unseal(name, key, nonce, sealed, tag)
+    if name == "aegis256x4":
+        plain, expected = aegis.decrypt(key, nonce + bytes(20), sealed)
+        return plain if expected == tag else None
     if name in CHACHA_ROUNDS:
         stream = keystream(CHACHA_ROUNDS[name], key, nonce, 64 + len(sealed))
         return xor(sealed, stream[64:]) if tag_of(stream[:32], b"", sealed) == tag else None

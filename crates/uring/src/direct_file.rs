@@ -14,7 +14,7 @@ use crate::{ALIGNMENT_BYTES, Buffer, Direction, Ring};
 /// The most that is copied to aligned memory at once.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// Offsets and lengths must be multiples of [`ALIGNMENT_BYTES`].
+/// The offsets and lengths of writes must be multiples of [`ALIGNMENT_BYTES`].
 pub struct DirectFile {
     file: Arc<File>,
     /// One for each thread that was ever in a batch at the same moment.
@@ -37,6 +37,10 @@ impl DirectFile {
 
     /// Fills every buffer, with the reads overlapped.
     pub fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        let unit = ALIGNMENT_BYTES as u64;
+        if reads.iter().any(|(at, buffer)| !(at | buffer.len() as u64).is_multiple_of(unit)) {
+            return reads.iter_mut().try_for_each(|(at, buffer)| self.read_ragged(*at, buffer));
+        }
         if let [(offset_bytes, only)] = reads
             && is_aligned(only)
         {
@@ -66,6 +70,20 @@ impl DirectFile {
             parts.iter().for_each(|(range, part)| buffer[range.clone()].copy_from_slice(part));
             self.transfer(Direction::Write, buffer, transfers).map(drop)
         })
+    }
+
+    /// Reads the whole blocks around a range. The file may end within the last.
+    fn read_ragged(&self, offset_bytes: u64, wanted: &mut [u8]) -> io::Result<()> {
+        let skip = (offset_bytes % ALIGNMENT_BYTES as u64) as usize;
+        let (start, end) = (offset_bytes - skip as u64, skip + wanted.len());
+        let (mut blocks, whole) =
+            (Buffer::new(end.next_multiple_of(ALIGNMENT_BYTES))?, end - end % ALIGNMENT_BYTES);
+        self.file.read_exact_at(&mut blocks[..whole], start)?;
+        if whole + self.file.read_at(&mut blocks[whole..], start + whole as u64)? < end {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        wanted.copy_from_slice(&blocks[skip..end]);
+        Ok(())
     }
 
     fn transfer(&self, way: Direction, mut buffer: Buffer, parts: Transfers) -> io::Result<Buffer> {

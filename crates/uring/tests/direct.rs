@@ -24,6 +24,15 @@ fn batches_of_any_size_and_alignment_come_back_and_a_read_past_the_end_fails() {
 
     let mut reads = [(0, &mut [0; 4096][..]), ((17 << 20) - 4096, &mut [0; 8192])];
     assert_eq!(direct.read_many(&mut reads).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+
+    file.set_len(5000).unwrap();
+    for (at, length) in [(0, 5), (100, 3996), (4000, 1000)] {
+        let mut found = vec![0; length];
+        direct.read_many(&mut [(at, &mut found)]).unwrap();
+        assert!(found.into_iter().eq(content(at + 1, length as u64 - 1)));
+    }
+    let error = direct.read_many(&mut [(4000, &mut [0; 1001])]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnexpectedEof);
 }
 
 #[test]

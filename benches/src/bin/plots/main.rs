@@ -18,9 +18,9 @@ const BENCHES: &str = env!("CARGO_MANIFEST_DIR");
 /// Measure, and redraw the plots in docs/design/performance.md
 #[derive(Parser)]
 struct PlotsArgs {
-    /// Use this output of `benches/nbd-throughput --json` instead of running that
+    /// Use this output of `benches/disk --json` instead of running that
     #[arg(long, value_name = "FILE")]
-    nbd: Option<PathBuf>,
+    disk: Option<PathBuf>,
 
     /// Where the plots go [default: docs/plots]
     #[arg(long, value_name = "FOLDER")]
@@ -37,7 +37,7 @@ fn run(args: PlotsArgs) -> Result<()> {
     }
     let folder = args.out.unwrap_or_else(|| Path::new(BENCHES).with_file_name("docs/plots"));
     fs::create_dir_all(&folder).map_err(|error| format!("cannot make {folder:?}: {error}"))?;
-    let jobs = args.nbd.as_deref().map_or_else(peers::measure, peers::read)?;
+    let jobs = args.disk.as_deref().map_or_else(peers::measure, peers::read)?;
     for (name, svg) in [("peers.svg", peers::draw(&jobs)?), ("scores.svg", scores::draw()?)] {
         let path = folder.join(name);
         fs::write(&path, svg).map_err(|error| format!("cannot write {path:?}: {error}"))?;

@@ -10,7 +10,7 @@ use crate::rig::Rig;
 fn the_list_has_the_papers_scores() {
     let rig = Rig::new();
     let list = rig.json("ciphers");
-    assert_eq!(list.as_array().unwrap().len(), 19);
+    assert_eq!(list.as_array().unwrap().len(), 20);
     let expected = json!({
         "name": "freestyle-balanced", "rounds": 0.5, "randomization": 1.67, "expansion": 0.0,
         "key_bits": 256, "extra_bytes": 92, "auto": false,

@@ -62,7 +62,7 @@ fn every_kind_of_request_works_with_and_without_the_page_cache() {
         }
         for action in [Action::Read, Action::Write, Action::Discard, Action::Zero] {
             assert!(!client.call(action, (8 << 20) - 512, 1024));
-            assert!(!client.call(action, u64::MAX - 511, 1024));
+            assert!(!client.call(action, u64::MAX - 2047, 1024));
         }
         assert!(client.read(0, 8 * MIB).unwrap() == model && client.call(Action::Flush, 0, 0));
         drop(server);

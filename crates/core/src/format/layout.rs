@@ -286,9 +286,9 @@ fn default_journal(size_bytes: u64, nugget_bytes: u32) -> JournalSize {
     let spare_blocks = (flakes / 16).min(1536) + flakes / 256;
     let spare_slots = bytes_of(spare_blocks) / u64::from(nugget_bytes.max(1));
     // The more scattered writes a checkpoint has, the more of them share a page.
-    let beyond_first_gib = (flakes.saturating_sub(1 << 18) / 400).min(1920);
+    let beyond_first_gib = (flakes.saturating_sub(1 << 18) / 448).min(1920);
     JournalSize {
-        data_blocks: ((flakes / 16).min(2048) + beyond_first_gib + flakes / 768).clamp(320, 16384)
+        data_blocks: ((flakes / 16).min(2048) + beyond_first_gib + flakes / 768).clamp(320, 12288)
             as u32,
         log_blocks: ((flakes / 32).clamp(64, 256) + flakes / 4096).min(1024) as u32,
         spare_slots: spare_slots.clamp(2, 128) as u32,

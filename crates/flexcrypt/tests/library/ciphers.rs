@@ -81,7 +81,7 @@ fn one_nugget_holds_every_cipher_at_once() {
     volume.close().unwrap();
     let volume = Volume::open(&file, &secret()).unwrap();
     assert!(read(&volume, 0, model.len()) == model);
-    assert_eq!(volume.status().unwrap().bytes_by_cipher.len(), 19);
+    assert_eq!(volume.status().unwrap().bytes_by_cipher.len(), 20);
 }
 
 #[test]
