@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::NbdExport;
+use crate::overflow::Overflow;
 
 /// The bounds on what clients can make the server spend.
 #[derive(Clone, Debug)]
@@ -31,7 +32,7 @@ impl Default for ServerLimits {
         Self {
             connections: 2048,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(8),
-            buffer_bytes: 96 << 20,
+            buffer_bytes: 60 << 20,
             handshake_time: Duration::from_secs(60),
         }
     }
@@ -43,14 +44,15 @@ pub(crate) struct ServerContext {
     pub tls: Option<TlsAcceptor>,
     /// How much of the shared memory is in use.
     pub lent_bytes: AtomicUsize,
+    pub overflow: Overflow,
     handles: Mutex<Vec<Weak<DiskHandle>>>,
     stopping: watch::Sender<bool>,
 }
 
 impl ServerContext {
     pub fn new(exports: Vec<NbdExport>, limits: ServerLimits, tls: Option<TlsAcceptor>) -> Self {
-        let (lent_bytes, handles, stopping) = Default::default();
-        Self { exports, limits, tls, lent_bytes, handles, stopping }
+        let (lent_bytes, overflow, handles, stopping) = Default::default();
+        Self { exports, limits, tls, lent_bytes, overflow, handles, stopping }
     }
 
     /// A new client's handle on `disk`.

@@ -11,6 +11,7 @@ mod connection;
 mod context;
 mod event_loop;
 pub mod exports;
+mod overflow;
 mod server;
 
 pub use context::ServerLimits;

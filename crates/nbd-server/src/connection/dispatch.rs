@@ -2,7 +2,7 @@
 //!
 //! A write reaches the disk only once all of its data has come, and a read is verified before its
 //! reply begins. If the shared memory is taken, a request of more than 1 MiB goes piece by piece
-//! instead of waiting for other clients.
+//! instead of waiting for clients that have stalled.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -11,6 +11,7 @@ use std::rc::Rc;
 use flexcrypt_blockdev::Buffer;
 use flexcrypt_blockdev::dispatch::DiskRequest;
 use flexcrypt_nbd_wire::transmission::{MAX_PAYLOAD_BYTES, NbdRequest, command};
+use tokio::sync::OwnedMutexGuard;
 
 use super::Exchange;
 use super::budget::{Budget, Lease, PIECE_BYTES};
@@ -107,35 +108,42 @@ impl Dispatcher<'_> {
     /// Memory is taken as the data comes, so that a client which stalls holds only what it has sent.
     async fn write_large(&mut self, request: NbdRequest) -> io::Result<()> {
         let (mut pieces, mut leases) = (Vec::new(), Vec::<Lease>::new());
+        let (overflow, mut turn) = (&self.client.link.server.overflow, None);
         for piece in pieces_of(&request) {
             let length = (piece.end - piece.start) as usize;
             let left = (end_of(&request) - piece.start) as u32;
             let kept_bytes = leases.iter().map(Lease::bytes).sum();
-            let mut lease = self.lease(length, true, kept_bytes).await;
-            if lease.is_none() {
-                let work = self.write_all(std::mem::take(&mut pieces));
+            if turn.is_some() {
+                overflow.note_progress();
+            } else if let Some(lease) = self.lease(length, true, kept_bytes).await {
+                leases.push(lease);
+            } else if let taken @ Some(_) = overflow.take().await {
+                turn = taken;
+            } else {
+                let work = self.write_all(std::mem::take(&mut pieces), None);
                 let outcome = self.exchange.call(self.client, work).await;
                 leases.clear();
                 if let Err(failure) = outcome {
                     return self.refuse(request, RequestError::of(failure), left).await;
                 }
-                lease = Some(self.small_lease(length).await);
+                leases.push(self.small_lease(length).await);
             }
             let Ok(mut data) = Buffer::new(length) else {
-                drop((lease, leases));
+                drop((pieces, leases, turn));
                 return self.refuse(request, RequestError::NO_MEMORY, left).await;
             };
-            leases.extend(lease);
             self.inbox.receive_into(&mut data).await?;
             pieces.push((piece.start, data));
         }
+        // A client always gets its first piece.
         if let Some(last) = leases.pop() {
-            self.exchange.submit((self.client, request), self.write_all(pieces), (last, leases));
+            let work = self.write_all(pieces, turn);
+            self.exchange.submit((self.client, request), work, (last, leases));
         }
         Ok(())
     }
 
-    fn write_all(&self, pieces: Vec<(u64, Buffer)>) -> DiskRequest {
+    fn write_all(&self, pieces: Vec<(u64, Buffer)>, turn: Option<OwnedMutexGuard<()>>) -> DiskRequest {
         let handle = self.client.handler.handle().clone();
         DiskRequest::call(true, move |disk| {
             for (offset_bytes, mut data) in pieces {
@@ -146,6 +154,7 @@ impl Dispatcher<'_> {
                 }
                 disk.write(offset_bytes, &mut data)?;
             }
+            drop(turn);
             Ok(Buffer::default())
         })
     }

@@ -115,7 +115,7 @@ impl Load {
 #[test]
 fn fio_verifies_through_every_cipher() {
     let names: Vec<_> = ciphers::all().map(|info| info.name).collect();
-    assert_eq!(names.len(), 19);
+    assert_eq!(names.len(), 20);
     let mut load = Load::start(names[18]);
     let ways = [OnRead::First, OnRead::Second, OnRead::Never];
     for (cipher, on_read) in names.into_iter().zip(ways.into_iter().cycle()) {
