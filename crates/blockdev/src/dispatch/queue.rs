@@ -166,7 +166,7 @@ impl<T> RequestQueue<T> {
             self.flushing = std::mem::take(&mut self.awaiting_flush);
             self.flushing.iter().for_each(|&number| self.jobs[number].handle.set_unflushed(false));
             let handle = self.jobs[first].handle.clone();
-            self.workers.start(move || Finished::Flush(handle.perform(DiskRequest::Flush)));
+            self.workers.start(true, move || Finished::Flush(handle.perform(DiskRequest::Flush)));
         }
     }
 
@@ -206,9 +206,7 @@ impl<T> RequestQueue<T> {
                 Some(direct) => direct.start((number, started), volume, request),
                 None => Progress::Deferred(request, Deferral::Unsuited),
             },
-            None if data_bytes >= OVERLAPPED_BYTES
-                || changes_disk && disk.are_writes_held() =>
-            {
+            None if data_bytes >= OVERLAPPED_BYTES || changes_disk && disk.are_writes_held() => {
                 return self.hand_off(number, request);
             }
             None => Progress::Ended(handle.perform(request)),
@@ -258,7 +256,8 @@ impl<T> RequestQueue<T> {
 
     fn hand_off(&self, number: usize, request: DiskRequest) {
         let handle = self.jobs[number].handle.clone();
-        self.workers.start(move || {
+        let (is_read, is_buffered) = (self.jobs[number].is_read, handle.disk().direct().is_none());
+        self.workers.start(!(is_read && is_buffered) || self.is_slow(number), move || {
             let started = handle.disk().now();
             let outcome = handle.perform(request);
             Finished::Job(number, outcome, handle.disk().now() - started)

@@ -12,12 +12,18 @@ use tokio::runtime::{Builder, Runtime};
 /// Further work waits its turn. None of it is needed to end the work that has a thread.
 const MAX_THREADS: usize = 128;
 
-/// Only its blocking threads are used, so nothing has to drive it.
-static POOL: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = Builder::new_current_thread();
-    let built = builder.max_blocking_threads(MAX_THREADS).thread_name("disk-worker").build();
-    built.expect("a runtime without drivers asks nothing of the system")
+static POOL: LazyLock<Runtime> = LazyLock::new(|| pool(MAX_THREADS));
+/// For work that only computes. More threads would keep the queues and their clients off the cores.
+static COMPUTE_POOL: LazyLock<Runtime> = LazyLock::new(|| {
+    pool(std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1)))
 });
+
+/// Only its blocking threads are used, so nothing has to drive it.
+fn pool(threads: usize) -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    let built = builder.max_blocking_threads(threads).thread_name("disk-worker").build();
+    built.expect("a runtime without drivers asks nothing of the system")
+}
 
 /// Becomes readable when a queue has news. Clones are handles to the same one.
 #[derive(Clone)]
@@ -53,9 +59,9 @@ impl<T: Send + 'static> Workers<T> {
         Self(Arc::new((Mutex::default(), wakeup)))
     }
 
-    pub fn start(&self, work: impl FnOnce() -> T + Send + 'static) {
+    pub fn start(&self, may_wait: bool, work: impl FnOnce() -> T + Send + 'static) {
         let shared = self.0.clone();
-        POOL.spawn_blocking(move || {
+        if may_wait { &POOL } else { &COMPUTE_POOL }.spawn_blocking(move || {
             let (outcome, (finished, wakeup)) = (work(), &*shared);
             finished.lock().push(outcome);
             wakeup.signal();

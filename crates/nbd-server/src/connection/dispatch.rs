@@ -143,7 +143,11 @@ impl Dispatcher<'_> {
         Ok(())
     }
 
-    fn write_all(&self, pieces: Vec<(u64, Buffer)>, turn: Option<OwnedMutexGuard<()>>) -> DiskRequest {
+    fn write_all(
+        &self,
+        pieces: Vec<(u64, Buffer)>,
+        turn: Option<OwnedMutexGuard<()>>,
+    ) -> DiskRequest {
         let handle = self.client.handler.handle().clone();
         DiskRequest::call(true, move |disk| {
             for (offset_bytes, mut data) in pieces {

@@ -83,7 +83,16 @@ fn unknown_unfitting_and_weak_names_are_refused_with_the_reason() {
     folder.create(CreateOptions::new().size_bytes(8 << 20).expansion(false)).close().unwrap();
     fs::write(folder.path("policy"), "floor = 'chacha20'\ndefault = 'chacha20'").unwrap();
     let served = folder.serve("--policy policy");
-    let offered = ["", "chacha20", "salsa20", "aes256-ctr", "aes256-xts", "aes256-gcm", "hc256", "aegis256x4"];
+    let offered = [
+        "",
+        "chacha20",
+        "salsa20",
+        "aes256-ctr",
+        "aes256-xts",
+        "aes256-gcm",
+        "hc256",
+        "aegis256x4",
+    ];
     assert_eq!(listed(&folder, &served.uri), offered);
     for (export, words) in [
         ("rot13", "no such export; leave the export name empty, or choose from chacha20, salsa20"),
