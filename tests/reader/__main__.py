@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--key-file", type=Path)
     parser.add_argument("--counter", type=Path, help="a counter file to check the volume against")
     parser.add_argument("--region", type=int, choices=(0, 1), help="instead of the primary")
+    parser.add_argument("--snapshot", help="instead of the present data")
     args = parser.parse_args()
 
     if args.key_file:
@@ -35,7 +36,7 @@ def main() -> None:
         image = read_backup(args.source, secret)
     else:
         counter = args.counter and CounterFile(args.counter)
-        image = Volume(args.source, secret, args.region).image(counter)
+        image = Volume(args.source, secret, args.region).image(counter, args.snapshot)
     image.save(args.image)
     print(json.dumps({key: getattr(image, key) for key in ("commits", "lost", "undecrypted")}))
 

@@ -6,6 +6,7 @@ from primitives import ZERO_NONCE, VolumeKey, derive, hash256, unseal
 from wire import Fields, Refused, require
 
 MAGIC = b"FlexCrypt\r\n\x1a"
+SNAPSHOTS = 1 << 8
 
 
 class Slot:
@@ -27,7 +28,7 @@ class Header:
         fields.take(len(MAGIC))
         version, features = fields.u32(), fields.u64()
         require(version == 1, f"the header is of version {version}")
-        require(features == 0, f"the header has the feature flags {features:#x}")
+        require(features & ~SNAPSHOTS == 0, f"the header has the feature flags {features:#x}")
         self.store = int(fields.flag())
         self.own, self.based_on = fields.stamp(), fields.stamp()
         self.volume_id, self.size = fields.take(16), fields.u64()

@@ -6,6 +6,7 @@ from wire import BLOCK, Refused
 HEADERS = (0, 272)
 ROOT_BLOCKS = 15
 LOG = 288
+AREA = 2**29
 
 
 def branches(group: int) -> int:
@@ -45,6 +46,11 @@ class Layout:
 
     def second_copies(self, group: int) -> int:
         return self.leaves(group - 1) + 128 * self.leaf_blocks if group else 0
+
+    def in_area(self, block: int) -> int | None:
+        """Where a block lies in the extents of the snapshot area, if it does."""
+        group, copies = self.group(AREA // 64), self.second_copies(AREA // 64)
+        return 10 + block - group if block >= group else block - copies if block >= copies else None
 
     def slot(self, slot: int) -> int:
         if slot < self.spares:

@@ -18,6 +18,7 @@ class Region:
         self.spare_slots = fields.each(fields.u32)
         self.flakes_by_cipher = fields.each(fields.u64)
         self.untagged, self.leaves = fields.u64(), fields.u64()
+        self.area_extents: list[tuple[int, int]] = []
 
     def key(self, generation: int) -> bytes:
         if generation == self.generation:
@@ -62,6 +63,11 @@ class Root:
         fields.take(min(2 * 12 + 8 + 1, fields.left()))
         has_history = fields.left() >= 2
         self.history = fields.each(lambda: (fields.u64(), fields.take(8))) if has_history else []
+        self.has_area = fields.left() >= 4 and fields.u32() > 0
+        self.reverting = fields.u32() if self.has_area else 0
+        for region in filter(None, self.regions if self.has_area else []):
+            region.area_extents = fields.each(lambda: (fields.u64(), fields.u64()))
+            fields.each(fields.u64), fields.take(16)
         fields.zeros(fields.left())
 
 

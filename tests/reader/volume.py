@@ -12,6 +12,7 @@ from layout import HEADERS, LOG, ROOT_BLOCKS, Layout, in_store
 from log import Commit, chain
 from record import WRITTEN, Placed, Record
 from root import COMPLETE, choose_root
+from snapshots import Area
 from tree import Tree
 from wire import BLOCK, Refused, Stamp, require
 
@@ -34,6 +35,8 @@ class Volume:
         return os.pread(self.file.fileno(), blocks * BLOCK, block * BLOCK)
 
     def read_region(self, block: int) -> bytes:
+        if self.root.has_area and (within := self.layout.in_area(block)) is not None:
+            return self.read(in_store(self.region.area_extents, within))
         return self.read(in_store(self.region.extents, block))
 
     def open(self, flake: int, record: Record, block: int) -> bytes | None:
@@ -45,17 +48,17 @@ class Volume:
     def is_torn(self, commit: Commit) -> bool:
         placed: Placed = {}
         commit.apply(self.number, placed)
-        written = {flake: place for flake, place in placed.items() if place[0].state == WRITTEN}
-        return bool(self.open_all(written).lost)
+        written = [(flake, *place) for flake, place in placed.items() if place[0].state == WRITTEN]
+        return bool(self.open_all(dict(enumerate(written)), len(written) * BLOCK).lost)
 
-    def open_all(self, placed: Placed) -> Image:
-        image = Image(self.root.size)
-        for flake, place in sorted(placed.items()):
-            if flake * BLOCK < self.root.size:
-                image.add(flake, partial(self.open, flake, *place))
+    def open_all(self, sources: dict[int, tuple[int, Record, int]], size: int) -> Image:
+        image = Image(size)
+        for flake, source in sorted(sources.items()):
+            if flake * BLOCK < size:
+                image.add(flake, partial(self.open, *source))
         return image
 
-    def image(self, counter: CounterFile | None) -> Image:
+    def image(self, counter: CounterFile | None, name: str | None) -> Image:
         def is_counted(commit: Stamp) -> bool:
             return counter is not None and counter.names(self.header.volume_id, commit)
 
@@ -71,6 +74,14 @@ class Volume:
         placed = Tree(self.region, self.layout, self.header.cipher, self.read_region).flakes()
         for commit in commits:
             commit.apply(self.number, placed)
-        image = self.open_all(placed)
+        sources, size = {flake: (flake, *place) for flake, place in placed.items()}, self.root.size
+        if name is not None or self.root.reverting:
+            area = Area(
+                self.layout.flakes,
+                lambda flake: self.open(*sources[flake]) if flake in sources else bytes(BLOCK),
+            )
+            snapshot = area.find(name, self.root.reverting)
+            sources, size = area.sources(snapshot, placed), size if name is None else snapshot.size
+        image = self.open_all(sources, size)
         image.commits = len(commits)
         return image

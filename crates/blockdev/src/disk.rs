@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use flexcrypt::{Result, Volume};
 
-use crate::Buffer;
+use crate::users::DiskUsers;
+use crate::{Buffer, DiskUse};
 
 /// How many zeros are written at a time.
 const ZEROS_BYTES: u64 = 1 << 20;
@@ -65,6 +66,11 @@ pub trait Disk: Send + Sync {
         None
     }
 
+    /// Counts a new client. It waits while the content is being replaced.
+    fn admit(&self) -> DiskUse {
+        DiskUse::default()
+    }
+
     /// Whether a change would have to wait just now, however fast the storage is.
     fn are_writes_held(&self) -> bool {
         false
@@ -85,6 +91,7 @@ pub struct VolumeDisk {
     /// succeed: a flush on a new connection vouches for the writes of the earlier ones.
     is_read_only: bool,
     is_direct: bool,
+    users: DiskUsers,
 }
 
 impl VolumeDisk {
@@ -94,7 +101,8 @@ impl VolumeDisk {
         if is_direct {
             Buffer::prepare();
         }
-        Self { cipher: None, is_read_only: volume.is_read_only(), is_direct, volume }
+        let (is_read_only, users) = (volume.is_read_only(), DiskUsers::default());
+        Self { cipher: None, is_read_only, is_direct, users, volume }
     }
 
     /// The same disk, with writes that ask for `cipher` and not the volume's active one.
@@ -105,6 +113,10 @@ impl VolumeDisk {
     /// The volume behind the disk.
     pub fn volume(&self) -> &Arc<Volume> {
         &self.volume
+    }
+
+    pub(crate) fn users(&self) -> DiskUsers {
+        self.users.clone()
     }
 }
 
@@ -154,6 +166,10 @@ impl Disk for VolumeDisk {
 
     fn direct(&self) -> Option<(&Volume, Option<&str>)> {
         self.is_direct.then_some((&self.volume, self.cipher))
+    }
+
+    fn admit(&self) -> DiskUse {
+        self.users.admit()
     }
 
     fn are_writes_held(&self) -> bool {

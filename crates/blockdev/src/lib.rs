@@ -9,6 +9,8 @@
 mod disk;
 pub mod dispatch;
 pub mod serve;
+mod users;
 
 pub use disk::{Disk, DiskExtent, VolumeDisk};
 pub use flexcrypt_uring::Buffer;
+pub use users::DiskUse;

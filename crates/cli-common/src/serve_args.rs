@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use flexcrypt::{
     CounterPolicy, CreateOptions, Error, ErrorKind, Integrity, Location, Needs, OpenOptions,
-    Result, Secret, Volume,
+    Result, Secret, Volume, absolute_counter_spec,
 };
+use flexcrypt_control::Session;
+use flexcrypt_control::requests::InsistOnCounter;
 
 use crate::store_args::anchored;
 use crate::{
@@ -19,7 +21,11 @@ use crate::{
 pub struct ServeArgs {
     /// Refuse writes, and change no byte of the volume
     #[arg(long, conflicts_with = "create")]
-    pub read_only: bool,
+    read_only: bool,
+
+    /// Show this snapshot, read-only; the volume may be in use meanwhile
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["create", "policy", "sweep_rate"])]
+    pub snapshot: Option<String>,
 
     /// With --read-only, open even a copy that is older than its counter, and leave that alone
     #[arg(long, requires = "read_only")]
@@ -129,7 +135,10 @@ impl Unlock {
         let needs = self.needs.clone();
         let volume = match self.create_bytes {
             Some(size_bytes) => self.create(args, size_bytes)?,
-            None => self.open_existing(args)?,
+            None => match &args.snapshot {
+                Some(name) => self.open_snapshot(args, name)?,
+                None => self.open_existing(args)?,
+            },
         };
         volume.depend_on(needs);
         volume.needs().spare_stdout()?;
@@ -152,8 +161,20 @@ impl Unlock {
         options.create(self.location, &self.secret)
     }
 
+    fn open_snapshot(self, args: &ServeArgs, name: &str) -> Result<Volume> {
+        let Some(mut session) = Session::find(&self.location)? else {
+            return self.open_existing(args)?.into_snapshot(name);
+        };
+        session.prove(self.secret.into())?;
+        if let Some(spec) = args.counter() {
+            session.call(InsistOnCounter(absolute_counter_spec(spec)?))?;
+        }
+        session.into_snapshot(name)
+    }
+
     fn open_existing(self, args: &ServeArgs) -> Result<Volume> {
-        let mut options = args.counter.insist(OpenOptions::new().read_only(args.read_only));
+        let read_only = args.read_only || args.snapshot.is_some();
+        let mut options = args.counter.insist(OpenOptions::new().read_only(read_only));
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }

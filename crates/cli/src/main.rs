@@ -53,6 +53,9 @@ enum CliCommand {
     Import(import::ImportArgs),
     /// Copy a volume out as a raw, unencrypted disk image
     Export(export::ExportArgs),
+    /// Keep earlier states of a volume, and go back to one
+    #[command(subcommand)]
+    Snapshot(snapshot::SnapshotCommand),
     /// Copy what has changed in a volume to a backup folder, still encrypted
     Backup(backup::BackupArgs),
     /// Check a backup folder against its root hash, without any secret
@@ -117,6 +120,7 @@ fn main() -> ExitCode {
         CliCommand::Check(args) => check::run(&args),
         CliCommand::Import(args) => import::run(&args),
         CliCommand::Export(args) => export::run(&args),
+        CliCommand::Snapshot(command) => snapshot::run(command),
         CliCommand::Backup(args) => backup::back_up(&args),
         CliCommand::VerifyBackup(args) => backup::verify(&args),
         CliCommand::Restore(args) => backup::restore(&args),

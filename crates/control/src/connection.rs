@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use flexcrypt::{Error, ErrorKind, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::job::Secrets;
+use crate::job::Client;
 use crate::server::ControlServer;
 use crate::wire::{self, ControlFrame, Tag};
 use crate::{Job, Observer, Progress};
@@ -19,10 +19,10 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// Answers until the client leaves or breaks the framing.
 pub(crate) fn converse(server: &ControlServer, stream: &UnixStream) -> io::Result<()> {
     wire::write(stream, Tag::Hello, wire::VERSION)?;
-    let mut secrets = Secrets::default();
+    let mut client = Client::default();
     while !server.stopping.load(Relaxed) {
         let frame = wire::read(stream)?;
-        let outcome = answer(server, stream, &mut secrets, frame)
+        let outcome = answer(server, stream, &mut client, frame)
             .and_then(|reply| Tag::Reply.must_hold(reply.len()).map(|()| reply));
         // Before the reply, so that the next command finds the volume by a store that this added.
         // The thread that accepts tries again after a failure.
@@ -38,7 +38,7 @@ pub(crate) fn converse(server: &ControlServer, stream: &UnixStream) -> io::Resul
 fn answer(
     server: &ControlServer,
     stream: &UnixStream,
-    secrets: &mut Secrets,
+    client: &mut Client,
     ControlFrame { tag, payload }: ControlFrame,
 ) -> Result<Vec<u8>> {
     let service = &*server.service;
@@ -46,13 +46,13 @@ fn answer(
         Tag::Proof => {
             let secret = wire::decode_secret(&payload)?;
             service.volume.verify_secret(&secret)?;
-            secrets.proved = Some(Arc::new(secret));
+            client.proved = Some(Arc::new(secret));
         }
-        Tag::Loan => secrets.lend(Arc::new(wire::decode_secret(&payload)?))?,
+        Tag::Loan => client.lend(Arc::new(wire::decode_secret(&payload)?))?,
         Tag::Request => {
             let (name, json) = wire::split_request(&payload)?;
             let observer = &mut Relay { server, stream, next_report: Instant::now() };
-            let mut job = Job { service, secrets, observer, is_served: true };
+            let mut job = Job { service, client, observer, is_served: true };
             return service.answer(name, json, &mut job);
         }
         _ => return Err(wire::not_understood("it is no request")),

@@ -1,7 +1,7 @@
 //! What a request is, and what it can use while it runs.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use flexcrypt::{Error, ErrorKind, Result, Secret, Volume};
 use serde::de::DeserializeOwned;
@@ -77,14 +77,15 @@ pub trait Observer {
 
 impl Observer for () {}
 
-/// The secrets that one client has given.
+/// What one client has given or opened.
 #[derive(Default)]
-pub(crate) struct Secrets {
+pub(crate) struct Client {
     pub proved: Option<Arc<Secret>>,
     pub lent: Vec<Arc<Secret>>,
+    pub snapshot: OnceLock<Volume>,
 }
 
-impl Secrets {
+impl Client {
     const MAX_LENT: usize = 32;
 
     pub fn lend(&mut self, secret: Arc<Secret>) -> Result<()> {
@@ -100,7 +101,7 @@ impl Secrets {
 /// One run of a request.
 pub struct Job<'a> {
     pub(crate) service: &'a Service,
-    pub(crate) secrets: &'a Secrets,
+    pub(crate) client: &'a Client,
     pub(crate) observer: &'a mut dyn Observer,
     pub(crate) is_served: bool,
 }
@@ -119,12 +120,12 @@ impl<'a> Job<'a> {
     /// The secret that the client has proved.
     pub(crate) fn secret(&self) -> Result<&'a Secret> {
         let missing = || Error::new(ErrorKind::WrongSecret, "this needs the volume's secret");
-        self.secrets.proved.as_deref().ok_or_else(missing)
+        self.client.proved.as_deref().ok_or_else(missing)
     }
 
     /// The further secrets that the client has [lent](crate::Session::lend), in order.
     pub fn lent_secrets(&self) -> impl Iterator<Item = &'a Secret> + use<'a> {
-        self.secrets.lent.iter().map(Arc::as_ref)
+        self.client.lent.iter().map(Arc::as_ref)
     }
 
     /// Reports progress, without waiting for the client. Call it often: it fails once the client

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use flexcrypt::{Error, ErrorKind, Header, Location, Result, Secret};
 
-use crate::job::Secrets;
+use crate::job::Client;
 use crate::requests::{GetStatus, HeaderReport};
 use crate::wire::{self, Tag};
 use crate::{Control, Job, Observer, Request, Service, address};
@@ -21,7 +21,7 @@ pub struct Session(SessionKind);
 enum SessionKind {
     Served(UnixStream),
     // The socket must go before the volume does.
-    Local { control: Option<Control>, service: Arc<Service>, secrets: Secrets },
+    Local { control: Option<Control>, service: Arc<Service>, client: Client },
 }
 
 impl Session {
@@ -45,8 +45,8 @@ impl Session {
     /// will need it.
     pub fn local_service(service: Service, secret: Option<Arc<Secret>>) -> Self {
         let service = Arc::new(service);
-        let secrets = Secrets { proved: secret, lent: Vec::new() };
-        Self(SessionKind::Local { control: None, service, secrets })
+        let client = Client { proved: secret, ..Client::default() };
+        Self(SessionKind::Local { control: None, service, client })
     }
 
     /// Whether another process has the volume open.
@@ -66,8 +66,8 @@ impl Session {
     pub fn prove(&mut self, secret: Arc<Secret>) -> Result<()> {
         match &mut self.0 {
             SessionKind::Served(stream) => send_secret(stream, Tag::Proof, &secret),
-            SessionKind::Local { service, secrets, .. } => {
-                service.volume.verify_secret(&secret).map(|_| secrets.proved = Some(secret))
+            SessionKind::Local { service, client, .. } => {
+                service.volume.verify_secret(&secret).map(|_| client.proved = Some(secret))
             }
         }
     }
@@ -76,7 +76,7 @@ impl Session {
     pub fn lend(&mut self, secret: Arc<Secret>) -> Result<()> {
         match &mut self.0 {
             SessionKind::Served(stream) => send_secret(stream, Tag::Loan, &secret),
-            SessionKind::Local { secrets, .. } => secrets.lend(secret),
+            SessionKind::Local { client, .. } => client.lend(secret),
         }
     }
 
@@ -97,9 +97,9 @@ impl Session {
         Tag::Request.must_hold(payload.len())?;
         let reply = match &self.0 {
             SessionKind::Served(stream) => exchange(stream, Tag::Request, &payload, observer)?,
-            SessionKind::Local { service, secrets, .. } => {
+            SessionKind::Local { service, client, .. } => {
                 let (name, json) = wire::split_request(&payload)?;
-                let mut job = Job { service, secrets, observer, is_served: false };
+                let mut job = Job { service, client, observer, is_served: false };
                 service.answer(name, json, &mut job)?
             }
         };

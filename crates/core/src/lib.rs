@@ -37,14 +37,15 @@ pub use format::header::{KeySlot, SecretKind};
 pub use format::history::{Kinship, Point};
 pub use open::unlock::{Locked, Unlocked};
 pub use ops::backup::{Backup, Chunk, ChunkList, Moment, Survey};
+pub use ops::image::{Content, Image};
 pub use ops::restore::{LockedBackup, Restore, UnlockedBackup};
-pub use ops::scan::Content;
+pub use ops::snapshot::OpenSnapshot;
 pub use options::{
     Access, CounterPolicy, Format, Integrity, JournalSize, OnRead, SecondStore, Switch,
 };
 pub use report::{
-    CheckReport, CounterStatus, Extent, IoCounts, Pin, Recovery, RegionRole, RegionStatus, Status,
-    SweepStatus,
+    CheckReport, CounterStatus, Extent, IoCounts, Pin, Recovery, RegionRole, RegionStatus,
+    SnapshotInfo, Status, SweepStatus,
 };
 pub use traits::block_device::BlockDevice;
 pub use traits::counter::{Counter, CounterLink, CounterValue};

@@ -51,6 +51,8 @@ pub struct Status {
     pub read_only_reason: Option<String>,
     /// Traffic since the volume was opened.
     pub io: IoCounts,
+    /// What snapshots keep in the region that serves reads, with their metadata.
+    pub snapshot_bytes: u64,
 }
 
 /// One full copy of the data.
@@ -178,6 +180,13 @@ pub struct Extent {
     pub written: bool,
 }
 
+impl Extent {
+    #[doc(hidden)]
+    pub fn new(length_bytes: u64, written: bool) -> Self {
+        Self { length_bytes, written }
+    }
+}
+
 /// What verifying a volume found.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -196,6 +205,12 @@ pub struct CheckReport {
     pub unreadable_copies: u64,
     /// Such copies that a repair has mended.
     pub mended_copies: u64,
+    /// The snapshots that have lost data of their own. They also share the volume's damage.
+    pub damaged_snapshots: Vec<String>,
+    /// The store only gave errors for that data, so it may yet be whole.
+    pub are_snapshots_unreadable: bool,
+    /// The list of snapshots is damaged, so none can be read. A repair then gives them all up.
+    pub has_lost_snapshots: bool,
 }
 
 impl CheckReport {
@@ -204,12 +219,18 @@ impl CheckReport {
 
     /// Whether nothing at all is damaged.
     pub fn is_clean(&self) -> bool {
-        self.damaged_bytes == 0 && self.bad_copies == 0
+        self.damaged_bytes == 0
+            && self.bad_copies == 0
+            && self.damaged_snapshots.is_empty()
+            && !self.has_lost_snapshots
     }
 
     /// Whether anything is shown to be damaged, and not merely unreadable for now.
     pub fn proves_damage(&self) -> bool {
-        self.damaged_bytes > self.unreadable_bytes || self.bad_copies > self.unreadable_copies
+        self.damaged_bytes > self.unreadable_bytes
+            || self.bad_copies > self.unreadable_copies
+            || !(self.damaged_snapshots.is_empty() || self.are_snapshots_unreadable)
+            || self.has_lost_snapshots
     }
 
     pub(crate) fn add_damage(&mut self, range: Range<u64>) {
@@ -220,4 +241,22 @@ impl CheckReport {
             self.damaged.push(range);
         }
     }
+}
+
+/// One snapshot of a volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SnapshotInfo {
+    /// What it was called.
+    pub name: String,
+    /// When it was taken, in seconds since 1970.
+    pub unix_seconds: u64,
+    /// The size that the volume had then.
+    pub size_bytes: u64,
+    /// The data that is kept for it alone, and so what deleting it would free.
+    pub unique_bytes: u64,
+    /// The ciphers of the data that it no longer shares with the volume.
+    pub ciphers: Vec<String>,
+    /// Some of that data is known to be lost. Only a check finds all damage.
+    pub is_damaged: bool,
 }

@@ -46,7 +46,7 @@ mod volume;
 pub use flexcrypt_core::{
     BlockDevice, CheckReport, CounterPolicy, CounterStatus, Crypt, Error, ErrorKind, Extent,
     Forged, Integrity, IoCounts, Message, OnRead, Pin, RegionRole, RegionStatus, Result,
-    SecretKind, Status, SweepStatus, Switch, WideBlock,
+    SecretKind, SnapshotInfo, Status, SweepStatus, Switch, WideBlock,
 };
 pub use store::location::Location;
 pub use unlock::Secret;
@@ -63,6 +63,7 @@ pub use {
     store::StoreIdentity,
     store::latency::StoreLatency,
     store::remote_image::RemoteImage,
+    volume::FixedImage,
 };
 
 fn invalid(problem: impl Into<String>) -> Error {

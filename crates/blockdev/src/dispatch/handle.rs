@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use flexcrypt::{Error, ErrorKind, Result};
 
 use super::DiskRequest;
-use crate::{Buffer, Disk};
+use crate::{Buffer, Disk, DiskUse};
 
 /// Any of the client's queues may use it.
 pub struct DiskHandle {
     disk: Arc<dyn Disk>,
+    _use: DiskUse,
     visible_bytes: AtomicU64,
     has_lost_data: AtomicBool,
     is_unflushed: AtomicBool,
@@ -21,8 +22,8 @@ impl DiskHandle {
     /// For a new client, which sees the disk's present size.
     pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
         let (has_lost_data, is_unflushed, is_cut_off) = Default::default();
-        let visible_bytes = disk.size_bytes().into();
-        Arc::new(Self { disk, visible_bytes, has_lost_data, is_unflushed, is_cut_off })
+        let (_use, visible_bytes) = (disk.admit(), disk.size_bytes().into());
+        Arc::new(Self { disk, _use, visible_bytes, has_lost_data, is_unflushed, is_cut_off })
     }
 
     /// What the client uses.

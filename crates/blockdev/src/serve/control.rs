@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use flexcrypt::{Result, Volume};
-use flexcrypt_control::requests::{Erase, Resize};
+use flexcrypt_control::requests::{Erase, Resize, Revert};
 use flexcrypt_control::{Control, Operation, Service};
 use tokio::sync::Notify;
+
+use crate::users::DiskUsers;
 
 /// The part of a server that has the clients.
 pub trait FrontEnd: Send + Sync + 'static {
@@ -18,7 +20,7 @@ pub trait FrontEnd: Send + Sync + 'static {
 /// Once the volume is erased, `server` stops and `erased` is notified.
 pub fn serve(
     volume: &Arc<Volume>,
-    server: Arc<dyn FrontEnd>,
+    (server, users): (Arc<dyn FrontEnd>, DiskUsers),
     erased: &Arc<Notify>,
 ) -> Result<Control> {
     let (resized, stopped, erased) = (server.clone(), server, erased.clone());
@@ -29,6 +31,7 @@ pub fn serve(
             let followed = resized.resize(job.volume().size_bytes());
             outcome.and_then(|outcome| followed.map(|()| outcome))
         })
+        .handle(move |request: Revert, job| users.without_any(|| request.run_unused(job)))
         .handle(move |request: Erase, job| {
             let outcome = request.run(job);
             if job.volume().is_erased() {

@@ -40,8 +40,9 @@ impl<'a, F: FrontEnd> ServedVolume<'a, F> {
         options.spare(&volume.needs())?;
         volume.depend_on(Needs::default().file("is the server's pid file", pid_path));
         let disk = VolumeDisk::new(volume.clone(), options.page_cache);
-        let (front_end, erased) = (front_end(disk, policy.as_ref())?, Arc::default());
-        let control = control::serve(&volume, front_end.clone(), &erased)?;
+        let (users, erased) = (disk.users(), Arc::default());
+        let front_end = front_end(disk, policy.as_ref())?;
+        let control = control::serve(&volume, (front_end.clone(), users), &erased)?;
         let governor = policy.map(|policy| Governor::start(policy, volume.clone())).transpose()?;
         let (helpers, closed, pid_file) = ((governor, control), None, None);
         Ok(Self { helpers, front_end, volume, erased, closed, parent, pid_path, pid_file })

@@ -22,6 +22,10 @@ pub struct BackupArgs {
     /// A new or empty folder, or one with an earlier backup of this volume
     dir: PathBuf,
 
+    /// Copy this snapshot, and not the present data
+    #[arg(long, value_name = "NAME")]
+    snapshot: Option<String>,
+
     /// Refuse while any data is under a cipher with a lower rounds score (0 to 1)
     #[arg(long, value_name = "SCORE", value_parser = parse_score)]
     min_rounds: Option<f64>,
@@ -109,7 +113,7 @@ pub fn back_up(args: &BackupArgs) -> Result<()> {
     request.max_hold = args.max_hold.map(Duration::from_secs);
     (request.recheck, request.force) = (args.recheck, args.force);
     request.replace_newer = args.replace_newer;
-    request.salvage = args.salvage;
+    (request.salvage, request.snapshot) = (args.salvage, args.snapshot.clone());
     let report = session.call_with(request, &mut Meter::default())?;
     warn_of_loss(report.lost_bytes);
     if args.json {

@@ -54,6 +54,8 @@ pub fn run(args: &CheckArgs) -> Result<()> {
     }
     if (report.damaged_bytes, report.bad_copies)
         == (report.unreadable_bytes, report.unreadable_copies)
+        && (report.damaged_snapshots.is_empty() || report.snapshots_unreadable)
+        && !report.snapshots_lost
     {
         let problem = format!(
             "the store gave errors for parts of {}, which may yet be whole; check again when it \
@@ -63,6 +65,16 @@ pub fn run(args: &CheckArgs) -> Result<()> {
         return Err(Error::new(ErrorKind::Io, problem));
     }
     let advice = match (report.damaged_bytes, args.repair) {
+        (0, false) if report.snapshots_lost => {
+            "its present data is whole, and `flexcrypt check --repair` gives up the snapshots"
+        }
+        (0, true) if report.snapshots_lost => {
+            "its present data is whole, but its snapshots are gone"
+        }
+        (0, _) if !report.damaged_snapshots.is_empty() => {
+            "its present data is whole; save what you need of the listed snapshots with `flexcrypt \
+             export --snapshot NAME --salvage`, and delete them"
+        }
         (0, false) => "no data is lost yet, so repair it with `flexcrypt check --repair`",
         (0, true) => {
             "one of its two stores is out of use, as `flexcrypt status` shows, or gave errors \
@@ -115,6 +127,12 @@ fn as_text(report: &Checked) -> String {
     let mut text = list_ranges("Damaged", &report.damaged, report.damaged_bytes);
     for file in &report.damaged_files {
         text += &format!("Damaged file: {}\n", Location::from(file));
+    }
+    for name in &report.damaged_snapshots {
+        text += &format!("Damaged snapshot: {name}\n");
+    }
+    if report.snapshots_lost {
+        text += "Damaged: the list of snapshots\n";
     }
     for (label, count) in [
         ("Bad copies of what is stored twice", report.bad_copies),

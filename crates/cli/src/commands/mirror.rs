@@ -8,6 +8,7 @@ use flexcrypt_control::requests::{
     AddMirror, DropRegion, Dropped, ForceDropRegion, RegionReport, Role,
 };
 
+use super::snapshot::warn_of_ciphers;
 use super::sweep::WorkArgs;
 use crate::common::in_mount::must_be_outside;
 use crate::common::{VolumeArgs, output};
@@ -88,6 +89,9 @@ fn drop_region(args: &DropMirrorArgs) -> Result<()> {
     let which = args.region.map_or_else(by_cipher, DropRegion::Number);
     let Dropped { dropped, kept, .. } =
         if args.force { session.call(ForceDropRegion(which)) } else { session.call(which) }?;
+    if kept.as_ref().is_some_and(|kept| kept.cipher != dropped.cipher) {
+        warn_of_ciphers(&mut session, |cipher| cipher == dropped.cipher);
+    }
     session.close()?;
 
     let mut text = format!("Dropped region {} ({})", dropped.number, dropped.cipher);

@@ -16,6 +16,7 @@ pub mod rekey;
 pub mod resize;
 pub mod rpmb;
 pub mod serve;
+pub mod snapshot;
 pub mod status;
 pub mod sweep;
 pub mod switch;

@@ -69,6 +69,9 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
         let share = 100.0 * state.tagless_share;
         table.row("Without a stored tag", &format!("{share:.1}% of written blocks"));
         table.row("Block metadata", &format_size(state.record_page_bytes));
+        if state.snapshot_bytes > 0 {
+            table.row("Kept for snapshots", &format_size(state.snapshot_bytes));
+        }
         table.row("Store size", &format_size(state.store_size));
         table.row("Expansion room", if state.expansion { "yes" } else { "no" });
         table.row("Data version", &state.commit.to_string());

@@ -3,8 +3,9 @@
 use flexcrypt::{Header, Result};
 use flexcrypt_cli_common::{format_size, parse_rate};
 use flexcrypt_control::requests::{PaceSweeps, StateReport, StatusReport, WaitForSweep};
-use flexcrypt_control::{Request, Session};
+use flexcrypt_control::{Request, Session, Task};
 
+use super::snapshot::warn_of_ciphers;
 use crate::common::progress::{self, Interrupt, Meter};
 use crate::common::{VolumeArgs, output, usage};
 
@@ -115,7 +116,12 @@ impl WorkArgs {
                 interrupt.catch()?;
                 session.share()?;
                 let mut meter = Meter::for_waiting(interrupt.clone());
+                let converges =
+                    status.state.sweep.is_none_or(|it| it.tasks.contains(&Task::Converge));
                 status = session.call_with(WaitForSweep, &mut meter)?;
+                if converges {
+                    warn_of_ciphers(&mut session, |cipher| cipher != status.state.cipher);
+                }
             }
             Ok(status.state)
         };

@@ -20,6 +20,12 @@ pub fn print_json(value: &serde_json::Value) -> Result<()> {
     print(&format!("{value:#}"))
 }
 
+/// In UTC, as RFC 3339 has it.
+pub fn time(unix_seconds: u64) -> String {
+    let time = jiff::Timestamp::from_second(unix_seconds.try_into().unwrap_or(i64::MAX));
+    time.map_or_else(|_| "unknown".to_owned(), |time| time.to_string())
+}
+
 /// A bar on standard error if that is a terminal. It vanishes when dropped.
 pub fn progress(verb: &'static str, total_bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match total_bytes {

@@ -6,7 +6,9 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
 use flexcrypt::{Result, Volume};
-use flexcrypt_control::requests::{BackUp, Check, Erase, Export, GetStatus, Repair};
+use flexcrypt_control::requests::{
+    BackUp, Check, CreateSnapshot, Erase, Export, GetStatus, Repair,
+};
 use flexcrypt_control::{Job, Operation, Service};
 use flexcrypt_fs::FsError;
 use flexcrypt_fuse::Mount;
@@ -27,7 +29,7 @@ pub fn for_closed(volume: Volume) -> Service {
 
 /// `stop` hears when the volume has been erased.
 pub fn for_mount(volume: &Arc<Volume>, mount: &Arc<Mount>, stop: Sender<()>) -> Service {
-    let [named, mended, erased] = [(); _].map(|()| mount.clone());
+    let [named, mended, erased, synced] = [(); _].map(|()| mount.clone());
     let folder = mount.folder().to_string_lossy().into_owned();
     let files_in =
         move |damaged: &[_]| named.filesystem().map_or(Ok(Vec::new()), |it| it.files_in(damaged));
@@ -38,6 +40,7 @@ pub fn for_mount(volume: &Arc<Volume>, mount: &Arc<Mount>, stop: Sender<()>) -> 
         .handle(after_sync::<Export>(mount))
         .handle(after_sync::<BackUp>(mount))
         .handle(after_sync::<Check>(mount))
+        .handle(move |request: CreateSnapshot, job| synced.sync().and_then(|()| request.run(job)))
         .handle(move |request: GetStatus, job| {
             let mut status = request.run(job)?;
             status.state.mounted_on = Some(folder.clone());

@@ -292,3 +292,19 @@ fn a_backup_and_its_increment() {
     frozen.plain = SparseImage::load(&frozen.rig, "plain");
     frozen.reader_agrees(&format!("{PW} old"), &[4200]);
 }
+
+/// `tests/frozen/make-snapshots` says what it holds.
+#[test]
+fn snapshots_under_aegis() {
+    let mut frozen = Frozen::new("snapshots");
+    frozen.has_status(json!({"/cipher": "aegis256x4"}));
+    assert!(frozen.reader_agrees(&format!("{PW} v"), &[]) > 0);
+    frozen.plain = SparseImage::load(&frozen.rig, "plain-1");
+    frozen.reader_agrees(&format!("{PW} --snapshot first v"), &[]);
+    frozen.ok("snapshot revert v first");
+    frozen.reads_and_writes();
+    let mut revert = frozen.rig.command(&format!("snapshot revert v {PW}"));
+    expect(revert.arg("zweite Ära").output().unwrap(), 0, "");
+    frozen.plain = SparseImage::load(&frozen.rig, "plain-2");
+    frozen.reads_and_writes();
+}

@@ -28,6 +28,7 @@ mod schemes;
 mod secrets;
 mod served;
 mod server;
+mod snapshots;
 mod switching;
 mod terminal;
 mod tpm;

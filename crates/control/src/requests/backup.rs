@@ -39,6 +39,9 @@ pub struct BackUp {
     pub salvage: bool,
     /// The longest that writes are held at a time.
     pub max_hold: Option<Duration>,
+    /// The snapshot to copy, in place of the present data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
 }
 
 /// What a [`BackUp`] did.
@@ -98,6 +101,7 @@ impl Operation for BackUp {
             .salvage(self.salvage)
             .force(self.force);
         let options = self.max_hold.into_iter().fold(options, BackupOptions::max_hold);
+        let options = self.snapshot.into_iter().fold(options, BackupOptions::snapshot);
         let volume = job.volume();
         let taken =
             options.back_up(volume, folder, |at, all| job.progress(Task::Backup, at, all))?;

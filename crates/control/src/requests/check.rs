@@ -33,6 +33,15 @@ pub struct Checked {
     pub unreadable_bytes: u64,
     /// The first 1000 files in those ranges, if the serving program knows of files.
     pub damaged_files: Vec<String>,
+    /// The snapshots that have lost data of their own.
+    #[serde(default)]
+    pub damaged_snapshots: Vec<String>,
+    /// Whether the store only gave errors for that data.
+    #[serde(default)]
+    pub snapshots_unreadable: bool,
+    /// Whether the list of snapshots is damaged. A repair gives them all up.
+    #[serde(default)]
+    pub snapshots_lost: bool,
     /// Metadata and mirrored data of which one copy is bad.
     pub bad_copies: u64,
     /// Those of them for which the store gave errors.
@@ -81,7 +90,10 @@ impl Checked {
             self.damaged = left.iter().map(ByteRange::from).collect();
             self.damaged_bytes = self.damaged.iter().map(|range| range.length).sum();
             self.damaged_files = files_in(job, &left);
-            self.clean = left.is_empty() && self.bad_copies == 0;
+            self.clean = left.is_empty()
+                && self.bad_copies == 0
+                && self.damaged_snapshots.is_empty()
+                && !self.snapshots_lost;
         }
         let mended_blocks = damaged_bytes.saturating_sub(self.damaged_bytes) / BLOCK_BYTES as u64;
         Ok(Self { mended_copies: mended_copies + mended_blocks, ..self })
@@ -138,6 +150,9 @@ fn report(job: &Job<'_>, found: &flexcrypt::CheckReport) -> Checked {
         damaged: found.damaged.iter().map(ByteRange::from).collect(),
         damaged_files: files_in(job, &found.damaged),
         unreadable_bytes: found.unreadable_bytes,
+        damaged_snapshots: found.damaged_snapshots.clone(),
+        snapshots_unreadable: found.are_snapshots_unreadable,
+        snapshots_lost: found.has_lost_snapshots,
         bad_copies: found.bad_copies,
         unreadable_copies: found.unreadable_copies,
         mended_copies: found.mended_copies,

@@ -21,6 +21,9 @@ const ZERO: u8 = 2;
 pub struct Export {
     /// Whether damage becomes zeros, and not an error.
     pub salvage: bool,
+    /// The snapshot to copy, in place of the present data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
 }
 
 /// What an [`Export`] had to leave out.
@@ -45,7 +48,11 @@ impl Operation for Export {
     fn run(self, job: &mut Job<'_>) -> Result<ExportReport> {
         let volume = job.volume();
         let part = Zeroizing::new(Vec::with_capacity(wire::Tag::Data.max_bytes()));
-        let skipped = volume.export(&mut ImageEncoder { job, part }, self.salvage)?;
+        let snapshot = self.snapshot.map(|name| volume.open_snapshot(&name)).transpose()?;
+        let skipped = snapshot
+            .as_ref()
+            .unwrap_or(volume)
+            .export(&mut ImageEncoder { job, part }, self.salvage)?;
         Ok(ExportReport {
             skipped_bytes: skipped.bytes,
             skipped: skipped.ranges.iter().map(ByteRange::from).collect(),

@@ -15,6 +15,8 @@ mod keys;
 mod mirror;
 mod needs;
 mod resize;
+mod snapshot_reads;
+mod snapshots;
 mod status;
 mod sweep;
 mod switching;
@@ -27,6 +29,8 @@ pub use keys::{Erase, KeysReport, ListKeys, Rekey, Rekeyed, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
 pub use needs::ListNeeds;
 pub use resize::{Resize, Resized};
+use snapshot_reads::{MapSnapshot, OpenSnapshot, ReadSnapshot};
+pub use snapshots::{CreateSnapshot, DeleteSnapshots, ListSnapshots, Revert, SnapshotReport};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
     StatusReport,
@@ -76,6 +80,13 @@ requests! {
     Rekey: "rekey", writes: true, secret: true => Rekeyed;
     Erase: "erase", writes: true, secret: true => Vec<String>;
     Resize: "resize", writes: true, secret: false => Resized;
+    CreateSnapshot: "snapshot-create", writes: true, secret: false => ();
+    ListSnapshots: "snapshot-list", writes: false, secret: false => Vec<SnapshotReport>;
+    DeleteSnapshots: "snapshot-delete", writes: true, secret: false => Vec<String>;
+    Revert: "snapshot-revert", writes: true, secret: true => ();
+    OpenSnapshot: "snapshot-open", writes: false, secret: true => ([u8; 16], u64);
+    ReadSnapshot: "snapshot-read", writes: false, secret: true => ();
+    MapSnapshot: "snapshot-map", writes: false, secret: true => Vec<(u64, bool)>;
     PaceSweeps: "sweep-pace", writes: true, secret: false => StatusReport;
     WaitForSweep: "sweep-wait", writes: true, secret: false => StatusReport;
     InsistOnCounter: "counter-insist", writes: false, secret: false => ();

@@ -82,6 +82,9 @@ pub struct StateReport {
     pub counter: Option<CounterReport>,
     /// The bytes that the volume spans of the store that serves reads.
     pub store_size: u64,
+    /// What snapshots keep there, with their metadata.
+    #[serde(default)]
+    pub snapshot_bytes: u64,
     /// The written bytes whose flakes have no tag in the tree.
     pub tagless_bytes: u64,
     /// Those as a share of all written bytes, from 0 to 1.
@@ -198,6 +201,7 @@ impl Operation for GetStatus {
             queued_nuggets: status.queued_nuggets,
             counter: status.counter.map(CounterReport::from),
             store_size: status.store_bytes,
+            snapshot_bytes: status.snapshot_bytes,
             expansion: status.extra_room_bytes > 0,
             commit: status.version,
             served_by: job.is_served().then(std::process::id),

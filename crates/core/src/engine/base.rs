@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Current, DamageRecord, RangeLock, RequestCounts, TreeLock, WorkQueue, WriteGate};
+use super::{
+    Current, DamageRecord, KeptFlakes, RangeLock, RequestCounts, TreeLock, WorkQueue, WriteGate,
+};
 use crate::format::Geometry;
 use crate::locks::LockGroup;
 use crate::store::View;
@@ -20,6 +22,7 @@ pub(crate) struct Base {
     pub tree: TreeLock,
     pub ranges: RangeLock,
     pub damage: DamageRecord,
+    pub kept: KeptFlakes,
     pub work: WorkQueue,
     pub requests: RequestCounts,
 }
@@ -37,18 +40,26 @@ impl Base {
 
     /// The flakes that a byte range touches.
     pub fn flakes_of(&self, offset: ByteOffset, length_bytes: u64) -> Result<Range<Flake>> {
-        let (offset_bytes, size_bytes) = (offset.0, self.current.size_bytes());
-        match offset_bytes.checked_add(length_bytes) {
-            Some(end_bytes) if end_bytes <= size_bytes => {
-                Ok(offset.flake()..Flake(end_bytes.div_ceil(bytes_of(1))))
-            }
-            _ => Err(Error::new(
-                ErrorKind::OutOfRange,
-                format!(
-                    "{length_bytes} bytes at {offset_bytes} reach past the end of the volume, \
-                     which has {size_bytes}"
-                ),
-            )),
+        flakes_within(self.current.size_bytes(), offset, length_bytes)
+    }
+}
+
+/// The same in a volume of this size.
+pub(crate) fn flakes_within(
+    size_bytes: u64,
+    offset: ByteOffset,
+    length_bytes: u64,
+) -> Result<Range<Flake>> {
+    match offset.0.checked_add(length_bytes) {
+        Some(end_bytes) if end_bytes <= size_bytes => {
+            Ok(offset.flake()..Flake(end_bytes.div_ceil(bytes_of(1))))
         }
+        _ => Err(Error::new(
+            ErrorKind::OutOfRange,
+            format!(
+                "{length_bytes} bytes at {} reach past the end of the volume, which has {size_bytes}",
+                offset.0
+            ),
+        )),
     }
 }

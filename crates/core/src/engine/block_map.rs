@@ -24,6 +24,18 @@ pub(crate) fn extents(
     max_extents: usize,
 ) -> Result<Vec<Extent>> {
     let flakes = base.flakes_of(offset, length_bytes)?;
+    let next = |nuggets: &Range<Nugget>| next_used(base, None, nuggets);
+    extents_by(base, (flakes, offset, length_bytes), max_extents, next, |it| written(base, it))
+}
+
+/// The same for any content, given its [`next_used`] and its [`written`].
+pub(crate) fn extents_by(
+    base: &Base,
+    (flakes, offset, length_bytes): (Range<Flake>, ByteOffset, u64),
+    max_extents: usize,
+    next_used: impl Fn(&Range<Nugget>) -> Result<Option<Nugget>>,
+    written: impl Fn(Nugget) -> Result<FlakeSet>,
+) -> Result<Vec<Extent>> {
     let mut extents: Vec<Extent> = Vec::new();
     let mut mapped = offset;
     // Adds an extent up to a flake, and says whether there was room for it.
@@ -42,12 +54,12 @@ pub(crate) fn extents(
 
     let mut nuggets = base.geometry.nuggets_of(&flakes);
     'map: for _ in 0..MAX_NUGGETS_MAPPED {
-        let Some(nugget) = next_used(base, None, &nuggets)? else {
+        let Some(nugget) = next_used(&nuggets)? else {
             extend_to(flakes.end, false);
             break;
         };
         let Range { start, end } = base.geometry.flakes_of(nugget);
-        for run in written(base, nugget)?.runs() {
+        for run in written(nugget)?.runs() {
             if !(extend_to(start + run.start, false) && extend_to(start + run.end, true)) {
                 break 'map;
             }
@@ -92,9 +104,13 @@ pub(crate) fn written(base: &Base, nugget: Nugget) -> Result<FlakeSet> {
     })
 }
 
-/// The root's count, corrected for the overlay. The caller holds the tree lock.
-pub(crate) fn usage(base: &Base, region: Region<'_>) -> Result<Usage> {
-    let mut usage = region.root.usage.clone();
+/// The root's count of `nuggets`, corrected for the overlay. The caller holds the tree lock.
+pub(crate) fn usage(
+    base: &Base,
+    region: Region<'_>,
+    (nuggets, counted): (Range<Nugget>, &Usage),
+) -> Result<Usage> {
+    let mut usage = counted.clone();
     let mut replaced: BTreeMap<Nugget, FlakeSet> = BTreeMap::new();
     let mut trims = FlakeRanges::default();
     let root = &region.view.root;
@@ -103,7 +119,7 @@ pub(crate) fn usage(base: &Base, region: Region<'_>) -> Result<Usage> {
     }
     let trimmed = |trims: &FlakeRanges, nugget| base.geometry.flakes_in(nugget, trims);
     for generation in base.current.lock().journal.generations() {
-        for (&nugget, delta) in &generation.region(region.id).deltas {
+        for (&nugget, delta) in generation.region(region.id).deltas.range(nuggets.clone()) {
             let newer = replaced.entry(nugget).or_default();
             let hidden = *newer | trimmed(&trims, nugget);
             let seals = delta.iter().filter(|&(index, _)| !hidden.contains(index));
@@ -115,7 +131,7 @@ pub(crate) fn usage(base: &Base, region: Region<'_>) -> Result<Usage> {
         trims.extend(generation.trims.iter().cloned());
     }
 
-    let Range { start: mut next, end } = region.view.spanned_nuggets();
+    let Range { start: mut next, end } = nuggets;
     loop {
         let changed = replaced.range(next..).next().map(|(&nugget, _)| nugget);
         let end = changed.unwrap_or(end);

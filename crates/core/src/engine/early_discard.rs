@@ -30,7 +30,7 @@ pub(super) fn restore_ballast(view: &View) -> bool {
 /// No write goes straight to a block that the tree calls written, so these hold nothing newer.
 fn discard_trimmed_in_tree(region: Region<'_>, trims: &FlakeRanges) -> Result<()> {
     let geometry = region.geometry();
-    let mut nuggets = region.view.spanned_nuggets();
+    let mut nuggets = region.view.all_nuggets();
     while let Some(nugget) = region.next_trimmed(trims, nuggets.clone())? {
         let entry = region.entry(nugget)?;
         let trimmed = entry.written & geometry.flakes_in(nugget, trims);

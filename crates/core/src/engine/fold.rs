@@ -70,7 +70,8 @@ pub(super) struct Fold {
     tree: TreeWriter,
     /// Set at the end.
     top: Option<Entry>,
-    usage: Usage,
+    /// The region as it will be, for its counts.
+    counts: RegionRoot,
     left_slots: Vec<LeftSlot>,
     buffer: Vec<u8>,
 }
@@ -85,7 +86,7 @@ impl Fold {
             work_done: 0,
             tree: TreeWriter::new(region, keycounts),
             top: None,
-            usage: region.root.usage.clone(),
+            counts: region.root.clone(),
             left_slots: Vec::new(),
             buffer: Vec::new(),
         }
@@ -165,9 +166,10 @@ impl Fold {
         slice.discard_freed(&plans)?;
         self.copy_home(slice, &mut plans)?;
         for NuggetPlan { nugget, home, written, leaf, .. } in plans {
-            count(&mut self.usage, &leaf, 1);
+            let usage = self.counts.usage_of(nugget);
+            count(usage, &leaf, 1);
             let more_leaves = self.tree.put(region, nugget, (home, written), leaf)?;
-            self.usage.leaves = self.usage.leaves.saturating_add_signed(more_leaves);
+            usage.leaves = usage.leaves.saturating_add_signed(more_leaves);
         }
         Ok(())
     }
@@ -198,7 +200,7 @@ impl Fold {
     /// Puts the outcome into the region's next root, and gives the slots that nuggets left.
     pub fn finish(self, root: &mut RegionRoot, frozen: &Generation) -> Vec<LeftSlot> {
         root.top = self.top.expect("only a fold that is done is finished");
-        root.usage = self.usage;
+        (root.usage, root.snapshot_usage) = (self.counts.usage, self.counts.snapshot_usage);
         root.spare.retain(|slot| !frozen.region(self.region).taken.contains(slot));
         root.spare.extend(self.left_slots.iter().map(|left| left.slot));
         self.left_slots
@@ -206,7 +208,7 @@ impl Fold {
 
     fn next_nugget(&self, region: Region<'_>, frozen: &Generation) -> Result<Option<Nugget>> {
         let changed = frozen.region(self.region).deltas.range(self.next..).next().map(|it| *it.0);
-        let end = changed.unwrap_or(region.view.spanned_nuggets().end);
+        let end = changed.unwrap_or(region.view.all_nuggets().end);
         Ok(region.next_trimmed(&frozen.trims, self.next..end)?.or(changed))
     }
 
@@ -244,11 +246,12 @@ impl Fold {
         if old_leaf.is_none() && !kept.is_empty() {
             slice.context.note_lost(region.id, nugget);
         }
+        let usage = self.counts.usage_of(nugget);
         match (old.sole_crypt, &old_leaf) {
             (Some(crypt), _) => {
-                self.usage.add(crypt, -(old.written.len() as i64), -i64::from(old.tagless))
+                usage.add(crypt, -(old.written.len() as i64), -i64::from(old.tagless))
             }
-            (None, Some(leaf)) => count(&mut self.usage, leaf, -1),
+            (None, Some(leaf)) => count(usage, leaf, -1),
             (None, None) => {}
         }
         let (mut leaf, changed, record) = match old_leaf {

@@ -59,6 +59,12 @@ impl Gaps {
         Self { cause: self.cause.take().filter(applies), ..self }
     }
 
+    /// The same gaps, for flakes that were read from the index `from` on and belong from `to` on.
+    pub fn moved(self, from: usize, to: usize) -> Self {
+        let shift = |set: FlakeSet| FlakeSet(set.0 >> from << to);
+        Self { all: shift(self.all), unreadable: shift(self.unreadable), ..self }
+    }
+
     pub fn into_cause(self) -> Option<Error> {
         self.cause
     }

@@ -16,6 +16,7 @@ mod failover;
 mod fold;
 mod gaps;
 mod gate;
+mod kept_flakes;
 mod planned_read;
 mod planned_write;
 mod range_lock;
@@ -23,6 +24,7 @@ pub(crate) mod reader;
 mod request_counts;
 mod rollback;
 mod root_writer;
+pub(crate) mod snapshots;
 mod transactions;
 mod tree_lock;
 pub(crate) mod watch;
@@ -34,6 +36,7 @@ use std::sync::Arc;
 
 pub(crate) use self::attached_counter::AttachedCounter;
 use self::base::Base;
+pub(crate) use self::base::flakes_within;
 use self::checkpointer::Checkpointer;
 use self::commit_log::{CommitLog, LogEnd};
 use self::current::Current;
@@ -42,13 +45,16 @@ use self::damage_record::DamageRecord;
 use self::failover::Failover;
 pub(crate) use self::gaps::Gaps;
 use self::gate::WriteGate;
+use self::kept_flakes::KeptFlakes;
 pub use self::planned_read::PlannedRead;
 pub use self::planned_write::{Deferral, PlannedWrite};
+pub(crate) use self::range_lock::RangeGuard;
 use self::range_lock::RangeLock;
 use self::reader::Reader;
 use self::request_counts::RequestCounts;
 use self::rollback::RollbackGuard;
 use self::root_writer::RootWriter;
+use self::snapshots::Snapshots;
 use self::transactions::Transactions;
 use self::tree_lock::TreeLock;
 pub(crate) use self::work_queue::Work;
@@ -91,6 +97,7 @@ pub(crate) struct Engine {
     pub checkpointer: Arc<Checkpointer>,
     pub reader: Arc<Reader>,
     pub transactions: Arc<Transactions>,
+    pub snapshots: Arc<Snapshots>,
     pub writer: Writer,
     admin: Mutex<()>,
 }
@@ -123,6 +130,7 @@ impl Engine {
             volume_id,
             locks,
             gate: WriteGate::new(read_only),
+            kept: KeptFlakes::new(view.root.snapshots.is_some()),
             current: Current::new(locks, view, journal),
             tree: TreeLock::new(locks),
             ranges: RangeLock::new(locks),
@@ -148,8 +156,19 @@ impl Engine {
         let reader = Arc::new(Reader::new(base.clone(), failover.clone(), notes.clone()));
         let transactions =
             Arc::new(Transactions::new(base.clone(), failover.clone(), checkpointer.clone()));
-        let writer =
-            Writer::new(base.clone(), failover.clone(), reader.clone(), transactions.clone());
+        let snapshots = Arc::new(Snapshots::new(
+            base.clone(),
+            reader.clone(),
+            transactions.clone(),
+            roots.clone(),
+        ));
+        let writer = Writer::new(
+            base.clone(),
+            failover.clone(),
+            reader.clone(),
+            transactions.clone(),
+            snapshots.clone(),
+        );
         let admin = locks.mutex(Rank::Admin, ());
         Ok(Self {
             base,
@@ -161,6 +180,7 @@ impl Engine {
             checkpointer,
             reader,
             transactions,
+            snapshots,
             writer,
             admin,
         })

@@ -2,7 +2,7 @@
 //! writes in flight from one thread. They may end in any order.
 //!
 //! Planning never waits, and takes only the common case: whole flakes, one region, and nothing to
-//! load or allocate first. A plan holds its flakes' lock and a claim, for which other writers and
+//! load, allocate or keep first. A plan holds its flakes' lock and a claim, for which other writers and
 //! checkpoints wait. So a thread that has plans must not make a write of the ordinary kind.
 
 use std::any::Any;
@@ -64,7 +64,7 @@ impl PlannedWrite {
         {
             return Ok(Err(Deferral::Busy));
         }
-        let claim = match current.journal.claim(root, &requests, true, false) {
+        let claim = match current.journal.claim(root, (&requests, 0), true, false) {
             Ok(claim) => plan.claim.insert(claim),
             Err(ClaimError::Full) => return Ok(Err(Deferral::Busy)),
             Err(ClaimError::Needs(_)) => return Ok(Err(Deferral::Unsuited)),
@@ -87,7 +87,7 @@ impl PlannedWrite {
             pieces.push(Piece { region: region.id, nugget, flakes, records, data: &[] });
             at += own.len();
         }
-        plan.update = claim.update(pieces, None);
+        plan.update = claim.update(pieces, &[]);
         Ok(Ok(plan))
     }
 
@@ -96,7 +96,7 @@ impl PlannedWrite {
         flakes: Range<Flake>,
         chosen: Option<CryptId>,
     ) -> Option<Vec<PlacementRequest>> {
-        let Base { geometry, gate, current, .. } = &*self.base;
+        let Base { geometry, gate, current, kept, .. } = &*self.base;
         // The volume may have shrunk before the lock was had.
         if self.view.root.is_mirrored()
             || gate.is_shut()
@@ -111,7 +111,7 @@ impl PlannedWrite {
                 let is_long = region.sealer().crypt(choice.crypt).ok()?.extra_bytes() > 0;
                 extra_bytes += usize::from(is_long) * geometry.extra_room_bytes();
             }
-            let entry = region.cached_entry(nugget)?;
+            let entry = region.cached_entry(nugget).filter(|_| kept.covers(nugget, flakes))?;
             Some(PlacementRequest { region: region.id, nugget, flakes, entry, extra_bytes })
         };
         geometry.split(flakes).map(request).collect()

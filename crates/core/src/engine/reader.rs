@@ -41,7 +41,7 @@ impl Reader {
     pub fn read(&self, offset: ByteOffset, buffer: &mut [u8]) -> Result<()> {
         self.base.flakes_of(offset, buffer.len() as u64)?;
         self.base.requests.count_read(buffer.len());
-        let outcome = self.read_bytes(offset, buffer);
+        let outcome = read_bytes(offset, buffer, |first, part| self.read_flakes(first, part));
         // What a shrink has trimmed meanwhile must not pass for zeros.
         let still_inside = self.base.flakes_of(offset, buffer.len() as u64);
         still_inside.and(outcome).inspect_err(|_| buffer.fill(0))
@@ -53,24 +53,6 @@ impl Reader {
             self.base.tree.retry_without_checkpoint(|| {
                 self.locate(None, nugget, run.clone())?.gaps.into_cause().map_or(Ok(()), Err)
             })?;
-        }
-        Ok(())
-    }
-
-    fn read_bytes(&self, mut offset: ByteOffset, mut buffer: &mut [u8]) -> Result<()> {
-        while !buffer.is_empty() {
-            let (flake, skip) = (offset.flake(), offset.within_flake());
-            let part;
-            if skip == 0 && buffer.len() >= FLAKE_BYTES {
-                (part, buffer) = buffer.split_at_mut(buffer.len() / FLAKE_BYTES * FLAKE_BYTES);
-                self.read_flakes(flake, part)?;
-            } else {
-                (part, buffer) = buffer.split_at_mut(buffer.len().min(FLAKE_BYTES - skip));
-                let mut whole = [0; FLAKE_BYTES];
-                self.read_flakes(flake, &mut whole)?;
-                part.copy_from_slice(&whole[skip..skip + part.len()]);
-            }
-            offset = offset + part.len() as u64;
         }
         Ok(())
     }
@@ -91,19 +73,7 @@ impl Reader {
         for (nugget, run) in self.base.geometry.split(first..first + buffer.len() / FLAKE_BYTES) {
             let part;
             (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
-            let gaps = self.read_any(nugget, run, part, true)?;
-            if let Some(flakes) = gaps.all().runs().next() {
-                let start_bytes = self.base.geometry.flake_at(nugget, flakes.start).start().0;
-                let error = gaps.into_cause().unwrap_or_else(|| {
-                    Error::damaged(format!(
-                        "{} bytes at offset {start_bytes} are damaged or were tampered with; \
-                         overwrite them, or restore them from a backup",
-                        flakes.len() * FLAKE_BYTES
-                    ))
-                });
-                tracing::warn!("{error}");
-                return Err(error);
-            }
+            require_whole(&self.base.geometry, nugget, self.read_any(nugget, run, part, true)?)?;
         }
         Ok(())
     }
@@ -210,6 +180,20 @@ impl Reader {
         Ok(gaps)
     }
 
+    /// The records of flakes in the region that serves reads. Under a bad page they are lost.
+    pub fn records(&self, nugget: Nugget, run: Range<usize>) -> Result<Vec<Record>> {
+        let look = || {
+            let placed = self.locate(None, nugget, run.clone())?.placed;
+            Ok(placed.into_iter().map(|placed| placed.record).collect())
+        };
+        let records: Vec<Record> = look()?;
+        if !records.contains(&Record::Lost) {
+            return Ok(records);
+        }
+        let _tree = self.base.tree.lock();
+        look()
+    }
+
     /// Looks up the flakes in `run`, by default in the region that serves reads.
     pub fn locate(
         &self,
@@ -243,6 +227,44 @@ impl Reader {
         }
         Ok(Located { view, region: id, placed, gaps })
     }
+}
+
+/// Fills `buffer` from any offset, given a way to read whole flakes.
+pub(crate) fn read_bytes(
+    mut offset: ByteOffset,
+    mut buffer: &mut [u8],
+    read_flakes: impl Fn(Flake, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    while !buffer.is_empty() {
+        let (flake, skip) = (offset.flake(), offset.within_flake());
+        let part;
+        if skip == 0 && buffer.len() >= FLAKE_BYTES {
+            (part, buffer) = buffer.split_at_mut(buffer.len() / FLAKE_BYTES * FLAKE_BYTES);
+            read_flakes(flake, part)?;
+        } else {
+            (part, buffer) = buffer.split_at_mut(buffer.len().min(FLAKE_BYTES - skip));
+            let mut whole = [0; FLAKE_BYTES];
+            read_flakes(flake, &mut whole)?;
+            part.copy_from_slice(&whole[skip..skip + part.len()]);
+        }
+        offset = offset + part.len() as u64;
+    }
+    Ok(())
+}
+
+/// Logs and gives the error for a client's read, if that has gaps.
+pub(crate) fn require_whole(geometry: &Geometry, nugget: Nugget, gaps: Gaps) -> Result<()> {
+    let Some(flakes) = gaps.all().runs().next() else { return Ok(()) };
+    let start_bytes = geometry.flake_at(nugget, flakes.start).start().0;
+    let error = gaps.into_cause().unwrap_or_else(|| {
+        Error::damaged(format!(
+            "{} bytes at offset {start_bytes} are damaged or were tampered with; overwrite them, or \
+             restore them from a backup",
+            flakes.len() * FLAKE_BYTES
+        ))
+    });
+    tracing::warn!("{error}");
+    Err(error)
 }
 
 /// Fills in `flakes` from the tree, in a run that starts at the index `first`.

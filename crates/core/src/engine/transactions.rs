@@ -25,12 +25,12 @@ impl Transactions {
         Self { base, failover, checkpointer }
     }
 
-    /// Applies `pieces`, then `trim`, as one atomic change. The caller holds the lock on their
+    /// Applies `pieces`, then `trims`, as one atomic change. The caller holds the lock on their
     /// flakes, and no two pieces name the same nugget of the same region.
-    pub fn apply(&self, mut pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) -> Result<()> {
-        let (view, claim) = self.claim(&mut pieces)?;
+    pub fn apply(&self, mut pieces: Vec<Piece<'_>>, trims: &[Range<Flake>]) -> Result<()> {
+        let (view, claim) = self.claim(&mut pieces, trims.len())?;
         let written = self.write_flakes(&view, &claim, &pieces);
-        let update = claim.update(pieces, trim);
+        let update = claim.update(pieces, trims);
 
         let mut current = self.base.current.lock();
         match written {
@@ -56,7 +56,7 @@ impl Transactions {
     }
 
     /// Drops the pieces of a region that is no longer in use.
-    fn claim(&self, pieces: &mut Vec<Piece<'_>>) -> Result<(Arc<View>, Claim)> {
+    fn claim(&self, pieces: &mut Vec<Piece<'_>>, trims: usize) -> Result<(Arc<View>, Claim)> {
         let mut may_move = true;
         loop {
             let view = self.base.view();
@@ -66,7 +66,7 @@ impl Transactions {
             if !Arc::ptr_eq(&view, current.view()) {
                 continue;
             }
-            match current.journal.claim(&view.root, &requests, may_move, true) {
+            match current.journal.claim(&view.root, (&requests, trims), may_move, true) {
                 Ok(claim) => return Ok((view, claim)),
                 Err(ClaimError::Needs(needs)) => {
                     drop(current);
@@ -79,7 +79,7 @@ impl Transactions {
                     drop(current);
                     if let Err(error) = self.checkpointer.fold_some() {
                         // A trim may be just what frees the checkpoint.
-                        let is_trim = pieces.is_empty() && !self.base.gate.is_shut();
+                        let is_trim = pieces.is_empty() && trims <= 1 && !self.base.gate.is_shut();
                         let claim = is_trim
                             .then(|| self.base.current.lock_settled().journal.claim_reserve());
                         return claim.flatten().map(|claim| (view, claim)).ok_or(error);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::planned_write::choices;
 use super::range_lock::RangeGuard;
-use super::{Base, Deferral, Failover, PlannedWrite, Reader, Transactions, block_map};
+use super::{Base, Deferral, Failover, PlannedWrite, Reader, Snapshots, Transactions, block_map};
 use crate::format::PageId;
 use crate::journal::{LOG_RESERVE_BLOCKS, Piece};
 use crate::units::{ByteOffset, CryptId, Flake, FlakeSet, Nugget, RegionId, bytes_of};
@@ -17,6 +17,7 @@ pub(crate) struct Writer {
     failover: Arc<Failover>,
     reader: Arc<Reader>,
     transactions: Arc<Transactions>,
+    snapshots: Arc<Snapshots>,
 }
 
 impl Writer {
@@ -25,13 +26,14 @@ impl Writer {
         failover: Arc<Failover>,
         reader: Arc<Reader>,
         transactions: Arc<Transactions>,
+        snapshots: Arc<Snapshots>,
     ) -> Self {
-        Self { base, failover, reader, transactions }
+        Self { base, failover, reader, transactions, snapshots }
     }
 
-    pub fn write(&self, offset: ByteOffset, data: &[u8]) -> Result<()> {
+    pub fn write(&self, offset: ByteOffset, data: &[u8], chosen: Option<CryptId>) -> Result<()> {
         self.atomic_parts(offset, data.len())?
-            .try_for_each(|part| self.write_copy(offset + part.start as u64, &data[part], None))
+            .try_for_each(|part| self.write_copy(offset + part.start as u64, &data[part], chosen))
     }
 
     pub fn write_in_place(
@@ -197,6 +199,8 @@ impl Writer {
         trim: Option<Range<Flake>>,
     ) -> Result<()> {
         self.base.gate.check()?;
+        sets.iter().try_for_each(|&(nugget, flakes)| self.snapshots.keep(nugget, flakes))?;
+        trim.iter().try_for_each(|flakes| self.snapshots.keep_written(flakes))?;
         let (view, keycounts) = self.base.current.take_keycounts(data.len() / FLAKE_BYTES);
         let mut copy = if view.regions().count() > 1 { data.to_vec() } else { Vec::new() };
         let mut pieces = Vec::with_capacity(sets.len());
@@ -210,7 +214,7 @@ impl Writer {
                 pieces.push(Piece { region: region.id, nugget, flakes, records, data: own });
             }
         }
-        self.transactions.apply(pieces, trim)
+        self.transactions.apply(pieces, trim.as_slice())
     }
 }
 

@@ -10,7 +10,7 @@ use zerocopy::little_endian::U64;
 use super::record::RECORD_BYTES;
 use super::root::MAX_COUNT;
 use super::wire::{take, take_flag};
-use super::{Geometry, Record, envelope};
+use super::{Geometry, Record, Root, envelope};
 use crate::crypto::Digest;
 use crate::units::{Block, Flake, Nugget, RegionId, Slot, StoreId};
 use crate::{Host, Result};
@@ -142,12 +142,21 @@ impl Change {
         }
     }
 
-    /// Decodes a commit's changes, if all of them lie inside a volume of `size_bytes`.
-    pub fn decode_all(mut input: &[u8], geometry: &Geometry, size_bytes: u64) -> Option<Vec<Self>> {
+    /// Decodes a commit's changes, if all of them lie inside the volume of `root`.
+    pub fn decode_all(mut input: &[u8], geometry: &Geometry, root: &Root) -> Option<Vec<Self>> {
+        let (size_bytes, area) = (root.span_bytes, root.snapshot_nuggets());
+        let area_flakes = geometry.flake_at(area.start, 0)..geometry.flake_at(area.end, 0);
+        let has_blocks = |block: Block, count: u64| match geometry.in_snapshot_area(block) {
+            Some(at) if !area.is_empty() => {
+                at.saturating_add(count) <= geometry.snapshot_blocks(area.end - area.start)
+            }
+            _ => block.0.saturating_add(count) <= geometry.region_blocks(size_bytes),
+        };
         let place = |input: &mut &[u8]| {
             let region = RegionId::new(input.try_get_u8().ok()?)?;
             let nugget = Nugget(input.try_get_u32_le().ok()?);
-            (nugget < geometry.end_nugget(size_bytes)).then_some((region, nugget))
+            (nugget < geometry.end_nugget(size_bytes) || area.contains(&nugget))
+                .then_some((region, nugget))
         };
         let (input, mut changes) = (&mut input, Vec::new());
         loop {
@@ -159,7 +168,7 @@ impl Change {
                     let block = Block(input.try_get_u64_le().ok()?);
                     if count == 0
                         || first + count > geometry.nugget_flakes()
-                        || block.0.checked_add(count as u64)? > geometry.region_blocks(size_bytes)
+                        || !has_blocks(block, count as u64)
                     {
                         return None;
                     }
@@ -172,7 +181,8 @@ impl Change {
                 }
                 TRIM => {
                     let [start, end] = take::<[U64; 2]>(input)?.map(|it| Flake(it.get()));
-                    let inside = start < end && end <= Flake::end_of(size_bytes);
+                    let in_area = area_flakes.start <= start && end <= area_flakes.end;
+                    let inside = start < end && (end <= Flake::end_of(size_bytes) || in_area);
                     inside.then_some(Self::Trim(start..end))?
                 }
                 MOVE => {

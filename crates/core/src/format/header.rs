@@ -22,6 +22,7 @@ use crate::{
 
 const MAGIC: &[u8; 12] = b"FlexCrypt\r\n\x1a";
 const VERSION: u32 = 1;
+const FEATURE_SNAPSHOTS: u64 = 1 << 8;
 /// No header has fields past this: the sectors from here to the MAC hold zeros.
 pub(crate) const MAX_FIELD_BYTES: usize = 2560;
 pub(crate) const MAC_AT: usize = BLOCK_BYTES - 64;
@@ -164,6 +165,8 @@ pub(crate) struct StoredHeader {
     pub slots: [Option<FilledSlot>; KEY_SLOTS],
     /// While the volume key is being replaced: the old one, wrapped under the new.
     pub old_key: Option<Wrapped>,
+    /// The feature flag that the first snapshot sets, for good.
+    pub has_had_snapshots: bool,
 }
 
 impl StoredHeader {
@@ -171,9 +174,8 @@ impl StoredHeader {
     pub fn encode(&self, key: &VolumeKey, store: StoreId) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_BYTES);
         let (out, geometry) = (&mut block, &self.geometry);
-        out.put_slice(
-            Signature { magic: *MAGIC, version: VERSION.into(), features: U64::ZERO }.as_bytes(),
-        );
+        let features = (u64::from(self.has_had_snapshots) * FEATURE_SNAPSHOTS).into();
+        out.put_slice(Signature { magic: *MAGIC, version: VERSION.into(), features }.as_bytes());
         out.put_u8(store.0.into());
         self.stamp.encode(out);
         self.based_on.encode(out);
@@ -194,7 +196,7 @@ impl StoredHeader {
         block
     }
 
-    fn decode(input: &mut &[u8]) -> Option<Self> {
+    fn decode(input: &mut &[u8], features: u64) -> Option<Self> {
         let (stamp, based_on) = (Head::decode(input)?, Head::decode(input)?);
         let (volume_id, size_bytes) = (*take(input)?, input.try_get_u64_le().ok()?);
         let [nugget_bytes, extra_room_bytes] = take::<[U32; 2]>(input)?.map(U32::get);
@@ -218,6 +220,7 @@ impl StoredHeader {
             metadata_crypt,
             slots,
             old_key,
+            has_had_snapshots: features & FEATURE_SNAPSHOTS != 0,
         })
     }
 
@@ -321,12 +324,12 @@ impl UnverifiedHeader {
         if version != VERSION {
             return Err(newer(format!("format version {version}")));
         }
-        if features != 0 {
-            return Err(newer(format!("feature flag {}", features.trailing_zeros())));
+        if let unknown @ 1.. = features & !FEATURE_SNAPSHOTS {
+            return Err(newer(format!("feature flag {}", unknown.trailing_zeros())));
         }
         let store = StoreId(take_flag(input).ok_or_else(broken)?);
         Ok(Self {
-            claims: StoredHeader::decode(input).ok_or_else(broken)?,
+            claims: StoredHeader::decode(input, features).ok_or_else(broken)?,
             store,
             block: block.to_vec(),
         })

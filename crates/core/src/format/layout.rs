@@ -38,6 +38,10 @@ const JOURNAL_START_BLOCK: u64 = 2 * TOP_LEVEL as u64;
 
 /// The most nuggets that the tree can hold.
 const MAX_NUGGETS: u64 = (FAN_OUT as u64).pow(TOP_LEVEL as u32);
+/// The nuggets in which snapshots keep their data: the upper half of the tree. They never move, and
+/// their blocks lie in extents of their own.
+pub(crate) const SNAPSHOT_AREA: Range<Nugget> =
+    Nugget(MAX_NUGGETS as u32 / 2)..Nugget(MAX_NUGGETS as u32);
 /// The largest write that is all or nothing: 1 MiB, in an extra flake if it is not aligned.
 const ATOMIC_FLAKES: u32 = 257;
 
@@ -127,6 +131,41 @@ impl Geometry {
     /// The nugget after the last of a volume of this size.
     pub fn end_nugget(&self, size_bytes: u64) -> Nugget {
         Nugget(size_bytes.div_ceil(self.nugget_bytes().into()) as u32)
+    }
+
+    /// The largest volume that leaves the snapshot area alone.
+    pub fn max_size_with_snapshots_bytes(&self) -> u64 {
+        u64::from(SNAPSHOT_AREA.start.0 - FAN_OUT) * u64::from(self.nugget_bytes())
+    }
+
+    pub fn snapshot_flakes(&self) -> Range<Flake> {
+        self.flake_at(SNAPSHOT_AREA.start, 0)..self.flake_at(SNAPSHOT_AREA.end, 0)
+    }
+
+    /// Where a block lies among those of the snapshot area, if it does. They begin with the second
+    /// copies of the first group's branches, and go on with that group.
+    pub fn in_snapshot_area(&self, block: Block) -> Option<u64> {
+        let branch = PageId::above(SNAPSHOT_AREA.start, 1);
+        let [group, copies] = [0, 1].map(|copy| self.page_start(branch, false, copy).0);
+        block
+            .0
+            .checked_sub(group)
+            .map(|at| JOURNAL_START_BLOCK + at)
+            .or(block.0.checked_sub(copies))
+    }
+
+    /// The blocks that so many nuggets of the snapshot area need.
+    pub fn snapshot_blocks(&self, nuggets: u32) -> u64 {
+        let end = |last| {
+            self.slot_start(self.first_slot(SNAPSHOT_AREA.start + last)) + self.nugget_flakes
+        };
+        nuggets.checked_sub(1).and_then(|last| self.in_snapshot_area(end(last))).unwrap_or(0)
+    }
+
+    /// The nugget of a flake, and its index there.
+    pub fn place_of(&self, flake: Flake) -> (Nugget, usize) {
+        let nugget = self.nuggets_of(&(flake..flake + 1)).start;
+        (nugget, (flake - self.flake_at(nugget, 0)) as usize)
     }
 
     pub fn all_flakes(&self) -> FlakeSet {

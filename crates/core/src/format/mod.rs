@@ -13,8 +13,10 @@ mod intervals;
 mod layout;
 mod page;
 mod record;
+mod region_root;
 mod root;
 mod settings;
+pub(crate) mod snapshots;
 mod wire;
 
 pub(crate) use self::backup::ChunkHead;
@@ -27,11 +29,10 @@ pub(crate) use self::header::{
 pub(crate) use self::history::History;
 pub(crate) use self::layout::{
     BALLAST_BLOCKS, CLOSED_NOTE_BLOCK, DAMAGE_NOTE_BLOCK, Geometry, HEADER_BLOCKS, LOG_START_BLOCK,
-    ROOT_BLOCKS, ROOT_MAX_BLOCKS, largest_fitting,
+    ROOT_BLOCKS, ROOT_MAX_BLOCKS, SNAPSHOT_AREA, largest_fitting,
 };
 pub(crate) use self::page::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
 pub(crate) use self::record::{Record, Seal};
-pub(crate) use self::root::{
-    MAX_ADDRESS_BYTES, MAX_CRYPTS, RegionRoot, RegionState, Root, StoreExtent, Usage,
-};
+pub(crate) use self::region_root::{RegionRoot, RegionState, StoreExtent, Usage};
+pub(crate) use self::root::{MAX_ADDRESS_BYTES, MAX_CRYPTS, Root};
 pub(crate) use self::settings::{MAX_AHEAD, MAX_PINS, ReadRule, Sweep};

@@ -9,23 +9,24 @@ use zerocopy::little_endian::U64;
 use zeroize::Zeroizing;
 
 use super::header::take_crypt_name;
-use super::record::SealKind;
+use super::region_root::{MAX_EXTENTS, blocks_in, put_extents, take_extents};
 use super::settings::Pins;
+use super::snapshots::{SnapshotId, SnapshotRoot};
 use super::wire::{
-    flag, put_bytes, put_list, put_optional, take, take_bytes, take_flag, take_list, take_optional,
+    put_bytes, put_list, put_optional, take, take_bytes, take_flag, take_list, take_optional,
     take_text,
 };
-use super::{Entry, Geometry, Head, History, ROOT_MAX_BLOCKS, ReadRule, Sweep};
-use crate::crypto::{Digest, RegionKey};
-use crate::units::{BLOCK_BYTES, CryptId, Flake, Nugget, RegionId, Slot, StoreBlock, StoreId};
+use super::{
+    Geometry, Head, History, ROOT_MAX_BLOCKS, ReadRule, RegionRoot, SNAPSHOT_AREA, StoreExtent,
+    Sweep, Usage,
+};
+use crate::crypto::Digest;
+use crate::units::{BLOCK_BYTES, CryptId, Flake, Nugget, RegionId, StoreBlock, StoreId};
 use crate::{CounterLink, Error, NONCE_BYTES, Result};
 
 /// How many different crypts a volume can meet in its life.
 pub(crate) const MAX_CRYPTS: usize = 64;
-const MAX_EXTENTS: usize = 128;
 pub(crate) const MAX_ADDRESS_BYTES: usize = 4200;
-/// Far past any store, and low enough that sums of blocks, in bytes, cannot overflow.
-const MAX_BLOCK: u64 = 1 << 42;
 /// Counts stay under this, so that adding to them cannot overflow.
 pub(crate) const MAX_COUNT: u64 = 1 << 62;
 
@@ -72,66 +73,8 @@ pub(crate) struct Root {
     /// All of the regions' space is allocated, and none is ever handed back.
     pub preallocated: bool,
     pub history: History,
-}
-
-/// One full copy of the data.
-#[derive(Clone)]
-pub(crate) struct RegionRoot {
-    pub store: StoreId,
-    pub state: RegionState,
-    /// The crypt that seals new writes.
-    pub crypt: CryptId,
-    pub key_generation: u8,
-    pub key: Arc<RegionKey>,
-    /// The key of the generation before, until a sweep has replaced it everywhere.
-    pub old_key: Option<Arc<RegionKey>>,
-    /// Laid end to end, these hold the region's blocks.
-    pub extents: Vec<StoreExtent>,
-    pub top: Entry,
-    /// The slots that hold no nugget.
-    pub spare: Vec<Slot>,
-    pub usage: Usage,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RegionState {
-    Complete = 0,
-    /// It has every write since it was added. A flake that it calls unwritten may not be.
-    Filling = 1,
-    /// It has missed writes.
-    Stale = 2,
-}
-
-/// A run of blocks in a store.
-pub(crate) type StoreExtent = Range<StoreBlock>;
-
-/// Written flakes by crypt. It informs users and nothing relies on it: when a leaf with several
-/// crypts is lost, its flakes stay counted.
-#[derive(Clone, Default)]
-pub(crate) struct Usage {
-    by_crypt: Vec<u64>,
-    /// Flakes with no tag in their record.
-    pub tagless: u64,
-    pub leaves: u64,
-}
-
-impl Usage {
-    pub fn add(&mut self, crypt: CryptId, flakes: i64, tagless: i64) {
-        let index = usize::from(crypt.0);
-        if index < MAX_CRYPTS {
-            self.by_crypt.resize(self.by_crypt.len().max(index + 1), 0);
-            self.by_crypt[index] = self.by_crypt[index].saturating_add_signed(flakes);
-        }
-        self.tagless = self.tagless.saturating_add_signed(tagless);
-    }
-
-    pub fn add_kind(&mut self, kind: SealKind, flakes: i64) {
-        self.add(kind.crypt, flakes, if kind.tagless { flakes } else { 0 });
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (CryptId, u64)> {
-        (0..).map(CryptId).zip(self.by_crypt.iter().copied()).filter(|&(_, flakes)| flakes > 0)
-    }
+    /// Present from a first snapshot until all that snapshots kept is gone.
+    pub snapshots: Option<SnapshotRoot>,
 }
 
 impl Root {
@@ -149,6 +92,31 @@ impl Root {
 
     pub fn primary_region(&self) -> &RegionRoot {
         self.region(self.primary).expect("a root is decoded only with its primary region")
+    }
+
+    /// The part of the snapshot area that there is room for.
+    pub fn snapshot_nuggets(&self) -> Range<Nugget> {
+        SNAPSHOT_AREA.start..SNAPSHOT_AREA.start + self.snapshots.map_or(0, |it| it.nuggets)
+    }
+
+    /// Gives every region the extents for so many nuggets of the snapshot area.
+    pub fn extend_snapshot_area(&mut self, geometry: &Geometry, nuggets: u32) -> Result<()> {
+        self.snapshots.get_or_insert_default().nuggets = nuggets;
+        for id in RegionId::ALL {
+            let Some(region) = self.region(id) else { continue };
+            let mut extents = region.snapshot_extents.clone();
+            let more = geometry.snapshot_blocks(nuggets).saturating_sub(blocks_in(&extents));
+            self.allocate(geometry, region.store, more, &mut extents)?;
+            self.region_mut(id).snapshot_extents = extents;
+        }
+        Ok(())
+    }
+
+    /// Ends any sweep at `end`.
+    pub fn cut_sweep(&mut self, end: Nugget) {
+        if let Some(sweep) = self.sweep.take() {
+            self.start_sweep(sweep.cursor.min(end)..sweep.nuggets.end.min(end), sweep.converge);
+        }
     }
 
     pub fn is_mirrored(&self) -> bool {
@@ -197,7 +165,7 @@ impl Root {
         extents: &mut Vec<StoreExtent>,
     ) -> Result<()> {
         let in_store = self.regions().filter(|region| region.store == store);
-        let mut used: Vec<_> = in_store.flat_map(|region| region.extents.clone()).collect();
+        let mut used: Vec<_> = in_store.flat_map(RegionRoot::all_extents).collect();
         used.push(StoreBlock(u64::MAX)..StoreBlock(u64::MAX));
         used.sort_by_key(|extent| extent.start);
         let mut start = geometry.fixed_blocks().end;
@@ -248,6 +216,14 @@ impl Root {
         out.put_u64_le(self.closed_at_version);
         out.put_u8(self.preallocated.into());
         self.history.encode(out);
+        if let Some(SnapshotRoot { nuggets, reverting }) = self.snapshots {
+            out.put_u32_le(nuggets);
+            out.put_u32_le(reverting.unwrap_or_default().0);
+            for region in self.regions() {
+                put_extents(out, &region.snapshot_extents);
+                region.snapshot_usage.encode(out);
+            }
+        }
         body
     }
 
@@ -257,7 +233,7 @@ impl Root {
             input.try_get_u64_le().ok().filter(|&it| geometry.check_size(it).is_ok())
         };
         let size_bytes;
-        let root = Self {
+        let mut root = Self {
             stamp: Head::decode(input)?,
             marks: *take(input)?,
             header: Head::decode(input)?,
@@ -280,21 +256,38 @@ impl Root {
             addresses: [take_text(input, MAX_ADDRESS_BYTES)?, take_text(input, MAX_ADDRESS_BYTES)?],
             pins: Pins::decode(input, Flake::end_of(size_bytes))?,
             read_rule: ReadRule::decode(input)?,
-            sweep: take_optional(input, |it| Sweep::decode(it, geometry.end_nugget(size_bytes)))?,
+            sweep: take_optional(input, |it| Sweep::decode(it, SNAPSHOT_AREA.end))?,
             pairing: *take(input)?,
             // A root without these ends here, or in padding, which reads as the defaults too.
             replaced_tops: [(); 2].map(|()| take(input).copied().unwrap_or_default()),
             closed_at_version: input.try_get_u64_le().unwrap_or(0),
             preallocated: take_flag(input).unwrap_or(false),
             history: History::decode(input)?,
+            snapshots: None,
         };
+        let mut swept_end = geometry.end_nugget(size_bytes);
+        if let nuggets @ 1.. = input.try_get_u32_le().unwrap_or(0) {
+            let reverting = Some(SnapshotId(input.try_get_u32_le().ok()?)).filter(|id| id.0 > 0);
+            (root.snapshots, swept_end) =
+                (Some(SnapshotRoot { nuggets, reverting }), SNAPSHOT_AREA.end);
+            let fits = nuggets <= SNAPSHOT_AREA.end - SNAPSHOT_AREA.start
+                && root.span_bytes <= geometry.max_size_with_snapshots_bytes();
+            fits.then_some(())?;
+            for region in root.regions.iter_mut().flatten() {
+                (region.snapshot_extents, region.snapshot_usage) =
+                    (take_extents(input)?, Usage::decode(input)?);
+                (blocks_in(&region.snapshot_extents) >= geometry.snapshot_blocks(nuggets))
+                    .then_some(())?;
+            }
+        }
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
                 && region.spare.len() == geometry.spare_slots() as usize
                 && region.blocks() >= geometry.region_blocks(root.span_bytes)
-                && region.extents.iter().all(|extent| extent.start >= geometry.fixed_blocks().end)
+                && region.all_extents().all(|extent| extent.start >= geometry.fixed_blocks().end)
         };
         (root.region(root.primary)?.is_complete()
+            && root.sweep.as_ref().is_none_or(|sweep| sweep.nuggets.end <= swept_end)
             && root.pins.all().iter().all(|pin| usize::from(pin.crypt.0) < root.crypt_names.len())
             && root.regions().all(is_sound))
         .then_some(root)
@@ -307,101 +300,4 @@ fn decode_counter(input: &mut &[u8]) -> Option<Arc<CounterLink>> {
         credential: Zeroizing::new(take_bytes(input, CounterLink::MAX_CREDENTIAL_BYTES)?.to_vec()),
         interval_seconds: input.try_get_u32_le().ok()?,
     }))
-}
-
-impl RegionRoot {
-    /// The one region of a new volume. Nothing was ever written in it.
-    pub fn new(geometry: &Geometry, size_bytes: u64, crypt: CryptId, key: RegionKey) -> Self {
-        Self {
-            store: StoreId::default(),
-            state: RegionState::Complete,
-            crypt,
-            key_generation: 0,
-            old_key: None,
-            key: Arc::new(key),
-            extents: vec![geometry.first_extent(size_bytes)],
-            top: Entry::default(),
-            spare: (0..geometry.spare_slots()).map(Slot).collect(),
-            usage: Usage::default(),
-        }
-    }
-
-    pub fn is_complete(&self) -> bool {
-        matches!(self.state, RegionState::Complete)
-    }
-
-    pub fn is_filling(&self) -> bool {
-        matches!(self.state, RegionState::Filling)
-    }
-
-    pub fn key_of(&self, generation: u8) -> Option<&RegionKey> {
-        match self.key_generation.wrapping_sub(generation) {
-            0 => Some(&self.key),
-            1 => self.old_key.as_deref(),
-            _ => None,
-        }
-    }
-
-    pub fn blocks(&self) -> u64 {
-        self.extents.iter().map(|extent| extent.end - extent.start).sum()
-    }
-
-    /// Keeps the first `blocks` blocks, and gives the extents of the rest.
-    pub fn split_off(&mut self, mut blocks: u64) -> Vec<StoreExtent> {
-        let mut rest = Vec::new();
-        for extent in &mut self.extents {
-            let cut = extent.end.min(extent.start + blocks);
-            rest.push(cut..extent.end);
-            (extent.end, blocks) = (cut, blocks - (cut - extent.start));
-        }
-        self.extents.retain(|extent| !extent.is_empty());
-        rest.retain(|extent| !extent.is_empty());
-        rest
-    }
-
-    /// The block after the last that this region uses.
-    pub fn end_block(&self) -> StoreBlock {
-        self.extents.iter().map(|extent| extent.end).max().unwrap_or_default()
-    }
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.put_slice(&[self.store.0.into(), self.state as u8, self.crypt.0, self.key_generation]);
-        out.put_slice(self.key.expose());
-        put_optional(out, &self.old_key, |key, out| out.put_slice(key.expose()));
-        put_list(out, &self.extents, |extent, out| {
-            out.put_u64_le(extent.start.0);
-            out.put_u64_le(extent.end - extent.start);
-        });
-        out.put_slice(&self.top.encode());
-        put_list(out, &self.spare, |slot, out| out.put_u32_le(slot.0));
-        put_list(out, &self.usage.by_crypt, |&flakes, out| out.put_u64_le(flakes));
-        out.put_u64_le(self.usage.tagless);
-        out.put_u64_le(self.usage.leaves);
-    }
-
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        let block = |input: &mut &[u8]| input.try_get_u64_le().ok().filter(|&it| it < MAX_BLOCK);
-        let key = |input: &mut &[u8]| Some(Arc::new(RegionKey::from_bytes(take(input)?)));
-        let states = [RegionState::Complete, RegionState::Filling, RegionState::Stale];
-        let [store, state, crypt, key_generation]: [u8; 4] = *take(input)?;
-        Some(Self {
-            store: StoreId(flag(store)?),
-            state: *states.get(usize::from(state))?,
-            crypt: CryptId(crypt),
-            key_generation,
-            key: key(input)?,
-            old_key: take_optional(input, key)?,
-            extents: take_list(input, MAX_EXTENTS, |input| {
-                let start = StoreBlock(block(input)?);
-                Some(start..start + block(input)?)
-            })?,
-            top: Entry::decode(take(input)?),
-            spare: take_list(input, 256, |input| input.try_get_u32_le().ok().map(Slot))?,
-            usage: Usage {
-                by_crypt: take_list(input, MAX_CRYPTS, block)?,
-                tagless: block(input)?,
-                leaves: block(input)?,
-            },
-        })
-    }
 }

@@ -60,8 +60,8 @@ impl Claim {
         })
     }
 
-    /// What publishing `pieces`, then `trim`, changes.
-    pub fn update(&self, pieces: Vec<Piece<'_>>, trim: Option<Range<Flake>>) -> Update {
+    /// What publishing `pieces`, then `trims`, changes.
+    pub fn update(&self, pieces: Vec<Piece<'_>>, trims: &[Range<Flake>]) -> Update {
         let written = pieces.into_iter().zip(&self.runs).flat_map(|(piece, runs)| {
             let Piece { region, nugget, mut records, .. } = piece;
             runs.iter().map(move |Run { flakes, block }| {
@@ -70,7 +70,7 @@ impl Claim {
                 Change::Flakes { region, nugget, first: flakes.start, block: *block, records }
             })
         });
-        Update::of(written.chain(trim.map(Change::Trim)))
+        Update::of(written.chain(trims.iter().cloned().map(Change::Trim)))
     }
 }
 
@@ -80,12 +80,13 @@ impl Journal {
     pub fn claim(
         &mut self,
         root: &Root,
-        requests: &[PlacementRequest],
+        (requests, trims): (&[PlacementRequest], usize),
         may_move: bool,
         may_allocate: bool,
     ) -> Result<Claim, ClaimError> {
-        let routes = self.route(requests, may_move).ok_or(ClaimError::Full)?;
-        let mut change_bytes = Change::TRIM_BYTES;
+        let routes =
+            self.route(requests, may_move, root.snapshots.is_some()).ok_or(ClaimError::Full)?;
+        let mut change_bytes = trims * Change::TRIM_BYTES;
         for (request, route) in requests.iter().zip(&routes) {
             change_bytes += request.flakes.len() * Change::RECORD_BYTES
                 + request.extra_bytes

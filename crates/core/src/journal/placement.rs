@@ -14,7 +14,7 @@
 use std::ops::Range;
 
 use super::{Delta, Journal};
-use crate::format::Entry;
+use crate::format::{Entry, SNAPSHOT_AREA};
 use crate::units::{Block, FlakeSet, Nugget, RegionId, Slot};
 
 /// Flakes of one nugget that need blocks.
@@ -61,6 +61,7 @@ impl Journal {
         &self,
         requests: &[PlacementRequest],
         may_move: bool,
+        has_snapshot_area: bool,
     ) -> Option<Vec<Route>> {
         let Self { geometry, active, .. } = self;
         let limits = geometry.journal();
@@ -76,6 +77,7 @@ impl Journal {
             let (journal_blocks, slots) = &mut used[request.region.index()];
 
             let mut moves = may_move
+                && !(has_snapshot_area && SNAPSHOT_AREA.contains(&request.nugget))
                 && !overwritten.is_empty()
                 && delta.is_none_or(|delta| delta.moved_to.is_none())
                 && (overwritten.len() * 4 >= geometry.nugget_flakes() * 3
@@ -181,7 +183,7 @@ mod tests {
             let entry = Entry { written: of(written), ..Entry::default() };
             let requests =
                 [PlacementRequest { region, nugget, flakes: of(flakes), entry, extra_bytes: 0 }];
-            let route = &journal.route(&requests, may_move).unwrap()[0];
+            let route = &journal.route(&requests, may_move, false).unwrap()[0];
             assert_eq!((route.moves, route.journalled(&requests[0])), (moves, of(journalled)));
         }
     }

@@ -21,6 +21,7 @@ use shuttle::thread_local;
 pub(crate) enum Rank {
     Admin,
     Ranges,
+    Snapshots,
     Tree,
     Log,
     Rollback,

@@ -38,7 +38,7 @@ impl LoggedCommit {
 
     /// Makes the commit's changes in `generation`.
     pub fn replay_in(&self, view: &View, generation: &mut Generation) -> Result<()> {
-        let changes = Change::decode_all(&self.changes, &view.geometry, view.root.span_bytes);
+        let changes = Change::decode_all(&self.changes, &view.geometry, &view.root);
         let problem = "an entry in the journal makes no sense; restore a backup";
         let changes = changes.ok_or_else(|| Error::damaged(problem))?;
         generation.replay(&view.geometry, changes, self.blocks.end);

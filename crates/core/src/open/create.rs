@@ -35,6 +35,7 @@ pub(crate) fn create(
         metadata_crypt: format.metadata_crypt.clone(),
         slots: [const { None }; KEY_SLOTS],
         old_key: None,
+        has_had_snapshots: false,
     };
     host.fill_random(&mut header.volume_id)?;
     header.slots[0] = Some(FilledSlot::new(&*host, &*metadata_crypt, (slot, slot_key), &key)?);

@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::format::RegionState;
 use crate::ops::reseal::{Goal, reseal};
-use crate::ops::{key_slots, mirror};
+use crate::ops::{key_slots, mirror, revert};
 use crate::units::{Nugget, RegionId};
 use crate::{CounterPolicy, ErrorKind, Result};
 
@@ -22,10 +22,11 @@ pub(super) fn resume(
         engine.roots.replace(|_| Ok(()))?;
     }
     engine.commit()?;
-    // Neither is worth refusing the open for, as on a full disk.
+    // None is worth refusing the open for, as on a full disk.
     for (task, work) in [
         ("finish a change of keys", resume_key_change as fn(&Engine) -> _),
         ("refill the stale mirror", mirror::refill_stale),
+        ("look after the snapshots", resume_snapshots),
     ] {
         if let Err(error) = work(engine) {
             engine.gate.check()?;
@@ -54,6 +55,12 @@ fn resume_key_change(engine: &Engine) -> Result<()> {
     key_slots::finish_key_change(engine)
 }
 
+/// Reading their list also starts the collection of what a crash has left.
+fn resume_snapshots(engine: &Engine) -> Result<()> {
+    let _admin = engine.lock_admin();
+    engine.snapshots.listed().and_then(|_| revert::finish(engine))
+}
+
 /// Puts on the store what recovery has found out about it.
 fn heal(engine: &Engine, torn: &[(RegionId, Nugget)]) -> Result<()> {
     engine.roots.record_staleness()?;
@@ -80,7 +87,7 @@ fn heal(engine: &Engine, torn: &[(RegionId, Nugget)]) -> Result<()> {
 /// With no room to heal a region, it goes back to filling, so that nobody drops the other.
 fn demote(engine: &Engine, torn: &[(RegionId, Nugget)]) -> Result<()> {
     engine.roots.replace(|view| {
-        let end = view.nuggets().end;
+        let end = view.swept_nuggets().end;
         for &(id, at) in torn.iter().filter(|&&(_, nugget)| nugget < end) {
             let other = view.region(id.other());
             if other.is_some_and(|other| other.root.is_complete()) {

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
+use super::image::Image;
 use crate::crypto::{Digest, Keycounts, Purpose, RegionKey, VolumeKey, keys};
-use crate::engine::{Engine, block_map};
+use crate::engine::Engine;
 use crate::format::{ChunkHead, Record, RegionRoot, Root, Sealer};
 use crate::sealing::{Choice, FlakeSealer};
 use crate::store::View;
-use crate::units::{Nugget, RegionId, StoreId, bytes_of};
+use crate::units::{Flake, Nugget, RegionId, StoreId, bytes_of};
 use crate::{Error, ErrorKind, FLAKE_BYTES, Point, Result};
 
 /// The chunks of a backup, folded into one digest as they come, in rising order.
@@ -75,13 +76,14 @@ impl Chunk {
 /// [`hold_writes`](crate::Volume::hold_writes).
 pub struct Backup<'a> {
     engine: &'a Engine,
+    image: Image<'a>,
     key: Arc<VolumeKey>,
     salvage: bool,
 }
 
 impl<'a> Backup<'a> {
-    pub(crate) fn new(engine: &'a Engine) -> Self {
-        Self { engine, key: engine.roots.key(), salvage: false }
+    pub(crate) fn new(engine: &'a Engine, image: Image<'a>) -> Self {
+        Self { engine, image, key: engine.roots.key(), salvage: false }
     }
 
     /// The most bytes in a summary.
@@ -98,6 +100,11 @@ impl<'a> Backup<'a> {
         self.engine.volume_id
     }
 
+    /// The size of what is being backed up.
+    pub fn size_bytes(&self) -> u64 {
+        self.image.size_bytes()
+    }
+
     /// The most data in one chunk.
     pub fn nugget_bytes(&self) -> u64 {
         self.engine.geometry.nugget_bytes().into()
@@ -108,9 +115,9 @@ impl<'a> Backup<'a> {
     /// # Errors
     /// If the store fails.
     pub fn next_nugget(&self, among: Range<u32>) -> Result<Option<u32>> {
-        let end = self.engine.geometry.end_nugget(self.engine.current.size_bytes());
+        let end = self.engine.geometry.end_nugget(self.size_bytes());
         let among = Nugget(among.start)..Nugget(among.end).min(end);
-        Ok(block_map::next_used(self.engine, None, &among)?.map(|nugget| nugget.0))
+        Ok(self.image.next_used(&among)?.map(|nugget| nugget.0))
     }
 
     /// Looks at a nugget without reading its data. It gives `None` if nothing is written there.
@@ -118,7 +125,7 @@ impl<'a> Backup<'a> {
     /// # Errors
     /// If the store fails.
     pub fn survey(&self, nugget: u32) -> Result<Option<Survey>> {
-        let records = self.records(Nugget(nugget))?;
+        let records = self.image.records(Nugget(nugget))?;
         let is_written = records.iter().any(|record| *record != Record::Unwritten);
         Ok(is_written.then(|| Survey {
             fingerprint: self.fingerprint_of(Nugget(nugget), &records),
@@ -139,15 +146,15 @@ impl<'a> Backup<'a> {
     /// If the store fails or a crypt is missing. Damage is no error.
     pub fn chunk(&self, nugget: u32) -> Result<Chunk> {
         let (engine, nugget) = (self.engine, Nugget(nugget));
-        let mut records = self.records(nugget)?;
+        let mut records = self.image.records(nugget)?;
         let mut plain = Zeroizing::new(vec![0; records.len() * FLAKE_BYTES]);
-        let gaps = engine.reader.read_any(nugget, 0..records.len(), &mut plain, false)?;
+        let gaps = self.image.read_any(nugget, 0..records.len(), &mut plain)?;
         let bad = gaps.into_lost(self.salvage)?;
         // After the read, so that nothing written under new keys is sealed under the old.
         self.require_same_keys()?;
         // After a write in between, the data is newer than the records. A crash could bring those
         // records back, so such a chunk must never be recognised by them.
-        let is_tree = self.records(nugget)? == records;
+        let is_tree = self.image.records(nugget)? == records;
         bad.iter().for_each(|index| records[index] = Record::Lost);
         let mut fingerprint = self.fingerprint_of(nugget, &records);
         if !is_tree {
@@ -188,7 +195,7 @@ impl<'a> Backup<'a> {
         Ok(Chunk { fingerprint, bytes, lost_bytes: bytes_of(bad.len() as u64), crypts })
     }
 
-    /// The header and the settings as they are now. Mirrors are left out.
+    /// The header and the settings as they are now. Mirrors and snapshots are left out.
     ///
     /// # Errors
     /// If the volume was rekeyed or erased since the backup began.
@@ -196,15 +203,18 @@ impl<'a> Backup<'a> {
         let (engine, view) = (self.engine, self.engine.view());
         let mut keyed = engine.roots.header();
         self.require_same_keys()?;
-        keyed.header.old_key = None;
-        let (geometry, size_bytes) = (&engine.geometry, view.root.size_bytes);
+        (keyed.header.old_key, keyed.header.has_had_snapshots) = (None, false);
+        let (geometry, size_bytes) = (&engine.geometry, self.size_bytes());
         keyed.header.size_bytes = size_bytes;
         // A restore draws its own key.
         let (crypt, no_key) = (view.primary().root.crypt, RegionKey::from_bytes(&[0; 32]));
         let root = Root {
             header: keyed.header.stamp,
             head: engine.log.head(),
+            size_bytes,
             span_bytes: size_bytes,
+            pins: view.root.pins.with(Flake::end_of(size_bytes)..Flake::ALL.end, None),
+            snapshots: None,
             primary: RegionId::ALL[0],
             regions: [Some(RegionRoot::new(geometry, size_bytes, crypt, no_key)), None],
             counter_heads: Vec::new(),
@@ -245,26 +255,6 @@ impl<'a> Backup<'a> {
             return Err(Error::new(ErrorKind::InUse, message));
         }
         Ok(())
-    }
-
-    fn records(&self, nugget: Nugget) -> Result<Vec<Record>> {
-        let engine = self.engine;
-        let size_bytes = engine.current.size_bytes();
-        // The volume has just shrunk.
-        if nugget >= engine.geometry.end_nugget(size_bytes) {
-            return Ok(Vec::new());
-        }
-        let run = engine.geometry.clip_to_size(nugget, size_bytes);
-        let look = || {
-            let placed = engine.reader.locate(None, nugget, run.clone())?.placed;
-            Ok(placed.into_iter().map(|placed| placed.record).collect())
-        };
-        let records: Vec<Record> = look()?;
-        if !records.contains(&Record::Lost) {
-            return Ok(records);
-        }
-        let _tree = engine.tree.lock();
-        look()
     }
 
     fn fingerprint_of(&self, nugget: Nugget, records: &[Record]) -> Digest {

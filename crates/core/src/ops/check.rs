@@ -1,9 +1,10 @@
 //! Verifying everything that a volume stores, past the cache, while it serves I/O.
 
+use super::{revert, snapshot};
 use crate::engine::{Engine, Gaps, block_map};
 use crate::format::{Entry, FAN_OUT, PageId, Record, RegionRoot};
 use crate::store::copies;
-use crate::units::{Flake, FlakeSet, Nugget, RegionId, StoreId, byte_range, bytes_of};
+use crate::units::{Flake, FlakeRanges, FlakeSet, Nugget, RegionId, StoreId, byte_range, bytes_of};
 use crate::{CheckReport, FLAKE_BYTES, Result};
 
 type OnDamage<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
@@ -11,7 +12,7 @@ type OnDamage<'a> = &'a mut dyn FnMut(Option<Nugget>, u64) -> Result<()>;
 pub(crate) type ProgressCallback<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
 pub(crate) fn check(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckReport> {
-    verify(engine, progress, &mut |_, _| Ok(()))
+    verify(engine, progress, &mut |_, _| Ok(()), false)
 }
 
 /// Checks everything. `mend` is told of each nugget that is damaged or has damage above it, or
@@ -20,6 +21,7 @@ pub(crate) fn verify(
     engine: &Engine,
     progress: ProgressCallback<'_>,
     mend: OnDamage<'_>,
+    repair: bool,
 ) -> Result<CheckReport> {
     let (mut report, began) = (CheckReport::default(), engine.damage.mark());
     check_header_and_root(engine, &mut report)?;
@@ -49,6 +51,7 @@ pub(crate) fn verify(
         progress(geometry.flake_at(nugget, run.end).start().0, size_bytes)?;
         nuggets.start = nugget + 1;
     }
+    check_snapshots(engine, (&mut buffer, &mut report), (progress, mend), repair)?;
     progress(size_bytes, size_bytes)?;
     // The other store has covered for it, so no nugget has shown this.
     if was_down.is_none() && engine.view().store_down().is_some() {
@@ -62,6 +65,57 @@ pub(crate) fn verify(
         engine.commit()?;
     }
     Ok(report)
+}
+
+/// Verifies the flakes of the snapshot area, and then finds out whose the bad ones are.
+fn check_snapshots(
+    engine: &Engine,
+    (buffer, report): (&mut [u8], &mut CheckReport),
+    (progress, mend): (ProgressCallback<'_>, OnDamage<'_>),
+    repair: bool,
+) -> Result<()> {
+    let (mut nuggets, size_bytes) =
+        (engine.view().root.snapshot_nuggets(), engine.current.size_bytes());
+    let (mut bad, mut is_proved) = (FlakeRanges::default(), false);
+    while let Some(nugget) = block_map::next_used(engine, None, &nuggets)? {
+        let bad_copies_before = report.bad_copies;
+        let gaps = check_nugget(engine, nugget, buffer, report)?;
+        if !gaps.all().is_empty() || report.bad_copies > bad_copies_before {
+            mend(Some(nugget), report.bad_copies - bad_copies_before)?;
+        }
+        is_proved |= gaps.all() != gaps.unreadable();
+        bad.extend(gaps.all().runs().map(|run| engine.geometry.flakes_at(nugget, run)));
+        if bad.len() > CheckReport::MAX_RANGES {
+            bad.insert(engine.geometry.snapshot_flakes());
+        }
+        progress(size_bytes, size_bytes)?;
+        nuggets.start = nugget + 1;
+    }
+    let admin = repair.then(|| engine.lock_admin());
+    let findings = match engine.snapshots.inspect(&bad, repair) {
+        // Without their list no snapshot can be read, and no write be made.
+        Err(error)
+            if error.is_damage() && engine.snapshots.listed().is_err_and(|it| it.is_damage()) =>
+        {
+            if repair && revert::is_unfinished(engine).is_none() {
+                snapshot::release(engine)?;
+            }
+            report.has_lost_snapshots = true;
+            return Ok(());
+        }
+        findings => findings?,
+    };
+    drop(admin);
+    let damaged = findings.snapshots.into_iter().filter(|it| it.is_damaged);
+    report.damaged_snapshots = damaged.map(|it| it.listed.name).collect();
+    report.are_snapshots_unreadable = !bad.is_empty() && !is_proved && !repair;
+    if repair {
+        report.mended_copies += findings.bad_copies;
+    } else {
+        report.bad_copies += findings.bad_copies;
+        report.unreadable_copies += if is_proved { 0 } else { findings.bad_copies };
+    }
+    Ok(())
 }
 
 fn check_header_and_root(engine: &Engine, report: &mut CheckReport) -> Result<()> {

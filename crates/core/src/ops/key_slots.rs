@@ -105,7 +105,7 @@ pub(crate) fn finish_key_change(engine: &Engine) -> Result<()> {
                 region.old_key = Some(std::mem::replace(&mut region.key, key));
                 region.key_generation = region.key_generation.wrapping_add(1);
             }
-            view.root.start_sweep(view.nuggets(), false);
+            view.root.start_sweep(view.swept_nuggets(), false);
             Ok(())
         })?;
         engine.host.work_ready();

@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 
-use super::switching;
+use super::{snapshot, switching};
 use crate::crypto::RegionKey;
-use crate::engine::Engine;
+use crate::engine::{Engine, RangeGuard};
 use crate::format::{
     DamageLevel, HEADER_BLOCKS, MAX_ADDRESS_BYTES, ROOT_BLOCKS, ROOT_MAX_BLOCKS, RegionRoot,
-    RegionState, StoreExtent,
+    RegionState, Root, StoreExtent,
 };
 use crate::store::{Region, RootBytes, Store, View, copies, wipe};
 use crate::units::{BLOCK_BYTES, CryptId, RegionId, StoreId};
 use crate::{Error, ErrorKind, Result, SecondStore};
 
 pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStore>) -> Result<()> {
-    let _admin = engine.lock_admin();
+    let (_admin, held) = (engine.lock_admin(), snapshot::hold_area(engine));
     let mut view = View::clone(&engine.view());
     let Some(id) = RegionId::ALL.into_iter().find(|&id| view.root.region(id).is_none()) else {
         return Err(Error::invalid("the volume has a mirror already; drop one copy first"));
@@ -35,13 +35,14 @@ pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStor
         view.root.addresses[store.index()] = address;
         engine.host.fill_random(&mut view.root.pairing)?;
     }
-    start_region(engine, &view, id, store, crypt_id)
+    start_region(engine, (&view, held), id, store, crypt_id)
 }
 
 /// Starts a stale region afresh, if its store is there.
 pub(crate) fn refill_stale(engine: &Engine) -> Result<()> {
     let _admin = engine.lock_admin();
     engine.roots.record_staleness()?;
+    let held = snapshot::hold_area(engine);
     let mut view = View::clone(&engine.view());
     for id in RegionId::ALL {
         if let Some(region) = view.root.region(id).filter(|it| it.state == RegionState::Stale)
@@ -52,7 +53,7 @@ pub(crate) fn refill_stale(engine: &Engine) -> Result<()> {
             }
             let (number, crypt) = (region.store, region.crypt);
             view.stores[number.index()] = Some(Arc::new(store.revived()));
-            return start_region(engine, &view, id, number, crypt);
+            return start_region(engine, (&view, held), id, number, crypt);
         }
     }
     Ok(())
@@ -61,7 +62,7 @@ pub(crate) fn refill_stale(engine: &Engine) -> Result<()> {
 /// `draft` has the store, its address and the crypt. The caller holds the admin lock.
 fn start_region(
     engine: &Engine,
-    draft: &View,
+    (draft, held): (&View, Option<RangeGuard<'_>>),
     id: RegionId,
     number: StoreId,
     crypt: CryptId,
@@ -75,6 +76,10 @@ fn start_region(
     let blank =
         RegionRoot::new(geometry, without.span_bytes, crypt, RegionKey::random(&*engine.host)?);
     let region = RegionRoot { store: number, state: RegionState::Filling, extents, ..blank };
+    let mut with = Root { primary: id.other(), ..without.clone() };
+    with.regions[id.index()] = Some(region);
+    with.snapshots.map(|area| with.extend_snapshot_area(geometry, area.nuggets)).transpose()?;
+    let region = with.region_mut(id).clone();
 
     store.grow_to(region.end_block())?;
     let is_apart = number != without.primary_region().store;
@@ -96,14 +101,17 @@ fn start_region(
         copies::write_in_turn(store, header_places, &header.block_for(number))?;
         wipe::wipe_log(store, geometry)?;
     }
-    region.extents.iter().for_each(|extent| store.discard(extent.clone()));
+    region.all_extents().for_each(|extent| store.discard(extent));
     Region { id, root: &region, view: draft, store }.reserve_fixed()?;
     engine.notes.reset(draft)?;
     if is_apart { store.sync() } else { engine.failover.sync(&engine.view()) }?;
 
     // The log may still speak of an earlier region with this number, and a new store has none
     // of it, so it must be empty.
-    let writers = engine.checkpointer.quiesce()?;
+    let writers = match held {
+        Some(writers) => engine.checkpointer.run().map(|()| writers),
+        None => engine.checkpointer.quiesce(),
+    }?;
     let outcome = engine.update_root(|view| {
         view.stores.clone_from(&draft.stores);
         view.crypts.clone_from(&draft.crypts);
@@ -112,7 +120,7 @@ fn start_region(
         view.root.pairing = draft.root.pairing;
         view.root.primary = id.other();
         view.root.regions[id.index()] = Some(region);
-        view.root.start_sweep(view.nuggets(), false);
+        view.root.start_sweep(view.swept_nuggets(), false);
         Ok(())
     });
     drop(writers);
@@ -121,7 +129,7 @@ fn start_region(
 }
 
 pub(crate) fn drop_region(engine: &Engine, number: usize, force: bool) -> Result<()> {
-    let _admin = engine.lock_admin();
+    let (_admin, held) = (engine.lock_admin(), snapshot::hold_area(engine));
     let before = engine.view();
     let id = u8::try_from(number).ok().and_then(RegionId::new);
     let Some((id, region)) = id.and_then(|id| Some((id, before.root.region(id)?))) else {
@@ -156,7 +164,7 @@ pub(crate) fn drop_region(engine: &Engine, number: usize, force: bool) -> Result
     dropped?;
     RegionId::ALL.into_iter().for_each(|id| engine.damage.checked(id, engine.damage.mark()));
     // Writes that began before may still be on their way to the region's blocks.
-    drop(engine.ranges.lock_all());
+    drop(held.is_none().then(|| engine.ranges.lock_all()));
 
     let is_shared =
         region.store == before.root.region(id.other()).map_or(region.store, |other| other.store);
@@ -166,7 +174,7 @@ pub(crate) fn drop_region(engine: &Engine, number: usize, force: bool) -> Result
     engine.commit_anyway()?;
     engine.advance_counter()?;
     match before.store(region.store) {
-        Some(store) if is_shared => give_back(engine, store, &region.extents),
+        Some(store) if is_shared => give_back(engine, store, &Vec::from_iter(region.all_extents())),
         Some(store) => wipe::retire(store),
         None => {
             let address = &before.root.addresses[region.store.index()];

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::check::ProgressCallback;
 use super::reseal::{Goal, reseal};
-use super::{check, key_slots};
+use super::{check, key_slots, revert};
 use crate::crypto::Keycounts;
 use crate::engine::{Engine, block_map};
 use crate::format::{Entry, FAN_OUT, PageId};
@@ -35,16 +35,27 @@ fn repair_all(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckRe
         return Err(error);
     }
     let losses = engine.checkpointer.losses();
-    let mut report = check::verify(engine, progress, &mut |nugget, bad_copies| {
-        let _admin = engine.lock_admin();
-        mended += bad_copies;
-        match nugget {
-            Some(nugget) => {
-                reseal(engine, nugget, Goal { heal: true, repair: true, converge: false })
+    let mut report = check::verify(
+        engine,
+        progress,
+        &mut |nugget, bad_copies| {
+            let _admin = engine.lock_admin();
+            mended += bad_copies;
+            match nugget {
+                Some(nugget) => {
+                    reseal(engine, nugget, Goal { heal: true, repair: true, converge: false })
+                }
+                None => key_slots::change_header(engine, |_| Ok(())),
             }
-            None => key_slots::change_header(engine, |_| Ok(())),
-        }
-    })?;
+        },
+        true,
+    )?;
+    mended += report.mended_copies;
+    let has_lost_snapshots = report.has_lost_snapshots;
+    if !has_lost_snapshots {
+        let _admin = engine.lock_admin();
+        revert::finish(engine)?;
+    }
     engine.checkpointer.run()?;
     // A store that is out of use is the one bad copy that this cannot mend.
     let left = u64::from(engine.view().store_down().is_some());
@@ -54,6 +65,7 @@ fn repair_all(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckRe
         // What was given up since may lie in nuggets that had passed, or had just been mended.
         report = check::check(engine, progress)?;
     }
+    report.has_lost_snapshots |= has_lost_snapshots;
     report.mended_copies = mended.saturating_sub(report.bad_copies);
     Ok(report)
 }
@@ -79,12 +91,22 @@ fn replace_dead_branches(engine: &Engine, id: RegionId) -> Result<()> {
     let Some(region) = before.region(id).filter(|_| !dead.is_empty()) else { return Ok(()) };
 
     engine.checkpointer.restart(&locked, id);
-    let homes = find_homes(engine, region, &dead)?;
+    // Nuggets of the snapshot area never move.
+    let (area, span) = (before.root.snapshot_nuggets(), before.spanned_nuggets());
+    let [own, kept] = [span, area].map(|part| {
+        let clipped = dead.iter().map(|it| it.start.max(part.start)..it.end.min(part.end));
+        clipped.filter(|nuggets| !nuggets.is_empty()).collect::<Vec<_>>()
+    });
+    let homes = find_homes(engine, region, &own)?;
 
     let mut tree = TreeWriter::new(region, Keycounts::random(&*engine.host)?);
-    for (nugget, slot) in dead.iter().cloned().flat_map(Nugget::each).zip(homes) {
+    for (nugget, slot) in own.into_iter().flat_map(Nugget::each).zip(homes) {
         let run = engine.geometry.clip_to_size(nugget, before.root.span_bytes);
         tree.put_lost(region, nugget, slot, FlakeSet::of(run))?;
+    }
+    for nugget in kept.into_iter().flat_map(Nugget::each) {
+        let geometry = &engine.geometry;
+        tree.put_lost(region, nugget, geometry.first_slot(nugget), geometry.all_flakes())?;
     }
     let top = tree.finish(region)?;
 
@@ -135,7 +157,7 @@ fn dead_spans(
     entry: &Entry,
     dead: &mut Vec<Range<Nugget>>,
 ) -> Result<()> {
-    let end = region.view.spanned_nuggets().end;
+    let end = region.view.all_nuggets().end;
     if !entry.touched || id.level == 0 || id.nuggets().start >= end {
         return Ok(());
     }

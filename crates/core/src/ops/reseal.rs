@@ -52,7 +52,9 @@ struct ResealPlan {
 
 pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> {
     let _lock = engine.ranges.lock(engine.geometry.flakes_of(nugget));
-    let run = engine.geometry.clip_to_size(nugget, engine.current.size_bytes());
+    let is_kept = engine.view().root.snapshot_nuggets().contains(&nugget);
+    let (_area, run) =
+        (is_kept.then(|| engine.snapshots.lock_area()), engine.view().run_of(nugget));
     let tree = engine.tree.lock();
     let view = engine.view();
     // What lies under a page that will not read. Only the other region can make that good.
@@ -132,11 +134,11 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
     }
     pieces.iter_mut().zip(&sealed).for_each(|(piece, data)| piece.data = data);
     if !pieces.is_empty() {
-        engine.transactions.apply(pieces, None)?;
+        engine.transactions.apply(pieces, &[])?;
     }
     // What one region calls lost and the other knows to be unwritten is unwritten.
     for run in unwritten.runs().filter(|_| sides.iter().all(|side| side.placed.is_some())) {
-        engine.transactions.apply(Vec::new(), Some(engine.geometry.flakes_at(nugget, run)))?;
+        engine.transactions.apply(Vec::new(), &[engine.geometry.flakes_at(nugget, run)])?;
     }
     if goal.heal && (all_bad - (wanted - lost) - unwritten).is_empty() {
         let healed = sides.iter().filter(|side| side.placed.is_some());

@@ -5,7 +5,7 @@
 //! trades those for the slots of nuggets that went, with ordinary moves, and then cuts the tail off.
 //! Every state on the way is a valid volume, and background work finishes what a crash interrupts.
 
-use super::{key_slots, mirror};
+use super::{key_slots, mirror, revert, snapshot};
 use crate::Result;
 use crate::crypto::Keycounts;
 use crate::engine::Engine;
@@ -19,10 +19,19 @@ pub(crate) fn resize(engine: &Engine, size_bytes: u64) -> Result<()> {
     engine.geometry.check_size(size_bytes)?;
     let _admin = engine.lock_admin();
     engine.gate.check()?;
+    revert::finish(engine)?;
     compact(engine)?;
     let old_bytes = engine.current.size_bytes();
+    if engine.view().root.snapshots.is_some() {
+        snapshot::require_fitting_size(engine, size_bytes)?;
+    }
     // A write that is under way must not end up past the end.
     let writers = (size_bytes < old_bytes).then(|| engine.ranges.lock_all());
+    if size_bytes < old_bytes && engine.kept.is_needed() {
+        engine.snapshots.keep_written(&(Flake::end_of(size_bytes)..Flake::end_of(old_bytes)))?;
+        // The root must not cut off what only the log keeps for the snapshots.
+        engine.commit()?;
+    }
     let outcome = engine.roots.replace(|view| {
         if size_bytes < old_bytes {
             cut(engine, &mut view.root, size_bytes);
@@ -71,9 +80,8 @@ fn extend(engine: &Engine, root: &mut Root, size_bytes: u64) -> Result<()> {
 fn cut(engine: &Engine, root: &mut Root, size_bytes: u64) {
     root.size_bytes = size_bytes;
     root.pins = root.pins.with(Flake::end_of(size_bytes)..Flake::ALL.end, None);
-    let end = engine.geometry.end_nugget(size_bytes);
-    if let Some(sweep) = root.sweep.take() {
-        root.start_sweep(sweep.cursor.min(end)..sweep.nuggets.end.min(end), sweep.converge);
+    if root.snapshots.is_none() {
+        root.cut_sweep(engine.geometry.end_nugget(size_bytes));
     }
 }
 
@@ -85,7 +93,7 @@ pub(crate) fn compact(engine: &Engine) -> Result<()> {
     }
     let tail = Flake::end_of(size_bytes)..Flake::end_of(span_bytes);
     engine.writer.check_branches_over(&tail)?;
-    engine.transactions.apply(Vec::new(), Some(tail))?;
+    engine.transactions.apply(Vec::new(), &[tail])?;
 
     let kept = engine.geometry.end_nugget(size_bytes);
     let mut cursors = RegionId::ALL.map(|_| Cursors { kept: Nugget(0), gone: kept });

@@ -190,7 +190,7 @@ impl Restore {
         let records =
             region.sealer().seal_each(nugget, choices.into_iter(), keycounts, &mut data)?;
         let piece = Piece { region: region.id, nugget, flakes, records, data: &data };
-        engine.transactions.apply(vec![piece], None)?;
+        engine.transactions.apply(vec![piece], &[])?;
         self.seen.push(&fingerprint);
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! A report of a volume's settings, usage and background work.
 
 use crate::engine::{Engine, block_map};
-use crate::format::{DamageLevel, RegionState, Usage};
+use crate::format::{DamageLevel, RegionState, SNAPSHOT_AREA, Usage};
 use crate::store::View;
-use crate::units::{ByteOffset, RegionId, bytes_of};
+use crate::units::{ByteOffset, Nugget, RegionId, bytes_of};
 use crate::{CounterStatus, Pin, RegionRole, RegionStatus, Result, Status, SweepStatus};
 
 pub(crate) fn status(engine: &Engine) -> Result<Status> {
@@ -13,6 +13,11 @@ pub(crate) fn status(engine: &Engine) -> Result<Status> {
     let primary = view.primary();
     let (regions, usage) = region_statuses(engine, &view)?;
     let serving = regions.iter().find(|region| region.number == primary.id.index());
+    let kept = view
+        .root
+        .snapshots
+        .map(|_| block_map::usage(engine, primary, (SNAPSHOT_AREA, &primary.root.snapshot_usage)));
+    let kept_flakes = kept.transpose()?.unwrap_or_default().iter().map(|(_, flakes)| flakes).sum();
     let mut io = engine.requests.counts();
     view.stores.iter().flatten().for_each(|store| store.add_counts(&mut io));
     let log = engine.log.lock();
@@ -54,6 +59,7 @@ pub(crate) fn status(engine: &Engine) -> Result<Status> {
         counter,
         read_only_reason: engine.gate.reason(),
         io,
+        snapshot_bytes: bytes_of(kept_flakes),
     })
 }
 
@@ -61,7 +67,12 @@ pub(crate) fn sweep_status(engine: &Engine) -> Option<SweepStatus> {
     let (sweep, view) = engine.current.sweep();
     let sweep = sweep?;
     let end = ByteOffset(view.root.size_bytes);
-    let byte_of = |nugget| engine.geometry.flake_at(nugget, 0).start().min(end);
+    let (area, start_of) =
+        (view.root.snapshot_nuggets(), |it| engine.geometry.flake_at(it, 0).start());
+    let byte_of = |nugget: Nugget| {
+        start_of(nugget).min(end)
+            + (start_of(nugget.clamp(area.start, area.end)) - start_of(area.start))
+    };
     Some(SweepStatus {
         done_bytes: byte_of(sweep.cursor) - byte_of(sweep.nuggets.start),
         total_bytes: byte_of(sweep.nuggets.end) - byte_of(sweep.nuggets.start),
@@ -82,7 +93,10 @@ fn region_statuses(engine: &Engine, view: &View) -> Result<(Vec<RegionStatus>, U
     let (mut statuses, mut serving) = (Vec::new(), Usage::default());
     for id in RegionId::ALL {
         let Some(root) = view.root.region(id) else { continue };
-        let usage = match view.region(id).map(|region| block_map::usage(engine, region)) {
+        let usage = match view
+            .region(id)
+            .map(|region| block_map::usage(engine, region, (view.spanned_nuggets(), &root.usage)))
+        {
             Some(Ok(usage)) => usage,
             Some(Err(error)) => {
                 engine.failover.fail_over(root.store, error).map(|()| Usage::default())?

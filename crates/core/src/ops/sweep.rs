@@ -4,7 +4,7 @@
 //! crash it resumes no further on than what is durable.
 
 use super::reseal::{Goal, reseal};
-use super::resize;
+use super::{resize, revert, snapshot};
 use crate::Result;
 use crate::engine::{Engine, Work, block_map};
 use crate::format::{RegionState, Sweep};
@@ -19,6 +19,17 @@ pub(crate) fn convert_step(engine: &Engine) -> Result<bool> {
     let outcome = match work {
         Some(Work::Convert(at)) => reseal(engine, at, Goal { converge: true, ..Goal::default() }),
         Some(Work::Heal(at)) => reseal(engine, at, Goal { heal: true, ..Goal::default() }),
+        // If either keeps failing, the sweep must still get on.
+        None if engine.snapshots.has_garbage() || revert::is_unfinished(engine).is_some() => {
+            let tidied =
+                revert::finish(engine).and_then(|()| match engine.snapshots.has_garbage() {
+                    true => snapshot::collect_some(engine),
+                    false => Ok(()),
+                });
+            tidied.or_else(|error| {
+                if engine.current.sweep().0.is_some() { sweep_on(engine) } else { Err(error) }
+            })
+        }
         None => sweep_on(engine),
     };
     // The background thread comes straight back, and must not starve a change of settings.
@@ -28,7 +39,11 @@ pub(crate) fn convert_step(engine: &Engine) -> Result<bool> {
 
 pub(crate) fn has_conversions(engine: &Engine) -> bool {
     let (sweep, view) = engine.current.sweep();
-    sweep.is_some() || view.root.span_bytes > view.root.size_bytes || engine.work.len() > 0
+    sweep.is_some()
+        || view.root.span_bytes > view.root.size_bytes
+        || engine.work.len() > 0
+        || engine.snapshots.has_garbage()
+        || revert::is_unfinished(engine).is_some()
 }
 
 fn sweep_on(engine: &Engine) -> Result<()> {

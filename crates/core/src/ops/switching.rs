@@ -25,7 +25,7 @@ pub(crate) fn switch(engine: &Engine, switch: &Switch) -> Result<()> {
             |region: &Region<'_>| region.root.crypt == crypt && region.root.is_complete();
         let serving = [was].into_iter().chain(view.regions()).find(takes_over).unwrap_or(was);
         let (id, changed) = (serving.id, serving.root.crypt != crypt);
-        let (nuggets, root) = (view.nuggets(), &mut view.root);
+        let (nuggets, root) = (view.swept_nuggets(), &mut view.root);
         root.primary = id;
         root.region_mut(id).crypt = crypt;
         root.read_rule = ReadRule { on_read: switch.on_read, ahead: switch.ahead };

@@ -35,8 +35,10 @@ impl<'a> Region<'a> {
         blocks: u64,
         mut each: impl FnMut(StoreExtent) -> Result<()>,
     ) -> Result<()> {
-        let (mut skip, mut left) = (start.0, blocks);
-        for extent in &self.root.extents {
+        let area = &self.root.snapshot_extents;
+        let in_area = (!area.is_empty()).then(|| self.geometry().in_snapshot_area(start)).flatten();
+        let (mut skip, mut left) = (in_area.unwrap_or(start.0), blocks);
+        for extent in if in_area.is_some() { area } else { &self.root.extents } {
             let length = extent.end - extent.start;
             let taken = left.min(length.saturating_sub(skip));
             if taken > 0 {
@@ -125,7 +127,7 @@ impl<'a> Region<'a> {
     /// Allocates what must never be short of space: the journal, or all of a preallocated volume.
     pub fn reserve_fixed(self) -> Result<()> {
         if self.view.root.preallocated {
-            return self.reserve(Block(0), self.root.blocks());
+            return self.root.all_extents().try_for_each(|extent| self.store.reserve(extent));
         }
         self.reserve(self.geometry().journal_start(0), self.geometry().journal_blocks())
     }

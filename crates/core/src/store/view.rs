@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::page_cache::PageCache;
 use super::{Region, Store};
 use crate::crypto::VolumeKey;
-use crate::format::{Geometry, RegionRoot, RegionState, Root, Sealer};
+use crate::format::{Geometry, RegionRoot, RegionState, Root, SNAPSHOT_AREA, Sealer};
 use crate::sealing::FlakeSealer;
 use crate::units::{Nugget, RegionId, StoreId};
 use crate::{Crypt, Host};
@@ -46,6 +46,24 @@ impl View {
     /// The nuggets that the regions are laid out for.
     pub fn spanned_nuggets(&self) -> Range<Nugget> {
         Nugget(0)..self.geometry.end_nugget(self.root.span_bytes)
+    }
+
+    /// Those and the snapshot area, with the gap between them, in which nothing is ever written.
+    pub fn all_nuggets(&self) -> Range<Nugget> {
+        self.root.snapshots.map_or_else(|| self.spanned_nuggets(), |_| Nugget(0)..SNAPSHOT_AREA.end)
+    }
+
+    /// What a sweep of everything covers.
+    pub fn swept_nuggets(&self) -> Range<Nugget> {
+        self.root.snapshots.map_or_else(|| self.nuggets(), |_| self.all_nuggets())
+    }
+
+    /// The indices of a nugget that lie in the volume or in the snapshot area.
+    pub fn run_of(&self, nugget: Nugget) -> Range<usize> {
+        match self.root.snapshot_nuggets().contains(&nugget) {
+            true => 0..self.geometry.nugget_flakes(),
+            false => self.geometry.clip_to_size(nugget, self.root.size_bytes),
+        }
     }
 
     pub fn sealer(&self) -> Sealer<'_> {

@@ -9,6 +9,9 @@ use crate::store::Region;
 use crate::units::{BLOCK_BYTES, Block, FlakeSet, Nugget, Slot};
 use crate::{Message, Result};
 
+/// Where the entries of the snapshot area begin in the top page.
+const AREA_IN_TOP_BYTES: usize = BLOCK_BYTES / 2;
+
 struct OpenBranch {
     id: PageId,
     old: Entry,
@@ -82,11 +85,23 @@ impl TreeWriter {
         self.write_out(region)
     }
 
-    /// Forgets every nugget after `last`, as if it had never been written.
+    /// Forgets every nugget after `last`, as if it had never been written, but for any snapshot area.
     pub fn cut_after(&mut self, region: Region<'_>, last: Nugget) -> Result<()> {
         self.open_path_to(region, last, false)?;
         for OpenBranch { id, bytes, .. } in &mut self.path {
-            bytes[(PageId::above(last, id.level - 1).position() + 1) * ENTRY_BYTES..].fill(0);
+            let has_area = *id == PageId::TOP && region.view.root.snapshots.is_some();
+            let end = if has_area { AREA_IN_TOP_BYTES } else { BLOCK_BYTES };
+            bytes[(PageId::above(last, id.level - 1).position() + 1) * ENTRY_BYTES..end].fill(0);
+        }
+        Ok(())
+    }
+
+    /// Forgets the snapshot area. Nothing was put before.
+    pub fn cut_snapshot_area(&mut self, region: Region<'_>) -> Result<()> {
+        if self.top.touched {
+            let mut bytes = region.branch(PageId::TOP, &self.top)?.to_vec();
+            bytes[AREA_IN_TOP_BYTES..].fill(0);
+            self.path.push(OpenBranch { id: PageId::TOP, old: self.top, bytes });
         }
         Ok(())
     }

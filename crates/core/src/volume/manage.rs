@@ -6,10 +6,10 @@ use super::Volume;
 use crate::format::header;
 use crate::ops::backup::Backup;
 use crate::ops::check::ProgressCallback;
+use crate::ops::image::Visit;
 use crate::ops::restore::LockedBackup;
-use crate::ops::scan::Visit;
 use crate::ops::{
-    check, counter, key_slots, lineage, mirror, repair, resize, scan, status, sweep, switching,
+    check, counter, key_slots, lineage, mirror, repair, resize, status, sweep, switching,
 };
 use crate::units::ByteOffset;
 use crate::{
@@ -176,7 +176,7 @@ impl Volume {
     /// # Errors
     /// As `scan`.
     pub fn scan_with(&self, bytes: Range<u64>, salvage: bool, visit: Visit<'_>) -> Result<()> {
-        scan::scan(&self.engine, ByteOffset(bytes.start)..ByteOffset(bytes.end), salvage, visit)
+        self.image(None).scan(bytes, salvage, visit)
     }
 
     /// The volume's settings, usage and traffic.
@@ -251,6 +251,6 @@ impl Volume {
 
     /// Begins a backup. It works on a read-only volume too.
     pub fn backup(&self) -> Backup<'_> {
-        Backup::new(&self.engine)
+        self.backup_of(None)
     }
 }

@@ -1,14 +1,15 @@
 //! The public face of the engine. It has the documentation, and no logic.
 
 mod manage;
+mod snapshots;
 
 use std::sync::Arc;
 
-use crate::engine::{Engine, block_map};
+use crate::engine::Engine;
 use crate::open::create;
 use crate::open::unlock::Unlocked;
-use crate::ops::{close, switching};
-use crate::units::ByteOffset;
+use crate::ops::{close, snapshot, switching};
+use crate::units::{ByteOffset, CryptId};
 use crate::{
     Access, BlockDevice, Deferral, Extent, Format, Hold, Host, KeySlot, PlannedRead, PlannedWrite,
     Recovery, Result, SlotKey, Watch,
@@ -95,7 +96,7 @@ impl Volume {
     /// If the range reaches past the end, the store fails, or a flake in the range is damaged.
     /// `buffer` then holds no unverified byte.
     pub fn read(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
-        self.engine.reader.read(ByteOffset(offset_bytes), buffer)
+        self.image(None).read(offset_bytes, buffer)
     }
 
     /// Loads the tree pages for the start of a range, so that reads of it need only their data.
@@ -117,7 +118,7 @@ impl Volume {
         length_bytes: u64,
         max_extents: usize,
     ) -> Result<Vec<Extent>> {
-        block_map::extents(&self.engine, ByteOffset(offset_bytes), length_bytes, max_extents)
+        self.image(None).extents(offset_bytes, length_bytes, max_extents)
     }
 
     /// Writes `data`, which is durable after the next [`flush`](Self::flush).
@@ -129,7 +130,9 @@ impl Volume {
     /// If the range reaches past the end, the volume is read-only, the store fails, or the write
     /// covers only part of a damaged flake.
     pub fn write(&self, offset_bytes: u64, data: &[u8]) -> Result<()> {
-        self.engine.writer.write(ByteOffset(offset_bytes), data)
+        snapshot::with_space(&self.engine, || {
+            self.engine.writer.write(ByteOffset(offset_bytes), data, None)
+        })
     }
 
     /// Like [`write`](Self::write), but seals in place, which saves a copy and leaves garbage in
@@ -138,7 +141,7 @@ impl Volume {
     /// # Errors
     /// As `write`.
     pub fn write_scratch(&self, offset_bytes: u64, data: &mut [u8]) -> Result<()> {
-        self.engine.writer.write_in_place(ByteOffset(offset_bytes), data, None)
+        self.write_in_place(ByteOffset(offset_bytes), data, None)
     }
 
     /// Like [`write_scratch`](Self::write_scratch), but under `crypt`, which the flakes then keep
@@ -148,13 +151,31 @@ impl Volume {
     /// As `write`, and if the crypt is unknown or does not fit the volume.
     pub fn write_scratch_as(&self, offset_bytes: u64, data: &mut [u8], crypt: &str) -> Result<()> {
         let crypt = switching::crypt_id(&self.engine, crypt)?;
-        self.engine.writer.write_in_place(ByteOffset(offset_bytes), data, Some(crypt))
+        self.write_in_place(ByteOffset(offset_bytes), data, Some(crypt))
+    }
+
+    fn write_in_place(
+        &self,
+        offset: ByteOffset,
+        data: &mut [u8],
+        crypt: Option<CryptId>,
+    ) -> Result<()> {
+        // A second try needs the plaintext.
+        if snapshot::can_free_space(&self.engine) {
+            return snapshot::with_space(&self.engine, || {
+                self.engine.writer.write(offset, data, crypt)
+            });
+        }
+        self.engine.writer.write_in_place(offset, data, crypt)
     }
 
     /// The first step of a read whose transfers the caller makes. It never waits, and gives nothing
     /// if only [`read`](Self::read) will do.
     pub fn plan_read(&self, offset_bytes: u64, length: usize) -> Option<PlannedRead> {
-        self.engine.reader.plan(ByteOffset(offset_bytes), length)
+        self.image(None)
+            .source()
+            .is_none()
+            .then(|| self.engine.reader.plan(ByteOffset(offset_bytes), length))?
     }
 
     /// The first step of a write whose transfers the caller makes, under `crypt` if that is given.
@@ -170,6 +191,7 @@ impl Volume {
     ) -> Result<Result<PlannedWrite, Deferral>> {
         match crypt.map(|name| switching::known_crypt_id(&self.engine, name)) {
             Some(None) => Ok(Err(Deferral::Unsuited)),
+            _ if snapshot::can_free_space(&self.engine) => Ok(Err(Deferral::Unsuited)),
             chosen => self.engine.writer.plan(ByteOffset(offset_bytes), data, chosen.flatten()),
         }
     }
@@ -185,7 +207,9 @@ impl Volume {
     /// # Errors
     /// As [`write`](Self::write).
     pub fn zero(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.writer.zero(ByteOffset(offset_bytes), length_bytes)
+        snapshot::with_space(&self.engine, || {
+            self.engine.writer.zero(ByteOffset(offset_bytes), length_bytes)
+        })
     }
 
     /// Stores zeros in the unwritten flakes that a range touches. The content stays the same, but
@@ -194,7 +218,9 @@ impl Volume {
     /// # Errors
     /// As [`write`](Self::write).
     pub fn allocate(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.engine.writer.allocate(ByteOffset(offset_bytes), length_bytes)
+        snapshot::with_space(&self.engine, || {
+            self.engine.writer.allocate(ByteOffset(offset_bytes), length_bytes)
+        })
     }
 
     /// Makes durable every write that returned before this call, on any thread.

@@ -17,6 +17,7 @@ mod mirrors;
 mod recovery;
 mod repair;
 mod schemes;
+mod snapshots;
 mod space;
 mod stale;
 mod switching;

@@ -64,12 +64,22 @@ impl<'a> Copier<'a> {
             watch: engine.watch(),
             catalog: Catalog::default(),
             pending: VecDeque::from([EVERYTHING]),
-            size_bytes: engine.size_bytes(),
+            size_bytes: sealer.size_bytes(),
             listing: None,
         }
     }
 
-    pub fn run(mut self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<Copied> {
+    /// Content that `is_fixed` takes one round, and no hold.
+    pub fn run(
+        mut self,
+        is_fixed: bool,
+        progress: &mut dyn FnMut(u64, u64) -> Result<()>,
+    ) -> Result<Copied> {
+        if is_fixed {
+            self.copy_pending(progress)?;
+            let (moment, Self { catalog, size_bytes, .. }) = (self.sealer.moment()?, self);
+            return Ok(Copied { catalog, moment, size_bytes, held: Duration::ZERO });
+        }
         let (mut held, max_hold) = (Duration::ZERO, self.options.max_hold.unwrap_or(DEFAULT_HOLD));
         for _ in 0..ATTEMPTS {
             self.catch_up(progress)?;
@@ -98,13 +108,7 @@ impl<'a> Copier<'a> {
     fn catch_up(&mut self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<()> {
         let mut before = u64::MAX;
         loop {
-            while let Some(nugget) = self.next_pending()? {
-                let done_bytes = u64::from(nugget) * self.sealer.nugget_bytes();
-                progress(done_bytes.min(self.size_bytes), self.size_bytes)?;
-                self.update(nugget, true)?;
-                self.settle(2 * writers::THREADS, None)?;
-            }
-            self.settle(0, None)?;
+            self.copy_pending(progress)?;
             self.note_changes();
             let changed: u64 = self.pending.iter().map(|nuggets| nuggets.len() as u64).sum();
             if changed <= FEW_NUGGETS || changed > before / 4 * 3 {
@@ -112,6 +116,16 @@ impl<'a> Copier<'a> {
             }
             before = changed;
         }
+    }
+
+    fn copy_pending(&mut self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<()> {
+        while let Some(nugget) = self.next_pending()? {
+            let done_bytes = u64::from(nugget) * self.sealer.nugget_bytes();
+            progress(done_bytes.min(self.size_bytes), self.size_bytes)?;
+            self.update(nugget, true)?;
+            self.settle(2 * writers::THREADS, None)?;
+        }
+        self.settle(0, None).map(drop)
     }
 
     /// Writes are held. It gives `None` if the time runs out.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use flexcrypt_core::{ChunkList, Host, Kinship, LockedBackup, Volume as Engine};
+use flexcrypt_core::{ChunkList, Host, Kinship, LockedBackup, OpenSnapshot, Volume as Engine};
 
 use super::Root;
 use super::catalog::Catalog;
@@ -26,6 +26,7 @@ pub struct BackupOptions {
     force: bool,
     replace_newer: bool,
     salvage: bool,
+    snapshot: Option<String>,
     pub(super) recheck: bool,
     pub(super) max_hold: Option<Duration>,
 }
@@ -102,6 +103,11 @@ impl BackupOptions {
         Self { max_hold: Some(max_hold.min(Duration::from_secs(86_400))), ..self }
     }
 
+    /// Backs up this snapshot in place of the volume's present data. Keys and settings are today's.
+    pub fn snapshot(self, name: impl Into<String>) -> Self {
+        Self { snapshot: Some(name.into()), ..self }
+    }
+
     /// Brings `folder` up to one moment of a volume, which other threads may go on using. The
     /// folder is new, empty, or holds an earlier backup of this volume, which stays whole until the
     /// new one is.
@@ -112,19 +118,33 @@ impl BackupOptions {
         mut progress: impl FnMut(u64, u64) -> Result<()>,
     ) -> Result<BackupReport> {
         let engine = volume.open_engine()?;
-        // Each nugget is checked too, but this spares the wait for it.
-        self.admit(engine.status()?.bytes_by_cipher.keys())?;
+        let named = self.snapshot.as_deref().map(|name| engine.open_snapshot(name)).transpose()?;
+        if named.is_none() {
+            // Each nugget is checked too, but this spares the wait for it.
+            self.admit(engine.status()?.bytes_by_cipher.keys())?;
+        }
         let needs = volume.needs();
         own_files(folder.as_ref()).iter().try_for_each(|file| needs.spare_but(None, file))?;
-        let sealer = engine.backup().salvage(self.salvage);
+        let sealer = engine.backup();
         let folder = BackupFolder::claim(folder.as_ref(), &sealer.volume_id())?;
         if !self.replace_newer {
             spare_newer_backup(&folder, engine, volume.host())?;
         }
-        let Copied { catalog, moment, size_bytes, held } = thread::scope(|scope| {
-            let writers = Writers::start(scope, &folder, &sealer)?;
-            Copier::new(self, (engine, &sealer), &folder, writers).run(&mut progress)
-        })?;
+        let mut copy = |snapshot: Option<&OpenSnapshot>| {
+            let sealer = engine.backup_of(snapshot).salvage(self.salvage);
+            thread::scope(|scope| {
+                let writers = Writers::start(scope, &folder, &sealer)?;
+                let copier = Copier::new(self, (engine, &sealer), &folder, writers);
+                copier.run(snapshot.is_some(), &mut progress)
+            })
+        };
+        let snapshot = named.or_else(|| engine.temporary_snapshot());
+        let Copied { catalog, moment, size_bytes, held } = match copy(snapshot.as_ref()) {
+            // A temporary snapshot has given way to a write. What it copied so far is found again.
+            Err(_) if snapshot.as_ref().is_some_and(|it| !it.exists()) => copy(None),
+            outcome => outcome,
+        }?;
+        drop(snapshot);
         progress(size_bytes, size_bytes)?;
         let lost_bytes = catalog.items().map(|item| u64::from(item.lost_bytes)).sum();
         if lost_bytes > 0 && !self.force {

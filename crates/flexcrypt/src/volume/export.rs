@@ -1,6 +1,7 @@
 //! Copying out a volume's plaintext as of one moment, while others write to it.
 //!
-//! A first pass copies everything, and further ones what changed meanwhile. Writes are held for the
+//! A volume that has had snapshots takes a temporary one. Otherwise, or if that gives way to a write,
+//! a first pass copies everything, and further ones what changed meanwhile. Writes are held for the
 //! last pass only. The hold belongs to a thread of its own, which lets go on time whatever the sink
 //! does. A pass that outlives its hold counts as an ordinary one.
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use flexcrypt_core::{Content, Volume as Engine, Watch};
 use rangemap::RangeSet;
 
+use super::{Backing, fixed};
 use crate::{CheckReport, Error, ErrorKind, Result, Volume};
 
 /// The most passes before each hold. They end sooner once they stop getting shorter.
@@ -50,41 +52,59 @@ impl Volume {
     /// Gives `sink` the plaintext as it is at one moment during the call. Damage, and blocks that
     /// the store cannot read, are an error unless `salvage` is set.
     ///
-    /// If the volume changes meanwhile, writes are held while the last changes are copied: for up to
-    /// 20 s, or 3 s if `sink` stalls. After four holds that were not enough the export fails.
+    /// A volume that has had snapshots uses a temporary one, for as long as its store has room. On
+    /// any other, writes are held while the last changes are copied: for up to 20 s, or 3 s if `sink`
+    /// stalls. After four holds that were not enough the export fails.
     pub fn export(&self, sink: &mut dyn ImageSink, salvage: bool) -> Result<Skipped> {
-        let engine = self.open_engine()?;
+        let (lost, lost_bytes) = Default::default();
+        let mut output = ImageOutput { sink, salvage, lost, lost_bytes };
+        match self.open_backing()? {
+            Backing::Engine(engine) => ImageCopier::run(engine, &mut output)?,
+            Backing::Fixed(image) => {
+                output.sink.begin(image.size_bytes(), false)?;
+                fixed::scan(&**image, salvage, &mut |range, content| output.put(range, content))?;
+            }
+        }
+        self.open_backing()?;
+        Ok(Skipped { bytes: output.lost_bytes, ranges: output.lost.into_iter().collect() })
+    }
+}
+
+struct ImageCopier<'a, 's> {
+    engine: &'a Engine,
+    size_bytes: u64,
+    output: &'a mut ImageOutput<'s>,
+}
+
+impl<'a, 's> ImageCopier<'a, 's> {
+    fn run(engine: &'a Engine, output: &'a mut ImageOutput<'s>) -> Result<()> {
         let (watch, size_bytes) = (engine.watch(), engine.size_bytes());
         // One that has stopped taking writes may still finish those under way, but a sink that
         // cannot go back refuses them.
-        sink.begin(size_bytes, !engine.is_read_only())?;
-        let (lost, lost_bytes) = Default::default();
-        let mut export = ImageCopier { engine, size_bytes, sink, salvage, lost, lost_bytes };
+        output.sink.begin(size_bytes, !engine.is_read_only())?;
+        if let Some(snapshot) =
+            engine.temporary_snapshot().filter(|it| it.size_bytes() == size_bytes)
+        {
+            let (image, salvage) = (engine.image(Some(&snapshot)), output.salvage);
+            match image
+                .scan(0..size_bytes, salvage, &mut |range, content| output.put(range, content))
+            {
+                Err(_) if !snapshot.exists() => {}
+                outcome => return outcome,
+            }
+        }
+        let mut export = Self { engine, size_bytes, output };
         export.copy(0..size_bytes, &mut || ())?;
         for _ in 0..HOLDS {
             if export.catch_up(&watch)? || export.finish_held(&watch)? {
-                self.open_engine()?;
-                let ranges = export.lost.into_iter().collect();
-                return Ok(Skipped { bytes: export.lost_bytes, ranges });
+                return Ok(());
             }
         }
         let problem = "the volume changes faster than the image can be written; pause what writes \
                        to it, or export to a faster disk";
         Err(Error::new(ErrorKind::InUse, problem))
     }
-}
 
-struct ImageCopier<'a> {
-    engine: &'a Engine,
-    size_bytes: u64,
-    sink: &'a mut dyn ImageSink,
-    salvage: bool,
-    /// The part of `lost_bytes` that is listed.
-    lost: RangeSet<u64>,
-    lost_bytes: u64,
-}
-
-impl ImageCopier<'_> {
     /// Copies changes while writes go on, and says whether none is left.
     fn catch_up(&mut self, watch: &Watch<'_>) -> Result<bool> {
         let mut earlier_bytes = u64::MAX;
@@ -135,18 +155,33 @@ impl ImageCopier<'_> {
     }
 
     fn copy(&mut self, range: Range<u64>, beat: &mut dyn FnMut()) -> Result<()> {
-        self.forget_losses(&range);
+        self.output.forget_losses(&range);
         let engine = self.engine;
-        engine.scan_with(range, self.salvage, &mut |range, content| {
+        engine.scan_with(range, self.output.salvage, &mut |range, content| {
             beat();
             must_have_size(engine, self.size_bytes)?;
-            match content {
-                Content::Data(data) => return self.sink.write(range.start, data),
-                Content::Damaged => self.lose(range.clone())?,
-                Content::Unwritten => {}
-            }
-            self.sink.zero(range.start, range.end - range.start)
+            self.output.put(range, content)
         })
+    }
+}
+
+/// The sink, and the damage that it was given as zeros.
+struct ImageOutput<'a> {
+    sink: &'a mut dyn ImageSink,
+    salvage: bool,
+    /// The part of `lost_bytes` that is listed.
+    lost: RangeSet<u64>,
+    lost_bytes: u64,
+}
+
+impl ImageOutput<'_> {
+    fn put(&mut self, range: Range<u64>, content: Content<'_>) -> Result<()> {
+        match content {
+            Content::Data(data) => return self.sink.write(range.start, data),
+            Content::Damaged => self.lose(range.clone())?,
+            Content::Unwritten => {}
+        }
+        self.sink.zero(range.start, range.end - range.start)
     }
 
     fn lose(&mut self, Range { start, end }: Range<u64>) -> Result<()> {

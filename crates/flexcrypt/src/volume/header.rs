@@ -64,7 +64,7 @@ impl Header {
 impl Volume {
     /// The key slots in use. Unlike those of a [`Header`], they are authenticated.
     pub fn key_slots(&self) -> Vec<SlotInfo> {
-        describe(self.engine.key_slots())
+        describe(self.engine().map(|engine| engine.key_slots()).unwrap_or_default())
     }
 }
 

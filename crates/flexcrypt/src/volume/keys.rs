@@ -195,13 +195,17 @@ impl Volume {
     }
 
     fn spare_bytes(&self) -> u64 {
-        if self.engine.requests_served() > 0 { SPARE_FOR_CLIENTS_BYTES } else { 0 }
+        if self.engine().is_ok_and(|engine| engine.requests_served() > 0) {
+            SPARE_FOR_CLIENTS_BYTES
+        } else {
+            0
+        }
     }
 
     fn open_one(&self, slots: Vec<(usize, KeySlot)>, secret: &Secret) -> Result<(usize, SlotKey)> {
         kdf::try_slots(self.spare_bytes(), slots, secret, |number, _, key| {
             let wrong = || Error::new(ErrorKind::WrongSecret, "the slot does not open");
-            self.engine.opens_slot(number, &key).then_some((number, key)).ok_or_else(wrong)
+            self.engine()?.opens_slot(number, &key).then_some((number, key)).ok_or_else(wrong)
         })
     }
 
@@ -236,7 +240,7 @@ impl Volume {
         if number >= Self::KEY_SLOTS {
             return Err(invalid(format!("key slots are numbered 0 to {}", Self::KEY_SLOTS - 1)));
         }
-        Ok(self.engine.key_slots().iter().any(|(filled, _)| *filled == number))
+        Ok(self.engine()?.key_slots().iter().any(|(filled, _)| *filled == number))
     }
 
     fn must_be_filled(&self, number: usize) -> Result<()> {

@@ -5,6 +5,7 @@
 mod create;
 mod cursor;
 mod export;
+mod fixed;
 mod header;
 pub(crate) mod host;
 mod keys;
@@ -12,6 +13,7 @@ mod open;
 mod queued;
 mod repair;
 mod resize;
+mod snapshots;
 mod switching;
 
 use std::fmt;
@@ -25,6 +27,7 @@ use parking_lot::Mutex;
 pub use self::create::CreateOptions;
 pub use self::cursor::Cursor;
 pub use self::export::{ImageSink, Skipped};
+pub use self::fixed::FixedImage;
 pub use self::header::{Header, SlotInfo};
 use self::host::SystemHost;
 pub use self::keys::{KeyOptions, RekeyReport};
@@ -44,9 +47,9 @@ use crate::{
 ///
 /// Dropping it closes it, but only [`close`](Self::close) can return an error.
 pub struct Volume {
-    engine: Arc<Engine>,
+    backing: Backing,
     host: Arc<SystemHost>,
-    closed: AtomicBool,
+    closed: Arc<AtomicBool>,
     /// Held across key derivations and changes of key slots.
     keying: Mutex<()>,
     /// Held from looking at the size to changing it.
@@ -56,6 +59,20 @@ pub struct Volume {
     needs: Mutex<Needs>,
     /// `None` once closed.
     workers: Mutex<Option<Vec<Worker>>>,
+}
+
+/// Where a volume's content comes from.
+enum Backing {
+    Engine(Arc<Engine>),
+    Fixed(Box<dyn FixedImage>),
+}
+
+/// Once the lock is gone another writer may have been there, so even cached answers are stale.
+fn require_open(closed: &AtomicBool) -> Result<()> {
+    if closed.load(Ordering::Acquire) {
+        return Err(Error::new(ErrorKind::ReadOnly, "the volume is closed; open it again"));
+    }
+    Ok(())
 }
 
 impl Volume {
@@ -69,10 +86,14 @@ impl Volume {
         OpenOptions::new().open(location, secret)
     }
 
-    pub(crate) fn start(engine: Engine, host: Arc<SystemHost>) -> Result<Self> {
-        let (engine, workers) = (Arc::new(engine), Mutex::new(Some(Vec::new())));
+    fn new(backing: Backing, host: Arc<SystemHost>) -> Self {
         let (closed, erased, keying, resizing, needs) = Default::default();
-        let volume = Self { engine, host, closed, erased, keying, resizing, needs, workers };
+        let workers = Mutex::new(Some(Vec::new()));
+        Self { backing, host, closed, erased, keying, resizing, needs, workers }
+    }
+
+    pub(crate) fn start(engine: Engine, host: Arc<SystemHost>) -> Result<Self> {
+        let volume = Self::new(Backing::Engine(engine.into()), host);
         if !volume.is_read_only() {
             volume.spawn("flexcrypt", &volume.host.signal, |engine, host| {
                 worker::run(engine, &host.signal)
@@ -90,7 +111,7 @@ impl Volume {
         signal: &Arc<WorkerSignal>,
         work: fn(&Engine, &SystemHost),
     ) -> Result<()> {
-        let (engine, host) = (self.engine.clone(), self.host.clone());
+        let (engine, host) = (self.engine()?.clone(), self.host.clone());
         let worker = Worker::start(name, signal.clone(), move || work(&engine, &host))?;
         self.workers.lock().get_or_insert_default().push(worker);
         Ok(())
@@ -120,7 +141,8 @@ impl Volume {
         let mut stores = self.locations().into_iter();
         let needs = stores.next().iter().fold(Needs::default(), Needs::store);
         // A store that is left out of this open is the volume's all the same.
-        let known = (0..2).filter_map(|region| self.engine.store_address(region)?.parse().ok());
+        let known =
+            (0..2).filter_map(|region| self.engine().ok()?.store_address(region)?.parse().ok());
         let needs = stores.chain(known).fold(needs, |needs, store| needs.other_store(&store));
         needs.counter(self.host.copies.address().as_deref()).and(self.needs.lock().clone())
     }
@@ -135,33 +157,50 @@ impl Volume {
         self.host.clone()
     }
 
-    /// Once the lock is gone another writer may have been there, so even cached answers are stale.
-    pub(crate) fn open_engine(&self) -> Result<&Engine> {
-        if self.closed.load(Ordering::Acquire) {
-            return Err(Error::new(ErrorKind::ReadOnly, "the volume is closed; open it again"));
-        }
-        Ok(&self.engine)
+    fn engine(&self) -> Result<&Arc<Engine>> {
+        let Backing::Engine(engine) = &self.backing else {
+            let problem = "this is a snapshot or a backup, which can only be read";
+            return Err(Error::new(ErrorKind::ReadOnly, problem));
+        };
+        Ok(engine)
+    }
+
+    pub(crate) fn open_engine(&self) -> Result<&Arc<Engine>> {
+        require_open(&self.closed).and_then(|()| self.engine())
+    }
+
+    fn open_backing(&self) -> Result<&Backing> {
+        require_open(&self.closed).map(|()| &self.backing)
     }
 
     /// As in [`Status`], but with no need to read anything.
     #[doc(hidden)]
     pub fn volume_id(&self) -> [u8; 16] {
-        self.engine.volume_id()
+        match &self.backing {
+            Backing::Engine(engine) => engine.volume_id(),
+            Backing::Fixed(image) => image.volume_id(),
+        }
     }
 
     /// The size that clients see.
     pub fn size_bytes(&self) -> u64 {
-        self.engine.size_bytes()
+        match &self.backing {
+            Backing::Engine(engine) => engine.size_bytes(),
+            Backing::Fixed(image) => image.size_bytes(),
+        }
     }
 
     /// Whether writes are refused: it was opened so, was closed, or its store failed.
     pub fn is_read_only(&self) -> bool {
-        self.engine.is_read_only()
+        self.engine().map_or(true, |engine| engine.is_read_only())
     }
 
     /// Fills all of `buffer`, or fails. Unwritten space reads as zeros.
     pub fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()> {
-        self.open_engine()?.read(offset_bytes, buffer)
+        match self.open_backing()? {
+            Backing::Engine(engine) => engine.read(offset_bytes, buffer),
+            Backing::Fixed(image) => image.read_at(offset_bytes, buffer),
+        }
     }
 
     /// Writes all of `data`, or fails. Up to 1 MiB is all or nothing, even in a power cut.
@@ -191,7 +230,7 @@ impl Volume {
     /// It fails if the store's file was deleted, replaced or cut short, unless a mirror has all the
     /// data. Reads go on working until the volume is closed, so copy the data out first.
     pub fn flush(&self) -> Result<()> {
-        self.check_stores().and(self.engine.flush())
+        self.check_stores().and(self.engine().map_or(Ok(()), |engine| engine.flush()))
     }
 
     /// With nothing to commit the engine syncs nothing, and so would not notice a lost file.
@@ -199,7 +238,7 @@ impl Volume {
         self.host.stores.check_not_lost(|| {
             let _turn = self.resizing.lock();
             // This writes to both stores, so the engine decides whether one of them is enough.
-            self.engine.resize(self.engine.size_bytes())
+            self.engine()?.resize(self.size_bytes())
         })
     }
 
@@ -211,17 +250,23 @@ impl Volume {
         length_bytes: u64,
         max_extents: usize,
     ) -> Result<Vec<Extent>> {
-        self.open_engine()?.extents(offset_bytes, length_bytes, max_extents)
+        match self.open_backing()? {
+            Backing::Engine(engine) => engine.extents(offset_bytes, length_bytes, max_extents),
+            Backing::Fixed(image) => image.extents(offset_bytes, length_bytes, max_extents),
+        }
     }
 
     /// Says that a range will be read soon.
     pub fn prefetch(&self, offset_bytes: u64, length_bytes: u64) -> Result<()> {
-        self.open_engine()?.prefetch(offset_bytes, length_bytes)
+        match self.open_backing()? {
+            Backing::Engine(engine) => engine.prefetch(offset_bytes, length_bytes),
+            Backing::Fixed(_) => Ok(()),
+        }
     }
 
     /// The volume's present state, all of it authenticated.
     pub fn status(&self) -> Result<Status> {
-        self.engine.status()
+        self.engine()?.status()
     }
 
     /// Verifies all data and metadata, calling `progress` with the work done and the total. Damage
@@ -265,13 +310,13 @@ impl Volume {
 
     /// Even a change that failed may have been made.
     fn follow_counter(&self, outcome: Result<()>) -> Result<()> {
-        self.host.copies.register(self.engine.counter_address().as_deref());
+        self.host.copies.register(self.engine()?.counter_address().as_deref());
         outcome
     }
 
     /// What opening found that the user should be told, such as a damaged copy of the header.
     pub fn warnings(&self) -> &[String] {
-        &self.engine.recovery().warnings
+        self.engine().map_or(&[], |engine| &engine.recovery().warnings)
     }
 
     /// A `Read + Write + Seek` handle with a position of its own, at first 0.
@@ -288,7 +333,7 @@ impl Volume {
         self.closed.store(true, Ordering::Release);
         running.into_iter().for_each(Worker::stop);
         let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
-        let result = present.and(self.engine.close());
+        let result = present.and(self.engine().map_or(Ok(()), |engine| engine.close()));
         self.host.copies.register(None);
         let locations = self.locations();
         self.host.stores.release_all();

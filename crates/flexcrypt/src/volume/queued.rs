@@ -36,6 +36,6 @@ impl Volume {
 
     /// Whether all writes have to wait just now, as at the end of an export.
     pub fn are_writes_held(&self) -> bool {
-        self.engine.are_writes_held()
+        self.engine().is_ok_and(|engine| engine.are_writes_held())
     }
 }

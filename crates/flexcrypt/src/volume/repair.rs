@@ -12,12 +12,14 @@ impl Volume {
 
     /// The commits that [salvage](crate::OpenOptions::salvage) left out when it opened the volume.
     pub fn lost_commits(&self) -> u64 {
-        self.engine.recovery().lost_commits
+        self.engine().map_or(0, |engine| engine.recovery().lost_commits)
     }
 
     /// Stores what a volume that is now closed had found and could not record itself.
     pub(crate) fn record_damage_in(&self, locations: &[Location]) {
-        let Some(note) = self.engine.unsaved_damage_note() else { return };
+        let Ok(Some(note)) = self.engine().map(|engine| engine.unsaved_damage_note()) else {
+            return;
+        };
         let advice = "run `flexcrypt check` before you drop either copy";
         if !self.host.records_damage {
             tracing::warn!("the volume will not remember the damage to its mirror; {advice}");

@@ -57,7 +57,8 @@ impl Volume {
     pub fn can_use(&self, cipher: &str) -> bool {
         let crypt =
             self.host.ciphers.resolve(cipher).ok().and_then(|name| self.host.ciphers.get(name));
-        crypt.is_some_and(|crypt| crypt.extra_bytes() <= self.engine.extra_room_bytes())
+        let room = self.engine().map(|engine| engine.extra_room_bytes());
+        crypt.is_some_and(|crypt| room.is_ok_and(|room| crypt.extra_bytes() <= room))
     }
 
     /// Adds a second copy of the data in the same store, under its own key and `cipher`. A file

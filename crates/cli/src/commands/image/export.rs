@@ -23,6 +23,10 @@ pub struct ExportArgs {
     /// The raw image to write or replace (- is standard output)
     file: PathBuf,
 
+    /// Copy this snapshot, and not the present data
+    #[arg(long, value_name = "NAME")]
+    snapshot: Option<String>,
+
     /// Go on past damage, put zeros in its place and list it; exits with 4 if there was any
     #[arg(long)]
     salvage: bool,
@@ -40,7 +44,9 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     let header = is_closed.then(|| Header::read(&location)).transpose()?;
     let mut sink = ImageOutput::open(&args.file, &location, &args.volume.needs()?)?;
     // Now to spare the user the prompt, and again once the size is authentic.
-    header.map_or(Ok(()), |header| sink.must_hold(header.size_bytes))?;
+    header
+        .filter(|_| args.snapshot.is_none())
+        .map_or(Ok(()), |header| sink.must_hold(header.size_bytes))?;
 
     let options = args.reading.options().salvage(args.salvage);
     let session = args.volume.session_as::<Export>(options);
@@ -48,7 +54,8 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     sink::spare(&args.file, &session.needs()?)?;
     let mut route =
         ExportRoute { sink, spool: None, is_settled: false, bar: ProgressBar::hidden() };
-    let report = Export { salvage: args.salvage }.to(&mut session, &mut route)?;
+    let report = Export { salvage: args.salvage, snapshot: args.snapshot.clone() }
+        .to(&mut session, &mut route)?;
     drop(session);
     route.finish()?;
     report_gaps(&report)

@@ -25,7 +25,7 @@ use flexcrypt_policy::{Governor, Policy};
 use signal_hook::iterator::Signals;
 
 use self::folder::MountPoint;
-use crate::common::in_mount::file_of_counter;
+use crate::common::in_mount::{file_of_counter, volume_on};
 use crate::common::{mount_table, service, usage};
 
 /// The volume's share of 128 MiB, beside the namespace's cache and the kernel's requests.
@@ -75,7 +75,9 @@ struct MountPlan {
 
 pub fn run(mut args: MountArgs) -> Result<ExitCode> {
     abort_on_panic();
-    let location = args.serve.anchor(&Location::parse(&args.volume)?)?;
+    let given = Location::parse(&args.volume)?;
+    let mounted = given.as_path().filter(|_| args.serve.snapshot.is_some()).map(volume_on);
+    let location = args.serve.anchor(&mounted.transpose()?.flatten().unwrap_or(given))?;
     if !args.image {
         args.serve.cache_size.get_or_insert(FOLDER_CACHE_BYTES);
     }

@@ -7,6 +7,7 @@ mod host;
 mod image;
 mod lifetime;
 mod slips;
+mod snapshots;
 mod system;
 
 use std::fs::File;

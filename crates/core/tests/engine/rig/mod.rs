@@ -213,10 +213,18 @@ pub fn read(volume: &Volume, range: Range<u64>) -> Result<Vec<u8>> {
 
 /// Reads `windows`, which are aligned to flakes, as far as the volume reaches.
 pub fn observe(volume: &Volume, windows: &[Range<u64>]) -> Verdict<Contents> {
+    observe_image(volume.image(None), windows)
+}
+
+/// The same for a volume or a snapshot.
+pub fn observe_image(
+    image: flexcrypt_core::Image<'_>,
+    windows: &[Range<u64>],
+) -> Verdict<Contents> {
     let mut contents = Contents::default();
-    for window in windows.iter().filter(|window| window.start < volume.size_bytes()) {
-        let window = window.start..window.end.min(volume.size_bytes());
-        let bytes = read(volume, window.clone()).map_err(|e| format!("read {window:?}: {e}"))?;
+    for window in windows.iter().filter(|window| window.start < image.size_bytes()) {
+        let mut bytes = vec![0xa5; (window.end.min(image.size_bytes()) - window.start) as usize];
+        image.read(window.start, &mut bytes).map_err(|e| format!("read {window:?}: {e}"))?;
         for (flake, bytes) in (window.start / BLOCK_BYTES..).zip(bytes.as_chunks().0) {
             contents.set(flake, Some(Arc::new(*bytes)));
         }

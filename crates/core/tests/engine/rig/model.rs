@@ -93,6 +93,14 @@ impl Model {
         self.change(self.current.nonzero(&range).collect(), &range, |bytes| bytes.fill(0));
     }
 
+    /// One atomic change of everything.
+    pub fn replace(&mut self, contents: &Contents) {
+        let flakes = self.current.differences(contents).into_iter();
+        self.unflushed
+            .push(flakes.map(|flake| (flake, Arc::new(*contents.flake(flake)))).collect());
+        self.current = contents.clone();
+    }
+
     /// Everything so far must survive any crash.
     pub fn flush(&mut self) {
         self.flushed = self.current.clone();

@@ -12,6 +12,7 @@ impl Sim<'_> {
     pub(super) fn judge_cuts(&mut self) -> Verdict {
         for cut in std::mem::take(&mut self.cuts) {
             self.count("cuts", 1);
+            self.count("cuts since a snapshot", (!self.taken.is_empty()).into());
             let mut clone = self.rig.after(cut);
             if clone.access.counter == CounterPolicy::SetAside {
                 clone.access.counter = CounterPolicy::Verify;
@@ -49,6 +50,7 @@ impl Sim<'_> {
             let dropped = volume.drop_region(self.rng.pick(&[0, 1]));
             dropped.map_err(|error| format!("drop: {error}"))?;
         }
+        self.admit_snapshots(volume).map_err(|it| format!("swept: {it}"))?;
         let found = self.observe(volume)?;
         rig::Model::holding(expected.clone()).allows(&found).map_err(|it| format!("swept: {it}"))
     }
@@ -94,6 +96,10 @@ impl Sim<'_> {
             }
         }
         let status = volume.status().map_err(|error| format!("status: {error}"))?;
+        // A revert that was cut short shows the snapshot, and still counts what the volume has.
+        if !self.taken.is_empty() && volume.has_conversions() {
+            return Ok(contents);
+        }
         let plausible = match self.scenario.format.integrity {
             Integrity::Merkle => 0..=0,
             _ => 0..=written_bytes,
@@ -112,6 +118,7 @@ impl Sim<'_> {
         let found = self.observe(volume)?;
         self.model.allows_around(&found, &self.past_the_end(volume))?;
         self.admit_settings(volume)?;
+        self.admit_snapshots(volume)?;
         Ok(found)
     }
 

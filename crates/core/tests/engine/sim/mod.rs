@@ -12,6 +12,7 @@ mod ops;
 mod queue;
 mod scenario;
 mod settings;
+mod snapshots;
 mod switching;
 pub mod trial;
 
@@ -67,6 +68,7 @@ pub fn run(seed: u64, sabotage: Sabotage, trace: bool, tally: &mut Tally) -> Ver
         guard: None,
         claims: 0,
         kept: Vec::new(),
+        taken: Vec::new(),
         cuts: Vec::new(),
         cursor: 0,
         settings: settings::Legal::default(),
@@ -101,6 +103,7 @@ struct Sim<'a> {
     /// Counts opens and attaches. Each must end the life of every earlier copy.
     claims: u64,
     kept: Vec<guard::Kept>,
+    taken: snapshots::Taken,
     /// Imagined power cuts that await judgement.
     cuts: Vec<Cut>,
     /// Where the last write ended.

@@ -2,7 +2,7 @@
 
 use flexcrypt_core::{CounterPolicy, Volume};
 
-use super::{Sabotage, Scenario, Sim, guard, life, queue, switching};
+use super::{Sabotage, Scenario, Sim, guard, life, queue, snapshots, switching};
 use crate::rig::{self, BLOCK, BLOCK_BYTES, Call, Fault, Rng, Verdict};
 
 pub type Operation = fn(&mut Sim<'_>) -> Verdict;
@@ -45,7 +45,8 @@ pub fn draw_mix(rng: &mut Rng, scenario: &Scenario) -> Vec<(&'static str, Operat
         (OPERATIONS, true),
         (COUNTER_OPERATIONS, scenario.mishap_odds.is_some()),
         (switching::OPERATIONS, scenario.switches),
-        (switching::SWEEP_OPERATIONS, scenario.switches || scenario.lives),
+        (switching::SWEEP_OPERATIONS, scenario.switches || scenario.lives || scenario.snapshots),
+        (snapshots::OPERATIONS, scenario.snapshots),
         (life::OPERATIONS, scenario.lives),
     ];
     let mut mix = Vec::new();
@@ -116,7 +117,8 @@ fn read(sim: &mut Sim<'_>) -> Verdict {
 
 pub fn read_everything(sim: &mut Sim<'_>) -> Verdict {
     let found = sim.calmly(|| sim.observe(sim.volume()))?;
-    rig::Model::holding(sim.model.current().clone()).allows(&found)
+    rig::Model::holding(sim.model.current().clone()).allows(&found)?;
+    sim.calmly(|| sim.admit_snapshots(sim.volume()))
 }
 
 fn check(sim: &mut Sim<'_>) -> Verdict {

@@ -19,6 +19,8 @@ pub struct Scenario {
     pub second_store: bool,
     /// Whether the run changes keys and sizes.
     pub lives: bool,
+    /// Whether the run takes snapshots.
+    pub snapshots: bool,
     /// Sorted, disjoint and aligned to flakes. Nothing else is ever written, so that a huge volume
     /// is as quick to verify as a small one.
     pub windows: Vec<Range<u64>>,
@@ -71,7 +73,20 @@ impl Scenario {
         let mishap_odds = rng.one_in(2).then(|| rng.pick(&[0, 3, 3, 10]));
         let (switches, lives) = (rng.one_in(2), rng.one_in(3));
         let second_store = switches && rng.one_in(2);
-        Self { format, cache_bytes, data, mishap_odds, switches, second_store, lives, windows }
+        let fits = format.journal.is_none_or(|journal| u64::from(journal.data_blocks) >= nugget);
+        let snapshots =
+            fits && (rng.one_in(2) || super::setting("FLEXCRYPT_SIM_SNAPSHOTS") == Some(1));
+        Self {
+            format,
+            cache_bytes,
+            data,
+            mishap_odds,
+            switches,
+            second_store,
+            lives,
+            snapshots,
+            windows,
+        }
     }
 
     /// The longest write that is all or nothing.

@@ -14,13 +14,15 @@ struct Settings {
     /// The number and the crypt of each.
     regions: Vec<(usize, String)>,
     pins: Vec<Pin>,
+    snapshots: Vec<String>,
 }
 
 impl Settings {
     fn of(volume: &Volume) -> Verdict<Self> {
         let Status { size_bytes, regions, pins, .. } = status(volume)?;
         let regions = regions.into_iter().map(|region| (region.number, region.cipher)).collect();
-        Ok(Self { size_bytes, regions, pins })
+        let snapshots = volume.snapshot_names().map_err(|error| format!("snapshots: {error}"))?;
+        Ok(Self { size_bytes, regions, pins, snapshots })
     }
 }
 

@@ -1,0 +1,148 @@
+//! Reverting the volume's data to a snapshot.
+//!
+//! 1. All that will be copied is verified, later snapshots get their versions of what it will replace,
+//!    and the volume gets its room. None of this changes what anyone reads.
+//! 2. One root says that the content is the snapshot's. From here on reads go there.
+//! 3. The flakes that differ are copied, which can be repeated, and a last root says that it is done.
+
+use std::ops::Range;
+
+use zeroize::Zeroizing;
+
+use super::{resize, snapshot};
+use crate::engine::snapshots::{Sealing, seal_and_apply};
+use crate::engine::{Engine, block_map};
+use crate::format::snapshots::SnapshotId;
+use crate::sealing::Choice;
+use crate::units::{Flake, FlakeSet, Nugget};
+use crate::{Error, FLAKE_BYTES, Result};
+
+/// How one nugget differs from the snapshot.
+struct Difference {
+    nugget: Nugget,
+    to_write: FlakeSet,
+    to_trim: FlakeSet,
+    /// Those to write that the volume has no room for yet, and those that the snapshot has lost.
+    unwritten: FlakeSet,
+    lost: FlakeSet,
+    /// The whole nugget, with the flakes to write filled in.
+    data: Zeroizing<Vec<u8>>,
+}
+
+pub(crate) fn revert(engine: &Engine, name: &str, accept_damage: bool) -> Result<()> {
+    let _admin = engine.lock_admin();
+    engine.gate.check()?;
+    finish(engine)?;
+    resize::compact(engine)?;
+    let target = snapshot::open(engine, name)?;
+    if target.size_bytes() > engine.current.size_bytes() {
+        return Err(Error::invalid(format!(
+            "the snapshot {name:?} is larger than the volume is now; first run `flexcrypt resize --size {}`",
+            target.size_bytes()
+        )));
+    }
+    let writers = engine.ranges.lock_all();
+    for_each_difference(
+        engine,
+        target.id(),
+        |Difference { nugget, to_write, to_trim, unwritten, lost, .. }| {
+            if !lost.is_empty() && !accept_damage {
+                return Err(Error::damaged(format!(
+                    "the snapshot {name:?} is damaged, so the volume was left as it is; give --force to \
+                 revert all the same"
+                )));
+            }
+            engine.snapshots.keep(nugget, to_write | to_trim)?;
+            let zeros = |index| Sealing {
+                flake: engine.geometry.flake_at(nugget, index),
+                data: Some(&[]),
+                choices: [None; 2],
+            };
+            write(engine, unwritten.iter().map(zeros), &[])
+        },
+    )?;
+    engine.commit()?;
+    let begun = set_reverting(engine, Some(target.id()));
+    engine.snapshots.forget_kept(&writers);
+    drop(writers);
+    begun.and_then(|()| finish(engine))
+}
+
+pub(crate) fn is_unfinished(engine: &Engine) -> Option<SnapshotId> {
+    engine.view().root.snapshots?.reverting
+}
+
+/// Finishes a revert, if one has begun. The caller holds the admin lock.
+pub(crate) fn finish(engine: &Engine) -> Result<()> {
+    let Some(id) = is_unfinished(engine) else { return Ok(()) };
+    let _writers = engine.ranges.lock_all();
+    for_each_difference(
+        engine,
+        id,
+        |Difference { nugget, to_write, to_trim, lost, data, .. }| {
+            let records =
+                engine.snapshots.records(id, nugget, 0..engine.geometry.nugget_flakes())?;
+            let flakes = to_write.iter().map(|index| {
+                let chosen = records[index].seal().filter(|seal| seal.chosen);
+                Sealing {
+                    flake: engine.geometry.flake_at(nugget, index),
+                    data: (!lost.contains(index))
+                        .then(|| &data[index * FLAKE_BYTES..][..FLAKE_BYTES]),
+                    choices: [chosen.map(|seal| Choice { crypt: seal.crypt, chosen: true }); 2],
+                }
+            });
+            let trims: Vec<_> =
+                to_trim.runs().map(|run| engine.geometry.flakes_at(nugget, run)).collect();
+            write(engine, flakes, &trims)
+        },
+    )?;
+    engine.commit()?;
+    set_reverting(engine, None)
+}
+
+fn set_reverting(engine: &Engine, id: Option<SnapshotId>) -> Result<()> {
+    engine.update_root(|view| {
+        view.root.snapshots.iter_mut().for_each(|area| area.reverting = id);
+        Ok(())
+    })
+}
+
+/// The flakes are of one nugget, which the journal of a volume with snapshots can take at once.
+fn write<'a>(
+    engine: &Engine,
+    flakes: impl Iterator<Item = Sealing<'a>>,
+    trims: &[Range<Flake>],
+) -> Result<()> {
+    let flakes: Vec<_> = flakes.collect();
+    if flakes.is_empty() && trims.is_empty() {
+        return Ok(());
+    }
+    seal_and_apply((engine, &engine.transactions), flakes, trims)
+}
+
+fn for_each_difference(
+    engine: &Engine,
+    id: SnapshotId,
+    mut act: impl FnMut(Difference) -> Result<()>,
+) -> Result<()> {
+    let view = engine.view();
+    let mut nuggets = view.nuggets();
+    while let Some(nugget) = engine.snapshots.next_changed(id, nuggets.clone())? {
+        nuggets.start = nugget + 1;
+        let [then, changed] = engine.snapshots.written_and_changed(id, nugget)?;
+        let (now, changed) =
+            (block_map::written(engine, nugget)?, changed & FlakeSet::of(view.run_of(nugget)));
+        let (to_write, to_trim) = (changed & then, (changed & now) - then);
+        if (to_write | to_trim).is_empty() {
+            continue;
+        }
+        let (mut data, mut lost) =
+            (Zeroizing::new(vec![0; engine.geometry.nugget_bytes() as usize]), FlakeSet::EMPTY);
+        for run in to_write.runs() {
+            let part = &mut data[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES];
+            lost |= engine.snapshots.read(id, (nugget, run), part)?.into_lost(false)?;
+        }
+        act(Difference { nugget, to_write, to_trim, unwritten: to_write - now, lost, data })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! A volume that only shows content which never changes, such as a snapshot. Every front end can
+//! serve one, since it is a [`Volume`] like any that was opened read-only.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use flexcrypt_core::{Content, FLAKE_BYTES};
+use zeroize::Zeroizing;
+
+use super::Backing;
+use crate::{ErrorKind, Extent, Result, Volume};
+
+/// The most that is read at once in a scan.
+const STEP_BYTES: u64 = 512 << 10;
+
+/// Content that never changes. The methods are those of [`Volume`].
+#[doc(hidden)]
+pub trait FixedImage: Send + Sync {
+    fn volume_id(&self) -> [u8; 16];
+    fn size_bytes(&self) -> u64;
+    fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()>;
+    fn extents(&self, offset_bytes: u64, length_bytes: u64, most: usize) -> Result<Vec<Extent>>;
+}
+
+impl Volume {
+    /// Shows `image`.
+    #[doc(hidden)]
+    pub fn showing(image: impl FixedImage + 'static) -> Self {
+        Self::new(Backing::Fixed(Box::new(image)), Arc::default())
+    }
+}
+
+/// As the engine's own scan, of all of `image`.
+pub(super) fn scan(
+    image: &dyn FixedImage,
+    salvage: bool,
+    visit: &mut dyn FnMut(Range<u64>, Content<'_>) -> Result<()>,
+) -> Result<()> {
+    let (mut start, mut buffer) = (0, Zeroizing::new(vec![0; STEP_BYTES as usize]));
+    let is_gap = |kind| kind == ErrorKind::Damaged || salvage && kind == ErrorKind::Io;
+    while start < image.size_bytes() {
+        for extent in image.extents(start, image.size_bytes() - start, 1024)? {
+            let end = start + extent.length_bytes;
+            if !extent.written {
+                visit(std::mem::replace(&mut start, end)..end, Content::Unwritten)?;
+            }
+            // Around damage it goes a block at a time.
+            let mut careful_until = 0;
+            while start < end {
+                let step = if start < careful_until { FLAKE_BYTES as u64 } else { STEP_BYTES };
+                let next = end.min(start - start % step + step);
+                let data = &mut buffer[..(next - start) as usize];
+                match image.read_at(start, data) {
+                    Ok(()) => visit(start..next, Content::Data(data))?,
+                    Err(error) if !is_gap(error.kind()) => return Err(error),
+                    Err(_) if data.len() <= FLAKE_BYTES => visit(start..next, Content::Damaged)?,
+                    Err(_) => {
+                        careful_until = next;
+                        continue;
+                    }
+                }
+                start = next;
+            }
+        }
+    }
+    Ok(())
+}
