@@ -6,8 +6,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use zeroize::Zeroizing;
-
 use super::Snapshots;
 use crate::engine::{Base, Gaps, Reader, RootWriter, Transactions, block_map};
 use crate::format::snapshots::PagePlace;
@@ -34,8 +32,7 @@ pub(crate) fn seal_and_apply(
 ) -> Result<()> {
     flakes.sort_by_key(|it| it.flake);
     let (view, keycounts) = base.current.take_keycounts(flakes.len());
-    let mut sealed =
-        Zeroizing::new(vec![0; view.root.regions().count() * flakes.len() * FLAKE_BYTES]);
+    let mut sealed = vec![0; view.root.regions().count() * flakes.len() * FLAKE_BYTES];
     let (mut rest, mut pieces) = (&mut sealed[..], Vec::new());
     let place_of = |it: &Sealing<'_>| base.geometry.place_of(it.flake);
     for region in view.regions() {

@@ -5,8 +5,6 @@
 
 use std::ops::Range;
 
-use zeroize::Zeroizing;
-
 use super::area::{Edit, Sealing};
 use super::{Loaded, Snapshots};
 use crate::engine::block_map;
@@ -22,7 +20,7 @@ struct Present {
     lost: FlakeSet,
     read: FlakeSet,
     /// The flakes of `read` and `lost`, end to end, and how to seal each again.
-    data: Zeroizing<Vec<u8>>,
+    data: Vec<u8>,
     choices: Vec<[Option<Choice>; 2]>,
 }
 
