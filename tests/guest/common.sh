@@ -10,7 +10,9 @@ creating=(--cipher chacha20 --kdf-time 1 --kdf-memory 8M --create)
 
 prepare_store() {
     mkdir /store
-    modprobe -a crc32c_generic crc32_generic ext4
+    # Newer kernels have no such modules.
+    modprobe -qa crc32c_generic crc32_generic || true
+    modprobe ext4
     mkfs.ext4 -q -E nodiscard,lazy_journal_init=1 /dev/vda
     mount -o noinit_itable /dev/vda /store
     head -c 32 /dev/urandom >/tmp/key

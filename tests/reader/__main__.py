@@ -11,6 +11,7 @@ from pathlib import Path
 
 from backup import read_backup
 from counter import CounterFile
+from repository import Version
 from volume import Volume
 from wire import Refused
 
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("--counter", type=Path, help="a counter file to check the volume against")
     parser.add_argument("--region", type=int, choices=(0, 1), help="instead of the primary")
     parser.add_argument("--snapshot", help="instead of the present data")
+    parser.add_argument("--root", help="the version to read, in a folder with a history")
     args = parser.parse_args()
 
     if args.key_file:
@@ -32,7 +34,9 @@ def main() -> None:
         secret = args.passphrase_file.read_bytes().removesuffix(b"\n")
     else:
         parser.error("give --passphrase-file or --key-file")
-    if args.source.is_dir():
+    if args.root:
+        image = Version(args.source, args.root, secret).image()
+    elif args.source.is_dir():
         image = read_backup(args.source, secret)
     else:
         counter = args.counter and CounterFile(args.counter)

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod background;
+mod backup_source;
 mod counter_args;
 mod energy;
 mod kdf_args;
@@ -22,6 +23,7 @@ mod size;
 mod store_args;
 mod text;
 
+pub use backup_source::{VersionArgs, is_repository, parse_source};
 pub use counter_args::CounterArgs;
 pub use energy::EnergyMeter;
 pub use kdf_args::KdfArgs;

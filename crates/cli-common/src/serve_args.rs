@@ -7,12 +7,12 @@ use flexcrypt::{
     Result, Secret, Volume, absolute_counter_spec,
 };
 use flexcrypt_control::Session;
-use flexcrypt_control::requests::InsistOnCounter;
+use flexcrypt_control::requests::{InsistOnCounter, is_s3};
 
 use crate::store_args::anchored;
 use crate::{
-    CounterArgs, KdfArgs, SecretArgs, StoreArgs, format_size, integrity_parser, parse_rate,
-    parse_size,
+    CounterArgs, KdfArgs, SecretArgs, StoreArgs, VersionArgs, format_size, integrity_parser,
+    is_repository, parse_rate, parse_size,
 };
 
 /// To flatten, last, into a command that serves or mounts a volume.
@@ -26,6 +26,9 @@ pub struct ServeArgs {
     /// Show this snapshot, read-only; the volume may be in use meanwhile
     #[arg(long, value_name = "NAME", conflicts_with_all = ["create", "policy", "sweep_rate"])]
     pub snapshot: Option<String>,
+
+    #[command(flatten)]
+    version: VersionArgs,
 
     /// With --read-only, open even a copy that is older than its counter, and leave that alone
     #[arg(long, requires = "read_only")]
@@ -73,6 +76,9 @@ impl ServeArgs {
     /// Makes `volume` and these options mean the same in any working folder.
     pub fn anchor(&mut self, volume: &Location) -> Result<Location> {
         self.stores.anchor()?;
+        if volume.as_path().is_some_and(is_s3) {
+            return Ok(volume.clone());
+        }
         Location::parse(&anchored(volume)?)
     }
 
@@ -107,6 +113,13 @@ impl Unlock {
     /// Reads the secret, or asks for it.
     pub fn ask(location: Location, args: &ServeArgs) -> Result<Self> {
         args.needs(&location).spare_stdout()?;
+        let for_volumes = [
+            ("--create", args.create.is_some()),
+            ("--snapshot", args.snapshot.is_some()),
+            ("--policy", args.policy.is_some()),
+            ("--counter", args.counter().is_some()),
+        ];
+        args.version.check(&location, &for_volumes)?;
         if args.create.is_some() {
             args.secret.needs().spare_store(&location, ErrorKind::WouldOverwrite)?;
         }
@@ -121,7 +134,7 @@ impl Unlock {
                 }
                 (args.secret.read_new(&location)?, Some(size_bytes))
             }
-            None if !location.exists() => {
+            None if !location.exists() && !is_repository(&location) => {
                 let message = format!("{location} does not exist; add --create SIZE to make it");
                 return Err(Error::new(ErrorKind::Io, message));
             }
@@ -133,13 +146,12 @@ impl Unlock {
     /// Opens the volume and wipes the secret.
     pub fn open(self, args: &ServeArgs) -> Result<Volume> {
         let needs = self.needs.clone();
-        let volume = match self.create_bytes {
-            Some(size_bytes) => self.create(args, size_bytes)?,
-            None => match &args.snapshot {
-                Some(name) => self.open_snapshot(args, name)?,
-                None => self.open_existing(args)?,
-            },
-        };
+        let volume = match (args.version.open(&self.location)?, self.create_bytes, &args.snapshot) {
+            (Some(backup), ..) => backup.into_volume(&{ self }.secret),
+            (None, Some(size_bytes), _) => self.create(args, size_bytes),
+            (None, None, Some(name)) => self.open_snapshot(args, name),
+            (None, None, None) => self.open_existing(args),
+        }?;
         volume.depend_on(needs);
         volume.needs().spare_stdout()?;
         volume.limit_sweeps(args.sweep_rate.filter(|&rate| rate > 0));

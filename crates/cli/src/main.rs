@@ -56,9 +56,11 @@ enum CliCommand {
     /// Keep earlier states of a volume, and go back to one
     #[command(subcommand)]
     Snapshot(snapshot::SnapshotCommand),
-    /// Copy what has changed in a volume to a backup folder, still encrypted
+    /// Copy what has changed in a volume to a folder or S3, still encrypted
     Backup(backup::BackupArgs),
-    /// Check a backup folder against its root hash, without any secret
+    /// List the versions in a backup, or delete one
+    Backups(backups::BackupsArgs),
+    /// Check a backup against its root hash, without any secret
     VerifyBackup(backup::VerifyBackupArgs),
     /// Check a backup, then make a volume from it
     Restore(backup::RestoreArgs),
@@ -122,6 +124,7 @@ fn main() -> ExitCode {
         CliCommand::Export(args) => export::run(&args),
         CliCommand::Snapshot(command) => snapshot::run(command),
         CliCommand::Backup(args) => backup::back_up(&args),
+        CliCommand::Backups(args) => backups::run(&args),
         CliCommand::VerifyBackup(args) => backup::verify(&args),
         CliCommand::Restore(args) => backup::restore(&args),
         CliCommand::Ciphers(args) => ciphers::run(&args),

@@ -53,6 +53,8 @@ pub enum Task {
     Pin,
     /// Taking a backup.
     Backup,
+    /// Waiting to go on with a backup, until no data is under a weak cipher.
+    BackupPaused,
     /// Filling a mirror.
     Fill,
     /// Moving data to new keys.

@@ -33,11 +33,12 @@ pub use engine::damage_notes::DamageNote;
 pub use engine::watch::{Hold, Watch};
 pub use engine::{Deferral, PlannedRead, PlannedWrite};
 pub use error::{Error, ErrorKind, Result};
-pub use format::header::{KeySlot, SecretKind};
+pub use format::header::{HeaderClaims, KeySlot, SecretKind};
 pub use format::history::{Kinship, Point};
 pub use open::unlock::{Locked, Unlocked};
 pub use ops::backup::{Backup, Chunk, ChunkList, Moment, Survey};
 pub use ops::image::{Content, Image};
+pub use ops::packs::{Mark, PackItem, PackPosition, PackSealer};
 pub use ops::restore::{LockedBackup, Restore, UnlockedBackup};
 pub use ops::snapshot::OpenSnapshot;
 pub use options::{

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use flexcrypt::{Error, ErrorKind, Location, Needs, Result};
+use flexcrypt::{Error, ErrorKind, Needs, Result};
 use flexcrypt_cli_common::background::{self, Forked, Parent};
-use flexcrypt_cli_common::{ServeArgs, Unlock, residency};
+use flexcrypt_cli_common::{ServeArgs, Unlock, parse_source, residency};
 use flexcrypt_policy::Policy;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -66,7 +66,7 @@ pub fn launch<'a>(
     options.pid_file.map(PidFile::check).transpose()?;
     let policy = options.serve.policy.as_deref().map(Policy::load).transpose()?;
     let _ = residency::lock_memory();
-    let location = Location::parse(options.volume)?;
+    let location = parse_source(options.volume)?;
     options.spare(&options.serve.needs(&location).certificates(options.certificates))?;
     let unlock = Unlock::ask(location, options.serve)?;
     let parent = match options.fork.then(background::fork).transpose()? {

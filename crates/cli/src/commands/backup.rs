@@ -7,7 +7,9 @@ use std::time::Duration;
 use flexcrypt::backup::{Backup, RestoreOptions, Root};
 use flexcrypt::{ErrorKind, Location, Needs, Result};
 use flexcrypt_cli_common::{SecretArgs, format_size};
-use flexcrypt_control::requests::BackUp;
+use flexcrypt_control::requests::{
+    BackUp, KeepRule, WaitForSweep, is_s3, repository_at, s3_settings,
+};
 use serde_json::json;
 
 use super::ciphers::parse_score;
@@ -19,8 +21,24 @@ pub struct BackupArgs {
     #[command(flatten)]
     volume: VolumeArgs,
 
-    /// A new or empty folder, or one with an earlier backup of this volume
-    dir: PathBuf,
+    /// A folder or s3://BUCKET/PREFIX that is new, empty, or has earlier backups of this volume
+    repo: PathBuf,
+
+    /// Keep the newest N versions, or `all`; REPO remembers its --keep options [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    keep: Option<u32>,
+
+    /// Keep the newest version of each of the last N days that have one
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    keep_daily: Option<u32>,
+
+    /// The same for weeks
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    keep_weekly: Option<u32>,
+
+    /// The same for months
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    keep_monthly: Option<u32>,
 
     /// Copy this snapshot, and not the present data
     #[arg(long, value_name = "NAME")]
@@ -38,7 +56,11 @@ pub struct BackupArgs {
     #[arg(long, value_name = "N")]
     min_key_bits: Option<u32>,
 
-    /// Read the chunks that DIR has already, and replace damaged ones
+    /// Instead of refusing, pause until the volume has converted that data
+    #[arg(long)]
+    wait: bool,
+
+    /// Read the chunks that REPO has already, and replace damaged ones
     #[arg(long)]
     recheck: bool,
 
@@ -46,7 +68,7 @@ pub struct BackupArgs {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     max_hold: Option<u64>,
 
-    /// Let an older or diverged copy of the volume replace the backup in DIR
+    /// Let an older or diverged copy of the volume replace the backup in REPO
     #[arg(long)]
     replace_newer: bool,
 
@@ -54,7 +76,7 @@ pub struct BackupArgs {
     #[arg(long)]
     salvage: bool,
 
-    /// Go on even if damaged data replaces a good copy in DIR
+    /// Go on even if damaged data replaces a good copy in REPO
     #[arg(long)]
     force: bool,
 
@@ -68,10 +90,10 @@ pub struct BackupArgs {
 
 #[derive(clap::Args)]
 struct BackupFolderArgs {
-    /// The folder that holds the backup
-    dir: PathBuf,
+    /// The folder or s3://BUCKET/PREFIX that holds the backup
+    repo: PathBuf,
 
-    /// Refuse any backup but the one for which `backup` printed this root
+    /// Take only the version for which `backup` printed this root [default: the newest]
     #[arg(long, value_name = "HEX")]
     root: Option<Root>,
 }
@@ -102,11 +124,37 @@ pub struct RestoreArgs {
     force: bool,
 }
 
+impl BackupFolderArgs {
+    fn open(&self) -> Result<Backup> {
+        repository_at(&self.repo, None)?.open(self.root)
+    }
+}
+
+fn parse_count(text: &str) -> Result<u32, &'static str> {
+    let count = if text.eq_ignore_ascii_case("all") { Some(u32::MAX) } else { text.parse().ok() };
+    count.filter(|&count| count > 0).ok_or("give a number from 1, or all")
+}
+
 pub fn back_up(args: &BackupArgs) -> Result<()> {
-    must_be_outside(&args.volume.location()?, &args.dir)?;
+    // Mistakes in the address and the settings show before the prompt.
+    repository_at(&args.repo, None)?;
+    if !is_s3(&args.repo) {
+        must_be_outside(&args.volume.location()?, &args.repo)?;
+    }
     let options = args.reading.options().skip_unreadable(args.salvage);
-    let mut session = args.volume.session_as::<BackUp>(options)?;
-    let mut request = BackUp::to(&args.dir)?;
+    let has_floor =
+        args.min_rounds.or(args.min_randomization).is_some() || args.min_key_bits.is_some();
+    let mut session = match args.wait && has_floor && args.reading.may_write() {
+        true => args.volume.session_as::<WaitForSweep>(options),
+        false => args.volume.session_as::<BackUp>(options),
+    }?;
+    if is_s3(&args.repo) {
+        session.lend(s3_settings()?.into())?;
+    }
+    let mut request = BackUp::to(&args.repo)?;
+    let counts = [args.keep, args.keep_daily, args.keep_weekly, args.keep_monthly];
+    request.keep = (counts != [None; 4]).then(|| KeepRule(counts.map(Option::unwrap_or_default)));
+    request.wait = args.wait && has_floor;
     request.min_rounds = args.min_rounds.unwrap_or_default();
     request.min_randomization = args.min_randomization.unwrap_or_default();
     request.min_key_bits = args.min_key_bits.unwrap_or_default();
@@ -115,6 +163,8 @@ pub fn back_up(args: &BackupArgs) -> Result<()> {
     request.replace_newer = args.replace_newer;
     (request.salvage, request.snapshot) = (args.salvage, args.snapshot.clone());
     let report = session.call_with(request, &mut Meter::default())?;
+    session.close()?;
+    report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     warn_of_loss(report.lost_bytes);
     if args.json {
         return output::print_json(&json!(report));
@@ -131,7 +181,7 @@ pub fn back_up(args: &BackupArgs) -> Result<()> {
 
 pub fn verify(args: &VerifyBackupArgs) -> Result<()> {
     Needs::default().spare_stdout()?;
-    let backup = Backup::open(&args.source.dir, args.source.root)?;
+    let backup = args.source.open()?;
     backup.verify(bar("Verifying"))?;
     if args.source.root.is_none() {
         tracing::warn!("without --root, a forged or older backup passes too");
@@ -144,19 +194,27 @@ pub fn verify(args: &VerifyBackupArgs) -> Result<()> {
             "stored_bytes": stored_bytes,
             "size": backup.size_bytes(),
             "time": backup.unix_seconds(),
+            "lost_bytes": backup.lost_bytes(),
         }));
     }
     let stored = format_size(stored_bytes);
-    output::print(&format!("No damage: {chunks} chunks ({stored}) verified\nRoot: {root}"))
+    let finding = match backup.lost_bytes() {
+        0 => "No damage:".to_owned(),
+        lost => format!(
+            "DAMAGED: the volume had lost {} when it was backed up\nThe rest is whole:",
+            format_size(lost)
+        ),
+    };
+    output::print(&format!("{finding} {chunks} chunks ({stored}) verified\nRoot: {root}"))
 }
 
 pub fn restore(args: &RestoreArgs) -> Result<()> {
     let location = Location::parse(&args.volume)?;
-    let backup = Backup::open(&args.source.dir, args.source.root)?;
+    let backup = args.source.open()?;
     let needs = args.secret.needs().and(backup.needs());
     needs.spare_store(&location, ErrorKind::InvalidInput)?;
     needs.store(&location).spare_stdout()?;
-    let ask = || args.secret.read(&Location::from(&args.source.dir));
+    let ask = || args.secret.read(&Location::from(&args.source.repo));
     let options = RestoreOptions::new().force(args.force);
     let report = options.restore(&backup, &location, ask, bar("Checking and restoring"))?;
     warn_of_loss(report.lost_bytes);

@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod backup;
+pub mod backups;
 pub mod check;
 pub mod ciphers;
 pub mod counter;

@@ -43,6 +43,7 @@ pub fn run(args: &ResizeArgs) -> Result<()> {
     if size == old_size {
         return output::print(&format!("The size stays {now}"));
     }
-    let note = if has_clients { "\nClients see the new size when they next connect." } else { "" };
+    let note =
+        if has_clients { "\nNBD clients see the new size when they next connect." } else { "" };
     output::print(&format!("Resized from {} to {now}{note}", format_size(old_size)))
 }

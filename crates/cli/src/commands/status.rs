@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 
+use flexcrypt::backup::Backup;
 use flexcrypt::{Header, Location, Result};
-use flexcrypt_cli_common::format_size;
+use flexcrypt_cli_common::{VersionArgs, format_size};
 use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnReadSetting, StateReport};
 use serde_json::{Value, json};
 
@@ -24,6 +25,9 @@ pub struct StatusArgs {
     #[command(flatten)]
     reading: ReadingArgs,
 
+    #[command(flatten)]
+    version: VersionArgs,
+
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -31,7 +35,11 @@ pub struct StatusArgs {
 
 pub fn run(args: &StatusArgs) -> Result<()> {
     let volume = &args.volume;
-    let session = match args.unlock || args.reading.accept_rollback || volume.implies_unlocking() {
+    let unlocks = args.unlock || args.reading.accept_rollback || volume.implies_unlocking();
+    if let Some(backup) = volume.backup(&args.version, false)? {
+        return describe_backup(args, &backup, unlocks);
+    }
+    let session = match unlocks {
         true => Some(volume.session_as::<GetStatus>(args.reading.options())?),
         false => volume.served::<GetStatus>()?,
     };
@@ -41,8 +49,38 @@ pub fn run(args: &StatusArgs) -> Result<()> {
     };
     match args.json {
         true => output::print_json(&as_json(&header, state.as_ref())),
-        false => output::print(&as_text(&header, state.as_ref())),
+        false => output::print(&as_text(&header, state.as_ref(), state.is_some())),
     }
+}
+
+fn describe_backup(args: &StatusArgs, backup: &Backup, unlocks: bool) -> Result<()> {
+    let (header, root) = (HeaderReport::from(&backup.header()?), backup.root().to_string());
+    let unlock = || backup.contents(&args.volume.secret.read(&args.volume.location()?)?);
+    let contents = unlocks.then(unlock).transpose()?;
+    if args.json {
+        let mut all = as_json(&header, None);
+        (all["root"], all["time"]) = (root.into(), backup.unix_seconds().into());
+        (all["lost_bytes"], all["unlocked"]) = (backup.lost_bytes().into(), unlocks.into());
+        if let Some(contents) = contents {
+            let counter = contents
+                .counter
+                .map(|it| json!({"address": it.0, "interval_seconds": it.1, "commit": null}));
+            (all["cipher"], all["counter"]) = (contents.cipher.into(), counter.into());
+            all["bytes_by_cipher"] = json!(contents.bytes_by_cipher);
+        }
+        return output::print_json(&all);
+    }
+    let mut table = StatusTable::default();
+    table.row("Backup", &root);
+    table.row("Taken", &output::time(backup.unix_seconds()));
+    table.row("Lost before that", &format_size(backup.lost_bytes()));
+    if let Some(contents) = &contents {
+        table.row("Cipher", &contents.cipher);
+        table.row("Written", &format_size(contents.bytes_by_cipher.values().sum()));
+        table.usage(&contents.bytes_by_cipher);
+    }
+    table.0.push(as_text(&header, None, unlocks));
+    output::print(&table.0.join("\n"))
 }
 
 fn as_json(header: &HeaderReport, state: Option<&StateReport>) -> Value {
@@ -56,7 +94,7 @@ fn as_json(header: &HeaderReport, state: Option<&StateReport>) -> Value {
     all.into()
 }
 
-fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
+fn as_text(header: &HeaderReport, state: Option<&StateReport>, is_verified: bool) -> String {
     let mut table = StatusTable::default();
     table.row("Id", &header.id);
     table.row("Size", &format!("{} ({} bytes)", format_size(header.size), header.size));
@@ -91,7 +129,7 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>) -> String {
     for slot in &header.key_slots {
         table.row(&format!("Key slot {}", slot.slot), &key::describe(slot));
     }
-    if state.is_none() {
+    if !is_verified {
         let note = "\nThis is the header alone, unverified. Add --unlock to see the rest.";
         table.0.push(note.into());
     }

@@ -29,9 +29,10 @@ pub fn time(unix_seconds: u64) -> String {
 /// A bar on standard error if that is a terminal. It vanishes when dropped.
 pub fn progress(verb: &'static str, total_bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match total_bytes {
-        Some(total) => {
-            (ProgressBar::new(total), "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")
-        }
+        Some(total) => (
+            ProgressBar::new(total),
+            "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+        ),
         None => (ProgressBar::no_length(), "{msg} {bytes}, {bytes_per_sec}"),
     };
     styled(bar, verb, template)

@@ -20,6 +20,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Meter {
     bar: Option<ProgressBar>,
+    task: Option<Task>,
     /// When the next line is due, if lines stand in for a bar that cannot be shown.
     next_line: Option<Instant>,
     interrupt: Interrupt,
@@ -28,19 +29,24 @@ pub struct Meter {
 impl Meter {
     /// Also writes a line now and then where there is no terminal, and cancels on `interrupt`.
     pub fn for_waiting(interrupt: Interrupt) -> Self {
-        Self { bar: None, next_line: Some(Instant::now()), interrupt }
+        Self { bar: None, task: None, next_line: Some(Instant::now()), interrupt }
     }
 }
 
 impl Observer for Meter {
     fn progress(&mut self, progress: Progress) -> Result<()> {
         let Progress { task, done_bytes, total_bytes, .. } = progress;
+        if self.task.replace(task) != Some(task) && task == Task::BackupPaused {
+            self.bar = None;
+            tracing::warn!("the backup pauses until no data is under a cipher that scores too low");
+        }
         let bar = self.bar.get_or_insert_with(|| {
             // Work that resumes did not get this far in no time.
             let bar = output::progress(verb(task), Some(total_bytes)).with_position(done_bytes);
             bar.reset_eta();
             bar
         });
+        bar.set_message(verb(task));
         bar.set_length(total_bytes);
         bar.set_position(done_bytes);
         if bar.is_hidden() && self.next_line.is_some_and(|due| Instant::now() >= due) {
@@ -60,6 +66,7 @@ pub fn verb(task: Task) -> &'static str {
         Task::Converge => "Converting",
         Task::Pin => "Converting pinned data",
         Task::Backup => "Backing up",
+        Task::BackupPaused => "Paused",
         Task::Fill => "Filling the mirror",
         Task::Rekey => "Rekeying",
         _ => "Working",

@@ -3,11 +3,14 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use flexcrypt::backup::Backup;
 use flexcrypt::{
-    CounterPolicy, ErrorKind, Location, Needs, OpenOptions, Result, Secret, Volume,
+    CounterPolicy, Error, ErrorKind, Location, Needs, OpenOptions, Result, Secret, Volume,
     absolute_counter_spec,
 };
-use flexcrypt_cli_common::{SecretArgs, StoreArgs, parse_size};
+use flexcrypt_cli_common::{
+    SecretArgs, StoreArgs, VersionArgs, is_repository, parse_size, parse_source,
+};
 use flexcrypt_control::requests::InsistOnCounter;
 use flexcrypt_control::{Request, Session};
 
@@ -47,6 +50,11 @@ pub struct ReadingArgs {
 }
 
 impl ReadingArgs {
+    /// Whether the volume may be opened for writing after all.
+    pub fn may_write(&self) -> bool {
+        !(self.read_only || self.accept_rollback)
+    }
+
     pub fn options(&self) -> OpenOptions {
         reading(self.accept_rollback).record_damage(!self.read_only)
     }
@@ -71,13 +79,22 @@ impl VolumeArgs {
 
     /// VOLUME as it was typed.
     pub fn given(&self) -> Result<Location> {
-        Location::parse(&self.volume)
+        parse_source(&self.volume)
     }
 
     /// The volume's store. A mounted folder stands for its volume.
     pub fn location(&self) -> Result<Location> {
         let given = self.given()?;
         Ok(given.as_path().map(volume_on).transpose()?.flatten().unwrap_or(given))
+    }
+
+    /// The backup that VOLUME names, if it does. `snapshot` says whether one was asked for.
+    pub fn backup(&self, version: &VersionArgs, snapshot: bool) -> Result<Option<Backup>> {
+        let location = self.location()?;
+        version
+            .check(&location, &[("--counter", self.counter.is_some()), ("--snapshot", snapshot)])?;
+        self.needs()?.spare_stdout()?;
+        version.open(&location)
     }
 
     /// The files that these arguments name. A session knows of more.
@@ -125,6 +142,11 @@ impl VolumeArgs {
     /// `secret` is there if it was read already: standard input would not give it twice.
     fn find<R: Request>(&self, secret: Option<Arc<Secret>>) -> Result<Option<Session>> {
         let location = self.location()?;
+        if is_repository(&location) {
+            let problem =
+                format!("{location} holds backups, and this needs a volume; restore one first");
+            return Err(Error::new(ErrorKind::NotAVolume, problem));
+        }
         self.needs()?.spare_stdout()?;
         let Some(mut session) = Session::find(&location)? else { return Ok(None) };
         if Needs::stdout_is_stored() {

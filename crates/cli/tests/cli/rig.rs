@@ -70,6 +70,15 @@ impl Rig {
         let mut command = Command::new("setsid");
         command.args(wrapper.split_whitespace()).arg(BINARY).args(line.split_whitespace());
         command.current_dir(self.0.path()).env_remove("FLEXCRYPT_LOG");
+        // Only the file `environment` may say where S3 is.
+        for (name, _) in std::env::vars_os().filter(|it| it.0.to_string_lossy().starts_with("AWS_"))
+        {
+            command.env_remove(name);
+        }
+        let variables = fs::read_to_string(self.path("environment")).unwrap_or_default();
+        command
+            .envs(variables.lines().filter_map(|line| line.split_once('=')))
+            .env("NO_PROXY", "*");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

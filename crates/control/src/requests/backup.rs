@@ -12,9 +12,10 @@ use flexcrypt::backup::BackupOptions;
 use flexcrypt::{Error, ErrorKind, Location, Result};
 use serde::{Deserialize, Serialize};
 
+use super::{is_s3, repository_at};
 use crate::{Job, Operation, Task};
 
-/// Brings a backup folder up to date. The fields are those of [`BackupOptions`].
+/// Brings a repository up to date. For S3, the first lent secret has the settings. The fields are those of [`BackupOptions`].
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BackUp {
@@ -42,7 +43,17 @@ pub struct BackUp {
     /// The snapshot to copy, in place of the present data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
+    /// A new rule for which versions to keep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep: Option<KeepRule>,
+    /// Whether to pause while data is under a weak cipher.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wait: bool,
 }
+
+/// How many versions to keep: the newest, and the newest of each day, week and month.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeepRule(pub [u32; 4]);
 
 /// What a [`BackUp`] did.
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,11 +72,17 @@ pub struct BackedUp {
     pub lost_bytes: u64,
     /// The longest time for which writes were held.
     pub held_seconds: f64,
+    /// What the user should be told.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 impl BackUp {
     /// With the defaults. It makes `folder` if that is missing.
     pub fn to(folder: &Path) -> Result<Self> {
+        if is_s3(folder) {
+            return Ok(Self { folder: folder.into(), ..Self::default() });
+        }
         let find = || {
             if !folder.try_exists()? {
                 DirBuilder::new().mode(0o700).create(folder)?;
@@ -85,7 +102,7 @@ fn identity(folder: &Path) -> io::Result<(u64, u64)> {
 impl Operation for BackUp {
     fn run(self, job: &mut Job<'_>) -> Result<BackedUp> {
         let folder = PathBuf::from(self.folder);
-        if identity(&folder).ok() != Some(self.identity) {
+        if !is_s3(&folder) && identity(&folder).ok() != Some(self.identity) {
             let problem = format!(
                 "the program that has the volume open does not see {}; give a folder that both see",
                 Location::from(folder)
@@ -102,9 +119,24 @@ impl Operation for BackUp {
             .force(self.force);
         let options = self.max_hold.into_iter().fold(options, BackupOptions::max_hold);
         let options = self.snapshot.into_iter().fold(options, BackupOptions::snapshot);
-        let volume = job.volume();
+        let options = self.keep.into_iter().fold(
+            options,
+            |options, KeepRule([last, days, weeks, months])| {
+                options.keep(last).keep_daily(days).keep_weekly(weeks).keep_monthly(months)
+            },
+        );
+        let (volume, repository) =
+            (job.volume(), repository_at(&folder, job.lent_secrets().next())?);
+        // On a volume that is otherwise closed, nothing but a pending sweep would end a pause.
+        let options = options.wait(self.wait && job.is_served());
+        if self.wait && !job.is_served() && !volume.is_read_only() {
+            volume.wait_for_sweep(|sweep| {
+                job.progress(Task::Converge, sweep.done_bytes, sweep.total_bytes)
+            })?;
+        }
+        let task = |total| if total == 0 { Task::BackupPaused } else { Task::Backup };
         let taken =
-            options.back_up(volume, folder, |at, all| job.progress(Task::Backup, at, all))?;
+            options.back_up_to(volume, &repository, |at, all| job.progress(task(all), at, all))?;
         Ok(BackedUp {
             root: taken.root.to_string(),
             chunks: taken.chunks,
@@ -113,6 +145,7 @@ impl Operation for BackUp {
             copied_bytes: taken.copied_bytes,
             lost_bytes: taken.lost_bytes,
             held_seconds: taken.held.as_secs_f64(),
+            warnings: taken.warnings,
         })
     }
 }

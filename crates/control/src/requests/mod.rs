@@ -14,6 +14,7 @@ mod export;
 mod keys;
 mod mirror;
 mod needs;
+mod repository;
 mod resize;
 mod snapshot_reads;
 mod snapshots;
@@ -21,13 +22,16 @@ mod status;
 mod sweep;
 mod switching;
 
-pub use backup::{BackUp, BackedUp};
+pub use backup::{BackUp, BackedUp, KeepRule};
 pub use check::{ByteRange, Check, Checked, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
 pub use keys::{Erase, KeysReport, ListKeys, Rekey, Rekeyed, RemoveKey, SetKey};
 pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
 pub use needs::ListNeeds;
+#[cfg(feature = "s3")]
+pub use repository::s3_settings;
+pub use repository::{is_s3, repository_at};
 pub use resize::{Resize, Resized};
 use snapshot_reads::{MapSnapshot, OpenSnapshot, ReadSnapshot};
 pub use snapshots::{CreateSnapshot, DeleteSnapshots, ListSnapshots, Revert, SnapshotReport};

@@ -125,6 +125,15 @@ impl VolumeKey {
         *derive(&self.0, b"flexcrypt vouch ", &[fingerprint, file])
     }
 
+    /// `salt` is drawn for each run of a backup's packs.
+    pub fn pack_key(&self, salt: &[u8; 16], pack: u32, crypt_name: &str) -> CryptKey {
+        CryptKey(derive(
+            &self.0,
+            b"flexcrypt pack  ",
+            &[salt, &pack.to_le_bytes(), crypt_name.as_bytes()],
+        ))
+    }
+
     /// `preamble` holds a fresh salt.
     pub fn envelope_key(&self, purpose: Purpose, preamble: &[u8]) -> CryptKey {
         let label = match purpose {

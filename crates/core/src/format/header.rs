@@ -169,7 +169,35 @@ pub(crate) struct StoredHeader {
     pub has_had_snapshots: bool,
 }
 
+/// What a header shows without any secret.
+#[non_exhaustive]
+pub struct HeaderClaims {
+    /// Random, fixed at create, and shared by copies.
+    pub volume_id: [u8; 16],
+    /// The size that clients see.
+    pub size_bytes: u64,
+    /// The size of a nugget.
+    pub nugget_bytes: u32,
+    /// The crypt that seals metadata.
+    pub metadata_crypt: String,
+    /// How flakes are proved authentic.
+    pub integrity: Integrity,
+    /// The key slots in use, with their numbers.
+    pub slots: Vec<(usize, KeySlot)>,
+}
+
 impl StoredHeader {
+    pub fn public(&self) -> HeaderClaims {
+        HeaderClaims {
+            volume_id: self.volume_id,
+            size_bytes: self.size_bytes,
+            nugget_bytes: self.geometry.nugget_bytes(),
+            metadata_crypt: self.metadata_crypt.clone(),
+            integrity: self.geometry.integrity(),
+            slots: self.key_slots().collect(),
+        }
+    }
+
     /// The two stores of a volume have the same header but for `store`.
     pub fn encode(&self, key: &VolumeKey, store: StoreId) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_BYTES);

@@ -9,7 +9,7 @@ use crate::format::{HEADER_BLOCKS, KeyedHeader, StoredHeader, UnverifiedHeader};
 use crate::sealing::missing_crypt;
 use crate::store::{Headers, RootBytes, Store, read_headers};
 use crate::units::{StoreBlock, StoreId};
-use crate::{BlockDevice, Crypt, Error, ErrorKind, Host, KeySlot, Result, SlotKey};
+use crate::{BlockDevice, Crypt, Error, ErrorKind, HeaderClaims, Host, KeySlot, Result, SlotKey};
 
 /// A volume whose header has been read. Nothing that it says is authenticated yet.
 pub struct Locked {
@@ -70,23 +70,12 @@ impl Locked {
         self.headers[0].claims.volume_id
     }
 
-    /// The size that clients see.
-    pub fn size_bytes(&self) -> u64 {
-        self.headers[0].claims.size_bytes
+    /// What the newest copy says.
+    pub fn claims(&self) -> HeaderClaims {
+        HeaderClaims { slots: self.slots(), ..self.headers[0].claims.public() }
     }
 
-    /// The size of a nugget.
-    pub fn nugget_bytes(&self) -> u32 {
-        self.headers[0].claims.geometry.nugget_bytes()
-    }
-
-    /// How flakes are proved authentic.
-    pub fn integrity(&self) -> crate::Integrity {
-        self.headers[0].claims.geometry.integrity()
-    }
-
-    /// The crypt that seals metadata.
-    pub fn metadata_crypt(&self) -> &str {
+    fn metadata_crypt(&self) -> &str {
         &self.headers[0].claims.metadata_crypt
     }
 

@@ -11,12 +11,15 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use super::image::Image;
+use super::packs::{Mark, PackSealer};
+use super::restore::LockedBackup;
+use super::snapshot::OpenSnapshot;
 use crate::crypto::{Digest, Keycounts, Purpose, RegionKey, VolumeKey, keys};
 use crate::engine::Engine;
 use crate::format::{ChunkHead, Record, RegionRoot, Root, Sealer};
 use crate::sealing::{Choice, FlakeSealer};
 use crate::store::View;
-use crate::units::{Flake, Nugget, RegionId, StoreId, bytes_of};
+use crate::units::{Flake, FlakeSet, Nugget, RegionId, StoreId, bytes_of};
 use crate::{Error, ErrorKind, FLAKE_BYTES, Point, Result};
 
 /// The chunks of a backup, folded into one digest as they come, in rising order.
@@ -84,6 +87,12 @@ pub struct Backup<'a> {
 impl<'a> Backup<'a> {
     pub(crate) fn new(engine: &'a Engine, image: Image<'a>) -> Self {
         Self { engine, image, key: engine.roots.key(), salvage: false }
+    }
+
+    /// One under the same keys, of a snapshot or else of the volume itself.
+    #[must_use]
+    pub fn of<'s>(&'s self, snapshot: Option<&'s OpenSnapshot>) -> Backup<'s> {
+        Backup { image: Image::new(self.engine, snapshot), key: self.key.clone(), ..*self }
     }
 
     /// The most bytes in a summary.
@@ -193,6 +202,78 @@ impl<'a> Backup<'a> {
         let mut bytes = sealer.seal(&*engine.host, Purpose::Chunk, &[&head.encode()])?;
         bytes.append(&mut flakes);
         Ok(Chunk { fingerprint, bytes, lost_bytes: bytes_of(bad.len() as u64), crypts })
+    }
+
+    /// Fills in a mark for each flake of a nugget, without reading its data.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub fn marks(&self, nugget: u32, marks: &mut [Mark]) -> Result<()> {
+        marks.fill(Mark::Unwritten);
+        if self.next_nugget(nugget..nugget.saturating_add(1))?.is_some() {
+            let records = self.image.records(Nugget(nugget))?;
+            marks.iter_mut().zip(&records).for_each(|(mark, record)| *mark = Mark::of(record));
+        }
+        Ok(())
+    }
+
+    /// Reads the `wanted` flakes of a nugget to their places in `plain`. Their `marks`, which were taken
+    /// before, are corrected to fit what was read.
+    ///
+    /// # Errors
+    /// As [`chunk`](Self::chunk).
+    pub fn read_marked(
+        &self,
+        nugget: u32,
+        wanted: &[bool],
+        marks: &mut [Mark],
+        plain: &mut [u8],
+    ) -> Result<()> {
+        let wanted: FlakeSet = (0..wanted.len()).filter(|&index| wanted[index]).collect();
+        let (mut bad, mut now) = (FlakeSet::EMPTY, marks.to_vec());
+        for run in wanted.runs() {
+            let part = &mut plain[run.start * FLAKE_BYTES..run.end * FLAKE_BYTES];
+            bad |= self.image.read_any(Nugget(nugget), run, part)?.into_lost(self.salvage)?;
+        }
+        self.require_same_keys()?;
+        self.marks(nugget, &mut now)?;
+        for index in wanted.iter() {
+            if bad.contains(index) {
+                marks[index] = Mark::Lost;
+            } else if marks[index] != now[index] || now[index] == Mark::Lost {
+                // It was written meanwhile, or came from the mirror. No later look must recognise it.
+                let (crypt, chosen) = match (now[index], marks[index]) {
+                    (Mark::Written { crypt, chosen, .. }, _)
+                    | (_, Mark::Written { crypt, chosen, .. }) => (crypt, chosen),
+                    _ => (self.engine.view().primary().root.crypt.0, false),
+                };
+                marks[index] =
+                    Mark::written(Keycounts::random(&*self.engine.host)?.take(), crypt, chosen);
+            }
+        }
+        Ok(())
+    }
+
+    /// Seals and opens what a repository stores, under the crypts that the volume has had so far.
+    pub fn pack_sealer(&self) -> PackSealer {
+        let (view, host, key) = (self.engine.view(), self.engine.host.clone(), self.key.clone());
+        PackSealer {
+            host,
+            key,
+            metadata_crypt: view.metadata_crypt.clone(),
+            crypt_names: view.root.crypt_names.clone(),
+        }
+    }
+
+    /// Whether `summary` is under the volume's present key, is bound to `list`, and numbers the crypts
+    /// as the volume does.
+    pub fn can_build_on(&self, summary: &[u8], list: &ChunkList) -> bool {
+        let (view, locked) =
+            (self.engine.view(), LockedBackup::parse(summary, self.engine.host.clone()));
+        let opened = locked.ok().and_then(|it| it.open(&self.key, &*view.metadata_crypt));
+        opened.is_some_and(|(_, bound, root)| {
+            bound == *list && view.root.crypt_names.starts_with(&root.crypt_names)
+        })
     }
 
     /// The header and the settings as they are now. Mirrors and snapshots are left out.

@@ -15,8 +15,8 @@ pub(crate) fn kinship(engine: &Engine, point: Point) -> Kinship {
 
 pub(crate) fn kinship_to_summary(engine: &Engine, backup: &LockedBackup) -> Kinship {
     let keyed = engine.roots.header();
-    match backup.point(&keyed.key, &*engine.view().metadata_crypt) {
-        Some(point) => kinship(engine, point),
+    match backup.open(&keyed.key, &*engine.view().metadata_crypt) {
+        Some((_, _, root)) => kinship(engine, Point::of(root.head)),
         // One of the two was rekeyed, which raised the version of its header.
         None if backup.header_version() < keyed.header.stamp.version => Kinship::Descends,
         None => Kinship::Older,

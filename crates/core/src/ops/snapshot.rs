@@ -27,9 +27,9 @@ impl OpenSnapshot {
         self.size_bytes
     }
 
-    /// Whether it can still be read.
-    pub fn exists(&self) -> bool {
-        self.snapshots.has(self.id)
+    /// Whether it was temporary, and a write has needed its space.
+    pub fn has_given_way(&self) -> bool {
+        self.is_temporary && !self.snapshots.has(self.id)
     }
 
     pub(super) fn id(&self) -> SnapshotId {

@@ -109,7 +109,7 @@ fn a_temporary_snapshot_gives_way_to_a_write_and_is_gone_after_a_crash() {
 
     rig.device.behave(|behaviour| behaviour.full = true);
     (0..2048).for_each(|at| volume.write(at * BLOCK_BYTES, &[3; BLOCK]).unwrap());
-    assert!(!snapshot.exists());
+    assert!(snapshot.has_given_way());
     volume.image(Some(&snapshot)).read(0, &mut [0]).unwrap_err();
 }
 

@@ -21,8 +21,7 @@ use crate::{Error, ErrorKind, Result};
 const FEW_NUGGETS: u64 = 8;
 /// The chunks that may wait in memory during a hold, so that most holds never wait for the folder.
 const HELD_CHUNKS: usize = 64;
-const DEFAULT_HOLD: Duration = Duration::from_secs(5);
-const ATTEMPTS: u32 = 3;
+pub(super) const ATTEMPTS: u32 = 3;
 const EVERYTHING: Range<u32> = 0..u32::MAX;
 
 pub(super) struct Copied {
@@ -80,7 +79,7 @@ impl<'a> Copier<'a> {
             let (moment, Self { catalog, size_bytes, .. }) = (self.sealer.moment()?, self);
             return Ok(Copied { catalog, moment, size_bytes, held: Duration::ZERO });
         }
-        let (mut held, max_hold) = (Duration::ZERO, self.options.max_hold.unwrap_or(DEFAULT_HOLD));
+        let (mut held, max_hold) = (Duration::ZERO, self.options.hold_limit());
         for _ in 0..ATTEMPTS {
             self.catch_up(progress)?;
             // So that the hold has little left to make durable.
@@ -98,11 +97,7 @@ impl<'a> Copier<'a> {
                 return Ok(Copied { catalog, moment, size_bytes, held });
             }
         }
-        let problem = format!(
-            "the volume changes faster than it can be copied with writers paused for {max_hold:?}; \
-             back up at a quieter time, or raise --max-hold"
-        );
-        Err(Error::new(ErrorKind::InUse, problem))
+        Err(too_busy(max_hold))
     }
 
     fn catch_up(&mut self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<()> {
@@ -223,4 +218,12 @@ impl<'a> Copier<'a> {
         }
         Ok(true)
     }
+}
+
+pub(super) fn too_busy(max_hold: Duration) -> Error {
+    let problem = format!(
+        "the volume changes faster than it can be copied with writers paused for {max_hold:?}; back \
+         up at a quieter time, or raise --max-hold"
+    );
+    Error::new(ErrorKind::InUse, problem)
 }

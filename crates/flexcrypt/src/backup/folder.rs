@@ -1,4 +1,4 @@
-//! The files of a backup.
+//! A backup folder with its lock, and the files of a backup without history.
 //!
 //! A chunk file gets its name only once it is durable, and never changes. The manifest is replaced
 //! only once those names are durable, and chunks are removed only once that is. So the folder holds
@@ -11,6 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use flexcrypt_core::Chunk;
+use flexcrypt_repo::Catalog;
 use hex::FromHex;
 
 use super::manifest::{ChunkFile, Manifest, ManifestError, ManifestHead, Root, sha256};
@@ -32,10 +33,15 @@ pub(super) struct BackupFolder {
 }
 
 impl BackupFolder {
+    /// For a look at its manifest.
+    pub fn unlocked(path: &Path) -> Result<Self> {
+        fs::read_dir(path).map_err(|error| failed("open", path, error))?;
+        Ok(Self { path: path.to_owned(), lock: None })
+    }
+
     /// For reading, together with other readers.
     pub fn open(path: &Path) -> Result<Self> {
-        let mut folder = Self { path: path.to_owned(), lock: None };
-        fs::read_dir(path).map_err(|error| failed("open", path, error))?;
+        let mut folder = Self::unlocked(path)?;
         // A copy that lacks its label is still a backup.
         if let Ok(label) = open_plain(&path.join(LABEL), File::options().read(true)) {
             folder.lock(label, File::try_lock_shared)?;
@@ -94,8 +100,15 @@ impl BackupFolder {
         Ok(())
     }
 
-    pub fn manifest(&self) -> Result<Manifest> {
-        let path = self.path.join(MANIFEST);
+    /// Whether the catalog of a history stands in its manifest's place.
+    pub fn has_catalog(&self) -> bool {
+        let (file, mut start) =
+            (open_plain(&self.path.join(MANIFEST), File::options().read(true)), [0; 64]);
+        file.and_then(|mut file| file.read_exact(&mut start)).is_ok() && Catalog::is_one(&start)
+    }
+
+    pub fn manifest(&self, name: &str) -> Result<Manifest> {
+        let path = self.path.join(name);
         let file = open_plain(&path, File::options().read(true)).map_err(ManifestError::Io);
         file.and_then(|file| Manifest::read(&mut BufReader::new(file))).map_err(|fault| {
             let (kind, problem) = match fault {
@@ -121,7 +134,8 @@ impl BackupFolder {
 
     /// The manifest that a new one would replace, unless it is missing or damaged.
     pub fn previous(&self) -> Result<Option<Manifest>> {
-        match self.manifest() {
+        match self.manifest(MANIFEST) {
+            Err(_) if self.has_catalog() => Ok(None),
             Err(error) if matches!(error.kind(), ErrorKind::NotAVolume | ErrorKind::Damaged) => {
                 Ok(None)
             }
@@ -142,6 +156,19 @@ impl BackupFolder {
             Ok(_) => return Ok(bytes),
         };
         Err(Error::new(ErrorKind::Damaged, format!("{} {fault}", Location::from(path))))
+    }
+
+    /// The chunks in order, each checked against the manifest.
+    pub fn read_chunks(
+        &self,
+        manifest: &Manifest,
+        mut progress: impl FnMut(u64, u64) -> Result<()>,
+    ) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let (mut done_bytes, total_bytes) = (0, manifest.stored_bytes());
+        manifest.entries.iter().map(move |entry| {
+            done_bytes += u64::from(entry.length_bytes);
+            progress(done_bytes, total_bytes).and_then(|()| self.read_chunk(entry))
+        })
     }
 
     /// The chunk files of a group, by rising nugget, as their names and sizes describe them.
@@ -261,7 +288,7 @@ fn parse_name(name: &str) -> Option<ChunkFile> {
     (name_of(&entry) == name).then_some(entry)
 }
 
-fn make_folder(path: &Path) -> io::Result<()> {
+pub(super) fn make_folder(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         outcome => outcome,
@@ -276,7 +303,7 @@ fn children(path: &Path) -> io::Result<Vec<String>> {
     }
 }
 
-fn failed(action: &str, path: &Path, cause: io::Error) -> Error {
+pub(super) fn failed(action: &str, path: &Path, cause: io::Error) -> Error {
     let action = format!("{action} {}", Location::from(path));
     match cause.kind() {
         // The usual advice is about the volume's store.

@@ -8,6 +8,8 @@ use std::str::FromStr;
 use std::{fmt, mem};
 
 use flexcrypt_core::{Backup as Sealer, Chunk, FLAKE_BYTES, Point};
+use flexcrypt_repo::CatalogEntry;
+use flexcrypt_repo::names::VersionId;
 use hex::FromHex;
 use rs_merkle::algorithms::Sha256;
 use rs_merkle::{Hasher, MerkleTree};
@@ -18,9 +20,9 @@ const MAGIC: [u8; 16] = *b"FlexCrypt backup";
 const VERSION: u32 = 1;
 const MIN_SUMMARY_BYTES: usize = 4096;
 
-/// The root of a backup's Merkle tree, which covers every byte of it. It is written as 64 hex digits.
+/// The hash that covers every byte of a backup. It is written as 64 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Root([u8; 32]);
+pub struct Root(pub(super) [u8; 32]);
 
 impl fmt::Display for Root {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -82,7 +84,8 @@ pub(super) struct ManifestHead {
     pub size_bytes: u64,
     pub unix_seconds: u64,
     pub chunks: u32,
-    /// The volume's header and its sealed settings, in whole blocks. Then its [`Point`].
+    /// The volume's header and its sealed settings, in whole blocks. Then its [`Point`], and
+    /// the lost bytes unless there are none.
     pub summary: Vec<u8>,
 }
 
@@ -90,7 +93,7 @@ impl ManifestHead {
     /// The commit that was backed up. It is in the clear, to outlast a rekey. The first release left
     /// it out.
     pub fn point(&self) -> Option<Point> {
-        self.summary.as_chunks::<FLAKE_BYTES>().1.try_into().ok().map(Point::from_bytes)
+        self.summary.as_chunks::<FLAKE_BYTES>().1.first_chunk().map(Point::from_bytes)
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -150,6 +153,28 @@ impl From<io::Error> for ManifestError {
 }
 
 impl Manifest {
+    /// How a repository lists it.
+    pub fn entry(&self) -> CatalogEntry {
+        let ManifestHead { size_bytes, unix_seconds, ref summary, .. } = self.head;
+        let stated =
+            summary.as_chunks::<FLAKE_BYTES>().1.get(Point::BYTES..).and_then(<[u8]>::first_chunk);
+        // The first release only marks the chunks that have lost something.
+        let least_bytes =
+            self.entries.iter().filter(|entry| !entry.is_whole()).count() * FLAKE_BYTES;
+        let lost_bytes = stated.copied().map_or(least_bytes as u64, u64::from_le_bytes);
+        CatalogEntry {
+            id: VersionId { epoch: 0, root: self.root.0 },
+            unix_seconds,
+            size_bytes,
+            lost_bytes,
+        }
+    }
+
+    /// The size of its chunks.
+    pub fn stored_bytes(&self) -> u64 {
+        self.entries.iter().map(|entry| u64::from(entry.length_bytes)).sum()
+    }
+
     /// Memory grows only with entries that are really there.
     pub fn read(input: &mut impl Read) -> Result<Self, ManifestError> {
         require(array(input)? == MAGIC)?;

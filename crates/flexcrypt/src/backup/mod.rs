@@ -17,18 +17,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A folder holds one version, unless a backup is told to [keep](BackupOptions::keep) more. A
+//! [`Repository`] lists those, and [`Backup::into_volume`] reads one without restoring it.
+//!
 //! Each `progress` is called with the bytes done and their total, and an error from it ends the work.
 
 mod catalog;
 mod copier;
 mod folder;
+mod folder_objects;
+mod history;
+mod in_place;
 mod manifest;
+mod repository;
 mod restore;
 mod take;
 mod verify;
 mod writers;
 
 pub use manifest::Root;
+pub use repository::{Repository, VersionInfo};
 pub use restore::{RestoreOptions, RestoreReport};
 pub use take::{BackupOptions, BackupReport};
 pub use verify::Backup;

@@ -1,18 +1,18 @@
-//! Making a volume from a backup. The store is not changed until all of the backup is authenticated.
+//! Making a volume from a backup. No data is overwritten until all of the backup is authenticated.
 
 use std::borrow::Borrow;
 use std::fs;
 use std::sync::Arc;
 
-use flexcrypt_core::{Access, LockedBackup, UnlockedBackup};
+use flexcrypt_core::{Access, Restore, UnlockedBackup};
+use flexcrypt_repo::VersionReader;
 
 use super::Backup;
+use super::verify::Stored;
 use crate::ciphers::CipherRegistry;
 use crate::store::blank;
 use crate::store::paths::{check_folder, sync_name};
 use crate::store::{Intent, LockedStore};
-use crate::unlock::kdf;
-use crate::volume::host::SystemHost;
 use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret, invalid};
 
 /// The choices for restoring a backup.
@@ -53,7 +53,8 @@ impl RestoreOptions {
     }
 
     /// Makes a closed volume at `location`. Once that is locked, `ask` is called for a secret that
-    /// the volume had when the backup was taken. The backup is read twice: to check, then to write.
+    /// the volume had when the backup was taken. If that will overwrite data, the backup is read
+    /// twice: to check, then to write.
     pub fn restore<S: Borrow<Secret>>(
         &self,
         backup: &Backup,
@@ -62,27 +63,52 @@ impl RestoreOptions {
         mut progress: impl FnMut(u64, u64) -> Result<()>,
     ) -> Result<RestoreReport> {
         let location = location.into();
-        let blame = |error| Location::from(&backup.folder.path).blame(error);
-        let host = Arc::new(SystemHost::new(&self.ciphers));
-        let locked = LockedBackup::parse(&backup.manifest.head.summary, host).map_err(blame)?;
+        let locked = backup.lock(&self.ciphers)?;
         let existing = self.examine(backup, &location)?;
-        let unlock = |_, slot: &_, key| locked.unlock(slot, &key);
-        let unlocked = kdf::try_slots(0, locked.slots(), ask()?.borrow(), unlock).map_err(blame)?;
-        let counter = Needs::default().counter(unlocked.counter());
-        counter.spare_store(&location, ErrorKind::InvalidInput)?;
+        let unlocked = backup.unlock(locked, ask)?;
+        let counter = unlocked.counter().map(|link| link.address.clone());
+        Needs::default()
+            .counter(counter.as_deref())
+            .spare_store(&location, ErrorKind::InvalidInput)?;
         if let Some(store) = &existing {
             must_hold(store, &location, unlocked.store_bytes())?;
         }
-        let checked = unlocked.check(backup.read_chunks(|done, total| progress(done, 2 * total)));
-        checked
-            .map_err(|error| Error::new(error.kind(), format!("nothing was restored: {error}")))?;
-
-        let counter = unlocked.counter().map(str::to_owned);
-        let chunks = backup.read_chunks(|done, total| progress(total + done, 2 * total));
-        let new_path = location.as_path().filter(|_| existing.is_none());
-        let store = existing.map_or_else(|| LockedStore::create_file(&location), Ok)?;
-        let written = write(unlocked, &store, &location, chunks);
-        let lost_bytes = written.inspect_err(|_| drop(new_path.map(fs::remove_file)))?;
+        let (size_bytes, sealer) = (unlocked.size_bytes(), unlocked.pack_sealer());
+        let refuse =
+            |error: Error| Error::new(error.kind(), format!("nothing was restored: {error}"));
+        let lost_bytes = match &backup.stored {
+            Stored::Chunks(folder, manifest) => {
+                unlocked
+                    .check(folder.read_chunks(manifest, |done, total| progress(done, 2 * total)))
+                    .map_err(refuse)?;
+                let mut chunks =
+                    folder.read_chunks(manifest, |done, total| progress(total + done, 2 * total));
+                write(unlocked, (&location, existing), |restore| {
+                    chunks.try_for_each(|chunk| restore.add(&chunk?))
+                })
+            }
+            Stored::Packs(version) => {
+                let reader =
+                    VersionReader::new(backup.repository.objects.clone(), version.clone(), sealer);
+                // The root holds even against someone who has the key.
+                if backup.has_root {
+                    backup.verify(&mut progress).map_err(refuse)?;
+                }
+                if self.force && existing.is_some() {
+                    reader
+                        .for_each_group(|offset, _, _| progress(offset, size_bytes))
+                        .map_err(refuse)?;
+                }
+                write(unlocked, (&location, existing), |restore| {
+                    reader.for_each_group(|offset, marks, data| {
+                        progress(offset, size_bytes)
+                            .and_then(|()| restore.add_marked(offset, marks, data))
+                    })?;
+                    restore.add_binding(version.binding());
+                    Ok(())
+                })
+            }
+        }?;
         Ok(RestoreReport { lost_bytes, counter })
     }
 
@@ -115,13 +141,20 @@ fn must_hold(store: &LockedStore, location: &Location, needed_bytes: u64) -> Res
     Err(invalid(problem))
 }
 
-/// Gives the lost bytes.
+/// Gives the lost bytes. A file that this makes is removed again if it fails.
 fn write(
     backup: UnlockedBackup,
-    store: &LockedStore,
-    location: &Location,
-    mut chunks: impl Iterator<Item = Result<Vec<u8>>>,
+    (location, existing): (&Location, Option<LockedStore>),
+    fill: impl FnOnce(&mut Restore) -> Result<()>,
 ) -> Result<u64> {
+    let new_path = location.as_path().filter(|_| existing.is_none());
+    let store = existing.map_or_else(|| LockedStore::create_file(location), Ok)?;
+    let written =
+        begin(backup, &store, location).and_then(|mut it| fill(&mut it).and_then(|()| it.finish()));
+    written.inspect_err(|_| drop(new_path.map(fs::remove_file)))
+}
+
+fn begin(backup: UnlockedBackup, store: &LockedStore, location: &Location) -> Result<Restore> {
     sync_name(location).map_err(|error| Error::io(format_args!("create {location}"), error))?;
     if let Some(file) = store.as_file() {
         // A size that the filesystem cannot hold must fail while the old content is still there.
@@ -132,7 +165,5 @@ fn write(
         };
         empty().map_err(|error| Error::io(format_args!("resize {location}"), error))?;
     }
-    let mut restore = backup.restore(store.device(), &Access::default())?;
-    chunks.try_for_each(|chunk| restore.add(&chunk?))?;
-    restore.finish()
+    backup.restore(store.device(), &Access::default())
 }

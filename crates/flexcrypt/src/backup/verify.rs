@@ -2,96 +2,117 @@
 
 use std::path::Path;
 
-use super::Root;
+use flexcrypt_repo::{CatalogEntry, Version};
+
 use super::folder::BackupFolder;
 use super::manifest::Manifest;
+use super::{Repository, Root};
 use crate::{Error, ErrorKind, Needs, Result};
 
-/// A finished backup. No new one is written to its folder while this lives.
+/// A finished backup. If its folder has no history, no new one is written there while this lives.
+/// Otherwise it may be pruned meanwhile, which gives an error.
 ///
 /// Unless it was opened with its root, whoever can write to the folder can forge what it says.
 #[derive(Debug)]
 pub struct Backup {
-    pub(super) folder: BackupFolder,
-    pub(super) manifest: Manifest,
+    pub(super) repository: Repository,
+    pub(super) stored: Stored,
+    /// It was opened with its root.
+    pub(super) has_root: bool,
+}
+
+/// The two formats.
+#[derive(Debug)]
+pub(super) enum Stored {
+    Chunks(BackupFolder, Manifest),
+    Packs(Version),
 }
 
 impl Backup {
-    /// Reads the manifest in `folder`, which must have `root` if that is given.
+    /// Opens the version in `folder` that has `root`, or with none the newest.
     pub fn open(folder: impl AsRef<Path>, root: Option<Root>) -> Result<Self> {
-        let folder = BackupFolder::open(folder.as_ref())?;
-        let manifest = folder.manifest()?;
-        if root.is_some_and(|root| root != manifest.root) {
-            let problem = format!(
-                "{folder} has the root {}, so it is an older or newer backup, or was tampered with",
-                manifest.root
-            );
-            return Err(Error::new(ErrorKind::Damaged, problem));
-        }
-        Ok(Self { folder, manifest })
+        Repository::in_folder(folder.as_ref()).open(root)
     }
 
     /// Its files, which a restore must not write to.
     #[doc(hidden)]
     pub fn needs(&self) -> Needs {
-        Needs::default().file("lies in the backup itself", &*self.folder.path)
+        Needs::default().file("lies in the backup itself", self.repository.folder.as_deref())
     }
 
-    /// The root of its Merkle tree.
+    /// The hash that covers every byte of it.
     pub fn root(&self) -> Root {
-        self.manifest.root
+        Root(self.entry().id.root)
     }
 
     /// The size that the volume's clients saw.
     pub fn size_bytes(&self) -> u64 {
-        self.manifest.head.size_bytes
+        self.entry().size_bytes
     }
 
     /// When it was taken, in seconds since 1970.
     pub fn unix_seconds(&self) -> u64 {
-        self.manifest.head.unix_seconds
+        self.entry().unix_seconds
     }
 
-    /// How many chunk files it has.
+    /// The data that the volume had lost, and that a restore marks as lost. Of a backup by FlexCrypt's
+    /// first release, it is only known to be at least this much.
+    pub fn lost_bytes(&self) -> u64 {
+        self.entry().lost_bytes
+    }
+
+    /// How many files hold its data.
     pub fn chunks(&self) -> u64 {
-        self.manifest.head.chunks.into()
+        match &self.stored {
+            Stored::Chunks(_, manifest) => manifest.head.chunks.into(),
+            Stored::Packs(version) => version.stored().0,
+        }
     }
 
     /// Their size.
     pub fn stored_bytes(&self) -> u64 {
-        self.manifest.entries.iter().map(|entry| u64::from(entry.length_bytes)).sum()
+        match &self.stored {
+            Stored::Chunks(_, manifest) => manifest.stored_bytes(),
+            Stored::Packs(version) => version.stored().1,
+        }
     }
 
-    /// Reads every chunk, and fails unless all are what the root says.
+    /// Reads all those files, and fails unless all are what the root says.
     pub fn verify(&self, mut progress: impl FnMut(u64, u64) -> Result<()>) -> Result<()> {
         let (mut first, mut bad) = (None, 0);
-        for chunk in self.read_chunks(&mut progress) {
-            match chunk {
-                Err(error) if error.kind() == ErrorKind::Damaged => {
-                    bad += 1;
-                    first.get_or_insert(error);
-                }
-                outcome => drop(outcome?),
+        let mut note = |outcome: Result<()>| match outcome {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                bad += 1;
+                first.get_or_insert(error);
+                Ok(())
+            }
+            outcome => outcome,
+        };
+        match &self.stored {
+            Stored::Chunks(folder, manifest) => {
+                folder
+                    .read_chunks(manifest, &mut progress)
+                    .try_for_each(|chunk| note(chunk.map(drop)))?;
+            }
+            Stored::Packs(version) => {
+                let faults =
+                    flexcrypt_repo::verify(&*self.repository.objects, version, &mut progress)?;
+                faults.into_values().try_for_each(|fault| note(Err(fault)))?;
             }
         }
         let Some(first) = first else { return Ok(()) };
         let problem = format!(
-            "bad chunks: {bad} of {}, and the first: {first}; use another copy, or repair this one \
+            "bad chunks: {bad} of {}, and the first: {first}; use another copy, or make a whole one \
              with `flexcrypt backup --recheck`",
             self.chunks()
         );
         Err(Error::new(ErrorKind::Damaged, problem))
     }
 
-    /// The chunks in order, each checked against the manifest.
-    pub(super) fn read_chunks(
-        &self,
-        mut progress: impl FnMut(u64, u64) -> Result<()>,
-    ) -> impl Iterator<Item = Result<Vec<u8>>> {
-        let (mut done_bytes, total_bytes) = (0, self.stored_bytes());
-        self.manifest.entries.iter().map(move |entry| {
-            done_bytes += u64::from(entry.length_bytes);
-            progress(done_bytes, total_bytes).and_then(|()| self.folder.read_chunk(entry))
-        })
+    fn entry(&self) -> CatalogEntry {
+        match &self.stored {
+            Stored::Chunks(_, manifest) => manifest.entry(),
+            Stored::Packs(version) => version.entry(),
+        }
     }
 }

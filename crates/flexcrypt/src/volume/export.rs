@@ -2,17 +2,15 @@
 //!
 //! A volume that has had snapshots takes a temporary one. Otherwise, or if that gives way to a write,
 //! a first pass copies everything, and further ones what changed meanwhile. Writes are held for the
-//! last pass only. The hold belongs to a thread of its own, which lets go on time whatever the sink
-//! does. A pass that outlives its hold counts as an ordinary one.
+//! last pass only. A pass that outlives its hold counts as an ordinary one.
 
 use std::ops::Range;
-use std::sync::mpsc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flexcrypt_core::{Content, Volume as Engine, Watch};
 use rangemap::RangeSet;
 
+use super::hold::while_held;
 use super::{Backing, fixed};
 use crate::{CheckReport, Error, ErrorKind, Result, Volume};
 
@@ -89,7 +87,7 @@ impl<'a, 's> ImageCopier<'a, 's> {
             match image
                 .scan(0..size_bytes, salvage, &mut |range, content| output.put(range, content))
             {
-                Err(_) if !snapshot.exists() => {}
+                Err(_) if snapshot.has_given_way() => {}
                 outcome => return outcome,
             }
         }
@@ -120,29 +118,8 @@ impl<'a, 's> ImageCopier<'a, 's> {
 
     /// Copies changes while writes are held, and says whether they were held throughout.
     fn finish_held(&mut self, watch: &Watch<'_>) -> Result<bool> {
-        let engine = self.engine;
-        thread::scope(|scope| {
-            let (held, has_hold) = mpsc::channel();
-            let (beat, beats) = mpsc::sync_channel(1);
-            let keep = move || {
-                let _hold = engine.hold_writes()?;
-                let (since, _) = (Instant::now(), held.send(()));
-                while let Some(left) = HOLD_LIMIT.checked_sub(since.elapsed()) {
-                    if let Err(end) = beats.recv_timeout(left.min(STALL_LIMIT)) {
-                        return Ok(end == mpsc::RecvTimeoutError::Disconnected);
-                    }
-                }
-                Ok(false)
-            };
-            let keeper = thread::Builder::new().name("flexcrypt-hold".into());
-            let keeper = keeper.spawn_scoped(scope, keep);
-            let keeper = keeper.map_err(|error| Error::io("start a thread", error))?;
-            if has_hold.recv().is_ok() {
-                self.copy_changes(watch, &mut || _ = beat.try_send(()))?;
-            }
-            drop(beat);
-            keeper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        let limits = (HOLD_LIMIT, STALL_LIMIT);
+        Ok(while_held(self.engine, limits, |beat| self.copy_changes(watch, beat))?.is_some())
     }
 
     /// Gives how many bytes that was.

@@ -10,8 +10,9 @@ use zeroize::Zeroizing;
 use super::Backing;
 use crate::{ErrorKind, Extent, Result, Volume};
 
-/// The most that is read at once in a scan.
-const STEP_BYTES: u64 = 512 << 10;
+/// The most that a scan reads at once, and gives to its visitor.
+const STEP_BYTES: u64 = 8 << 20;
+const VISIT_BYTES: usize = 512 << 10;
 
 /// Content that never changes. The methods are those of [`Volume`].
 #[doc(hidden)]
@@ -51,7 +52,13 @@ pub(super) fn scan(
                 let next = end.min(start - start % step + step);
                 let data = &mut buffer[..(next - start) as usize];
                 match image.read_at(start, data) {
-                    Ok(()) => visit(start..next, Content::Data(data))?,
+                    Ok(()) => {
+                        for (at, part) in
+                            (start..).step_by(VISIT_BYTES).zip(data.chunks(VISIT_BYTES))
+                        {
+                            visit(at..at + part.len() as u64, Content::Data(part))?;
+                        }
+                    }
                     Err(error) if !is_gap(error.kind()) => return Err(error),
                     Err(_) if data.len() <= FLAKE_BYTES => visit(start..next, Content::Damaged)?,
                     Err(_) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flexcrypt_core::{KeySlot, Locked};
+use flexcrypt_core::{HeaderClaims, KeySlot, Locked};
 
 use crate::store::{Intent, LockedStore};
 use crate::volume::host::SystemHost;
@@ -50,14 +50,18 @@ impl Header {
         let store = LockedStore::open(&location, Intent::Peek)?;
         let host = Arc::new(SystemHost::default());
         let locked = Locked::read(store.device(), host).map_err(|error| location.blame(error))?;
-        Ok(Self {
-            volume_id: locked.volume_id(),
-            size_bytes: locked.size_bytes(),
-            nugget_bytes: locked.nugget_bytes(),
-            metadata_cipher: locked.metadata_crypt().to_owned(),
-            integrity: locked.integrity(),
-            slots: describe(locked.slots()),
-        })
+        Ok(Self::of(&locked.claims()))
+    }
+
+    pub(crate) fn of(claims: &HeaderClaims) -> Self {
+        Self {
+            volume_id: claims.volume_id,
+            size_bytes: claims.size_bytes,
+            nugget_bytes: claims.nugget_bytes,
+            metadata_cipher: claims.metadata_crypt.clone(),
+            integrity: claims.integrity,
+            slots: describe(claims.slots.clone()),
+        }
     }
 }
 

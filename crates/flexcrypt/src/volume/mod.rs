@@ -7,6 +7,7 @@ mod cursor;
 mod export;
 mod fixed;
 mod header;
+pub(crate) mod hold;
 pub(crate) mod host;
 mod keys;
 mod open;

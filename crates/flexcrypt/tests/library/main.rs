@@ -4,6 +4,7 @@ mod backups;
 mod ciphers;
 mod examples;
 mod export;
+mod history;
 mod slips;
 mod vanishing;
 

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use flexcrypt::{Error, ErrorKind, Header, ImageSink, Result};
-use flexcrypt_cli_common::format_size;
-use flexcrypt_control::Session;
+use flexcrypt_cli_common::{VersionArgs, format_size, is_repository};
 use flexcrypt_control::requests::{Export, ExportReport};
+use flexcrypt_control::{Service, Session};
 use indicatif::ProgressBar;
 
 use super::sink::{self, ImageOutput};
@@ -27,6 +28,9 @@ pub struct ExportArgs {
     #[arg(long, value_name = "NAME")]
     snapshot: Option<String>,
 
+    #[command(flatten)]
+    version: VersionArgs,
+
     /// Go on past damage, put zeros in its place and list it; exits with 4 if there was any
     #[arg(long)]
     salvage: bool,
@@ -38,9 +42,12 @@ pub struct ExportArgs {
 pub fn run(args: &ExportArgs) -> Result<()> {
     let location = args.volume.location()?;
     let target = if args.file == *"-" { "/dev/stdout".as_ref() } else { &*args.file };
-    must_be_outside(&location, target)?;
+    if !is_repository(&location) {
+        must_be_outside(&location, target)?;
+    }
     // A server of the store may take only one client, which a served volume is already.
-    let is_closed = Session::find(&location)?.is_none();
+    let backup = args.volume.backup(&args.version, args.snapshot.is_some())?;
+    let is_closed = backup.is_none() && Session::find(&location)?.is_none();
     let header = is_closed.then(|| Header::read(&location)).transpose()?;
     let mut sink = ImageOutput::open(&args.file, &location, &args.volume.needs()?)?;
     // Now to spare the user the prompt, and again once the size is authentic.
@@ -49,7 +56,16 @@ pub fn run(args: &ExportArgs) -> Result<()> {
         .map_or(Ok(()), |header| sink.must_hold(header.size_bytes))?;
 
     let options = args.reading.options().salvage(args.salvage);
-    let session = args.volume.session_as::<Export>(options);
+    let session = match backup {
+        Some(backup) => {
+            let secret = Arc::new(args.volume.secret.read(&location)?);
+            Ok(Session::local_service(
+                Service::new(backup.into_volume(&secret)?.into()),
+                Some(secret),
+            ))
+        }
+        None => args.volume.session_as::<Export>(options),
+    };
     let mut session = session.map_err(|error| advise_on_rollback(error, args.salvage))?;
     sink::spare(&args.file, &session.needs()?)?;
     let mut route =

@@ -18,8 +18,11 @@ use std::sync::mpsc::{self, Sender};
 
 use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result, Volume};
 use flexcrypt_cli_common::background::{self, Forked, Parent};
-use flexcrypt_cli_common::{ServeArgs, Unlock, abort_on_panic, residency, stop_signals};
+use flexcrypt_cli_common::{
+    ServeArgs, Unlock, abort_on_panic, parse_source, residency, stop_signals,
+};
 use flexcrypt_control::Watchers;
+use flexcrypt_control::requests::is_s3;
 use flexcrypt_fuse::{Mount, MountOptions};
 use flexcrypt_policy::{Governor, Policy};
 use signal_hook::iterator::Signals;
@@ -75,7 +78,7 @@ struct MountPlan {
 
 pub fn run(mut args: MountArgs) -> Result<ExitCode> {
     abort_on_panic();
-    let given = Location::parse(&args.volume)?;
+    let given = parse_source(&args.volume)?;
     let mounted = given.as_path().filter(|_| args.serve.snapshot.is_some()).map(volume_on);
     let location = args.serve.anchor(&mounted.transpose()?.flatten().unwrap_or(given))?;
     if !args.image {
@@ -123,7 +126,7 @@ impl MountPlan {
         flexcrypt_fuse::require_fuse(args.allow_other)?;
         let folder = MountPoint::examine(&args.dir)?;
         for (what, file) in [
-            ("the volume", location.as_path()),
+            ("the volume", location.as_path().filter(|path| !is_s3(path))),
             ("the counter", args.serve.counter().and_then(file_of_counter)),
             ("the log", args.log.as_deref()),
         ] {

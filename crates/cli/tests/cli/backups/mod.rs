@@ -1,7 +1,9 @@
 //! `backup`, `verify-backup` and `restore`. The volume is `v`, its backup `b`, and a restore `r`.
 
 mod faults;
+mod history;
 mod lineage;
+mod s3;
 mod served;
 
 use std::fs;
@@ -25,15 +27,20 @@ fn restored(rig: &Rig, folder: &str) -> Vec<u8> {
     rig.export("r")
 }
 
+/// Sorted.
+fn files_under(path: &Path) -> Vec<PathBuf> {
+    let Ok(children) = fs::read_dir(path) else {
+        return Vec::from_iter(path.exists().then(|| path.to_owned()));
+    };
+    let mut files = Vec::from_iter(children.flatten().flat_map(|child| files_under(&child.path())));
+    files.sort();
+    files
+}
+
 /// By rising nugget.
 fn chunk_files(rig: &Rig) -> Vec<PathBuf> {
-    fn walk(path: &Path) -> Vec<PathBuf> {
-        let Ok(children) = fs::read_dir(path) else { return vec![path.to_owned()] };
-        children.flat_map(|child| walk(&child.unwrap().path())).collect()
-    }
-    let mut files = walk(&rig.path("b/chunks"));
+    let mut files = files_under(&rig.path("b/chunks"));
     files.retain(|file| file.is_file() && !file.ends_with("notes"));
-    files.sort();
     files
 }
 

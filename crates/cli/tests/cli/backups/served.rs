@@ -26,10 +26,11 @@ fn a_backup_under_a_writer_is_one_moment() {
         writes.try_for_each(|(round, at)| writeln!(script, "write -P {round} {}k 4k", at * 512))
     });
     let writes = || rig.json("status v")["io"]["written_bytes"].as_u64().unwrap();
-    for _ in 0..4 {
+    for keep in ["", "", "", "", "--keep 1", "", "", ""] {
         let before = writes();
         ask_until(|| writes() > before + 17 * 4096);
-        assert!(rig.json("backup v b --max-hold 60")["copied_chunks"] == 16);
+        let report = rig.json(&format!("backup v b --max-hold 60 {keep}"));
+        assert!(report["copied_chunks"] == 16 || rig.path("b/packs").exists());
         let marks: Vec<u8> = restored(&rig, "b").into_iter().step_by(MIB / 2).collect();
         let ages: Vec<u8> = marks.iter().map(|mark| mark.wrapping_sub(marks[0])).collect();
         assert!(ages.is_sorted() && ages[15] <= 1, "{marks:?}");

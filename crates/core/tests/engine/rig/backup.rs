@@ -37,7 +37,7 @@ impl Pieces {
     }
 
     pub fn check(&self, rig: &Rig) -> Result<()> {
-        self.unlock(rig)?.check(self.chunks.iter().cloned().map(Ok))
+        self.unlock(rig)?.check(self.chunks.iter().cloned().map(Ok)).map(drop)
     }
 
     pub fn unlock(&self, rig: &Rig) -> Result<UnlockedBackup> {

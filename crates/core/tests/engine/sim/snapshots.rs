@@ -70,7 +70,7 @@ fn write_under_temporary(sim: &mut Sim<'_>) -> Verdict {
     let Some(snapshot) = taken.flatten() else { return Ok(()) };
     let then = sim.model.current().clone();
     (0..sim.rng.within(1..6)).try_for_each(|_| ops::write(sim))?;
-    if !snapshot.exists() {
+    if snapshot.has_given_way() {
         return Ok(());
     }
     sim.count("temporary snapshots", 1);

@@ -1,0 +1,60 @@
+//! Checking a version's packs without any key.
+
+use std::collections::BTreeMap;
+
+use flexcrypt_core::{Error, Result};
+
+use crate::version::missing;
+use crate::{Objects, Version, damaged, sha256};
+
+/// How many packs are fetched together.
+const BATCH: usize = 4;
+
+/// Reads every pack that `version` needs, and gives what is wrong with each bad one, by its number.
+pub fn verify(
+    objects: &dyn Objects,
+    version: &Version,
+    progress: &mut dyn FnMut(u64, u64) -> Result<()>,
+) -> Result<BTreeMap<u32, Error>> {
+    let (mut bad, mut done_bytes, total_bytes) = (BTreeMap::new(), 0, version.stored().1);
+    let fault = |name: &str, is_there: bool| match is_there {
+        true => Ok(damaged(objects, name, "is damaged or was tampered with")),
+        false => match missing(objects, name, version.id) {
+            error if error.kind() == flexcrypt_core::ErrorKind::Damaged => Ok(error),
+            pruned => Err(pruned),
+        },
+    };
+    for run in &version.packs.runs {
+        let needed =
+            Vec::from_iter(run.packs.iter().enumerate().filter(|(_, pack)| pack.share > 0));
+        let (list, length) = (run.id.name(None), 32 * run.packs.len());
+        let hashes = objects.get(&list, length as u64 + 1)?;
+        let Some(hashes) =
+            hashes.as_ref().filter(|it| it.len() == length && sha256(it) == run.digest)
+        else {
+            for (at, _) in needed {
+                bad.insert(run.first_pack.wrapping_add(at as u32), fault(&list, hashes.is_some())?);
+            }
+            continue;
+        };
+        for batch in needed.chunks(BATCH) {
+            let parts = batch
+                .iter()
+                .map(|(at, pack)| (run.id.name(Some(*at)), 0..u64::from(pack.length_bytes) + 1));
+            let parts = Vec::from_iter(parts);
+            for ((&(at, pack), (name, _)), found) in
+                batch.iter().zip(&parts).zip(objects.get_many(&parts)?)
+            {
+                if found.as_ref().is_none_or(|found| sha256(found) != hashes.as_chunks().0[at]) {
+                    bad.insert(
+                        run.first_pack.wrapping_add(at as u32),
+                        fault(name, found.is_some())?,
+                    );
+                }
+                done_bytes += u64::from(pack.length_bytes);
+                progress(done_bytes, total_bytes)?;
+            }
+        }
+    }
+    Ok(bad)
+}
