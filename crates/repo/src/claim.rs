@@ -111,7 +111,7 @@ impl<'a> Claim<'a> {
 
     /// Leaves `file`, whose packs are stored, for the next backup to go on from.
     pub(crate) fn note_unfinished(&mut self, id: VersionId, file: Vec<u8>) -> Result<()> {
-        self.objects.put(&id.name(UNFINISHED), file)?;
+        self.objects.put(&id.name(UNFINISHED), file.into())?;
         self.change(|catalog| catalog.unfinished = Some(id))
     }
 
@@ -122,7 +122,7 @@ impl<'a> Claim<'a> {
         file: Vec<u8>,
         spares_whole: bool,
     ) -> Result<()> {
-        self.objects.put(&entry.id.name(VERSIONS), file)?;
+        self.objects.put(&entry.id.name(VERSIONS), file.into())?;
         self.change(|catalog| {
             catalog.unfinished = None;
             catalog.entries.push(entry);

@@ -9,12 +9,12 @@ use crate::index::{
 };
 use crate::names::VersionId;
 use crate::version::{PackTable, missing};
-use crate::{Objects, damaged};
+use crate::{Objects, Visit, damaged};
 
 /// Fetching this much in vain is cheaper than another request.
 const MAX_GAP_BYTES: u32 = 64 << 10;
 /// Longer ranges come sooner in parallel parts.
-const MAX_REQUEST_BYTES: u32 = 4 << 20;
+const MAX_REQUEST_BYTES: u32 = 2 << 20;
 
 /// The packs of one version.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub(crate) struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     pub fn branch(self, page: PackRange) -> Result<Branch> {
-        let plain = self.open_page(page, self.fetch(&[page])?.remove(0))?;
+        let plain = self.pages(&[page])?.remove(0)?;
         decode_branch(&plain).ok_or_else(|| self.forged(page))
     }
 
@@ -37,9 +37,8 @@ impl Fetcher<'_> {
         let mut walks: Vec<(Option<PackRange>, Result<_>)> = pages.iter().map(start).collect();
         while let wanted @ [_, ..] = &*Vec::from_iter(walks.iter().filter_map(|walk| walk.0)) {
             let unfinished = walks.iter_mut().filter(|walk| walk.0.is_some());
-            for (((next, walk), &page), stored) in unfinished.zip(wanted).zip(self.fetch(wanted)?) {
+            for (((next, walk), &page), plain) in unfinished.zip(wanted).zip(self.pages(wanted)?) {
                 let Ok((flakes, chain)) = walk else { continue };
-                let plain = self.open_page(page, stored);
                 let decode =
                     |plain: Vec<u8>| LeafPage::decode(&plain).filter(|_| chain.len() < MAX_CHAIN);
                 match plain.and_then(|plain| decode(plain).ok_or_else(|| self.forged(page))) {
@@ -80,32 +79,40 @@ impl Fetcher<'_> {
         }
         runs.sort_unstable_by_key(|run| run.0);
         let requests = coalesce(runs.iter().map(|run| run.0));
-        let mut runs = runs.into_iter();
-        for (&(request, count), stored) in
-            requests.iter().zip(self.fetch(&Vec::from_iter(requests.iter().map(|it| it.0)))?)
-        {
-            let mut stored = stored.ok_or_else(|| self.missing(request))?;
-            for (range, crypt, room) in runs.by_ref().take(count) {
+        let (mut runs, ranges) = (runs.into_iter(), Vec::from_iter(requests.iter().map(|it| it.0)));
+        self.fetch(&ranges, &mut |number, stored| {
+            let (request, count) = requests[number];
+            let stored = stored.ok_or_else(|| self.missing(request))?;
+            runs.by_ref().take(count).try_for_each(|(range, crypt, room)| {
                 let start = (range.offset_bytes - request.offset_bytes) as usize;
                 let own = stored.get_mut(start..start + range.length_bytes as usize);
-                self.open(range, PackItem::Flakes(crypt), own.unwrap_or_default(), room)?;
-            }
-        }
-        Ok(())
+                self.open(range, PackItem::Flakes(crypt), own.unwrap_or_default(), room)
+            })
+        })
     }
 
-    fn fetch(self, ranges: &[PackRange]) -> Result<Vec<Option<Vec<u8>>>> {
+    fn fetch(self, ranges: &[PackRange], visit: Visit<'_>) -> Result<()> {
         let part = |range: &PackRange| {
             Ok((self.name(*range)?, range.offset_bytes.into()..range.end_bytes().into()))
         };
-        self.objects.get_many(&ranges.iter().map(part).collect::<Result<Vec<_>>>()?)
+        self.objects.get_each(&ranges.iter().map(part).collect::<Result<Vec<_>>>()?, visit)
     }
 
-    fn open_page(self, page: PackRange, stored: Option<Vec<u8>>) -> Result<Vec<u8>> {
-        let mut stored = stored.ok_or_else(|| self.missing(page))?;
-        let overhead_bytes = self.sealer.overhead_bytes(PackItem::Page)?;
-        let mut plain = vec![0; (page.length_bytes as usize).saturating_sub(overhead_bytes)];
-        self.open(page, PackItem::Page, &mut stored, &mut plain).map(|()| plain)
+    fn pages(self, pages: &[PackRange]) -> Result<Vec<Result<Vec<u8>>>> {
+        let (overhead_bytes, mut opened) =
+            (self.sealer.overhead_bytes(PackItem::Page)?, Vec::new());
+        self.fetch(pages, &mut |number, stored| {
+            let page = pages[number];
+            let mut plain = vec![0; (page.length_bytes as usize).saturating_sub(overhead_bytes)];
+            let stored = stored.ok_or_else(|| self.missing(page));
+            opened.push(
+                stored
+                    .and_then(|it| self.open(page, PackItem::Page, it, &mut plain))
+                    .map(|()| plain),
+            );
+            Ok(())
+        })?;
+        Ok(opened)
     }
 
     fn open(

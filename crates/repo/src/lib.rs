@@ -28,12 +28,13 @@ mod verify;
 mod version;
 mod wire;
 
+pub use bytes::Bytes;
 use flexcrypt_core::{Error, ErrorKind, Result};
 
 pub use self::catalog::{Catalog, CatalogEntry};
 pub use self::claim::Claim;
 pub use self::keep::Keep;
-pub use self::objects::Objects;
+pub use self::objects::{Objects, Visit};
 pub use self::reader::VersionReader;
 pub use self::update::{Update, UpdateReport};
 pub use self::verify::verify;

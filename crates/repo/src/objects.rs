@@ -3,15 +3,19 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use bytes::Bytes;
 use flexcrypt_core::Result;
+
+/// Takes the number of a part, and its bytes.
+pub type Visit<'a> = &'a mut dyn FnMut(usize, Option<&mut [u8]>) -> Result<()>;
 
 /// Named byte strings. Names have `/` between their parts. Nothing that it returns is trusted.
 pub trait Objects: Display + Send + Sync {
-    /// For each name and range, as much of that as the object has, or nothing if it is missing.
-    fn get_many(&self, parts: &[(String, Range<u64>)]) -> Result<Vec<Option<Vec<u8>>>>;
+    /// Gives `visit`, in order, as much of each range as its object has, or nothing if that is missing.
+    fn get_each(&self, parts: &[(String, Range<u64>)], visit: Visit<'_>) -> Result<()>;
 
     /// Stores an object, durably and all at once.
-    fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()>;
+    fn put(&self, name: &str, bytes: Bytes) -> Result<()>;
 
     /// The same, if the object is still as `expected`. Says whether it was.
     fn replace(&self, name: &str, expected: Option<&[u8]>, bytes: &[u8]) -> Result<bool>;
@@ -29,6 +33,11 @@ pub trait Objects: Display + Send + Sync {
 
     /// An object's first `limit_bytes`.
     fn get(&self, name: &str, limit_bytes: u64) -> Result<Option<Vec<u8>>> {
-        Ok(self.get_many(&[(name.to_owned(), 0..limit_bytes)])?.pop().flatten())
+        let mut found = None;
+        self.get_each(&[(name.to_owned(), 0..limit_bytes)], &mut |_, bytes| {
+            found = bytes.map(|bytes| bytes.to_vec());
+            Ok(())
+        })?;
+        Ok(found)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::thread::{Builder, Scope};
 
+use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use flexcrypt_core::{Error, ErrorKind, FLAKE_BYTES, PackItem, PackPosition, PackSealer, Result};
 
@@ -26,7 +27,8 @@ pub(crate) struct Packer<'a> {
     /// The last pack of that run, unless this is empty.
     filling: Vec<u8>,
     uploads: Sender<(usize, String, Vec<u8>)>,
-    uploaded: Receiver<Result<(usize, Digest)>>,
+    /// Each comes with its buffer, since fresh memory costs more than sealing it.
+    uploaded: Receiver<Result<(usize, Digest, Vec<u8>)>>,
     in_flight: usize,
     sent: (u64, u64),
 }
@@ -43,8 +45,9 @@ impl<'a> Packer<'a> {
         for _ in 0..THREADS {
             let (inbox, outbox) = (inbox.clone(), outbox.clone());
             let store = |(at, name, bytes): (usize, String, Vec<u8>)| {
-                let digest = sha256(&bytes);
-                objects.put(&name, bytes).map(|()| (at, digest))
+                let (digest, bytes) = (sha256(&bytes), Bytes::from(bytes));
+                objects.put(&name, bytes.clone())?;
+                Ok((at, digest, bytes.try_into_mut().map(Vec::from).unwrap_or_default()))
             };
             let work = move || inbox.into_iter().try_for_each(|upload| outbox.send(store(upload)));
             let spawned = Builder::new().name("flexcrypt-bak".into()).spawn_scoped(scope, work);
@@ -98,7 +101,7 @@ impl<'a> Packer<'a> {
 
     /// Returns once all that was added is stored.
     pub fn flush(&mut self) -> Result<()> {
-        self.send().and_then(|()| self.settle(0))
+        self.send().and_then(|()| self.settle(0)).map(drop)
     }
 
     /// The same, with the hashes too. Gives a table that has every pack, old or new.
@@ -106,7 +109,7 @@ impl<'a> Packer<'a> {
         self.flush()?;
         if let (Some(hashes), Some(run)) = (self.hashes.take(), self.table.runs.last_mut()) {
             run.digest = sha256(hashes.as_flattened());
-            self.objects.put(&run.id.name(None), hashes.into_flattened())?;
+            self.objects.put(&run.id.name(None), hashes.into_flattened().into())?;
         }
         Ok(self.table.clone())
     }
@@ -144,9 +147,10 @@ impl<'a> Packer<'a> {
         if self.filling.is_empty() {
             return Ok(());
         }
-        self.settle(THREADS - 1)?;
+        let mut next = self.settle(THREADS - 1)?;
+        next.clear();
         let (bytes, run) = (
-            std::mem::take(&mut self.filling),
+            std::mem::replace(&mut self.filling, next),
             self.table.runs.last_mut().expect("a pack has begun"),
         );
         let at = run.packs.len();
@@ -156,13 +160,16 @@ impl<'a> Packer<'a> {
         self.uploads.send((at, run.id.name(Some(at)), bytes)).map_err(|_| gone())
     }
 
-    fn settle(&mut self, in_flight: usize) -> Result<()> {
-        while self.in_flight > in_flight {
-            let (at, digest) = self.uploaded.recv().map_err(|_| gone())??;
+    /// Waits until at most so many packs are on their way. Gives the buffer of one that has arrived.
+    fn settle(&mut self, in_flight: usize) -> Result<Vec<u8>> {
+        let mut buffer = Vec::new();
+        while self.in_flight > in_flight || buffer.is_empty() && !self.uploaded.is_empty() {
+            let (at, digest);
+            (at, digest, buffer) = self.uploaded.recv().map_err(|_| gone())??;
             self.hashes.as_mut().expect("a run ends only once it is stored")[at] = digest;
             self.in_flight -= 1;
         }
-        Ok(())
+        Ok(buffer)
     }
 }
 

@@ -42,18 +42,17 @@ pub fn verify(
                 .iter()
                 .map(|(at, pack)| (run.id.name(Some(*at)), 0..u64::from(pack.length_bytes) + 1));
             let parts = Vec::from_iter(parts);
-            for ((&(at, pack), (name, _)), found) in
-                batch.iter().zip(&parts).zip(objects.get_many(&parts)?)
-            {
+            objects.get_each(&parts, &mut |number, found| {
+                let (at, pack) = batch[number];
                 if found.as_ref().is_none_or(|found| sha256(found) != hashes.as_chunks().0[at]) {
                     bad.insert(
                         run.first_pack.wrapping_add(at as u32),
-                        fault(name, found.is_some())?,
+                        fault(&parts[number].0, found.is_some())?,
                     );
                 }
                 done_bytes += u64::from(pack.length_bytes);
-                progress(done_bytes, total_bytes)?;
-            }
+                progress(done_bytes, total_bytes)
+            })?;
         }
     }
     Ok(bad)

@@ -1,5 +1,6 @@
 //! The objects under one prefix of a bucket.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,8 +8,8 @@ use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
 use flexcrypt_core::{Error, ErrorKind, Result};
-use flexcrypt_repo::Objects;
 use flexcrypt_repo::names::PROBE;
+use flexcrypt_repo::{Bytes, Objects, Visit};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
@@ -18,7 +19,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::settings::{S3Settings, invalid};
 
 const SCHEME: &str = "s3://";
-const PARALLEL_READS: usize = 16;
+const PARALLEL_READS: usize = 12;
 const HANG_UPS: usize = 3;
 /// More than the catalog ever has.
 const MAX_REPLACED_BYTES: u64 = 32 << 20;
@@ -64,15 +65,26 @@ impl Bucket {
     }
 
     fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+        self.finish(self.start(work)?)
+    }
+
+    fn start<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<mpsc::Receiver<T>> {
         let runtime = RUNTIME.as_ref().map_err(|error| self.failed("reach", error))?;
         let (done, outcome) = mpsc::channel();
         runtime.spawn(async move { done.send(work.await) });
-        outcome
+        Ok(outcome)
+    }
+
+    fn finish<T>(&self, started: mpsc::Receiver<T>) -> Result<T> {
+        started
             .recv()
             .map_err(|_| self.failed("reach", &std::io::Error::other("its client failed")))
     }
 
-    fn store(&self, name: &str, bytes: Vec<u8>, mode: PutMode) -> Result<Result<(), S3Error>> {
+    fn store(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<Result<(), S3Error>> {
         let (client, path, payload) =
             (self.uploader.clone(), self.path(name), PutPayload::from(bytes));
         self.run(async move {
@@ -151,19 +163,22 @@ fn is_refused(error: &S3Error) -> bool {
 }
 
 impl Objects for Bucket {
-    fn get_many(&self, parts: &[(String, Range<u64>)]) -> Result<Vec<Option<Vec<u8>>>> {
-        let reads = Vec::from_iter(
-            parts
-                .iter()
-                .map(|(name, range)| fetch(self.client.clone(), self.path(name), range.clone())),
-        );
-        let found: Result<Vec<_>, _> =
-            self.run(stream::iter(reads).buffered(PARALLEL_READS).try_collect())?;
-        let found = found.map_err(|error| self.failed("read", &error))?;
-        Ok(found.into_iter().map(|found| found.map(|(bytes, _)| bytes)).collect())
+    fn get_each(&self, parts: &[(String, Range<u64>)], visit: Visit<'_>) -> Result<()> {
+        let start = |(name, range): &(String, Range<u64>)| {
+            self.start(fetch(self.client.clone(), self.path(name), range.clone()))
+        };
+        let mut unstarted = parts.iter().map(start);
+        let mut started = VecDeque::from_iter(unstarted.by_ref().take(PARALLEL_READS));
+        for number in 0.. {
+            let Some(read) = started.pop_front() else { break };
+            let mut found = self.finish(read?)?.map_err(|error| self.failed("read", &error))?;
+            started.extend(unstarted.next());
+            visit(number, found.as_mut().map(|(bytes, _)| &mut **bytes))?;
+        }
+        Ok(())
     }
 
-    fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+    fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
         self.store(name, bytes, PutMode::Overwrite)?
             .map_err(|error| self.failed("write to", &error))
     }
@@ -176,7 +191,7 @@ impl Objects for Bucket {
             Some((_, e_tag)) => PutMode::Update(UpdateVersion { e_tag, version: None }),
             None => PutMode::Create,
         };
-        match self.store(name, bytes.to_vec(), mode)? {
+        match self.store(name, Bytes::copy_from_slice(bytes), mode)? {
             Ok(()) => Ok(true),
             // A first try may have worked, and only its answer been lost.
             Err(_) if self.fetch_whole(name)?.is_some_and(|found| found.0 == bytes) => Ok(true),
@@ -209,11 +224,11 @@ impl Objects for Bucket {
     }
 
     fn honours_conditions(&self) -> Result<bool> {
-        self.put(PROBE, Vec::new())?;
+        self.put(PROBE, Bytes::new())?;
         let never = UpdateVersion { e_tag: Some(format!("\"{:032}\"", 0)), version: None };
         let mut honours = true;
         for mode in [PutMode::Create, PutMode::Update(never)] {
-            match self.store(PROBE, Vec::new(), mode)? {
+            match self.store(PROBE, Bytes::new(), mode)? {
                 Err(error) if is_refused(&error) => {}
                 Ok(()) => honours = false,
                 Err(error) if error.to_string().contains("501 Not Implemented") => {

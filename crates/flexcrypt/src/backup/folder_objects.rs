@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use flexcrypt_repo::Objects;
+use flexcrypt_repo::{Bytes, Objects, Visit};
 
 use super::folder::{failed, make_folder};
 use crate::needs::backup_names::PARTIAL;
@@ -50,24 +50,26 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn read_part(path: &Path, range: &Range<u64>) -> io::Result<Vec<u8>> {
+fn read_part(path: &Path, range: &Range<u64>, bytes: &mut Vec<u8>) -> io::Result<usize> {
     let mut file = open_plain(path, File::options().read(true))?;
     let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
-    let mut bytes = Vec::with_capacity(length as usize);
+    bytes.clear();
+    bytes.try_reserve(length as usize)?;
     file.seek(io::SeekFrom::Start(range.start))?;
-    file.take(length).read_to_end(&mut bytes).map(|_| bytes)
+    file.take(length).read_to_end(bytes)
 }
 
 impl Objects for FolderObjects {
-    fn get_many(&self, parts: &[(String, Range<u64>)]) -> Result<Vec<Option<Vec<u8>>>> {
-        let get = |(name, range): &(String, _)| {
+    fn get_each(&self, parts: &[(String, Range<u64>)], visit: Visit<'_>) -> Result<()> {
+        let mut bytes = Vec::new();
+        parts.iter().enumerate().try_for_each(|(number, (name, range))| {
             let path = self.0.join(name);
-            unless_missing(read_part(&path, range)).map_err(|error| failed("read", &path, error))
-        };
-        parts.iter().map(get).collect()
+            let found = unless_missing(read_part(&path, range, &mut bytes));
+            visit(number, found.map_err(|error| failed("read", &path, error))?.map(|_| &mut *bytes))
+        })
     }
 
-    fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+    fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
         let path = self.0.join(name);
         let levels = Vec::from_iter(path.ancestors().take(name.split('/').count()));
         (levels[1..].iter().rev().try_for_each(|folder| make_folder(folder)))
@@ -79,7 +81,7 @@ impl Objects for FolderObjects {
     fn replace(&self, name: &str, expected: Option<&[u8]>, bytes: &[u8]) -> Result<bool> {
         let found = self.get(name, expected.map_or(0, <[u8]>::len) as u64)?;
         (found.as_deref() == expected)
-            .then(|| self.put(name, bytes.to_vec()))
+            .then(|| self.put(name, bytes.to_vec().into()))
             .transpose()
             .map(|put| put.is_some())
     }

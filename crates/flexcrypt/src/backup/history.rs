@@ -37,8 +37,10 @@ pub(super) fn back_up(
         spare_newer_versions(repository, &claim, engine)?;
     }
     if let Some(entry) = single {
-        objects
-            .put(&entry.id.name(VERSIONS), objects.get(CATALOG, u64::MAX)?.unwrap_or_default())?;
+        objects.put(
+            &entry.id.name(VERSIONS),
+            objects.get(CATALOG, u64::MAX)?.unwrap_or_default().into(),
+        )?;
     }
     claim.begin(options.keep)?;
 

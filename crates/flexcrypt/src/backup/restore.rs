@@ -164,6 +164,8 @@ fn begin(backup: UnlockedBackup, store: &LockedStore, location: &Location) -> Re
             sizes.into_iter().try_for_each(|size_bytes| file.set_size(size_bytes))
         };
         empty().map_err(|error| Error::io(format_args!("resize {location}"), error))?;
+        // Filling the page cache would take longer than the writes themselves.
+        let _ = file.bypass_page_cache();
     }
     backup.restore(store.device(), &Access::default())
 }
