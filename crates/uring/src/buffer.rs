@@ -59,6 +59,7 @@ impl Arena {
 }
 
 /// The addresses that a ring may register. They are never unmapped, nor given back to the system.
+#[allow(dead_code, reason = "some architectures have no ring")]
 pub(crate) fn arena_addresses() -> Range<usize> {
     let start = |arena: &Arena| arena.memory.as_ptr() as usize;
     ARENA.as_ref().map_or(0..0, |arena| start(arena)..start(arena) + REGISTERED_BYTES)

@@ -11,22 +11,13 @@ use std::sync::Arc;
 
 use io_uring::{IoUring, opcode, squeue, types};
 
-use crate::Buffer;
 use crate::buffer::arena_addresses;
+use crate::{Buffer, Direction};
 
 /// The most transfers in the kernel at once. Others wait their turn.
 const DEPTH: usize = 256;
 /// What an unprivileged process can lock, with room to spare under the usual limit of 8 MiB.
 const MODEST_BYTES: usize = 2 << 20;
-
-/// Which way a job's bytes go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// From the file.
-    Read,
-    /// To the file.
-    Write,
-}
 
 struct RingJob<T> {
     tag: T,
