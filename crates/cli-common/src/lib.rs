@@ -31,7 +31,7 @@ pub use manual::{Shell, print_completions, write_man_pages};
 pub use process::{abort_on_panic, init, report};
 pub use scheme::integrity_parser;
 pub use secret_args::{KeptSecretArgs, NewSecretArgs, SecretArgs, is_stdin};
-pub use serve_args::{ServeArgs, Unlock};
+pub use serve_args::{NewSize, ServeArgs, Unlock};
 pub use signals::{ignore_stop_signals, stop_signals};
 pub use size::{format_size, parse_rate, parse_size};
 pub use store_args::StoreArgs;

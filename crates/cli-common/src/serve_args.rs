@@ -56,8 +56,8 @@ pub struct ServeArgs {
     stores: StoreArgs,
 
     /// Create the volume with this size, such as 10G, if it is missing or blank
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Creating")]
-    pub create: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = parse_new_size, help_heading = "Creating")]
+    pub create: Option<NewSize>,
 
     /// The cipher of a new volume [default: auto]
     #[arg(long, value_name = "NAME", requires = "create", help_heading = "Creating")]
@@ -70,9 +70,49 @@ pub struct ServeArgs {
 
     #[command(flatten, next_help_heading = "Creating")]
     kdf: KdfArgs,
+
+    /// The volume is for the filesystem of a mount, which can grow it and may never write to it.
+    #[arg(skip)]
+    pub is_for_folder: bool,
+}
+
+/// The size of a volume that is to be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewSize {
+    /// So many bytes.
+    Fixed(u64),
+    /// Small, to grow as it fills.
+    Auto,
+}
+
+impl NewSize {
+    /// A volume keeps its journal for life, so one that will grow is made larger and then shrunk.
+    fn created_bytes(self) -> u64 {
+        if let Self::Fixed(size_bytes) = self { size_bytes } else { 64 << 20 }
+    }
+}
+
+/// What is left of that.
+const AUTO_START_BYTES: u64 = 8 << 20;
+
+fn parse_new_size(text: &str) -> Result<NewSize, String> {
+    match text.trim().eq_ignore_ascii_case("auto") {
+        true => Ok(NewSize::Auto),
+        false => parse_size(text).map(NewSize::Fixed),
+    }
 }
 
 impl ServeArgs {
+    /// Whether writes are to be refused.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only || self.snapshot.is_some()
+    }
+
+    /// Behaves from here on as if `--read-only` had been given, and nothing that rules it out.
+    pub fn make_read_only(&mut self) {
+        (self.read_only, self.create, self.policy, self.sweep_rate) = (true, None, None, None);
+    }
+
     /// Makes `volume` and these options mean the same in any working folder.
     pub fn anchor(&mut self, volume: &Location) -> Result<Location> {
         self.stores.anchor()?;
@@ -104,7 +144,7 @@ pub struct Unlock {
     location: Location,
     secret: Secret,
     /// The size of the volume to create, if there is none yet.
-    create_bytes: Option<u64>,
+    new_size: Option<NewSize>,
     /// Found now, while standard input and the working folder are still the user's.
     needs: Needs,
 }
@@ -123,8 +163,14 @@ impl Unlock {
         if args.create.is_some() {
             args.secret.needs().spare_store(&location, ErrorKind::WouldOverwrite)?;
         }
-        let (secret, create_bytes) = match args.create {
-            Some(size_bytes) if is_vacant(&location, size_bytes)? => {
+        let is_file = location.as_path().is_some_and(|path| path.is_file() || !path.exists());
+        if args.create == Some(NewSize::Auto) && !(args.is_for_folder && is_file) {
+            let message =
+                "--create auto is for a mounted folder whose volume is a file; give a size";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        let (secret, new_size) = match args.create {
+            Some(size) if is_vacant(&location, size.created_bytes())? => {
                 if args.stores.is_given() {
                     let message = format!(
                         "{location} holds no volume; if it was one of two stores, open the other \
@@ -132,7 +178,7 @@ impl Unlock {
                     );
                     return Err(Error::new(ErrorKind::NotAVolume, message));
                 }
-                (args.secret.read_new(&location)?, Some(size_bytes))
+                (args.secret.read_new(&location)?, Some(size))
             }
             None if !location.exists() && !is_repository(&location) => {
                 let message = format!("{location} does not exist; add --create SIZE to make it");
@@ -140,15 +186,15 @@ impl Unlock {
             }
             _ => (args.secret.read(&location)?, None),
         };
-        Ok(Self { needs: args.needs(&location), location, secret, create_bytes })
+        Ok(Self { needs: args.needs(&location), location, secret, new_size })
     }
 
     /// Opens the volume and wipes the secret.
     pub fn open(self, args: &ServeArgs) -> Result<Volume> {
         let needs = self.needs.clone();
-        let volume = match (args.version.open(&self.location)?, self.create_bytes, &args.snapshot) {
+        let volume = match (args.version.open(&self.location)?, self.new_size, &args.snapshot) {
             (Some(backup), ..) => backup.into_volume(&{ self }.secret),
-            (None, Some(size_bytes), _) => self.create(args, size_bytes),
+            (None, Some(size), _) => self.create(args, size),
             (None, None, Some(name)) => self.open_snapshot(args, name),
             (None, None, None) => self.open_existing(args),
         }?;
@@ -161,8 +207,8 @@ impl Unlock {
         Ok(volume)
     }
 
-    fn create(self, args: &ServeArgs, size_bytes: u64) -> Result<Volume> {
-        let mut options = args.kdf.apply(CreateOptions::new().size_bytes(size_bytes));
+    fn create(self, args: &ServeArgs, size: NewSize) -> Result<Volume> {
+        let mut options = args.kdf.apply(CreateOptions::new().size_bytes(size.created_bytes()));
         options = args.counter.apply(options).integrity(args.integrity.unwrap_or_default());
         if let Some(name) = &args.cipher {
             options = options.cipher(name);
@@ -170,7 +216,11 @@ impl Unlock {
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
-        options.create(self.location, &self.secret)
+        let volume = options.create(self.location, &self.secret)?;
+        if size == NewSize::Auto {
+            volume.resize(AUTO_START_BYTES, true)?;
+        }
+        Ok(volume)
     }
 
     fn open_snapshot(self, args: &ServeArgs, name: &str) -> Result<Volume> {
@@ -185,8 +235,8 @@ impl Unlock {
     }
 
     fn open_existing(self, args: &ServeArgs) -> Result<Volume> {
-        let read_only = args.read_only || args.snapshot.is_some();
-        let mut options = args.counter.insist(OpenOptions::new().read_only(read_only));
+        let options = OpenOptions::new().read_only(args.is_read_only()).lazily(args.is_for_folder);
+        let mut options = args.counter.insist(options);
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
@@ -210,7 +260,8 @@ impl Unlock {
             tracing::warn!("--counter-interval applies only to a volume that --create makes");
         }
         // Creating rounds a size up to whole flakes.
-        if args.create.is_some_and(|asked_bytes| asked_bytes.abs_diff(volume.size_bytes()) >= 4096)
+        if let Some(NewSize::Fixed(asked_bytes)) = args.create
+            && asked_bytes.abs_diff(volume.size_bytes()) >= 4096
         {
             let size = format_size(volume.size_bytes());
             tracing::warn!("the volume exists already, and keeps its size of {size}");

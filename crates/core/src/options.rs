@@ -97,6 +97,8 @@ pub struct Access {
     pub salvage: bool,
     /// Open even if blocks that may hold the last commit cannot be read. Salvage does so too.
     pub skip_unreadable: bool,
+    /// Write nothing to a store that needs no recovery, until the volume itself is changed.
+    pub lazily: bool,
 }
 
 impl Default for Access {
@@ -108,6 +110,7 @@ impl Default for Access {
             alone: false,
             salvage: false,
             skip_unreadable: false,
+            lazily: false,
         }
     }
 }

@@ -5,7 +5,7 @@
 //! is overwritten in place. After a power cut the namespace is as of some commit, and no file shows
 //! bytes that were never written to it.
 //!
-//! Each folder uses only those after it: `files` (operations, locks, open files), `namespace`
+//! Each folder uses only those after it: `files` (operations, locks, files in use), `namespace`
 //! (records, free space, commits), `pages` (the B-tree's blocks), `format` (the records' bytes).
 
 #![forbid(unsafe_code)]
@@ -23,5 +23,8 @@ pub use files::{
     Filesystem, InodeChanges, MAX_PINS, NewFile, Renaming, XattrPresence, files_in, mend,
     zero_steps,
 };
-pub use format::{BLOCK_BYTES, DirEntry, FileCiphers, Ino, Inode, MAX_NAME_BYTES, Timestamp};
+pub use format::{
+    ACCESS_ACL, BLOCK_BYTES, CAPABILITIES, DEFAULT_ACL, DirEntry, FileCiphers, Ino, Inode,
+    MAX_NAME_BYTES, Timestamp,
+};
 pub use namespace::{SpaceUsage, check_size};

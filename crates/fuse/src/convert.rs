@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use flexcrypt_fs::{BLOCK_BYTES, Inode, Timestamp};
-use fuser::{FileAttr, INodeNo, OpenFlags, TimeOrNow};
+use flexcrypt_fs::{BLOCK_BYTES, Ino, Inode, Timestamp};
+use fuser::{FileAttr, Generation, INodeNo, OpenFlags, TimeOrNow};
 use rustix::fs::{FileType, OFlags};
 
 pub const SEEK_DATA: i32 = 3;
@@ -48,6 +48,14 @@ pub fn attributes(inode: &Inode) -> FileAttr {
         blksize: BLOCK_BYTES as u32,
         flags: 0,
     }
+}
+
+/// A crash or a revert takes inode numbers back. The time of birth tells a later file of the same
+/// number from the one that a file handle was made for.
+pub fn generation(inode: &Inode) -> Generation {
+    let Timestamp { seconds, nanoseconds } = inode.born;
+    let born = (seconds as u32).wrapping_mul(1_000_000_000).wrapping_add(nanoseconds);
+    Generation(if inode.ino == Ino::ROOT { 0 } else { born.into() })
 }
 
 /// Inode number 0 tells the kernel that a name does not exist, in a way that it can remember.

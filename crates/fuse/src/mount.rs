@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
@@ -11,10 +12,20 @@ use flexcrypt::Result;
 use flexcrypt_fs::Filesystem;
 use parking_lot::Mutex;
 
+use crate::MountOptions;
 use crate::system::{self, device_of, mount_failure};
+
+/// What a server can do with the kernel, besides answering it.
+pub(crate) struct Connection {
+    pub notifier: fuser::Notifier,
+    pub device: Weak<OwnedFd>,
+}
 
 /// What a mount shows: a filesystem, or an image.
 pub(crate) trait MountContents: Send + Sync {
+    /// Called before the first request.
+    fn connect(&self, _: Connection) {}
+
     /// Makes every answered request durable.
     fn sync(&self) -> Result<()>;
 
@@ -47,20 +58,36 @@ impl Mount {
         server: impl fuser::Filesystem,
         contents: Arc<dyn MountContents>,
         folder: PathBuf,
-        config: &fuser::Config,
+        (options, read_only): (&MountOptions, bool),
     ) -> Result<Self> {
         let failure = |error| mount_failure(&folder, error);
-        let session = fuser::Session::new(server, &folder, config).map_err(failure)?;
+        let session =
+            fuser::Session::new(server, &folder, &options.config(read_only)).map_err(failure)?;
         let (device, notifier) = (device_of(&folder).map_err(failure)?, session.notifier());
+        let shared = Arc::new(session.as_fd().try_clone_to_owned().map_err(failure)?);
+        contents
+            .connect(Connection { notifier: session.notifier(), device: Arc::downgrade(&shared) });
         let (end, serving) = crossbeam_channel::bounded(0);
         let serve = move || {
             if let Err(error) = session.run() {
                 tracing::error!("the connection to the kernel failed: {error}");
             }
-            drop(end);
+            drop((shared, end));
         };
         std::thread::Builder::new().name("fuse".into()).spawn(serve).map_err(failure)?;
-        Ok(Self { folder, device, notifier, serving, contents, is_closed: Mutex::new(false) })
+        let mount =
+            Self { folder, device, notifier, serving, contents, is_closed: Mutex::new(false) };
+        if options.nosymfollow {
+            // `fuser` has no way to ask for this.
+            options.remount(&mount.folder, read_only)?;
+        }
+        Ok(mount)
+    }
+
+    /// The kernel's 128 KiB keep one core busy at most. Only root can ask for more.
+    pub(crate) fn read_further_ahead(&self) {
+        let (major, minor) = self.device;
+        let _ = std::fs::write(format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb"), "2048");
     }
 
     /// The full path of the folder.

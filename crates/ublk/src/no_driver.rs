@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use flexcrypt_blockdev::DiskHandle;
+use flexcrypt_blockdev::dispatch::DiskHandle;
 
 pub struct UblkDriver(Infallible);
 

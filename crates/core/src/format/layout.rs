@@ -325,7 +325,7 @@ fn default_journal(size_bytes: u64, nugget_bytes: u32) -> JournalSize {
     let spare_blocks = (flakes / 16).min(1536) + flakes / 256;
     let spare_slots = bytes_of(spare_blocks) / u64::from(nugget_bytes.max(1));
     // The more scattered writes a checkpoint has, the more of them share a page.
-    let beyond_first_gib = (flakes.saturating_sub(1 << 18) / 448).min(1920);
+    let beyond_first_gib = (flakes.saturating_sub(1 << 18) / 512).min(1792);
     JournalSize {
         data_blocks: ((flakes / 16).min(2048) + beyond_first_gib + flakes / 768).clamp(320, 12288)
             as u32,

@@ -46,6 +46,9 @@ impl Unlocked {
         }
 
         for (number, store) in view.stores() {
+            if access.lazily {
+                store.put_off_opening();
+            }
             copies::mend(store, HEADER_BLOCKS, &header.block_for(number))?;
             copies::mend(store, ROOT_BLOCKS, &root.sealed)?;
             closed_note::write(store, None)?;

@@ -16,5 +16,6 @@ pub(crate) mod restore;
 pub(crate) mod revert;
 pub(crate) mod snapshot;
 pub(crate) mod status;
+pub(crate) mod strays;
 pub(crate) mod sweep;
 pub(crate) mod switching;

@@ -8,7 +8,7 @@
 use super::{Store, View};
 use crate::crypto::keys;
 use crate::format::{CLOSED_NOTE_BLOCK, Head};
-use crate::units::BLOCK_BYTES;
+use crate::units::{BLOCK_BYTES, StoreBlock};
 use crate::{ErrorKind, Result};
 
 /// A commit's digest is secret, and so is its plain hash, which is what a counter must hold.
@@ -29,8 +29,18 @@ pub(crate) fn names(view: &View, last: Head) -> bool {
 /// Writes the note, or with `None` removes it. That needs no sync of its own, since the sync of the
 /// first commit covers it. A full host must not stop an open or a close.
 pub(crate) fn write(store: &Store, last: Option<Head>) -> Result<()> {
-    let block = last.map_or_else(|| vec![0; BLOCK_BYTES], note_for);
-    match store.write(CLOSED_NOTE_BLOCK, &block) {
+    // A store that nothing has changed keeps the note that it had.
+    if store.is_untouched() {
+        return Ok(());
+    }
+    write_with(last, |block, bytes| store.write(block, bytes))
+}
+
+pub(super) fn write_with(
+    last: Option<Head>,
+    write: impl FnOnce(StoreBlock, &[u8]) -> Result<()>,
+) -> Result<()> {
+    match write(CLOSED_NOTE_BLOCK, &last.map_or_else(|| vec![0; BLOCK_BYTES], note_for)) {
         Err(error) if error.kind() == ErrorKind::NoSpace => Ok(()),
         outcome => outcome,
     }

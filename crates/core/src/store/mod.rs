@@ -36,6 +36,8 @@ pub(crate) struct Store {
     /// The volume goes on without this store. It never comes back up.
     down: AtomicBool,
     counts: StoreCounts,
+    /// Nothing has been written since [`put_off_opening`](Self::put_off_opening).
+    is_untouched: AtomicBool,
 }
 
 #[derive(Default)]
@@ -54,7 +56,26 @@ impl Store {
             sync_failed: Mutex::new(false),
             down: false.into(),
             counts: StoreCounts::default(),
+            is_untouched: false.into(),
         }
+    }
+
+    /// Leaves it to the first write to remove the closed note.
+    pub fn put_off_opening(&self) {
+        self.is_untouched.store(true, SeqCst);
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.is_untouched.load(SeqCst)
+    }
+
+    /// Writers that come together each remove it, so that no commit overtakes the removal.
+    fn touch(&self) -> Result<()> {
+        if self.is_untouched() {
+            closed_note::write_with(None, |block, bytes| self.write_now(block, bytes))?;
+            self.is_untouched.store(false, SeqCst);
+        }
+        Ok(())
     }
 
     /// The same device, for a region that starts afresh and so relies on nothing written before.
@@ -165,6 +186,10 @@ impl Store {
     }
 
     pub fn write(&self, block: StoreBlock, data: &[u8]) -> Result<()> {
+        self.touch().and_then(|()| self.write_now(block, data))
+    }
+
+    fn write_now(&self, block: StoreBlock, data: &[u8]) -> Result<()> {
         self.counts.written_bytes.fetch_add(data.len() as u64, Relaxed);
         self.device.write_at(block.offset_bytes(), data).map_err(|cause| {
             Error::io(format_args!("write the store at byte {}", block.offset_bytes()), cause)
@@ -172,6 +197,7 @@ impl Store {
     }
 
     pub fn write_many(&self, writes: Vec<(StoreBlock, &[u8])>) -> Result<()> {
+        self.touch()?;
         self.counts
             .written_bytes
             .fetch_add(writes.iter().map(|it| it.1.len() as u64).sum(), Relaxed);

@@ -9,7 +9,7 @@ use crate::ops::check::ProgressCallback;
 use crate::ops::image::Visit;
 use crate::ops::restore::LockedBackup;
 use crate::ops::{
-    check, counter, key_slots, lineage, mirror, repair, resize, status, sweep, switching,
+    check, counter, key_slots, lineage, mirror, repair, resize, status, strays, sweep, switching,
 };
 use crate::units::ByteOffset;
 use crate::{
@@ -142,6 +142,15 @@ impl Volume {
     /// If a store fails.
     pub fn largest_size_bytes(&self) -> Result<u64> {
         resize::largest_size_bytes(&self.engine)
+    }
+
+    /// Hands back to the stores what writes that a crash cut off have left there. Call it with
+    /// each `share` of the volume, from 0 up, for as long as it gives `true`.
+    ///
+    /// # Errors
+    /// If the volume takes no writes, or a store fails.
+    pub fn discard_strays(&self, share: u32) -> Result<bool> {
+        strays::discard(&self.engine, share)
     }
 
     /// Reads and verifies every written flake, and both copies of all metadata. `progress` is

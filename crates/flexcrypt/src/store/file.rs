@@ -11,6 +11,7 @@ use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use flexcrypt_uring::DirectFile;
 use parking_lot::RwLock;
@@ -26,6 +27,8 @@ pub(crate) struct FileDevice {
     /// Empty once released, so that nothing touches a store whose lock is gone.
     file: RwLock<Option<OpenFile>>,
     is_block_device: bool,
+    /// When the file had last been modified, at the moment that it was locked.
+    found_modified: Option<SystemTime>,
     /// For a regular file that is open for writing.
     loss_detector: Option<LossDetector>,
 }
@@ -60,7 +63,8 @@ impl FileDevice {
         let is_watched = intent == Intent::Write && !is_block_device;
         let loss_detector = is_watched.then(|| LossDetector::of(&file, location)).transpose();
         let loss_detector = loss_detector.map_err(failed)?;
-        Ok(Self { file: OpenFile::locked(file), is_block_device, loss_detector })
+        let found_modified = file.metadata().and_then(|it| it.modified()).ok();
+        Ok(Self { file: OpenFile::locked(file), is_block_device, found_modified, loss_detector })
     }
 
     /// Makes and locks an empty file that only its owner can read.
@@ -74,11 +78,23 @@ impl FileDevice {
         // Whoever was quicker may be creating a volume in it, so the file stays.
         locked.map_err(failed)?.ok_or_else(|| in_use(location, false))?;
         let loss_detector = Some(LossDetector::of(&file, location).map_err(failed)?);
-        Ok(Self { file: OpenFile::locked(file), is_block_device: false, loss_detector })
+        Ok(Self {
+            file: OpenFile::locked(file),
+            is_block_device: false,
+            found_modified: None,
+            loss_detector,
+        })
     }
 
     pub fn is_block_device(&self) -> bool {
         self.is_block_device
+    }
+
+    /// Only the file's owner can.
+    pub fn restore_time(&self) {
+        if let Some(time) = self.found_modified {
+            let _ = self.with(|file| file.set_modified(time));
+        }
     }
 
     pub fn metadata(&self) -> io::Result<Metadata> {

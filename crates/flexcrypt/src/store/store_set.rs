@@ -56,6 +56,15 @@ impl StoreSet {
         self.held.lock().iter().filter(moves).count() > 0
     }
 
+    /// Gives each file the time of modification that it had when it was opened.
+    pub fn restore_times(&self) {
+        self.held
+            .lock()
+            .iter()
+            .filter_map(|held| held.store.as_file())
+            .for_each(FileDevice::restore_time);
+    }
+
     pub fn locations(&self) -> Vec<Location> {
         self.held.lock().iter().map(|held| held.location.clone()).collect()
     }

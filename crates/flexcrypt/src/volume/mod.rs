@@ -226,6 +226,18 @@ impl Volume {
         self.open_engine()?.allocate(offset_bytes, length_bytes)
     }
 
+    /// Hands back to the store what writes that a crash cut off have left there, for as long as
+    /// `go_on` says so. Gives whether it got to the end.
+    #[doc(hidden)]
+    pub fn discard_strays(&self, go_on: &dyn Fn() -> bool) -> Result<bool> {
+        for share in (0..).take_while(|_| go_on()) {
+            if !self.open_engine()?.discard_strays(share)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Makes every finished write durable, whichever thread made it.
     ///
     /// It fails if the store's file was deleted, replaced or cut short, unless a mirror has all the

@@ -66,6 +66,13 @@ impl OpenOptions {
         Self { spares_copies: true, ..self }
     }
 
+    /// Leaves a closed volume with no counter as it is until something is written to it.
+    #[doc(hidden)]
+    pub fn lazily(mut self, lazily: bool) -> Self {
+        self.access.lazily = lazily;
+        self
+    }
+
     /// Makes a cipher of your own known, by its name.
     pub fn register_cipher(mut self, cipher: Arc<dyn Crypt>) -> Self {
         self.ciphers.register(cipher);
@@ -126,7 +133,12 @@ impl OpenOptions {
             Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
         let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
         host.copies.identify(locked.volume_id());
-        self.start(unlocked.open(&self.access).map_err(blame)?, host)
+        let engine = unlocked.open(&self.access).map_err(blame)?;
+        // Opening allocates the journal, which counts as a change even where it changes nothing.
+        if self.access.lazily && engine.status().is_ok_and(|it| it.io.store_written_bytes == 0) {
+            host.stores.restore_times();
+        }
+        self.start(engine, host)
     }
 
     /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.

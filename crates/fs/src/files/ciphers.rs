@@ -4,7 +4,6 @@
 //! A file is listed until what it already holds is converted, so a crash does not end that early.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
 
 use flexcrypt::{Error, ErrorKind};
 use rustix::fs::FileType;
@@ -14,7 +13,8 @@ use super::Filesystem;
 use super::data::{STEP_BYTES, blocks_of, file_range};
 use crate::Result;
 use crate::format::{
-    BLOCK_BYTES, FileCiphers, FileExtent, Ino, Inode, RecordKey, Timestamp, Topic, length,
+    BLOCK_BYTES, FileCiphers, FileExtent, Ino, Inode, PROTECTIONS, RecordKey, Timestamp, Topic,
+    length,
 };
 
 /// The most ranges of one file that can have ciphers of their own.
@@ -42,15 +42,10 @@ impl Filesystem {
 
     /// Finishes the conversions that a crash cut short, for as long as `go_on` says so.
     pub(super) fn resume_conversions(&self, go_on: &dyn Fn() -> bool) -> Result<()> {
-        while let Some(ino) = self.first_listed(Topic::Converting)?.filter(|_| go_on()) {
+        while let Some(ino) = self.next_listed(Topic::Converting, Ino::NONE)?.filter(|_| go_on()) {
             self.convert(ino, 0..u64::MAX, &self.inode(ino)?.ciphers, go_on)?;
         }
         Ok(())
-    }
-
-    /// Makes the requests that are converting give up. The next mount resumes their work.
-    pub fn stop_converting(&self) {
-        self.stops_converting.store(true, Ordering::Relaxed);
     }
 
     /// The proper name of a cipher, if the volume can use it.
@@ -70,12 +65,13 @@ impl Filesystem {
 
     fn choose(&self, ino: Ino, blocks: Range<u64>, edit: impl Fn(&mut FileCiphers)) -> Result<()> {
         let (key, alone) =
-            (RecordKey::listing(Topic::Converting, ino), self.file_lock(ino).write());
+            (RecordKey::listing(Topic::Converting, ino), self.file_locks.of(ino).write_arc());
         let stale = self.change(|store| {
             let mut inode = store.inode(ino)?;
             if !matches!(inode.kind(), FileType::RegularFile | FileType::Directory) {
                 return Err(Errno::PERM.into());
             }
+            inode.forbid(PROTECTIONS)?;
             let before = inode.ciphers.clone();
             edit(&mut inode.ciphers);
             if inode.ciphers.pins.len() > MAX_PINS {
@@ -100,7 +96,7 @@ impl Filesystem {
         let Some((blocks, wanted)) = stale else { return Ok(()) };
         // First, or a crash could leave flakes under a cipher that the file never asked for.
         self.store()?.commit()?;
-        let go_on = || !self.stops_converting.load(Ordering::Relaxed);
+        let go_on = || self.alarm.goes_on();
         self.convert(ino, blocks, &wanted, &go_on)?;
         if go_on() { Ok(()) } else { Err(Errno::NOTCONN.into()) }
     }
@@ -114,7 +110,7 @@ impl Filesystem {
     ) -> Result<()> {
         let mut buffer = Vec::new();
         while go_on() {
-            let _alone = self.file_lock(ino).write();
+            let _alone = self.file_locks.of(ino).write_arc();
             let extents = self.look(|store| store.extents(ino, &blocks, 1))?;
             let Some(extent) = extents.first() else {
                 return self.change(|store| match store.inode(ino) {

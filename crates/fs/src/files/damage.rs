@@ -112,7 +112,6 @@ impl Filesystem {
                     },
                 )
             })?;
-            super::give_way();
         }
         Ok(())
     }

@@ -6,12 +6,14 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, IFlags};
 use rustix::io::Errno;
 
 use super::Filesystem;
 use crate::Result;
-use crate::format::{BLOCK_BYTES, FileExtent, Ino, Inode, MAX_FILE_BYTES, holes, length};
+use crate::format::{
+    BLOCK_BYTES, FileExtent, Ino, Inode, MAX_FILE_BYTES, PROTECTIONS, Timestamp, holes, length,
+};
 
 /// The most that is written in one step.
 pub(super) const STEP_BYTES: usize = 1 << 20;
@@ -60,7 +62,7 @@ impl Filesystem {
 
     /// Gives how much of `buffer` was filled, which is less than all only at the end of the file.
     pub fn read(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let _steady = self.file_lock(ino).read();
+        let _steady = self.file_locks.of(ino).read_arc();
         let count = self.regular_file(ino)?.size.saturating_sub(offset).min(buffer.len() as u64);
         let (bytes, mut filled) = (offset..offset + count, 0);
         self.each_extent(ino, blocks_of(&bytes), |extent| {
@@ -74,12 +76,25 @@ impl Filesystem {
         Ok(count as usize)
     }
 
+    /// Notes a read of a file of any type, by the rule of `relatime`. No read fails for that.
+    pub fn note_read(&self, ino: Ino) {
+        if self.inode(ino).is_ok_and(|inode| inode.is_access_time_stale()) {
+            let _ = self.restamp(ino, |inode| inode.accessed = Timestamp::now());
+        }
+    }
+
     /// Gives how much was written. After a failure that is less than all, if it is anything.
     pub fn write(&self, ino: Ino, offset: u64, data: &[u8]) -> Result<usize> {
         file_range(offset, data.len() as u64)?;
-        let _alone = self.file_lock(ino).write();
+        let _alone = self.file_locks.of(ino).write_arc();
         for (done, step) in (0..).step_by(STEP_BYTES).zip(data.chunks(STEP_BYTES)) {
-            if let Err(error) = self.write_step(ino, offset + done as u64, step) {
+            let write = || self.write_step(ino, offset + done as u64, step);
+            let outcome = write().or_else(|error| match error.errno() {
+                // The host is full, and may get back what was deleted.
+                Errno::NOSPC if self.make_room(&error)? => write(),
+                _ => Err(error),
+            });
+            if let Err(error) = outcome {
                 return if done == 0 { Err(error) } else { Ok(done) };
             }
         }
@@ -88,8 +103,16 @@ impl Filesystem {
 
     fn write_step(&self, ino: Ino, offset: u64, data: &[u8]) -> Result<()> {
         let (inode, bytes) = (self.regular_file(ino)?, offset..offset + data.len() as u64);
+        inode.forbid(if offset < inode.size { PROTECTIONS } else { IFlags::IMMUTABLE })?;
         self.zero(&inode, inode.size..offset)?;
         let blocks = blocks_of(&bytes);
+        if bytes.end <= inode.size {
+            let owned = self.look(|store| store.extents(ino, &blocks, usize::MAX))?;
+            if holes(&blocks, &owned).is_empty() {
+                owned.iter().try_for_each(|it| self.put(&inode, it, offset, data, false))?;
+                return self.restamp(ino, Inode::mark_modified);
+            }
+        }
         let (owned, loose) = self.change(|store| {
             let (owned, mut loose) = (store.extents(ino, &blocks, usize::MAX)?, Vec::new());
             for mut hole in holes(&blocks, &owned) {
@@ -185,7 +208,7 @@ impl Filesystem {
 
     /// `SEEK_DATA`, or else `SEEK_HOLE`.
     pub fn seek(&self, ino: Ino, offset: u64, for_data: bool) -> Result<u64> {
-        let _steady = self.file_lock(ino).read();
+        let _steady = self.file_locks.of(ino).read_arc();
         let size = self.regular_file(ino)?.size;
         let mut at = offset;
         while at < size {

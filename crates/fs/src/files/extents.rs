@@ -7,7 +7,7 @@ use crate::Result;
 use crate::format::{FileExtent, Ino};
 
 /// The most extents that one change touches, so that it fits the reserve.
-const BATCH: usize = 32;
+pub(super) const BATCH: usize = 32;
 
 impl Filesystem {
     /// Passes on the outcome of filling loose blocks, and gives them up if it is a failure.
@@ -22,16 +22,7 @@ impl Filesystem {
     /// Makes a hole of `blocks`, a batch at a time. The caller holds the file's lock.
     pub(super) fn unmap(&self, ino: Ino, mut blocks: Range<u64>) -> Result<()> {
         while !blocks.is_empty() {
-            blocks.start = self.change(|store| {
-                let (extents, mut freed) = (store.extents(ino, &blocks, BATCH)?, 0);
-                for extent in &extents {
-                    freed += store.detach(ino, extent, &blocks)?;
-                }
-                if freed > 0 {
-                    store.edit(ino, |inode| inode.blocks = inode.blocks.saturating_sub(freed))?;
-                }
-                Ok(extents.get(BATCH - 1).map_or(blocks.end, |extent| extent.blocks.end))
-            })?;
+            blocks.start = self.change(|store| store.unmap_some(ino, &blocks, BATCH))?;
         }
         Ok(())
     }

@@ -1,64 +1,76 @@
-//! The operations on files and folders, their locks, and which files are open.
+//! The operations on files and folders, their locks, and which files are in use.
 //!
 //! A file's lock is taken before the namespace's, and data moves without the namespace's.
 
+mod acls;
 mod attributes;
 mod background;
 mod ciphers;
-mod crash_cleanup;
 mod damage;
 mod data;
 mod extents;
+mod holds;
+mod locks;
 mod names;
 mod orphans;
 mod resizing;
+mod room;
+mod trimming;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
 
-use flexcrypt::{Error, ErrorKind, Volume};
-use parking_lot::{Mutex, RwLock};
+use flexcrypt::Volume;
+use parking_lot::Mutex;
+use rustix::io::Errno;
 
 pub use self::attributes::{InodeChanges, XattrPresence};
+use self::background::Alarm;
 pub use self::ciphers::MAX_PINS;
 pub use self::damage::{files_in, mend};
 pub use self::data::zero_steps;
+use self::holds::Holds;
+use self::locks::{FileLocks, NamespaceLock};
 pub use self::names::{NewFile, Renaming};
-use crate::namespace::{Namespace, SpaceUsage};
+use self::room::Growth;
+use crate::format::{RecordKey, Topic};
+use crate::namespace::{Namespace, Unsaved};
 use crate::{Ino, Inode, Result};
-
-/// Files share this many locks.
-const FILE_LOCKS: usize = 64;
 
 /// An open filesystem, which many threads may use at once.
 pub struct Filesystem {
     volume: Arc<Volume>,
-    /// A panic poisons this lock, so that half a change is never committed.
-    store: std::sync::Mutex<Namespace>,
-    /// Held for writing while a file's size or extents change.
-    file_locks: [RwLock<()>; FILE_LOCKS],
-    /// How often each regular file is open. Taken after the namespace's lock.
-    opened: Mutex<HashMap<Ino, u64>>,
-    /// Other inodes that have lost their last name, until the kernel forgets them.
-    lingering: Mutex<HashSet<Ino>>,
-    stops_converting: AtomicBool,
+    store: NamespaceLock,
+    file_locks: FileLocks,
+    /// Taken after the namespace's lock.
+    holds: Mutex<Holds>,
+    growth: Option<Growth>,
+    alarm: Alarm,
+    /// The last mount crashed, and free space may still hold what it was writing.
+    is_littered: AtomicBool,
 }
 
 impl Filesystem {
     /// Opens the volume's filesystem, or makes one if nothing at all is written in the volume. Its
     /// top folder then belongs to this process's user and group.
     pub fn open(volume: Arc<Volume>) -> Result<Self> {
+        Self::open_with(volume, false)
+    }
+
+    /// The same, but if `grows`, a filesystem that is made now will enlarge its volume as it fills.
+    pub fn open_with(volume: Arc<Volume>, grows: bool) -> Result<Self> {
+        let store = Namespace::open(volume.clone(), grows)?;
         let filesystem = Self {
-            store: Namespace::open(volume.clone())?.into(),
+            growth: store.has_mark(Topic::Growing)?.then(Growth::default),
+            is_littered: (store.has_mark(Topic::InUse)? && !volume.is_read_only()).into(),
+            store: NamespaceLock::new(store),
             volume,
-            file_locks: std::array::from_fn(|_| RwLock::new(())),
-            opened: Mutex::default(),
-            lingering: Mutex::default(),
-            stops_converting: AtomicBool::new(false),
+            file_locks: FileLocks::default(),
+            holds: Mutex::default(),
+            alarm: Alarm::default(),
         };
         // On a full host, open anyway.
-        if let Err(error) = filesystem.delete_orphans() {
+        if let Err(error) = filesystem.doom_orphans() {
             tracing::warn!("deleted files keep their space for now: {error}");
         }
         Ok(filesystem)
@@ -66,44 +78,56 @@ impl Filesystem {
 
     /// Makes every change so far durable.
     pub fn sync(&self) -> Result<()> {
-        if !self.volume.is_read_only() {
-            self.store()?.commit()?;
+        self.sync_if_beyond(Unsaved::Nothing)
+    }
+
+    /// The same, though files may keep older times.
+    pub fn sync_data(&self) -> Result<()> {
+        self.sync_if_beyond(Unsaved::Times)
+    }
+
+    fn sync_if_beyond(&self, spared: Unsaved) -> Result<()> {
+        let mut store = self.store()?;
+        if store.unsaved() > spared && !self.volume.is_read_only() {
+            store.commit()?;
         }
+        drop(store);
         // This fails on a volume that has stopped taking writes.
         Ok(self.volume.flush()?)
     }
 
-    /// Hands changes to the volume, which flushes by its own timer, and gives back freed space.
+    /// Hands changes to the volume, which flushes by its own timer, and shrinks the namespace.
     pub(crate) fn tick(&self) -> Result<()> {
-        if self.volume.is_read_only() {
+        let mut store = self.store()?;
+        if self.volume.is_read_only() || !store.is_touched() {
             return Ok(());
         }
-        let mut store = self.store()?;
-        let is_idle = store.table.backlog().0 == 0;
+        let is_idle = store.unsaved() == Unsaved::Nothing;
         store.commit()?;
-        if is_idle {
+        if store.compact_if_sparse()? || is_idle {
             store.shed_spares()?;
         }
-        store.compact_if_sparse()
+        Ok(())
     }
 
     /// Saves everything. The volume stays open.
     pub fn close(&self) -> Result<()> {
         self.sync()?;
-        self.opened.lock().clear();
-        self.delete_orphans()?;
-        self.tick()?;
-        if !self.volume.is_read_only() {
+        self.holds.lock().forget_all();
+        self.doom_orphans()?;
+        self.reclaim()?;
+        if !self.volume.is_read_only() && self.store()?.is_touched() {
+            if !self.is_littered.load(Relaxed) {
+                // If the mark stays, the next mount only searches free space in vain.
+                let _ = self.change(|it| it.table.remove(RecordKey::of(Ino::NONE, Topic::InUse)));
+            }
+            self.tick()?;
             let mut store = self.store()?;
             store.commit()?;
             store.shed_spares()?;
+            store.commit()?;
         }
         self.sync()
-    }
-
-    /// How much space there is.
-    pub fn usage(&self) -> Result<SpaceUsage> {
-        self.look(|store| Ok(store.usage()))
     }
 
     /// `stat`.
@@ -112,9 +136,7 @@ impl Filesystem {
     }
 
     pub(crate) fn store(&self) -> Result<MutexGuard<'_, Namespace>> {
-        let message = "a bug has stopped the filesystem, as a power cut would; unmount it, mount \
-                       it again, and report this";
-        self.store.lock().map_err(|_| Error::new(ErrorKind::Io, message).into())
+        self.store.lock()
     }
 
     fn look<T>(&self, look: impl FnOnce(&Namespace) -> Result<T>) -> Result<T> {
@@ -123,16 +145,22 @@ impl Filesystem {
         look(&store)
     }
 
-    pub(crate) fn change<T>(&self, change: impl FnMut(&mut Namespace) -> Result<T>) -> Result<T> {
-        self.store()?.change(change)
+    /// Makes one change, all or nothing. It lacks space only if none can be had.
+    pub(crate) fn change<T>(
+        &self,
+        mut change: impl FnMut(&mut Namespace) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let outcome = self.store()?.change(Unsaved::More, &mut change);
+            match outcome {
+                Err(error) if error.errno() == Errno::NOSPC && self.make_room(&error)? => {}
+                outcome => return outcome,
+            }
+        }
     }
 
-    fn file_lock(&self, ino: Ino) -> &RwLock<()> {
-        &self.file_locks[(ino.0 % FILE_LOCKS as u64) as usize]
+    /// Changes nothing but times.
+    fn restamp(&self, ino: Ino, edit: impl Fn(&mut Inode)) -> Result<()> {
+        self.store()?.change(Unsaved::Times, |store| store.edit(ino, &edit)).map(drop)
     }
-}
-
-/// Long work calls this between its steps, since the namespace's lock is not fair.
-fn give_way() {
-    std::thread::sleep(std::time::Duration::from_micros(100));
 }

@@ -2,20 +2,27 @@
 
 use std::ops::Range;
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{FallocateFlags, IFlags};
 use rustix::io::Errno;
 
 use super::Filesystem;
 use super::data::{blocks_of, file_range};
 use crate::Result;
-use crate::format::{BLOCK_BYTES, Ino, Inode, holes, length};
+use crate::format::{BLOCK_BYTES, Ino, Inode, PROTECTIONS, holes, length};
+use crate::namespace::Namespace;
+
+/// A change of an inode, which the caller saves, and of records that go with it.
+pub(super) trait InodeEdit: Fn(&mut Namespace, &mut Inode) -> Result<()> {}
+
+impl<F: Fn(&mut Namespace, &mut Inode) -> Result<()>> InodeEdit for F {}
 
 impl Filesystem {
     /// Sets a file's size, and makes the same change as `edit` with it.
-    pub(super) fn truncate(&self, ino: Ino, size: u64, edit: impl Fn(&mut Inode)) -> Result<Inode> {
+    pub(super) fn truncate(&self, ino: Ino, size: u64, edit: impl InodeEdit) -> Result<Inode> {
         file_range(0, size)?;
-        let _alone = self.file_lock(ino).write();
+        let _alone = self.file_locks.of(ino).write_arc();
         let inode = self.regular_file(ino)?;
+        inode.forbid(PROTECTIONS)?;
         self.zero(&inode, inode.size..size)?;
         self.set_size(ino, size, edit)?;
         // A crash here leaves blocks past the end, as fallocate may.
@@ -34,11 +41,13 @@ impl Filesystem {
         flags: FallocateFlags,
     ) -> Result<()> {
         let bytes = file_range(offset, count)?;
-        let _alone = self.file_lock(ino).write();
+        let _alone = self.file_locks.of(ino).write_arc();
         let inode = self.regular_file(ino)?;
         let keeps_size = flags.contains(FallocateFlags::KEEP_SIZE);
         let size = if keeps_size { inode.size } else { inode.size.max(bytes.end) };
-        match flags - FallocateFlags::KEEP_SIZE {
+        let mode = flags - FallocateFlags::KEEP_SIZE;
+        inode.forbid(if mode.is_empty() { IFlags::IMMUTABLE } else { PROTECTIONS })?;
+        match mode {
             FallocateFlags::PUNCH_HOLE if keeps_size => {
                 let whole = bytes.start.div_ceil(BLOCK_BYTES)..bytes.end / BLOCK_BYTES;
                 self.unmap(ino, whole)?;
@@ -47,7 +56,9 @@ impl Filesystem {
             mode if mode.is_empty() || mode == FallocateFlags::ZERO_RANGE => {
                 // A request that can never be met should not fill the volume first.
                 let lacking = length(&blocks_of(&bytes)).saturating_sub(inode.blocks);
-                if lacking > 0 {
+                if lacking > self.usage()?.available_blocks && self.growth.is_some() {
+                    return Err(Errno::NOSPC.into());
+                } else if lacking > 0 {
                     self.change(|store| store.require_room(lacking))?;
                 }
                 self.zero(&inode, inode.size..size)?;
@@ -62,16 +73,16 @@ impl Filesystem {
             }
             _ => return Err(Errno::OPNOTSUPP.into()),
         }
-        self.set_size(ino, size, |_| ())
+        self.set_size(ino, size, |_: &mut _, _: &mut _| Ok(()))
     }
 
-    fn set_size(&self, ino: Ino, size: u64, edit: impl Fn(&mut Inode)) -> Result<()> {
-        let resize = |inode: &mut Inode| {
+    fn set_size(&self, ino: Ino, size: u64, edit: impl InodeEdit) -> Result<()> {
+        self.change(|store| {
+            let mut inode = store.inode(ino)?;
             inode.size = size;
             inode.mark_modified();
-            edit(inode);
-        };
-        self.change(|store| store.edit(ino, resize)).map(drop)
+            edit(store, &mut inode).map(|()| store.save(&inode))
+        })
     }
 
     /// Gives holes blocks of written zeros, which have their space on the host too.

@@ -2,7 +2,8 @@
 
 use bytes::{Buf, BufMut};
 use rangemap::RangeMap;
-use rustix::fs::{FileType, Mode};
+use rustix::fs::{FileType, IFlags};
+use rustix::io::Errno;
 
 use super::{Ino, length, pack, run};
 use crate::{FsError, Result};
@@ -10,8 +11,18 @@ use crate::{FsError, Result};
 /// The largest size of a file.
 pub const MAX_FILE_BYTES: u64 = 1 << 62;
 
+/// The extended attribute that gives a program privileges.
+pub const CAPABILITIES: &[u8] = b"security.capability";
+
+/// The flags of `chattr` that a file can have.
+pub const KNOWN_FLAGS: IFlags = PROTECTIONS.union(INHERITED_FLAGS);
+/// Those that forbid changes.
+pub const PROTECTIONS: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
+/// Those that a folder passes on to what is made in it.
+pub const INHERITED_FLAGS: IFlags = IFlags::SYNC.union(IFlags::NODUMP).union(IFlags::NOATIME);
+
 /// A moment, as the kernel counts it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp {
     /// Since 1970.
     pub seconds: i64,
@@ -35,6 +46,8 @@ pub struct Inode {
     pub ino: Ino,
     /// The type and the permissions, as in `st_mode`.
     pub mode: u32,
+    /// Those of `chattr`.
+    pub flags: IFlags,
     pub uid: u32,
     pub gid: u32,
     pub links: u32,
@@ -79,6 +92,7 @@ impl Inode {
         Self {
             ino,
             mode,
+            flags: IFlags::empty(),
             uid,
             gid,
             links: if FileType::from_raw_mode(mode) == FileType::Directory { 2 } else { 1 },
@@ -105,10 +119,16 @@ impl Inode {
         self.kind() == FileType::Directory
     }
 
-    /// The bits of its mode that make it run as its owner or its group.
-    pub fn set_id_bits(&self) -> u32 {
-        let group = if self.mode & Mode::XGRP.bits() == 0 { Mode::empty() } else { Mode::SGID };
-        if self.is_folder() { 0 } else { self.mode & (Mode::SUID | group).bits() }
+    /// Fails if it has any of these flags.
+    pub fn forbid(&self, flags: IFlags) -> Result<()> {
+        if self.flags.intersects(flags) { Err(Errno::PERM.into()) } else { Ok(()) }
+    }
+
+    /// Whether a read is to be noted, by the rule of `relatime`.
+    pub fn is_access_time_stale(&self) -> bool {
+        let is_old = Timestamp::now().seconds.saturating_sub(self.accessed.seconds) >= 24 * 3600;
+        !self.flags.contains(IFlags::NOATIME)
+            && (is_old || self.accessed <= self.modified.max(self.changed))
     }
 
     pub(crate) fn mark_modified(&mut self) {
@@ -118,7 +138,8 @@ impl Inode {
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(104);
-        for number in [self.mode, self.uid, self.gid, self.links, self.device] {
+        let mode = self.flags.bits() << 16 | self.mode;
+        for number in [mode, self.uid, self.gid, self.links, self.device] {
             bytes.put_u32(number);
         }
         for number in [self.size, self.blocks, self.parent.0, self.next_position] {
@@ -153,7 +174,8 @@ impl Inode {
         };
         let mut inode = Self {
             ino,
-            mode: fields.try_get_u32()?,
+            flags: IFlags::from_bits_retain(fields.try_get_u16()?.into()),
+            mode: fields.try_get_u16()?.into(),
             uid: fields.try_get_u32()?,
             gid: fields.try_get_u32()?,
             links: fields.try_get_u32()?,

@@ -55,8 +55,22 @@ pub enum Topic {
     Orphan = 22,
     /// An inode whose data is not all under its cipher yet; nothing.
     Converting = 23,
-    /// Nothing; nothing. It is there while mounted, and so after a crash.
+    /// Nothing; nothing. It is there from a mount's first change to its end, and so after a crash.
     InUse = 24,
+    /// Nothing; nothing. The volume is to grow when it is full.
+    Growing = 25,
+}
+
+/// What a release must know of to use the filesystem. One that did not would let the wrong people
+/// read or change files.
+#[derive(Clone, Copy)]
+pub enum Feature {
+    AccessControlLists = 1,
+    InodeFlags = 2,
+}
+
+impl Feature {
+    pub const KNOWN: u32 = Self::AccessControlLists as u32 | Self::InodeFlags as u32;
 }
 
 const PREFIX_BYTES: usize = 9;

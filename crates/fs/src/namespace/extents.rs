@@ -68,9 +68,21 @@ impl Namespace {
         self.unmark(Topic::Loose, &extent.in_volume())
     }
 
+    /// Takes about `limit` extents' share of `blocks` from a file, and gives the block to go on from.
+    pub fn unmap_some(&mut self, ino: Ino, blocks: &Range<u64>, limit: usize) -> Result<u64> {
+        let (extents, mut freed) = (self.extents(ino, blocks, limit)?, 0);
+        for extent in &extents {
+            freed += self.detach(ino, extent, blocks)?;
+        }
+        if freed > 0 {
+            self.edit(ino, |inode| inode.blocks = inode.blocks.saturating_sub(freed))?;
+        }
+        Ok(extents.get(limit - 1).map_or(blocks.end, |extent| extent.blocks.end))
+    }
+
     /// Takes its share of `blocks` from an extent of a file. The caller lowers the inode's count by
     /// what this gives.
-    pub fn detach(&mut self, ino: Ino, extent: &FileExtent, blocks: &Range<u64>) -> Result<u64> {
+    fn detach(&mut self, ino: Ino, extent: &FileExtent, blocks: &Range<u64>) -> Result<u64> {
         self.table.remove(RecordKey::at(ino, Topic::Extent, extent.blocks.start))?;
         self.put_extent(ino, &extent.clip(&(0..blocks.start)));
         self.put_extent(ino, &extent.clip(&(blocks.end..u64::MAX)));

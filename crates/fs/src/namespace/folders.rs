@@ -1,12 +1,15 @@
 //! The entries of folders.
 //!
-//! An entry is stored by name and by position. Positions only rise, so a listing that is under way
-//! misses nothing that stays.
+//! An entry is stored by name and by position. A new entry gets the highest position, and listings
+//! run downwards, so each one ends, and misses nothing that stays.
 
+use rustix::fs::IFlags;
 use rustix::io::Errno;
 
 use super::Namespace;
-use crate::format::{Ino, Inode, MAX_NAME_BYTES, RecordKey, Timestamp, Topic, pack, unpack};
+use crate::format::{
+    Ino, Inode, MAX_NAME_BYTES, PROTECTIONS, RecordKey, Timestamp, Topic, pack, unpack,
+};
 use crate::{FsError, Result};
 
 impl Namespace {
@@ -22,8 +25,13 @@ impl Namespace {
         Ok(Some((self.inode(Ino(ino))?, position)))
     }
 
-    /// Gives `inode` a name that nothing has.
-    pub fn add_entry(&mut self, folder: Ino, name: &[u8], inode: &Inode) -> Result<()> {
+    /// Gives `inode` a name that nothing has, at a position that was just vacated or else a new one.
+    pub fn add_entry(
+        &mut self,
+        (folder, name): (Ino, &[u8]),
+        inode: &Inode,
+        position: Option<u64>,
+    ) -> Result<()> {
         if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || name.contains(&0) {
             return Err(Errno::INVAL.into());
         }
@@ -33,11 +41,13 @@ impl Namespace {
         } else if folder.links == 0 {
             return Err(Errno::NOENT.into());
         }
-        let (at, position) = (folder.ino, folder.next_position);
+        folder.forbid(IFlags::IMMUTABLE)?;
+        let (at, position) = (folder.ino, position.unwrap_or(folder.next_position));
         self.table.put(RecordKey::named(at, Topic::Name, name), pack(&[inode.ino.0, position]));
         let value = [&pack(&[inode.ino.0]), &inode.kind().as_raw_mode().to_be_bytes()[..], name];
         self.table.put(RecordKey::at(at, Topic::Position, position), value.concat());
-        (folder.next_position, folder.size) = (position + 1, folder.size + 1);
+        folder.next_position = folder.next_position.max(position + 1);
+        folder.size += 1;
         folder.links = folder.links.checked_add(inode.is_folder().into()).ok_or(Errno::MLINK)?;
         folder.mark_modified();
         self.save(&folder);
@@ -46,8 +56,7 @@ impl Namespace {
 
     pub fn remove_entry(
         &mut self,
-        folder: Ino,
-        name: &[u8],
+        (folder, name): (Ino, &[u8]),
         (inode, position): &(Inode, u64),
     ) -> Result<()> {
         self.table.remove(RecordKey::named(folder, Topic::Name, name))?;
@@ -57,7 +66,7 @@ impl Namespace {
             folder.links = folder.links.saturating_sub(inode.is_folder().into());
             folder.mark_modified();
         };
-        self.edit(folder, edit).map(drop)
+        self.edit(folder, edit)?.forbid(PROTECTIONS).and(inode.forbid(PROTECTIONS))
     }
 
     /// Counts one name less for an inode that is, or is not, to be a folder.
@@ -79,7 +88,12 @@ impl Namespace {
     }
 
     /// Enters an inode whose entry elsewhere was removed.
-    pub fn move_entry(&mut self, folder: Ino, name: &[u8], inode: &Inode) -> Result<()> {
+    pub fn move_entry(
+        &mut self,
+        (folder, name): (Ino, &[u8]),
+        inode: &Inode,
+        position: Option<u64>,
+    ) -> Result<()> {
         let (mut above, mut steps) = (folder, 0);
         while inode.is_folder() && above != Ino::ROOT {
             if above == inode.ino {
@@ -89,7 +103,7 @@ impl Namespace {
             }
             (above, steps) = (self.inode(above)?.parent, steps + 1);
         }
-        self.add_entry(folder, name, inode)?;
+        self.add_entry((folder, name), inode, position)?;
         self.edit(inode.ino, |inode| (inode.parent, inode.changed) = (folder, Timestamp::now()))?;
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! Loading, saving, making and deleting inodes.
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use super::{Namespace, ScanOrder};
 use crate::Result;
-use crate::format::{Ino, Inode, RecordKey, Topic};
+use crate::format::{INHERITED_FLAGS, Ino, Inode, RecordKey, Topic};
 
 impl Namespace {
     pub fn inode(&self, ino: Ino) -> Result<Inode> {
@@ -26,10 +26,25 @@ impl Namespace {
     }
 
     /// Numbers and counts an inode, which the caller saves.
-    pub fn new_inode(&mut self, mode: u32, owner: (u32, u32), parent: Ino) -> Inode {
+    fn new_inode(&mut self, mode: u32, owner: (u32, u32), parent: Ino) -> Inode {
         self.totals.last_ino += 1;
         self.totals.inodes += 1;
+        self.note_inodes();
         Inode::new(Ino(self.totals.last_ino), mode, owner, parent)
+    }
+
+    /// Does the same for a new file of any type, which takes after its folder.
+    pub fn new_inode_in(&mut self, folder: &Inode, mode: u32, owner: (u32, u32)) -> Inode {
+        let mut inode = self.new_inode(mode, owner, folder.ino);
+        if folder.mode & Mode::SGID.bits() != 0 {
+            inode.gid = folder.gid;
+            inode.mode |= if inode.is_folder() { Mode::SGID.bits() } else { 0 };
+        }
+        if matches!(inode.kind(), FileType::Directory | FileType::RegularFile) {
+            inode.ciphers.whole = folder.ciphers.whole.clone();
+            inode.flags = folder.flags & INHERITED_FLAGS;
+        }
+        inode
     }
 
     pub(super) fn make_root(&mut self) -> Result<()> {
@@ -46,8 +61,10 @@ impl Namespace {
         let rest = RecordKey::of(ino, Topic::Name)..RecordKey::all(ino, Topic::Target).end;
         let keys =
             self.table.list(rest, ScanOrder::Rising, 16, |key, _| Ok(RecordKey(key.to_vec())))?;
-        if !keys.is_empty() {
-            return keys.into_iter().try_for_each(|key| self.table.remove(key)).map(|()| false);
+        let are_all = keys.len() < 16;
+        keys.into_iter().try_for_each(|key| self.table.remove(key))?;
+        if !are_all {
+            return Ok(false);
         }
         let key = RecordKey::of(ino, Topic::Inode);
         let existed = self.table.get(&key)?.is_some();

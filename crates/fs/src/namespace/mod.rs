@@ -4,6 +4,8 @@
 //! file data, then the tree's pages, then its header, and only then trims of what it let go of.
 //! Nothing here flushes.
 
+mod compaction;
+mod dying;
 mod extents;
 mod folders;
 mod inodes;
@@ -12,6 +14,7 @@ mod space;
 mod spares;
 mod table;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,11 +22,12 @@ use flexcrypt::Volume;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
+use self::compaction::LastWeighing;
 pub use self::recovery::check_size;
 use self::spares::SpareBlocks;
 use self::table::RecordTable;
 pub use self::table::ScanOrder;
-use crate::format::{BLOCK_BYTES, Ino, RecordKey, Topic, in_bytes, length, pack};
+use crate::format::{BLOCK_BYTES, Feature, Ino, RecordKey, Topic, in_bytes, length, pack};
 use crate::pages::{PageFile, PageRun};
 use crate::{FsError, Result};
 
@@ -62,29 +66,32 @@ pub struct Namespace {
     pub table: RecordTable,
     totals: Totals,
     spares: SpareBlocks,
-    /// The most records since compaction was last considered, and the pages at that time.
-    weighed: (u64, u64),
+    weighed: LastWeighing,
+    /// The first blocks of the dying runs that the volume's last commit still needs.
+    freshly_dying: BTreeSet<u64>,
+    unsaved: Unsaved,
+    /// Until something changes, nothing is written.
+    is_touched: bool,
+}
+
+/// What has changed since the last commit, apart from the namespace's own housekeeping.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsaved {
+    Nothing,
+    /// Only times, which `fdatasync` may leave out.
+    Times,
+    More,
 }
 
 impl Namespace {
     /// Makes one change, all or nothing. If it lacks space, what deletions are about to free is
     /// gathered and it runs again.
-    pub fn change<T>(&mut self, mut change: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        if self.volume.is_read_only() {
-            return Err(Errno::ROFS.into());
-        }
-        self.table.reopen()?;
-        let (records, bytes) = self.table.backlog();
-        if records > MAX_BACKLOG.0
-            || bytes > MAX_BACKLOG.1
-            || self.backlog_blocks() > MAX_BACKLOG_BLOCKS
-        {
-            self.commit()?;
-        }
-        self.stock_spares()?;
-        if !self.can_afford_more() {
-            self.commit()?;
-        }
+    pub fn change<T>(
+        &mut self,
+        weight: Unsaved,
+        mut change: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.prepare_change()?;
         let mut has_committed = false;
         loop {
             match self.atomically(&mut change) {
@@ -96,9 +103,58 @@ impl Namespace {
                     self.stock_spares()?;
                     has_committed = true;
                 }
-                outcome => return outcome,
+                outcome => return outcome.inspect(|_| self.unsaved = self.unsaved.max(weight)),
             }
         }
+    }
+
+    /// Sees to it that the backlog can take one more change, and can then be committed.
+    fn prepare_change(&mut self) -> Result<()> {
+        if self.volume.is_read_only() {
+            return Err(Errno::ROFS.into());
+        }
+        self.table.reopen()?;
+        if !std::mem::replace(&mut self.is_touched, true) {
+            self.mark_in_use();
+        }
+        let (records, bytes) = self.table.backlog();
+        if records > MAX_BACKLOG.0
+            || bytes > MAX_BACKLOG.1
+            || self.backlog_blocks() > MAX_BACKLOG_BLOCKS
+        {
+            self.commit()?;
+        }
+        self.stock_spares()?;
+        if self.can_afford_more() { Ok(()) } else { self.commit() }
+    }
+
+    /// The mark must be durable before any data can reach the store. Without it a crash costs only
+    /// space, so on a full host the change goes ahead.
+    fn mark_in_use(&mut self) {
+        self.table.put(RecordKey::of(Ino::NONE, Topic::InUse), Vec::new());
+        self.table.settle(true);
+        if let Err(error) = self.commit().and_then(|()| Ok(self.volume.flush()?)) {
+            tracing::debug!("the filesystem is not marked as in use yet: {error}");
+        }
+    }
+
+    /// Whether anything has been changed since it was opened.
+    pub fn is_touched(&self) -> bool {
+        self.is_touched
+    }
+
+    pub fn unsaved(&self) -> Unsaved {
+        self.unsaved
+    }
+
+    /// Whether the filesystem as a whole has a record that holds nothing.
+    pub fn has_mark(&self, mark: Topic) -> Result<bool> {
+        Ok(self.table.get(&RecordKey::of(Ino::NONE, mark))?.is_some())
+    }
+
+    /// Keeps the releases that lack `feature` away, from the next commit on.
+    pub fn require(&self, feature: Feature) {
+        self.pages.lock().map.require(feature);
     }
 
     fn atomically<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -111,12 +167,17 @@ impl Namespace {
         outcome
     }
 
-    pub fn usage(&self) -> SpaceUsage {
+    /// The space once files have given up `doomed_blocks` more.
+    pub fn usage_after_freeing(&self, doomed_blocks: u64) -> SpaceUsage {
         let Totals { blocks, free_blocks, dying_blocks, inodes, .. } = self.totals;
         let added = (self.volume.size_bytes() / BLOCK_BYTES).saturating_sub(blocks);
-        let free_blocks = free_blocks + dying_blocks + self.spares.blocks() + added;
+        let free_blocks = free_blocks + dying_blocks + self.spares.blocks() + added + doomed_blocks;
         let available_blocks = free_blocks.saturating_sub(self.reserve_blocks());
         SpaceUsage { blocks: blocks + added, free_blocks, available_blocks, inodes }
+    }
+
+    pub fn is_host_full(&self) -> bool {
+        self.spares.is_host_full()
     }
 
     #[cfg(test)]
@@ -179,7 +240,9 @@ impl Namespace {
             self.commit_table()?;
         }
         self.publish()?;
-        self.free_dying()
+        self.unsaved = Unsaved::Nothing;
+        self.freshly_dying.clear();
+        self.free_dying().map(drop)
     }
 
     fn commit_table(&mut self) -> Result<()> {
@@ -187,30 +250,6 @@ impl Namespace {
         let totals = pack(&[blocks, free_blocks, dying_blocks, inodes, last_ino]);
         self.table.put(RecordKey::of(Ino::NONE, Topic::Totals), totals);
         self.table.commit()
-    }
-
-    /// Gives back the namespace's blocks once nearly all of its records are gone. What is left is
-    /// then so little that moving it fits in memory.
-    pub fn compact_if_sparse(&mut self) -> Result<()> {
-        let (records, pages) = (self.table.committed_records()?, self.pages.lock().map.pages());
-        // Weighing the records reads them all, so it waits for a large change.
-        let (earlier_records, earlier_pages) = self.weighed;
-        self.weighed.0 = earlier_records.max(records);
-        if records > 20_000 || (2 * records >= earlier_records && pages <= 2 * earlier_pages) {
-            return Ok(());
-        }
-        let live = self.table.committed_bytes()? / BLOCK_BYTES;
-        if live < 2048 && pages > 4 * live + 128 {
-            if self.usable_blocks() < COMMIT_SLACK_BLOCKS + 128 + 4 * live {
-                return Ok(());
-            }
-            self.table.compact()?;
-            // Only a commit of ours records what makes opening quick.
-            self.commit_table()?;
-            self.publish()?;
-        }
-        self.weighed = (records, self.pages.lock().map.pages());
-        Ok(())
     }
 
     /// Writes the pages that redb has left waiting.
@@ -250,32 +289,15 @@ impl Namespace {
         let cut = pages.lock().map.cut();
         pages.lock().map.save(&self.volume)?;
         for blocks in cut.iter().flat_map(|run| run.place.runs(run.pages)) {
-            self.reclaim(Topic::Namespace, &blocks)?;
+            self.atomically(|store| store.free(Topic::Namespace, &blocks))?;
+            self.give_back(blocks)?;
         }
         Ok(())
     }
 
-    /// Frees the blocks that the commit just written has let go of.
-    fn free_dying(&mut self) -> Result<()> {
-        while self.totals.dying_blocks > 0 {
-            let dying = self.runs(Topic::Dying, 0..u64::MAX, ScanOrder::Rising, 256)?;
-            if dying.is_empty() {
-                self.totals.dying_blocks = 0;
-            }
-            for blocks in dying {
-                self.reclaim(Topic::Dying, &blocks)?;
-                self.totals.dying_blocks = self.totals.dying_blocks.saturating_sub(length(&blocks));
-                if !self.can_afford_more() {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn reclaim(&mut self, state: Topic, blocks: &Range<u64>) -> Result<()> {
-        self.atomically(|store| store.free(state, blocks))?;
-        let rest = self.recycle(blocks.clone())?;
+    /// Hands blocks that have just become free back to the host, or to the reserve.
+    fn give_back(&mut self, blocks: Range<u64>) -> Result<()> {
+        let rest = self.recycle(blocks)?;
         self.trim(&rest);
         Ok(())
     }

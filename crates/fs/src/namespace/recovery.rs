@@ -11,7 +11,7 @@ use std::sync::Arc;
 use flexcrypt::{Error, ErrorKind, Volume};
 use parking_lot::Mutex;
 
-use super::{Namespace, RecordTable, ScanOrder, SpareBlocks, Totals};
+use super::{LastWeighing, Namespace, RecordTable, ScanOrder, SpareBlocks, Totals, Unsaved};
 use crate::format::{BLOCK_BYTES, Ino, RecordKey, Topic, unpack};
 use crate::pages::{PageFile, PageMap, RedbBackend};
 use crate::{FsError, Result};
@@ -54,8 +54,9 @@ fn check_can_format(volume: &Volume) -> flexcrypt::Result<()> {
 }
 
 impl Namespace {
-    /// In a volume that is empty, this makes a namespace with only its top folder.
-    pub fn open(volume: Arc<Volume>) -> Result<Self> {
+    /// In a volume that is empty, this makes a namespace with only its top folder, and marks it as
+    /// growing if `grows`.
+    pub fn open(volume: Arc<Volume>, grows: bool) -> Result<Self> {
         let mut map = match PageMap::load(&volume)? {
             Some(map) => map,
             None => check_blank(&volume).map(|()| PageMap::blank())?,
@@ -86,15 +87,32 @@ impl Namespace {
         if totals.blocks > volume.size_bytes() / BLOCK_BYTES {
             return Err(FsError::shrunk());
         }
-        let mut store =
-            Self { volume, pages, table, totals, spares: SpareBlocks::default(), weighed: (0, 0) };
+        let mut store = Self {
+            volume,
+            pages,
+            table,
+            totals,
+            spares: SpareBlocks::default(),
+            weighed: LastWeighing::default(),
+            freshly_dying: BTreeSet::new(),
+            unsaved: Unsaved::Nothing,
+            is_touched: false,
+        };
         if !store.volume.is_read_only() {
             store.follow_volume()?;
             store.atomically(Self::reconcile)?;
+            // The first commit may need these blocks. The rest are freed in the background.
+            while store.totals.free_blocks < 2 * store.reserve_blocks() && store.free_dying()? {}
         }
         if store.totals.last_ino == 0 {
+            if grows {
+                store.table.put(RecordKey::of(Ino::NONE, Topic::Growing), Vec::new());
+            }
             store.make_root()?;
+            // This writes the reserve, while the host has room for it.
+            store.prepare_change()?;
         }
+        store.note_inodes();
         Ok(store)
     }
 
@@ -104,7 +122,7 @@ impl Namespace {
         let mut unlisted: BTreeSet<_> =
             self.namespace_blocks().into_iter().map(|blocks| (blocks.start, blocks.end)).collect();
         let mut freed = Vec::new();
-        for state in [Topic::Namespace, Topic::Dying, Topic::Loose] {
+        for state in [Topic::Namespace, Topic::Loose] {
             for blocks in all(self, state)? {
                 if state != Topic::Namespace || !unlisted.remove(&(blocks.start, blocks.end)) {
                     self.free(state, &blocks)?;
@@ -112,16 +130,24 @@ impl Namespace {
                 }
             }
         }
-        self.totals.dying_blocks = 0;
         for (start, end) in unlisted {
+            while let Some(dying) = self.runs(Topic::Dying, 0..end, ScanOrder::Falling, 1)?.pop()
+                && dying.end > start
+            {
+                self.unmark(Topic::Dying, &dying)?;
+                self.revive(&dying)?;
+                freed.push((Topic::Dying, dying));
+            }
             self.claim(Topic::Namespace, &(start..end))?;
         }
         for (state, mut blocks) in freed {
             while let Some(free) = self.free_before(blocks.end)?.filter(|it| it.end > blocks.start)
             {
                 let part = free.start.max(blocks.start)..free.end.min(blocks.end);
-                if state != Topic::Loose || !self.adopt_spares(&part)? {
-                    self.trim(&part);
+                if (state != Topic::Loose || !self.adopt_spares(&part)?)
+                    && let Err(error) = self.trim_written(part)
+                {
+                    tracing::debug!("freed blocks were not trimmed: {error}");
                 }
                 blocks.end = free.start;
             }

@@ -21,6 +21,11 @@ fn size_key(count: u64, start: u64) -> RecordKey {
     RecordKey::named(Ino::NONE, Topic::FreeBySize, &pack(&[count, start]))
 }
 
+pub(super) fn decode_run(key: &[u8], value: &[u8]) -> Result<Range<u64>> {
+    let ([start], [count]) = (unpack(split_key(key)?.2)?, unpack(value)?);
+    run(start, count)
+}
+
 impl Namespace {
     /// The first `limit` runs in a state that start within `starts`.
     pub(super) fn runs(
@@ -30,10 +35,7 @@ impl Namespace {
         order: ScanOrder,
         limit: usize,
     ) -> Result<Vec<Range<u64>>> {
-        self.table.list(RecordKey::span(Ino::NONE, state, starts), order, limit, |key, value| {
-            let ([start], [count]) = (unpack(split_key(key)?.2)?, unpack(value)?);
-            run(start, count)
-        })
+        self.table.list(RecordKey::span(Ino::NONE, state, starts), order, limit, decode_run)
     }
 
     pub(super) fn mark(&mut self, state: Topic, blocks: &Range<u64>) {
@@ -42,12 +44,6 @@ impl Namespace {
 
     pub(super) fn unmark(&mut self, state: Topic, blocks: &Range<u64>) -> Result<()> {
         self.table.remove(RecordKey::at(Ino::NONE, state, blocks.start))
-    }
-
-    /// Gives up blocks, which stay untouched until a commit has let go of them.
-    pub(super) fn retire(&mut self, blocks: &Range<u64>) {
-        self.mark(Topic::Dying, blocks);
-        self.totals.dying_blocks += length(blocks);
     }
 
     /// Takes up to `count` blocks for a file: at `hint` if that is free, else from the smallest run
@@ -119,21 +115,30 @@ impl Namespace {
         Ok(())
     }
 
-    /// Trims what is written in the next stretch of free space, and gives the block to go on from.
-    pub fn trim_free(&self, from: u64) -> Result<Option<u64>> {
-        let free = match self.free_before(from + 1)?.filter(|free| free.end > from) {
-            Some(free) => Some(from..free.end),
-            None => self.runs(Topic::Free, from..u64::MAX, ScanOrder::Rising, 1)?.pop(),
+    /// Trims what is written in the first stretch of free space within `blocks`, and gives that
+    /// stretch.
+    pub fn trim_free(&self, blocks: Range<u64>) -> Result<Option<Range<u64>>> {
+        let free = match self.free_before(blocks.start + 1)?.filter(|it| it.end > blocks.start) {
+            Some(free) => Some(blocks.start..free.end),
+            None => self.runs(Topic::Free, blocks.clone(), ScanOrder::Rising, 1)?.pop(),
         };
-        let Some(free) = free else { return Ok(None) };
-        let (mut at, count) = (free.start * BLOCK_BYTES, length(&free).min(TRIM_STEP_BLOCKS));
-        for extent in self.volume.extents(at, count * BLOCK_BYTES, 64)? {
-            if extent.written {
-                self.volume.zero(at, extent.length_bytes)?;
+        let Some(free) = free.filter(|free| free.start < blocks.end) else { return Ok(None) };
+        let end = free.end.min(blocks.end).min(free.start + TRIM_STEP_BLOCKS);
+        self.trim_written(free.start..end).map(|()| Some(free.start..end))
+    }
+
+    /// Unlike a plain trim, this changes nothing where nothing is written.
+    pub(super) fn trim_written(&self, blocks: Range<u64>) -> Result<()> {
+        let (mut at, end) = (blocks.start * BLOCK_BYTES, blocks.end * BLOCK_BYTES);
+        while at < end {
+            for extent in self.volume.extents(at, end - at, 64)? {
+                if extent.written {
+                    self.volume.zero(at, extent.length_bytes)?;
+                }
+                at += extent.length_bytes;
             }
-            at += extent.length_bytes;
         }
-        Ok(Some(at / BLOCK_BYTES))
+        Ok(())
     }
 
     /// The last free run that starts before `block`.

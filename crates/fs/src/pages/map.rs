@@ -17,7 +17,7 @@ use bytes::Buf;
 use flexcrypt::{Error, ErrorKind, Volume};
 
 use super::duplicated_block::{DuplicatedBlock, MIN_DISTANCE, PageBytes};
-use crate::format::{BLOCK_BYTES, pack, run, unpack};
+use crate::format::{BLOCK_BYTES, Feature, pack, run, unpack};
 use crate::{FsError, Result};
 
 const MAGIC: &[u8; 16] = b"FlexCrypt files\0";
@@ -37,6 +37,7 @@ pub struct PageRun {
 }
 
 pub struct PageMap {
+    features: u32,
     length_bytes: u64,
     sheets: Vec<DuplicatedBlock>,
     slots: Vec<Option<PageRun>>,
@@ -69,6 +70,7 @@ fn newer(what: std::fmt::Arguments<'_>) -> FsError {
 impl PageMap {
     pub fn blank() -> Self {
         Self {
+            features: 0,
             length_bytes: 0,
             sheets: vec![SUPERBLOCK],
             slots: vec![None; RUNS_PER_SHEET],
@@ -86,10 +88,11 @@ impl PageMap {
         let (version, features, length_bytes) = (head.get_u32(), head.get_u32(), head.get_u64());
         if version != VERSION {
             return Err(newer(format_args!("format version {version}")));
-        } else if features != 0 {
+        } else if features & !Feature::KNOWN != 0 {
             return Err(newer(format_args!("the feature flags {features:#x}")));
         }
-        let mut map = Self { length_bytes, stale_sheets: BTreeSet::new(), ..Self::blank() };
+        let mut map =
+            Self { features, length_bytes, stale_sheets: BTreeSet::new(), ..Self::blank() };
         if length_bytes == 0 {
             return Ok(Some(Self::blank()));
         }
@@ -128,7 +131,8 @@ impl PageMap {
         while let Some(&sheet) = self.stale_sheets.last() {
             let next = self.sheets.get(sheet + 1).map_or([0, 0], |next| next.0);
             let numbers = pack(&[self.length_bytes, next[0], next[1], 0, 0]);
-            let mut bytes = [&MAGIC[..], &VERSION.to_be_bytes(), &[0; 4], &numbers].concat();
+            let [version, features] = [VERSION, self.features].map(u32::to_be_bytes);
+            let mut bytes = [&MAGIC[..], &version, &features, &numbers].concat();
             for slot in &self.slots[sheet * RUNS_PER_SHEET..][..RUNS_PER_SHEET] {
                 let fields =
                     |run: PageRun| [run.first_page, run.pages, run.place.0[0], run.place.0[1]];
@@ -138,6 +142,14 @@ impl PageMap {
             self.stale_sheets.pop_last();
         }
         Ok(())
+    }
+
+    /// The superblock is written ahead of a commit's pages, so the flag is never later than its use.
+    pub fn require(&mut self, feature: Feature) {
+        if self.features & feature as u32 == 0 {
+            self.features |= feature as u32;
+            self.stale_sheets.insert(0);
+        }
     }
 
     pub fn mark_all_stale(&mut self) {

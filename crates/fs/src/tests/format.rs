@@ -56,7 +56,7 @@ fn the_records_are_frozen() {
     let filesystem = mount(&volume);
     let ino = make(&filesystem, Ino::ROOT, "f", FILE).unwrap();
     let link = NewFile { mode: 0o120_777, target: b"f", ..NewFile::default() };
-    filesystem.make(Ino::ROOT, b"l", link).unwrap();
+    filesystem.make(Ino::ROOT, Some(b"l"), link).unwrap();
     filesystem.set_cipher(ino, Some("salsa20")).unwrap();
     filesystem.pin(ino, 8192, 12_288, Some("hc128")).unwrap();
     filesystem.write(ino, 4096, &[7; 5000]).unwrap();
@@ -71,7 +71,7 @@ fn the_records_are_frozen() {
     let nameless = make(&filesystem, Ino::ROOT, "n", FILE).unwrap();
     filesystem.hold(nameless).unwrap();
     filesystem.remove(Ino::ROOT, b"n", false).unwrap();
-    filesystem.mark_in_use().unwrap();
+    filesystem.sync().unwrap();
 
     let found = records(&volume, 0);
     assert!(found == records(&volume, 1));
@@ -110,7 +110,7 @@ fn the_records_are_frozen() {
 #[test]
 fn an_unknown_version_or_feature_is_named_and_left_alone() {
     for (at, byte, words) in
-        [(19, 2, "format version 2,"), (20, 0x80, "flags 0x80000000,"), (23, 1, "flags 0x1,")]
+        [(19, 2, "format version 2,"), (20, 0x80, "flags 0x80000000,"), (23, 4, "flags 0x4,")]
     {
         let (_, volume) = create(4 << 20);
         mount(&volume).close().unwrap();

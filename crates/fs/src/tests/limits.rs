@@ -9,6 +9,7 @@ use flexcrypt::{Error, ErrorKind, Switch, Volume};
 use rustix::io::Errno;
 
 use super::rig::{FILE, FOLDER, audit, create, make, mount, open, read_all};
+use crate::format::Topic;
 use crate::{Filesystem, Ino, Renaming, Result};
 
 fn written_bytes(volume: &Volume, cipher: &str) -> u64 {
@@ -88,7 +89,7 @@ fn an_open_file_outlives_its_name_but_not_a_crash() {
     filesystem.sync().unwrap();
     assert_eq!(read_all(&filesystem, ino).unwrap(), b"still here");
     let after_crash = mount(&open(disk.0.lock().clone(), false).1);
-    filesystem.release(ino);
+    filesystem.forget(ino, 1);
     for filesystem in [filesystem, after_crash] {
         assert_eq!(filesystem.usage().unwrap().inodes, 1);
         audit(&filesystem);
@@ -182,7 +183,6 @@ fn half_a_change_that_panicked_is_never_saved() {
 fn data_that_a_crash_left_in_free_space_is_trimmed() {
     let (disk, volume) = create(16 << 20);
     let filesystem = mount(&volume);
-    assert!(!filesystem.mark_in_use().unwrap());
     let ino = make(&filesystem, Ino::ROOT, "f", FILE).unwrap();
     filesystem.write(ino, 0, &[1; 9000]).unwrap();
     filesystem.sync().unwrap();
@@ -191,15 +191,14 @@ fn data_that_a_crash_left_in_free_space_is_trimmed() {
 
     let (_, volume) = open(disk.0.lock().clone(), false);
     let filesystem = mount(&volume);
-    assert!(filesystem.mark_in_use().unwrap() && written_bytes(&volume, "aes256-gcm") > 8 << 20);
-    assert!(filesystem.trim_free_space(&|| true).unwrap());
+    assert!(written_bytes(&volume, "aes256-gcm") > 8 << 20);
+    filesystem.clear_litter(&|| true).unwrap();
     let spare_bytes = filesystem.store().unwrap().accounts().1.blocks() * 4096;
     assert!(written_bytes(&volume, "aes256-gcm") < spare_bytes + (1 << 20));
-    filesystem.unmark_in_use().unwrap();
     filesystem.close().unwrap();
     let filesystem = mount(&volume);
     assert_eq!(read_all(&filesystem, ino).unwrap(), [1; 9000]);
-    assert!(!filesystem.mark_in_use().unwrap());
+    assert!(!filesystem.store().unwrap().has_mark(Topic::InUse).unwrap());
 }
 
 #[test]
@@ -228,7 +227,7 @@ fn longer_names_and_pins_leave_the_reserve_alone() {
     for (number, ino) in files.into_iter().enumerate() {
         let (short, long) = (number.to_string(), format!("{number:x>255}"));
         let (from, to) = ((Ino::ROOT, short.as_bytes()), (Ino::ROOT, long.as_bytes()));
-        let renamed = filesystem.rename(from, to, Renaming::Refuse);
+        let renamed = filesystem.rename(from, to, Renaming::Refuse, None);
         let pinned = filesystem.pin(ino, 0, 1, Some("chacha20"));
         for error in [renamed, pinned].into_iter().filter_map(Result::err) {
             assert_eq!(error.errno(), Errno::NOSPC);

@@ -46,7 +46,7 @@ impl Model {
                 node.size = inode.size as usize;
                 model.data.insert(ino, read_all(filesystem, ino).unwrap().into());
             }
-            for entry in filesystem.entries(ino, 0, usize::MAX).unwrap() {
+            for entry in filesystem.entries(ino, u64::MAX, usize::MAX).unwrap() {
                 let child = filesystem.lookup(ino, &entry.name).unwrap().unwrap();
                 assert_eq!((child.ino, child.kind()), (entry.ino, entry.kind));
                 assert!(!child.is_folder() || child.parent == ino);
@@ -90,7 +90,7 @@ impl Model {
         for ino in gone {
             self.nodes.remove(&ino);
             self.data.remove(&ino);
-            filesystem.forget(ino);
+            filesystem.forget(ino, u64::MAX);
         }
     }
 
@@ -121,7 +121,8 @@ impl Model {
                     None => !swaps,
                 };
                 let succeeds = other == found || (target_allows && !self.holds(ino, to));
-                let renamed = expect(filesystem.rename(from_place, to_place, renaming), succeeds);
+                let renamed =
+                    expect(filesystem.rename(from_place, to_place, renaming, None), succeeds);
                 renamed.map(|()| (other.filter(|_| swaps || other == found), found))
             }
             _ => {

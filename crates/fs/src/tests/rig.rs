@@ -90,7 +90,10 @@ pub fn mount(volume: &Arc<Volume>) -> Filesystem {
 }
 
 pub fn make(filesystem: &Filesystem, folder: Ino, name: &str, mode: u32) -> Result<Ino> {
-    Ok(filesystem.make(folder, name.as_bytes(), NewFile { mode, ..NewFile::default() })?.ino)
+    let new = NewFile { mode, ..NewFile::default() };
+    let ino = filesystem.make(folder, Some(name.as_bytes()), new)?.ino;
+    filesystem.forget(ino, 1);
+    Ok(ino)
 }
 
 pub fn read_all(filesystem: &Filesystem, ino: Ino) -> Result<Vec<u8>> {

@@ -1,20 +1,34 @@
 //! Extended attributes, among them those that choose ciphers.
 
-use flexcrypt_fs::{BLOCK_BYTES, Ino, Result, XattrPresence};
-use rustix::fs::{FileType, XattrFlags};
+use flexcrypt_fs::{ACCESS_ACL, BLOCK_BYTES, DEFAULT_ACL, Ino, Result, XattrPresence};
+use fuser::Request;
+use rustix::fs::{FileType, Mode, XattrFlags};
 use rustix::io::Errno;
+use rustix::thread::CapabilitySet;
 
 use super::MountedFolder;
+use super::caller::Caller;
 use crate::pins::{FilePin, trim};
 
 const CIPHER: &[u8] = b"user.flexcrypt.cipher";
 const PINS: &[u8] = crate::pins::ATTRIBUTE.as_bytes();
+const TRUSTED: &[u8] = b"trusted.";
 
-pub fn presence(flags: i32) -> XattrPresence {
-    match XattrFlags::from_bits_retain(flags as u32) {
-        flags if flags.contains(XattrFlags::CREATE) => XattrPresence::Absent,
-        flags if flags.contains(XattrFlags::REPLACE) => XattrPresence::Present,
-        _ => XattrPresence::Either,
+fn presence(flags: XattrFlags) -> XattrPresence {
+    match (flags.contains(XattrFlags::CREATE), flags.contains(XattrFlags::REPLACE)) {
+        (false, false) => XattrPresence::Either,
+        (true, false) => XattrPresence::Absent,
+        (false, true) => XattrPresence::Present,
+        (true, true) => XattrPresence::Neither,
+    }
+}
+
+/// Fails unless an attribute of this name can be stored as it is.
+fn ordinary(name: &[u8]) -> Result<&[u8]> {
+    match [b"user.", TRUSTED, b"security."].iter().find_map(|&it| name.strip_prefix(it)) {
+        None => Err(Errno::OPNOTSUPP.into()),
+        Some([]) => Err(Errno::INVAL.into()),
+        Some(_) => Ok(name),
     }
 }
 
@@ -36,15 +50,20 @@ impl MountedFolder {
                 });
                 is_file.then(|| lines.collect::<String>().into_bytes())
             }
-            _ => self.filesystem.attribute(ino, name)?,
+            ACCESS_ACL | DEFAULT_ACL => self.filesystem.attribute(ino, name)?,
+            _ => self.filesystem.attribute(ino, ordinary(name)?)?,
         };
         Ok(value.ok_or(Errno::NODATA)?)
     }
 
     /// The names, each ended by a zero.
-    pub(super) fn attribute_list(&self, ino: Ino, for_root: bool) -> Result<Vec<u8>> {
+    pub(super) fn attribute_list(&self, ino: Ino, request: &Request) -> Result<Vec<u8>> {
         let mut names = self.filesystem.attribute_names(ino)?;
-        names.retain(|name| for_root || !name.starts_with(b"trusted."));
+        if names.iter().any(|name| name.starts_with(TRUSTED))
+            && !Caller::of(request).has(CapabilitySet::SYS_ADMIN)
+        {
+            names.retain(|name| !name.starts_with(TRUSTED));
+        }
         names.extend(self.filesystem.inode(ino)?.ciphers.whole.map(|_| CIPHER.to_vec()));
         Ok(names.into_iter().flat_map(|name| name.into_iter().chain([0])).collect())
     }
@@ -55,10 +74,17 @@ impl MountedFolder {
         ino: Ino,
         name: &[u8],
         value: Option<&[u8]>,
-        presence: XattrPresence,
+        flags: XattrFlags,
+        request: &Request,
     ) -> Result<()> {
-        let is_ordinary = [&b"user."[..], b"trusted.", b"security."].map(|it| name.starts_with(it));
+        let presence = presence(flags);
         match (name, value) {
+            (ACCESS_ACL | DEFAULT_ACL, _) => {
+                let inode = self.filesystem.inode(ino)?;
+                let keeps_set_gid = inode.mode & Mode::SGID.bits() == 0
+                    || Caller::of(request).may_set_gid(self.shown_owner(&inode).1);
+                self.filesystem.set_acl(ino, name, value, keeps_set_gid)
+            }
             (CIPHER, _) => {
                 presence.check(self.filesystem.inode(ino)?.ciphers.whole.is_some())?;
                 let cipher = value.map(|value| self.allowed(text(value)?)).transpose()?;
@@ -71,9 +97,7 @@ impl MountedFolder {
             }
             // A misspelt name must not look like a cipher that was set.
             (_, Some(_)) if name.starts_with(b"user.flexcrypt.") => Err(Errno::INVAL.into()),
-            // Nor an access control list like one that is enforced.
-            _ if !is_ordinary.contains(&true) => Err(Errno::OPNOTSUPP.into()),
-            _ => self.filesystem.set_attribute(ino, name, value, presence),
+            _ => self.filesystem.set_attribute(ino, ordinary(name)?, value, presence),
         }
     }
 

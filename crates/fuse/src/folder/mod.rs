@@ -1,105 +1,134 @@
 //! The filesystem, served to the kernel.
 
 mod attributes;
+mod caller;
+mod handles;
+mod ioctls;
+mod listing;
+mod open_files;
+mod privileges;
+mod relay;
 mod requests;
 mod server;
 
-use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
+use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-use crossbeam_channel::Sender;
 use flexcrypt::{Error, Result, Volume};
-use flexcrypt_fs::{Filesystem, Ino};
-use fuser::{FileHandle, OpenAccMode, OpenFlags};
+use flexcrypt_fs::{Filesystem, Ino, Inode, NewFile};
+use fuser::{FileAttr, INodeNo, Notifier, Owner};
 use parking_lot::Mutex;
 
+use self::handles::WriteHandles;
+use self::relay::Relay;
 use self::server::FolderServer;
 use crate::gate::RequestGate;
-use crate::mount::MountContents;
+use crate::mount::{Connection, MountContents};
 use crate::system::mount_point;
-use crate::{Mount, MountOptions};
+use crate::{Mount, MountOptions, convert};
 
 struct MountedFolder {
     filesystem: Filesystem,
     options: MountOptions,
     gate: RequestGate,
-    /// Files that a rename has replaced. They are held until the kernel forgets them, since a
-    /// program may have found one by its name and be about to open it.
-    replaced: Mutex<HashSet<Ino>>,
-    /// The open files that can both read and write, as a shared mapping needs, by their handles.
-    mappable: Mutex<HashMap<u64, Ino>>,
-    next_handle: AtomicU64,
-    /// Its thread ends when the sender is dropped, and gives what `maintain` gave.
-    maintainer: Mutex<Option<(Sender<Infallible>, JoinHandle<bool>)>>,
+    relay: Arc<Relay>,
+    handles: WriteHandles,
+    kernel: OnceLock<Notifier>,
+    /// The kernel keeps its cache true under writes that go around it.
+    can_write_directly: AtomicBool,
+    maintainer: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl MountOptions {
     /// Shows the volume's filesystem in the folder `path`, and returns once that works. A volume in
     /// which nothing is written gets a new filesystem. One with other data is refused.
     pub fn mount(&self, volume: Arc<Volume>, path: &Path) -> Result<Mount> {
-        let (path, config) = (mount_point(path)?, self.config(volume.is_read_only()));
+        let (path, read_only) = (mount_point(path)?, volume.is_read_only());
         let folder = Arc::new(MountedFolder {
-            filesystem: Filesystem::open(volume)?,
+            filesystem: Filesystem::open_with(volume, self.grows)?,
             options: self.clone(),
             gate: RequestGate::default(),
-            replaced: Mutex::default(),
-            mappable: Mutex::default(),
-            next_handle: AtomicU64::new(0),
+            relay: Arc::default(),
+            handles: WriteHandles::default(),
+            kernel: OnceLock::new(),
+            can_write_directly: false.into(),
             maintainer: Mutex::default(),
         });
-        // On a full host, mount anyway.
-        let had_crashed = folder.filesystem.mark_in_use().unwrap_or(true);
-        let mount = Mount::start(FolderServer(folder.clone()), folder.clone(), path, &config)?;
-        let (kept, (stop, running)) = (folder.clone(), crossbeam_channel::bounded(0));
-        let stops_within =
-            move |time| running.recv_timeout(time).is_err_and(|it| it.is_disconnected());
-        let thread = std::thread::Builder::new().name("fuse-tick".into());
-        let thread = thread.spawn(move || kept.filesystem.maintain(had_crashed, stops_within));
-        let thread = thread.map_err(|error| Error::io("start a thread", error))?;
-        *folder.maintainer.lock() = Some((stop, thread));
+        let mount =
+            Mount::start(FolderServer(folder.clone()), folder.clone(), path, (self, read_only))?;
+        mount.read_further_ahead();
+        let (kept, thread) = (folder.clone(), std::thread::Builder::new().name("fuse-tick".into()));
+        let thread = thread.spawn(move || kept.filesystem.maintain());
+        *folder.maintainer.lock() =
+            Some(thread.map_err(|error| Error::io("start a thread", error))?);
         Ok(mount)
     }
 }
 
 impl MountedFolder {
-    fn open(&self, ino: Ino, flags: OpenFlags) -> flexcrypt_fs::Result<FileHandle> {
-        self.filesystem.hold(ino)?;
-        let handle = self.next_handle.fetch_add(1, Ordering::Relaxed);
-        if flags.acc_mode() == OpenAccMode::O_RDWR {
-            self.mappable.lock().insert(handle, ino);
-        }
-        Ok(FileHandle(handle))
+    fn shown_owner(&self, inode: &Inode) -> (u32, u32) {
+        (self.options.uid.unwrap_or(inode.uid), self.options.gid.unwrap_or(inode.gid))
     }
 
-    fn release(&self, ino: Ino, handle: FileHandle) {
-        self.mappable.lock().remove(&handle.0);
-        self.filesystem.release(ino);
+    fn show(&self, inode: &Inode) -> FileAttr {
+        let (uid, gid) = self.shown_owner(inode);
+        FileAttr { uid, gid, ..convert::attributes(inode) }
+    }
+
+    /// The ids to store for what `maker` makes in a folder. Where the mount lays an id over every
+    /// file, that is the folder's, so that the file is its owner's back on the other machine.
+    fn new_owner(&self, folder: Ino, maker: Owner) -> flexcrypt_fs::Result<(u32, u32)> {
+        let MountOptions { uid, gid, .. } = self.options;
+        if uid.or(gid).is_none() {
+            return Ok((maker.uid, maker.gid));
+        }
+        let above = self.filesystem.inode(folder)?;
+        Ok((uid.map_or(maker.uid, |_| above.uid), gid.map_or(maker.gid, |_| above.gid)))
+    }
+
+    fn make(
+        &self,
+        folder: Ino,
+        name: Option<&[u8]>,
+        new: NewFile<'_>,
+        maker: Owner,
+    ) -> flexcrypt_fs::Result<Inode> {
+        let new = NewFile { owner: self.new_owner(folder, maker)?, ..new };
+        self.after_naming(folder, self.filesystem.make(folder, name, new))
+    }
+
+    /// Has the kernel ask for an inode's attributes again.
+    fn expire_attributes(&self, ino: Ino) {
+        if let Some(Err(error)) = self.kernel.get().map(|it| it.inval_inode(INodeNo(ino.0), -1, 0))
+        {
+            tracing::debug!("the kernel has no attributes to forget: {error}");
+        }
     }
 }
 
 impl MountContents for MountedFolder {
+    fn connect(&self, connection: Connection) {
+        self.relay.poll_on(connection.device);
+        let _ = self.kernel.set(connection.notifier);
+    }
+
     fn sync(&self) -> Result<()> {
         Ok(self.filesystem.sync()?)
     }
 
     fn close(&self) -> Result<()> {
-        let maintainer = self.maintainer.lock().take().map(|(_stop, thread)| thread);
-        self.filesystem.stop_converting();
+        self.filesystem.stop_long_work();
         self.gate.shut();
         // A panic there has been printed, and has stopped the filesystem if it had to.
-        if let Some(Ok(true)) = maintainer.map(JoinHandle::join) {
-            // If the mark stays, the next mount only searches free space in vain.
-            let _ = self.filesystem.unmark_in_use();
-        }
+        let _ = self.maintainer.lock().take().map(JoinHandle::join);
         Ok(self.filesystem.close()?)
     }
 
     fn mappable(&self) -> HashSet<u64> {
-        self.mappable.lock().values().map(|ino| ino.0).collect()
+        self.handles.mappable()
     }
 
     fn filesystem(&self) -> Option<&Filesystem> {

@@ -8,76 +8,100 @@ use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use flexcrypt_fs::{
-    BLOCK_BYTES, DirEntry, Filesystem, Ino, InodeChanges, MAX_NAME_BYTES, NewFile, Renaming,
-    XattrPresence,
-};
+use flexcrypt_fs::{BLOCK_BYTES, Ino, InodeChanges, MAX_NAME_BYTES, NewFile, Renaming};
 use fuser::{
-    BsdFileFlags, FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags,
-    Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
-    ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request,
-    TimeOrNow, WriteFlags,
+    BsdFileFlags, FileHandle, FopenFlags, Forget, Generation, INodeNo, InitFlags, IoctlFlags,
+    KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLseek, ReplyOpen,
+    ReplyStatfs, ReplyStatx, ReplyWrite, ReplyXattr, Request, StatxAttr, StatxMask, TimeOrNow,
+    Version, WriteFlags,
 };
-use rustix::fs::{FallocateFlags, FileType, OFlags};
+use rustix::fs::{FallocateFlags, FileType, OFlags, XattrFlags};
 use rustix::io::Errno;
 
-use super::attributes::presence;
-use super::server::{CACHE_TIME, FolderServer, GENERATION, listing};
-use crate::convert::{self, ABSENT, SEEK_DATA, SEEK_HOLE, attributes, open_flags};
-use crate::gate::answer;
+use super::relay::Pace::{self, Quick, Slow};
+use super::server::{CACHE_TIME, FolderServer, serve};
+use crate::convert::{self, ABSENT, SEEK_DATA, SEEK_HOLE, generation, open_flags};
 
-const OPENED: FopenFlags = FopenFlags::FOPEN_KEEP_CACHE.union(FopenFlags::FOPEN_NOFLUSH);
+/// From protocol 7.47 on, a privileged server can ask to hear of `sync` and `syncfs`.
+const HAS_SYNCFS: InitFlags = InitFlags::from_bits_retain(1 << 44);
+/// From this protocol on, a direct write empties the kernel's cache both before and after.
+const COHERENT_DIRECT_WRITES: Version = Version(7, 46);
 
 thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-fn new_file(mode: u32, owner: Owner) -> NewFile<'static> {
-    NewFile { mode, owner: (owner.uid, owner.gid), ..NewFile::default() }
+fn pace_of(bytes: usize) -> Pace {
+    if bytes > 64 << 10 { Slow } else { Quick }
 }
 
 impl fuser::Filesystem for FolderServer {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        let wanted = InitFlags::FUSE_DO_READDIRPLUS
-            | InitFlags::FUSE_READDIRPLUS_AUTO
+        let mut wanted = InitFlags::FUSE_DO_READDIRPLUS
             | InitFlags::FUSE_PARALLEL_DIROPS
             | InitFlags::FUSE_ASYNC_DIO
-            | InitFlags::FUSE_CACHE_SYMLINKS
-            // Or else each write first asks for `security.capability`.
-            | InitFlags::FUSE_HANDLE_KILLPRIV_V2;
-        // A kernel that refuses any of this is only slower.
+            | InitFlags::FUSE_POSIX_ACL
+            // A default ACL takes the umask's place.
+            | InitFlags::FUSE_DONT_MASK
+            | InitFlags::FUSE_EXPORT_SUPPORT
+            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
+            | HAS_SYNCFS;
+        wanted.set(InitFlags::FUSE_CACHE_SYMLINKS, !self.0.options.relatime);
         let _ = config.add_capabilities(wanted & config.capabilities());
         let _ = config.set_max_write(1 << 20);
         let _ = config.set_max_background(64);
+        self.0.can_write_directly.store(config.kernel_abi() >= COHERENT_DIRECT_WRITES, Relaxed);
         Ok(())
     }
 
+    /// The dots are asked for only to open a file by its handle, as for NFS.
     fn lookup(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        answer!(reply, self.run(|fs| fs.lookup(Ino(folder.0), name.as_bytes())), found => {
-            reply.entry(&CACHE_TIME, &found.as_ref().map_or(ABSENT, attributes), GENERATION)
+        let (fs, folder) = (&self.0.filesystem, Ino(folder.0));
+        let find = |_: &_| match name.as_bytes() {
+            b"." => fs.hold(folder).map(Some),
+            b".." => fs.hold(fs.inode(folder)?.parent).map(Some),
+            name => fs.lookup(folder, name),
+        };
+        serve!(self, Quick, reply, find, found => match found {
+            Some(inode) => reply.entry(&CACHE_TIME, &self.0.show(&inode), generation(&inode)),
+            None => reply.entry(&CACHE_TIME, &ABSENT, Generation(0)),
         });
     }
 
-    fn forget(&self, _: &Request, ino: INodeNo, _: u64) {
-        let _ = self.run(|fs| {
-            if self.0.replaced.lock().remove(&Ino(ino.0)) {
-                fs.release(Ino(ino.0));
-            }
-            fs.forget(Ino(ino.0));
-            Ok(())
-        });
+    fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
+        self.forget_all([(ino, count)]);
+    }
+
+    fn batch_forget(&self, _: &Request, all: &[Forget]) {
+        self.forget_all(all.iter().map(|it| (it.ino(), it.nlookup())));
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let find = |fs: &Filesystem| fs.inode(Ino(ino.0));
-        answer!(reply, self.run(find), inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
+        self.attributes(reply, |it| it.filesystem.inode(Ino(ino.0)));
+    }
+
+    fn statx(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        _: Option<FileHandle>,
+        _: u32,
+        _: StatxMask,
+        reply: ReplyStatx,
+    ) {
+        serve!(self, Quick, reply, |it| it.filesystem.inode(Ino(ino.0)), inode => {
+            let shown = self.0.show(&inode);
+            reply.statx(&CACHE_TIME, &StatxAttr { btime: Some(shown.crtime), ..shown.into() })
+        });
     }
 
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         permissions: Option<u32>,
         uid: Option<u32>,
@@ -94,17 +118,26 @@ impl fuser::Filesystem for FolderServer {
         drops_set_id: bool,
         reply: ReplyAttr,
     ) {
+        let is_incidental = permissions.or(uid).or(gid).is_none()
+            && matches!((accessed, modified), (Some(TimeOrNow::Now), Some(TimeOrNow::Now)));
         let (accessed, modified) = (accessed.map(convert::time), modified.map(convert::time));
-        let mut changes =
-            InodeChanges { permissions, uid, gid, size, accessed, modified, drops_set_id };
-        // The kernel sends an empty request before it changes a privileged file's data.
-        changes.drops_set_id |= changes == InodeChanges::default();
-        let set = |fs: &Filesystem| fs.set(Ino(ino.0), changes);
-        answer!(reply, self.run(set), inode => reply.attr(&CACHE_TIME, &attributes(&inode)));
+        let changes = InodeChanges {
+            permissions,
+            uid,
+            gid,
+            size,
+            accessed,
+            modified,
+            is_incidental,
+            dropped_bits: 0,
+        };
+        self.attributes(reply, |it| it.set(Ino(ino.0), changes, drops_set_id, request));
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        answer!(reply, self.run(|fs| fs.target(Ino(ino.0))), target => reply.data(&target));
+        let read =
+            |_: &_| self.0.filesystem.target(Ino(ino.0)).inspect(|_| self.0.note_read(Ino(ino.0)));
+        serve!(self, Quick, reply, read, target => reply.data(&target));
     }
 
     fn mknod(
@@ -113,13 +146,13 @@ impl fuser::Filesystem for FolderServer {
         folder: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         device: u32,
-        owner: Owner,
+        maker: Owner,
         reply: ReplyEntry,
     ) {
-        let new = NewFile { device, ..new_file(mode, owner) };
-        self.entry(reply, |fs| fs.make(Ino(folder.0), name.as_bytes(), new));
+        let new = NewFile { mode, umask, device, ..NewFile::default() };
+        self.entry(reply, |it| it.make(Ino(folder.0), Some(name.as_bytes()), new, maker));
     }
 
     fn mkdir(
@@ -129,11 +162,11 @@ impl fuser::Filesystem for FolderServer {
         name: &OsStr,
         mode: u32,
         umask: u32,
-        owner: Owner,
+        maker: Owner,
         reply: ReplyEntry,
     ) {
         let mode = FileType::Directory.as_raw_mode() | mode & 0o7777;
-        self.mknod(request, folder, name, mode, umask, 0, owner, reply);
+        self.mknod(request, folder, name, mode, umask, 0, maker, reply);
     }
 
     fn symlink(
@@ -142,12 +175,13 @@ impl fuser::Filesystem for FolderServer {
         folder: INodeNo,
         name: &OsStr,
         target: &Path,
-        owner: Owner,
+        maker: Owner,
         reply: ReplyEntry,
     ) {
-        let link = new_file(FileType::Symlink.as_raw_mode() | 0o777, owner);
-        let new = NewFile { target: target.as_os_str().as_bytes(), ..link };
-        self.entry(reply, |fs| fs.make(Ino(folder.0), name.as_bytes(), new));
+        let (mode, target) =
+            (FileType::Symlink.as_raw_mode() | 0o777, target.as_os_str().as_bytes());
+        let new = NewFile { mode, target, ..NewFile::default() };
+        self.entry(reply, |it| it.make(Ino(folder.0), Some(name.as_bytes()), new, maker));
     }
 
     fn create(
@@ -156,31 +190,50 @@ impl fuser::Filesystem for FolderServer {
         folder: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         flags: i32,
         _: bool,
-        owner: Owner,
+        maker: Owner,
         reply: ReplyCreate,
     ) {
-        let create = |fs: &Filesystem| {
-            let inode = fs.make(Ino(folder.0), name.as_bytes(), new_file(mode, owner))?;
-            Ok((attributes(&inode), self.0.open(inode.ino, OpenFlags(flags))?))
-        };
-        answer!(reply, self.run(create), (it, handle) => {
-            reply.created(&CACHE_TIME, &it, GENERATION, handle, OPENED)
-        });
+        let new = NewFile { mode, umask, ..NewFile::default() };
+        self.created(reply, flags, |it| it.make(Ino(folder.0), Some(name.as_bytes()), new, maker));
+    }
+
+    fn tmpfile(
+        &self,
+        _: &Request,
+        folder: INodeNo,
+        mode: u32,
+        umask: u32,
+        flags: i32,
+        _: bool,
+        maker: Owner,
+        reply: ReplyCreate,
+    ) {
+        let new = NewFile { mode, umask, ..NewFile::default() };
+        self.created(reply, flags, |it| it.make(Ino(folder.0), None, new, maker));
     }
 
     fn link(&self, _: &Request, ino: INodeNo, folder: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(reply, |fs| fs.link(Ino(ino.0), Ino(folder.0), name.as_bytes()));
+        let (ino, folder) = (Ino(ino.0), Ino(folder.0));
+        self.entry(reply, |it| {
+            it.after_naming(folder, it.filesystem.link(ino, folder, name.as_bytes()))
+        });
     }
 
     fn unlink(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.done(reply, |fs| fs.remove(Ino(folder.0), name.as_bytes(), false));
+        let (folder, name) = (Ino(folder.0), name.as_bytes());
+        self.done(Quick, reply, |it| {
+            it.after_naming(folder, it.filesystem.remove(folder, name, false))
+        });
     }
 
     fn rmdir(&self, _: &Request, folder: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.done(reply, |fs| fs.remove(Ino(folder.0), name.as_bytes(), true));
+        let (folder, name) = (Ino(folder.0), name.as_bytes());
+        self.done(Quick, reply, |it| {
+            it.after_naming(folder, it.filesystem.remove(folder, name, true))
+        });
     }
 
     fn rename(
@@ -191,31 +244,26 @@ impl fuser::Filesystem for FolderServer {
         new_folder: INodeNo,
         new_name: &OsStr,
         flags: RenameFlags,
-        _: Option<Owner>,
+        maker: Option<Owner>,
         reply: ReplyEmpty,
     ) {
         let (from, to) =
             ((Ino(folder.0), name.as_bytes()), (Ino(new_folder.0), new_name.as_bytes()));
-        self.done(reply, |fs| match flags {
-            RenameFlags::RENAME_NOREPLACE => fs.rename(from, to, Renaming::Refuse),
-            RenameFlags::RENAME_EXCHANGE => fs.rename(from, to, Renaming::Exchange),
-            _ if flags.is_empty() => {
-                let old = fs.lookup(to.0, to.1)?.filter(|old| old.kind() == FileType::RegularFile);
-                if let Some(old) = old {
-                    fs.hold(old.ino)?;
-                    if !self.0.replaced.lock().insert(old.ino) {
-                        fs.release(old.ino);
-                    }
-                }
-                fs.rename(from, to, Renaming::Replace)
-            }
-            _ => Err(Errno::INVAL.into()),
+        self.done(Quick, reply, |it| {
+            let renaming = match flags - RenameFlags::RENAME_WHITEOUT {
+                RenameFlags::RENAME_NOREPLACE => Renaming::Refuse,
+                RenameFlags::RENAME_EXCHANGE if maker.is_none() => Renaming::Exchange,
+                rest if rest.is_empty() => Renaming::Replace,
+                _ => return Err(Errno::INVAL.into()),
+            };
+            let whiteout = maker.map(|maker| it.new_owner(from.0, maker)).transpose()?;
+            it.after_naming(to.0, it.filesystem.rename(from, to, renaming, whiteout))
         });
     }
 
     fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let open = |_: &_| self.0.open(Ino(ino.0), flags);
-        answer!(reply, self.run(open), handle => reply.opened(handle, OPENED));
+        let open = |_: &_| self.0.open(&self.0.filesystem.inode(Ino(ino.0))?, flags);
+        serve!(self, Quick, reply, open, (handle, how) => reply.opened(handle, how));
     }
 
     fn release(
@@ -228,8 +276,9 @@ impl fuser::Filesystem for FolderServer {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.done(reply, |_| {
-            self.0.release(Ino(ino.0), handle);
+        self.done(Quick, reply, |it| {
+            it.handles.close(handle);
+            it.filesystem.note_closed(Ino(ino.0));
             Ok(())
         });
     }
@@ -241,20 +290,29 @@ impl fuser::Filesystem for FolderServer {
         _: FileHandle,
         offset: u64,
         size: u32,
-        _: OpenFlags,
+        opened: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
         READ_BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
-            let read = |fs: &Filesystem| fs.read(Ino(ino.0), offset, &mut buffer[..size as usize]);
-            answer!(reply, self.run(read), count => reply.data(&buffer[..count]));
+            let read = |_: &_| {
+                if !open_flags(opened).contains(OFlags::NOATIME) {
+                    self.0.note_read(Ino(ino.0));
+                }
+                self.0.filesystem.read(Ino(ino.0), offset, &mut buffer[..size as usize])
+            };
+            // Even a small read may wait for the store, but another thread is worth waking only if
+            // more are coming.
+            let is_direct = open_flags(opened).contains(OFlags::DIRECT);
+            let pace = if offset > 0 || is_direct { Slow } else { pace_of(size as usize) };
+            serve!(self, pace, reply, read, count => reply.data(&buffer[..count]));
         });
     }
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -264,36 +322,33 @@ impl fuser::Filesystem for FolderServer {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let (ino, drops_set_id) = (Ino(ino.0), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID));
-        let write = |fs: &Filesystem| {
-            if drops_set_id && fs.inode(ino)?.set_id_bits() != 0 {
-                fs.set(ino, InodeChanges { drops_set_id, ..InodeChanges::default() })?;
-            }
-            let count = fs.write(ino, offset, data)?;
-            // The kernel follows up with an fsync, but not if a direct write is asynchronous.
-            if open_flags(opened).contains(OFlags::DIRECT) && convert::is_synchronous(opened) {
-                fs.sync()?;
-            }
-            Ok(count)
-        };
-        answer!(reply, self.run(write), count => reply.written(count as u32));
+        let write = |_: &_| self.0.write(Ino(ino.0), (offset, data), (flags, opened), request);
+        serve!(self, pace_of(data.len()), reply, write, count => reply.written(count as u32));
     }
 
-    fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.done(reply, Filesystem::sync);
+    fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, only_data: bool, reply: ReplyEmpty) {
+        let fs = &self.0.filesystem;
+        self.done(Quick, reply, |_| if only_data { fs.sync_data() } else { fs.sync() });
     }
 
-    fn fsyncdir(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.done(reply, Filesystem::sync);
+    fn fsyncdir(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        only_data: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.fsync(request, ino, handle, only_data, reply);
     }
 
     fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
-        self.done(reply, Filesystem::sync);
+        self.done(Slow, reply, |it| it.filesystem.sync());
     }
 
     fn fallocate(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -301,8 +356,11 @@ impl fuser::Filesystem for FolderServer {
         mode: i32,
         reply: ReplyEmpty,
     ) {
-        let flags = FallocateFlags::from_bits_retain(mode as u32);
-        self.done(reply, |fs| fs.fallocate(Ino(ino.0), offset, length, flags));
+        let (ino, flags) = (Ino(ino.0), FallocateFlags::from_bits_retain(mode as u32));
+        self.done(Quick, reply, |it| {
+            it.drop_set_id_unless_capable(ino, request)?;
+            it.filesystem.fallocate(ino, offset, length, flags)
+        });
     }
 
     fn lseek(
@@ -314,12 +372,23 @@ impl fuser::Filesystem for FolderServer {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        let seek = |fs: &Filesystem| match (u64::try_from(offset), whence) {
-            (Ok(offset), SEEK_DATA | SEEK_HOLE) => fs.seek(Ino(ino.0), offset, whence == SEEK_DATA),
+        let seek = |_: &_| match (u64::try_from(offset), whence) {
+            (Ok(at), SEEK_DATA | SEEK_HOLE) => {
+                self.0.filesystem.seek(Ino(ino.0), at, whence == SEEK_DATA)
+            }
             (Err(_), _) => Err(Errno::NXIO.into()),
             _ => Err(Errno::INVAL.into()),
         };
-        answer!(reply, self.run(seek), offset => reply.offset(offset as i64));
+        serve!(self, Quick, reply, seek, offset => reply.offset(offset as i64));
+    }
+
+    /// Once refused, the kernel asks no more and caches listings, so that we would miss reads.
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let _turn = self.0.relay.begin(Quick);
+        match self.0.options.relatime {
+            true => reply.opened(FileHandle(0), FopenFlags::empty()),
+            false => reply.error(fuser::Errno::ENOSYS),
+        }
     }
 
     fn readdir(
@@ -327,19 +396,10 @@ impl fuser::Filesystem for FolderServer {
         _: &Request,
         ino: INodeNo,
         _: FileHandle,
-        from: u64,
+        cookie: u64,
         mut reply: ReplyDirectory,
     ) {
-        let limit = reply.remaining_capacity() / 32;
-        answer!(reply, self.run(|fs| listing(fs, Ino(ino.0), from, limit)), entries => {
-            for DirEntry { position, ino, kind, name } in entries {
-                let name = OsStr::from_bytes(&name);
-                if reply.add(INodeNo(ino.0), position + 1, convert::kind(kind), name) {
-                    break;
-                }
-            }
-            reply.ok()
-        });
+        serve!(self, Quick, reply, |it| it.list(Ino(ino.0), cookie, &mut reply), () => reply.ok());
     }
 
     fn readdirplus(
@@ -347,24 +407,15 @@ impl fuser::Filesystem for FolderServer {
         _: &Request,
         ino: INodeNo,
         _: FileHandle,
-        from: u64,
+        cookie: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let list = |fs: &Filesystem| {
-            for entry in listing(fs, Ino(ino.0), from, reply.remaining_capacity() / 160)? {
-                let (found, name) =
-                    (attributes(&fs.inode(entry.ino)?), OsStr::from_bytes(&entry.name));
-                if reply.add(found.ino, entry.position + 1, name, &CACHE_TIME, &found, GENERATION) {
-                    break;
-                }
-            }
-            Ok(())
-        };
-        answer!(reply, self.run(list), () => reply.ok());
+        let list = |_: &_| self.0.list_with_attributes(Ino(ino.0), cookie, &mut reply);
+        serve!(self, Quick, reply, list, () => reply.ok());
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        answer!(reply, self.run(Filesystem::usage), usage => {
+        serve!(self, Quick, reply, |it| it.filesystem.usage(), usage => {
             // There is no table of inodes. An empty file takes about a quarter of a block.
             let (block, more_files) = (BLOCK_BYTES as u32, usage.available_blocks * 4);
             let (free, available) = (usage.free_blocks, usage.available_blocks);
@@ -374,16 +425,16 @@ impl fuser::Filesystem for FolderServer {
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, size: u32, reply: ReplyXattr) {
-        self.sized(reply, size, || self.0.attribute(Ino(ino.0), name.as_bytes()));
+        self.sized(reply, size, |it| it.attribute(Ino(ino.0), name.as_bytes()));
     }
 
     fn listxattr(&self, request: &Request, ino: INodeNo, size: u32, reply: ReplyXattr) {
-        self.sized(reply, size, || self.0.attribute_list(Ino(ino.0), request.uid() == Some(0)));
+        self.sized(reply, size, |it| it.attribute_list(Ino(ino.0), request));
     }
 
     fn setxattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         name: &OsStr,
         value: &[u8],
@@ -391,12 +442,29 @@ impl fuser::Filesystem for FolderServer {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        let (ino, name) = (Ino(ino.0), name.as_bytes());
-        self.done(reply, |_| self.0.set_attribute(ino, name, Some(value), presence(flags)));
+        let (name, flags) = (name.as_bytes(), XattrFlags::from_bits_retain(flags as u32));
+        self.done(Quick, reply, |it| {
+            it.set_attribute(Ino(ino.0), name, Some(value), flags, request)
+        });
     }
 
-    fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let (ino, name) = (Ino(ino.0), name.as_bytes());
-        self.done(reply, |_| self.0.set_attribute(ino, name, None, XattrPresence::Present));
+    fn removexattr(&self, request: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let (name, flags) = (name.as_bytes(), XattrFlags::REPLACE);
+        self.done(Quick, reply, |it| it.set_attribute(Ino(ino.0), name, None, flags, request));
+    }
+
+    fn ioctl(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        origin: IoctlFlags,
+        command: u32,
+        input: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        let control = |_: &_| self.0.ioctl(Ino(ino.0), (command, origin), input, request);
+        serve!(self, Quick, reply, control, output => reply.ioctl(0, &output));
     }
 }

@@ -31,9 +31,9 @@ impl MountOptions {
     /// Shows the volume's bytes as the file `volume.img` in `folder`, and returns once that works.
     /// It makes no filesystem.
     pub fn mount_image(&self, volume: Arc<Volume>, folder: &Path) -> flexcrypt::Result<Mount> {
-        let (folder, config) = (mount_point(folder)?, self.config(volume.is_read_only()));
+        let (folder, read_only) = (mount_point(folder)?, volume.is_read_only());
         let image = Arc::new(MountedImage::new(volume));
-        Mount::start(ImageServer(image.clone()), image, folder, &config)
+        Mount::start(ImageServer(image.clone()), image, folder, (self, read_only))
     }
 }
 

@@ -75,6 +75,40 @@ fn a_name_that_is_renamed_over_is_never_missing() {
 }
 
 #[test]
+fn creating_never_fails_for_a_name_that_is_being_unlinked() {
+    let rig = Rig::new(16 << 20);
+    std::thread::scope(|scope| {
+        let creator =
+            scope.spawn(|| (0..5000).for_each(|_| drop(File::create(rig.path("f")).unwrap())));
+        while !creator.is_finished() {
+            let _ = fs::remove_file(rig.path("f"));
+        }
+    });
+    eventually("the old files' deletion", || files_in_use(&rig) <= 2);
+}
+
+#[test]
+fn a_file_that_is_only_written_stays_true_for_its_readers() {
+    let script = "
+writer = os.open('f', os.O_WRONLY | os.O_CREAT); reader = os.open('f', os.O_RDONLY)
+os.write(writer, b'one'); view = mmap.mmap(reader, 3, prot=mmap.PROT_READ); print(view[:])
+os.pwrite(writer, b'two!', 0); print(view[:], os.pread(reader, 9, 0))";
+    assert_eq!(Rig::new(8 << 20).python(script), "b'one'\nb'two' b'two!'");
+}
+
+#[test]
+fn deleting_many_files_gives_all_their_space_back_at_once() {
+    let rig = Rig::new(64 << 20);
+    let available = || rustix::fs::statvfs(rig.mount.folder()).unwrap().f_bavail;
+    let before = available();
+    rig.shell("mkdir d; cd d; seq -f %0200g 12000 | xargs touch; sync .");
+    assert!(available() + 3000 < before);
+    rig.shell("rm -r d");
+    assert!(available() + 400 > before, "{} of {before}", available());
+    rig.shell("head -c 60M /dev/zero >f");
+}
+
+#[test]
 fn renames_exchange_or_refuse() {
     let rig = Rig::new(8 << 20);
     rig.shell("echo one >f; mkdir d; ls -a d");
@@ -96,7 +130,7 @@ fn names_are_any_bytes_and_a_long_listing_misses_none() {
     assert_eq!(too_long.kind(), io::ErrorKind::InvalidFilename);
     let rig = rig.remount();
     for entry in fs::read_dir(rig.path("")).unwrap().map(Result::unwrap) {
-        let name = names.remove(0);
+        let name = names.pop().unwrap();
         assert_eq!(
             (entry.file_name().as_bytes(), fs::read(entry.path()).unwrap()),
             (&*name, name.clone())
@@ -142,6 +176,13 @@ fn attributes_keep_to_their_limits() {
     set("user.big", XattrFlags::CREATE).unwrap();
     assert_eq!(set("user.big", XattrFlags::CREATE), Err(Errno::EXIST));
     assert_eq!(set("other.big", XattrFlags::empty()), Err(Errno::OPNOTSUPP));
+    assert_eq!(set("user.", XattrFlags::empty()), Err(Errno::INVAL));
+    let both = XattrFlags::CREATE | XattrFlags::REPLACE;
+    assert_eq!(
+        [set("user.big", both), set("user.new", both)],
+        [Errno::EXIST, Errno::NODATA].map(Err)
+    );
+    assert_eq!(rustix::fs::getxattr(&top, "other.big", &mut [0; 9]), Err(Errno::OPNOTSUPP));
     assert_eq!(rustix::fs::getxattr(&top, "user.big", &mut [0; 9]), Err(Errno::RANGE));
     assert_eq!(rig.remount().python("print(sum(os.getxattr('.', 'user.big')))"), "458752");
 }
@@ -172,7 +213,6 @@ fn a_full_volume_fails_the_write_and_deleting_or_growing_helps() {
     };
     assert!(fill("f") >= 13);
     fs::remove_file(rig.path("f")).unwrap();
-    eventually("the deletion", || files_in_use(&rig) == 1);
     assert!(fill("g") >= 13);
     rig.volume.resize(32 << 20, false).unwrap();
     assert!(fill("h") >= 15);

@@ -1,5 +1,6 @@
 //! A new volume in a file, mounted.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -32,6 +33,26 @@ impl Rig {
         Self::with(size_bytes, &MountOptions::default())
     }
 
+    /// For other users too, which needs root.
+    pub fn shared() -> Self {
+        assert!(rustix::process::geteuid().is_root(), "this test needs root");
+        Self::with(16 << 20, &MountOptions { allow_other: true, dev: true, ..Default::default() })
+    }
+
+    /// Runs a script in the folder and then on the host's own filesystem, and demands the same
+    /// output. `stranger` in it runs a command as a user in no group.
+    pub fn assert_as_on_the_host(&self, script: &str) -> String {
+        let stranger = r#"stranger() { setpriv --reuid 1234 --regid 1234 --clear-groups "$@"; }"#;
+        let plain = TempDir::new_in("/var/tmp").unwrap();
+        let [ours, theirs] = [self.mount.folder(), plain.path()].map(|folder| {
+            self.shell(&format!(
+                "{stranger}; cd {folder:?}; chmod 755 .; exec 2>&1; set +e; {script}\ntrue"
+            ))
+        });
+        assert_eq!(ours, theirs);
+        ours
+    }
+
     pub fn with(size_bytes: u64, options: &MountOptions) -> Self {
         let scratch = TempDir::new().unwrap();
         Self::mount(create(scratch.path(), size_bytes), scratch, options)
@@ -40,6 +61,7 @@ impl Rig {
     fn mount(volume: Arc<Volume>, scratch: TempDir, options: &MountOptions) -> Self {
         let folder = scratch.path().join("mount");
         std::fs::create_dir_all(&folder).unwrap();
+        std::fs::set_permissions(&scratch, PermissionsExt::from_mode(0o755)).unwrap();
         Self { mount: options.mount(volume.clone(), &folder).unwrap(), volume, scratch }
     }
 

@@ -4,13 +4,14 @@
 //! and a missing folder is made only once the volume is open. Whoever waits in `unmount` hears
 //! last, when the volume is closed.
 
+mod again;
 mod folder;
 pub mod fstab;
 pub mod unmount;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -19,12 +20,14 @@ use std::sync::mpsc::{self, Sender};
 use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result, Volume};
 use flexcrypt_cli_common::background::{self, Forked, Parent};
 use flexcrypt_cli_common::{
-    ServeArgs, Unlock, abort_on_panic, parse_source, residency, stop_signals,
+    NewSize, ServeArgs, Unlock, abort_on_panic, parse_source, residency, stop_signals,
 };
 use flexcrypt_control::Watchers;
 use flexcrypt_control::requests::is_s3;
 use flexcrypt_fuse::{Mount, MountOptions};
 use flexcrypt_policy::{Governor, Policy};
+use rustix::fs::{Access, AtFlags, CWD, accessat, major, minor};
+use rustix::io::Errno;
 use signal_hook::iterator::Signals;
 
 use self::folder::MountPoint;
@@ -35,6 +38,9 @@ use crate::common::{mount_table, service, usage};
 const FOLDER_CACHE_BYTES: u64 = 48 << 20;
 
 #[derive(clap::Args)]
+#[command(mut_arg("create", |it| it.help(
+    "Create the volume if it is missing or blank: with this size, such as 10G, or with auto to grow as it fills"
+)))]
 pub struct MountArgs {
     /// The file, block device or NBD URI that holds the volume
     volume: OsString,
@@ -59,13 +65,59 @@ pub struct MountArgs {
     #[arg(long)]
     allow_other: bool,
 
-    /// Further options of mount(8); suid and dev are for root
+    /// Further options of mount(8); suid, dev and nosymfollow are for root
     #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
-    #[arg(value_parser = ["suid", "dev", "noexec", "sync"])]
+    #[arg(value_parser = ["suid", "dev", "noexec", "nosymfollow", "sync", "dirsync", "relatime"])]
     with: Vec<String>,
+
+    /// Show every file as this user's, and leave the stored owners as they are
+    #[arg(long, value_name = "N", value_parser = id_parser(), conflicts_with = "image")]
+    uid: Option<u32>,
+
+    /// Show every file as this group's
+    #[arg(long, value_name = "N", value_parser = id_parser(), conflicts_with = "image")]
+    gid: Option<u32>,
+
+    /// mount(8) is the caller
+    #[arg(long, hide = true)]
+    from_fstab: bool,
+
+    /// Only change the options of a mount
+    #[arg(long, hide = true, requires = "from_fstab")]
+    remount: bool,
+
+    /// An option for the kernel's security module
+    #[arg(long, hide = true, requires = "from_fstab")]
+    label: Vec<String>,
 
     #[command(flatten)]
     serve: ServeArgs,
+}
+
+/// The highest number means "nobody" to the kernel.
+fn id_parser() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(..i64::from(u32::MAX))
+}
+
+impl MountArgs {
+    fn options(&self) -> MountOptions {
+        let with = |option: &str| self.with.iter().any(|given| given == option);
+        MountOptions {
+            allow_other: self.allow_other,
+            suid: with("suid"),
+            dev: with("dev"),
+            noexec: with("noexec"),
+            nosymfollow: with("nosymfollow"),
+            sync: with("sync"),
+            dirsync: with("dirsync"),
+            relatime: with("relatime"),
+            uid: self.uid,
+            gid: self.gid,
+            grows: self.serve.create == Some(NewSize::Auto),
+            labels: self.label.clone(),
+            ..MountOptions::default()
+        }
+    }
 }
 
 /// All that is settled before the fork.
@@ -78,10 +130,22 @@ struct MountPlan {
 
 pub fn run(mut args: MountArgs) -> Result<ExitCode> {
     abort_on_panic();
+    if args.remount {
+        let read_only = args.serve.is_read_only();
+        return again::remount(&args.dir, &args.options(), read_only).map(|()| ExitCode::SUCCESS);
+    }
     let given = parse_source(&args.volume)?;
     let mounted = given.as_path().filter(|_| args.serve.snapshot.is_some()).map(volume_on);
     let location = args.serve.anchor(&mounted.transpose()?.flatten().unwrap_or(given))?;
+    if args.from_fstab && again::is_mounted(&location, &args.dir)? {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if !args.serve.is_read_only() && location.as_path().is_some_and(is_write_protected) {
+        tracing::warn!("{location} is write-protected, so it is mounted read-only");
+        args.serve.make_read_only();
+    }
     if !args.image {
+        args.serve.is_for_folder = true;
         args.serve.cache_size.get_or_insert(FOLDER_CACHE_BYTES);
     }
     let plan = MountPlan::make(&args, &location)?;
@@ -120,7 +184,10 @@ pub fn run(mut args: MountArgs) -> Result<ExitCode> {
 
 impl MountPlan {
     fn make(args: &MountArgs, location: &Location) -> Result<Self> {
-        if let Some(size_bytes) = args.serve.create.filter(|_| !args.image && !location.exists()) {
+        if let Some(NewSize::Fixed(size_bytes)) = args.serve.create
+            && !args.image
+            && !location.exists()
+        {
             flexcrypt_fs::check_size(size_bytes, "give --create more")?;
         }
         flexcrypt_fuse::require_fuse(args.allow_other)?;
@@ -135,15 +202,10 @@ impl MountPlan {
 
         let policy = args.serve.policy.as_deref().map(Policy::load).transpose()?;
         let allows = |policy: Policy| move |cipher: &str| policy.objection(cipher).is_none();
-        let with = |option: &str| args.with.iter().any(|given| given == option);
         let options = MountOptions {
             source: Some(location.to_string()),
-            allow_other: args.allow_other,
-            suid: with("suid"),
-            dev: with("dev"),
-            noexec: with("noexec"),
-            sync: with("sync"),
             cipher_filter: policy.clone().map(|policy| Arc::new(allows(policy)) as _),
+            ..args.options()
         };
         let log = args.log.as_deref().map(|path| open_log(path, args, location)).transpose()?;
         Ok(Self { folder, options, policy, log })
@@ -192,6 +254,18 @@ impl MountPlan {
         // There is nothing left to save in an erased volume.
         if volume.is_erased() { ran } else { ran.and(closed) }
     }
+}
+
+/// Whether a file or a block device can be read and not written.
+fn is_write_protected(path: &Path) -> bool {
+    let Ok(found) = path.metadata() else { return false };
+    let may = |access| accessat(CWD, path, access, AtFlags::EACCESS);
+    let switch = format!("/sys/dev/block/{}:{}/ro", major(found.rdev()), minor(found.rdev()));
+    let is_device = found.file_type().is_block_device();
+    (is_device || found.is_file())
+        && may(Access::READ_OK).is_ok()
+        && (matches!(may(Access::WRITE_OK), Err(Errno::ROFS | Errno::ACCESS | Errno::PERM))
+            || (is_device && std::fs::read(switch).is_ok_and(|it| it.starts_with(b"1"))))
 }
 
 fn open_log(path: &Path, args: &MountArgs, volume: &Location) -> Result<File> {

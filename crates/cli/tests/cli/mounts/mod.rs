@@ -8,6 +8,7 @@ mod image;
 mod lifetime;
 mod slips;
 mod snapshots;
+mod space;
 mod system;
 
 use std::fs::File;

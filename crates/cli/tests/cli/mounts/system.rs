@@ -69,20 +69,49 @@ fn an_fstab_line_mounts_as_root() {
         shell(&rig, "", &format!("mount -T fstab {here}/m"))
     };
     expect(line("colour=blue"), 2, "--colour");
-    expect(line("defaults,nofail,allow_other,noexec,nosuid,x-systemd.automount"), 0, "");
+    let generic = "lazytime,strictatime,dirsync,nomand,silent,iversion,X-mount.mkdir,nosymfollow";
+    let options =
+        format!("defaults,nofail,allow_other,noexec,nosuid,x-systemd.automount,{generic}");
+    expect(line(&options), 0, "");
+    expect(shell(&rig, "", "mount -T fstab -a"), 0, "");
     let mounted = Mounted::found(&rig);
     rig.write("m/a", "text");
     let shown = String::from_utf8(shell(&rig, "", "findmnt -no FSTYPE,OPTIONS m").stdout).unwrap();
     assert!(
-        ["fuse.flexcrypt", "allow_other", "noexec", "nosuid"].iter().all(|it| shown.contains(it)),
+        ["fuse.flexcrypt", "allow_other", "noexec", "nosuid", "nosymfollow", "relatime"]
+            .iter()
+            .all(|it| shown.contains(it)),
         "{shown}"
     );
+    let remount = |how| shell(&rig, "", &format!("mount -T fstab -o remount,{how} {here}/m"));
+    expect(remount("ro"), 0, "");
+    assert!(fs::write(rig.path("m/b"), "").is_err());
+    expect(remount("rw"), 0, "");
+    rig.write("m/b", "");
     expect(shell(&rig, "", "umount -l m"), 0, "");
     wait_for_exit(mounted.pid);
 
     expect(line("ro"), 0, "");
     assert_eq!(fs::metadata(rig.path("m/a")).unwrap().size(), 4);
     assert!(fs::write(rig.path("m/a"), "").is_err());
+    let _mounted = Mounted::found(&rig);
+    expect(remount("rw"), 1, "it was opened read-only");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_vault_on_read_only_media_is_mounted_read_only_as_root() {
+    require_root();
+    let rig = Rig::new();
+    let mounted = Mounted::create(&rig, "");
+    rig.write("m/a", "text");
+    mounted.unmount();
+    let script = format!(
+        "mkdir media; mount --bind -o ro . media; {BINARY} mount media/v m {PW} --create auto
+         cat m/a; touch m/b || {BINARY} unmount m"
+    );
+    let output = expect(shell(&rig, "unshare --mount", &script), 0, "so it is mounted read-only");
+    assert!(output.stdout == b"text" && !rig.path("m/b").exists());
 }
 
 #[test]
