@@ -40,3 +40,12 @@ pub fn detach(device: Device) -> Result<()> {
     record.remove();
     Ok(())
 }
+
+/// For the last step of a shutdown: syncs and disconnects a device even if it is in use, and waits
+/// for its volume to close.
+pub fn detach_by_force(device: Device) -> Result<()> {
+    let Some(owner) = device.owner() else { return Ok(()) };
+    let record = AttachRecord::find(device, owner)?;
+    device.force()?;
+    record.map_or(Ok(()), AttachRecord::wait)
+}

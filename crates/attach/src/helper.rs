@@ -68,9 +68,12 @@ impl HelperTask {
     }
 
     pub(super) fn start(self, device: Device, owner: u32) -> Result<Child> {
+        // systemd spares a process whose name starts so when it shuts down.
+        let is_spared =
+            env::args_os().next().is_some_and(|it| it.as_encoded_bytes().starts_with(b"@"));
         // This path still works after an upgrade has replaced the program.
         Command::new("/proc/self/exe")
-            .arg0(PROGRAM)
+            .arg0(format!("{}{PROGRAM}", if is_spared { "@" } else { "" }))
             .args([OPTION, &format!("{self:?}"), &device.to_string(), &owner.to_string()])
             .process_group(0)
             .stdin(Stdio::piped())

@@ -20,10 +20,10 @@ mod nbd_driver;
 mod record;
 mod serve;
 
-pub use detach::detach;
+pub use detach::{detach, detach_by_force};
 pub use device::Device;
 pub use driver::{Driver, ServeNbd};
 pub use helper::run_helper_if_asked;
-pub use name::{DeviceName, ReservedName};
+pub use name::{DeviceName, ReservedName, named_devices};
 use record::AttachRecord;
 pub use serve::{AttachOptions, serve};

@@ -68,7 +68,10 @@ impl ReservedName {
             fs::create_dir_all(FOLDER)?;
             // Whoever left one there has died.
             let _ = fs::remove_file(&self.link);
-            symlink(device.to_string(), &self.link)
+            symlink(device.to_string(), &self.link)?;
+            // systemd waits for udev to know the name. Without udev this does nothing.
+            let _ = fs::write(format!("/sys/block/{}/uevent", device.name()), "change");
+            Ok(())
         };
         make().map_err(|error| Error::io(format_args!("make the link {:?}", self.link), error))
     }
@@ -78,10 +81,15 @@ impl ReservedName {
     }
 }
 
+/// Each name in use, with its device.
+pub fn named_devices() -> impl Iterator<Item = (PathBuf, Device)> {
+    let links = fs::read_dir(FOLDER).into_iter().flatten().flatten().map(|entry| entry.path());
+    links.filter_map(|link| Device::parse(&link).map(|device| (link, device)))
+}
+
 /// Removes the links to a device whose server cannot.
 pub(crate) fn remove_all_of(device: Device) {
-    let links = fs::read_dir(FOLDER).into_iter().flatten().flatten().map(|entry| entry.path());
-    for link in links.filter(|link| Device::parse(link) == Some(device)) {
+    for (link, _) in named_devices().filter(|named| named.1 == device) {
         let _ = fs::remove_file(link);
     }
 }

@@ -70,7 +70,8 @@ impl Child {
 }
 
 impl Parent {
-    /// Lets go of the terminal, and tells the parent that the disk is ready at `uri`.
+    /// Lets go of the terminal, and tells the parent that the disk is ready at `uri`. If standard
+    /// error is a pipe or a socket, messages go to the system log from now on.
     pub fn leave(mut self, uri: &str) -> Result<()> {
         detach()
             .and_then(|()| self.news.write_all(uri.as_bytes()))
@@ -121,6 +122,7 @@ fn detach() -> io::Result<()> {
     // The log can go on to a file or a terminal. The reader of a pipe would wait for it to end.
     let log = FileType::from_raw_mode(fstat(io::stderr())?.st_mode);
     if matches!(log, FileType::Fifo | FileType::Socket) {
+        crate::log::use_system_log("flexcrypt");
         stdio::dup2_stderr(&null)?;
     }
     Ok(())

@@ -31,3 +31,24 @@ pub fn lock_memory() -> io::Result<()> {
 pub fn set_io_flusher(on: bool) -> io::Result<()> {
     Ok(process::configure_io_flusher_behavior(on)?)
 }
+
+/// Makes the tmpfs on `root` this process's root, in mounts of its own, so that it needs nothing of
+/// the initramfs and holds nothing of the system that follows. It must have no second thread yet.
+#[allow(unsafe_code, reason = "rustix has no safe unshare")]
+pub fn move_into(root: &std::path::Path) -> std::io::Result<()> {
+    use rustix::mount::{MountPropagationFlags, mount_bind, mount_change, mount_move};
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+    // SAFETY: only unsharing the table of descriptors can break another thread.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    std::env::set_current_dir(root)?;
+    for name in ["dev", "proc", "sys", "run"] {
+        std::fs::create_dir_all(name)?;
+        mount_bind(format!("/{name}"), name)?;
+    }
+    // Otherwise it would be cut loose when the initramfs is emptied.
+    mount_move(".", "/")?;
+    std::os::unix::fs::chroot(".")?;
+    Ok(())
+}

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use flexcrypt::{
-    CounterPolicy, CreateOptions, Error, ErrorKind, Integrity, Location, Needs, OpenOptions,
-    Result, Secret, Volume, absolute_counter_spec,
+    CounterPolicy, CreateOptions, Error, ErrorKind, Header, Integrity, Location, Needs,
+    OpenOptions, Result, Secret, Volume, absolute_counter_spec,
 };
 use flexcrypt_control::Session;
 use flexcrypt_control::requests::{InsistOnCounter, is_s3};
@@ -184,7 +184,11 @@ impl Unlock {
                 let message = format!("{location} does not exist; add --create SIZE to make it");
                 return Err(Error::new(ErrorKind::Io, message));
             }
-            _ => (args.secret.read(&location)?, None),
+            _ => {
+                let backup = || args.version.open(&location);
+                let header = || backup()?.map_or_else(|| Header::read(&location), |it| it.header());
+                (args.secret.read_for(&location, header)?, None)
+            }
         };
         Ok(Self { needs: args.needs(&location), location, secret, new_size })
     }

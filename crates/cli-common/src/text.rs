@@ -10,6 +10,11 @@ pub struct NotText {
     pub line: usize,
 }
 
+/// Text in UTF-8, or in what a byte order mark names. What is malformed becomes U+FFFD.
+pub fn decode_lossily(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
 /// Takes UTF-8, with a byte order mark or without, and UTF-16 with one.
 pub fn decode_text(bytes: &[u8]) -> Result<Zeroizing<String>, NotText> {
     TextDecoder::new(bytes.len()).finish(bytes)

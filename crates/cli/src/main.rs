@@ -43,6 +43,10 @@ enum CliCommand {
     Attach(attach::AttachArgs),
     /// Take such a device away unless it is mounted, and close its volume
     Detach(attach::DetachArgs),
+    /// Check /etc/flexcrypttab, which attaches volumes at boot, or use one of its lines
+    Boot(boot::BootArgs),
+    #[command(hide = true)]
+    ShutDown(boot::ShutDownArgs),
     /// Give a volume to a virtual machine as a vhost-user-blk disk
     Serve(serve::ServeCommandArgs),
     /// Describe a volume; without a secret, only what its header shows
@@ -115,6 +119,8 @@ fn main() -> ExitCode {
         CliCommand::Mount(args) => return exit_code(mount::run(args)),
         CliCommand::Attach(args) => return exit_code(attach::attach(&args)),
         CliCommand::Serve(args) => return exit_code(serve::run(&args)),
+        CliCommand::Boot(args) => return exit_code(boot::run(&args)),
+        CliCommand::ShutDown(args) => boot::shut_down(&args),
         CliCommand::Detach(args) => attach::detach(&args),
         CliCommand::Unmount(args) => mount::unmount::run(&args),
         CliCommand::Create(args) => create::run(&args),

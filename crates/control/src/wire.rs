@@ -108,23 +108,51 @@ pub(crate) fn split_request(payload: &[u8]) -> Result<(&str, &str)> {
     parts.ok_or_else(|| not_understood("a request has no name"))
 }
 
+/// In the first byte of a secret: a fingerprint follows.
+const INSISTS: u8 = 0x80;
+/// By the rest of that byte. A token's secret comes after the length and the bytes of its slot.
+const SECRET_KINDS: [SecretKind; 5] = [
+    SecretKind::Passphrase,
+    SecretKind::KeyFile,
+    SecretKind::Recovery,
+    SecretKind::Tpm,
+    SecretKind::Tang,
+];
+
 pub(crate) fn encode_secret(secret: &Secret) -> Zeroizing<Vec<u8>> {
-    let kind = match secret.kind() {
-        SecretKind::KeyFile => 1,
-        SecretKind::Recovery => 2,
-        _ => 0,
-    };
-    Zeroizing::new([&[kind], secret.expose_bytes()].concat())
+    let mut head = vec![SECRET_KINDS.iter().position(|&it| it == secret.kind()).unwrap_or(0) as u8];
+    if let Some(fingerprint) = secret.fingerprint() {
+        head[0] |= INSISTS;
+        head.extend(fingerprint);
+    }
+    if secret.kind().is_token() {
+        head.extend((secret.token_bytes().len() as u16).to_le_bytes());
+        head.extend(secret.token_bytes());
+    }
+    Zeroizing::new([&head, secret.expose_bytes()].concat())
 }
 
-pub(crate) fn decode_secret(payload: &[u8]) -> Result<Secret> {
+pub(crate) fn decode_secret(mut payload: &[u8]) -> Result<Secret> {
     let malformed = || not_understood("a secret is malformed");
-    match payload.split_first() {
-        Some((0, text)) => Secret::passphrase(str::from_utf8(text).map_err(|_| malformed())?),
-        Some((1, bytes)) => Secret::key(bytes),
-        Some((2, text)) => Secret::recovery_key(str::from_utf8(text).map_err(|_| malformed())?),
-        _ => Err(malformed()),
-    }
+    let first = *payload.split_off_first().ok_or_else(malformed)?;
+    let mut take = |count: usize| payload.split_off(..count).ok_or_else(malformed);
+    let fingerprint = (first & INSISTS != 0).then(|| take(32)).transpose()?;
+    let text = |bytes| str::from_utf8(bytes).map_err(|_| malformed());
+    let secret = match *SECRET_KINDS.get(usize::from(first & !INSISTS)).ok_or_else(malformed)? {
+        SecretKind::Passphrase => Secret::passphrase(text(payload)?),
+        SecretKind::KeyFile => Secret::key(payload),
+        SecretKind::Recovery => Secret::recovery_key(text(payload)?),
+        kind => {
+            let length = take(2)?;
+            let token = take(u16::from_le_bytes([length[0], length[1]]).into())?;
+            Secret::of_token(kind, payload, token.to_vec())
+        }
+    }?;
+    Ok(fingerprint
+        .and_then(<[u8]>::first_chunk)
+        .into_iter()
+        .copied()
+        .fold(secret, Secret::insist_on_fingerprint))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -99,6 +99,8 @@ pub struct Access {
     pub skip_unreadable: bool,
     /// Write nothing to a store that needs no recovery, until the volume itself is changed.
     pub lazily: bool,
+    /// Refuse a volume that lacks this fingerprint, before anything that it names is touched.
+    pub fingerprint: Option<[u8; 32]>,
 }
 
 impl Default for Access {
@@ -111,6 +113,7 @@ impl Default for Access {
             salvage: false,
             skip_unreadable: false,
             lazily: false,
+            fingerprint: None,
         }
     }
 }

@@ -11,6 +11,8 @@ use crate::{Integrity, OnRead};
 pub struct Status {
     /// Random, fixed at create, and shared by copies.
     pub volume_id: [u8; 16],
+    /// Unlike the id, this cannot be copied without the volume's key. A rekey keeps it.
+    pub fingerprint: [u8; 32],
     /// The size that clients see.
     pub size_bytes: u64,
     /// The bytes that the volume spans of the store that serves reads.

@@ -49,7 +49,7 @@ pub use flexcrypt_core::{
     SecretKind, SnapshotInfo, Status, SweepStatus, Switch, WideBlock,
 };
 pub use store::location::Location;
-pub use unlock::Secret;
+pub use unlock::{Secret, Token};
 pub use volume::{
     CreateOptions, Cursor, Header, ImageSink, KeyOptions, OpenOptions, RekeyReport, Skipped,
     SlotInfo, Volume,

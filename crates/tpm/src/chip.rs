@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 
 use crate::address::{ENDORSEMENT_OPTION, OWNER_OPTION, TpmAddress};
 use crate::fault::{TpmError, TpmResult, code};
+use crate::sealed::is_sealed_by_us;
 use crate::session::{
     Entity, HmacSession, Salt, SecretBytes, Sha256Digest, TpmCommand, random, sha256,
 };
@@ -26,8 +27,9 @@ const CAPABILITY_HANDLES: u32 = 1;
 const CAPABILITY_PROPERTIES: u32 = 6;
 const NV_WRITE_RECOVERY: u32 = 0x212;
 const HMAC_SESSION: u8 = 0;
+const POLICY_SESSION: u8 = 1;
 
-const NULL_ALGORITHM: u16 = 0x0010;
+pub(crate) const NULL_ALGORITHM: u16 = 0x0010;
 const ECC: u16 = 0x0023;
 const NIST_P256: u16 = 0x0003;
 const AES_128_CFB: [u8; 6] = [0x00, 0x06, 0x00, 0x80, 0x00, 0x43];
@@ -39,7 +41,8 @@ const MAX_PASSWORD_BYTES: usize = 64;
 pub(crate) struct TpmHierarchy {
     pub entity: Entity,
     pub password: SecretBytes,
-    option: &'static str,
+    /// The option that gives the password, if one can.
+    option: Option<&'static str>,
 }
 
 impl TpmHierarchy {
@@ -53,13 +56,27 @@ impl TpmHierarchy {
 
     fn new(handle: u32, option: &'static str, file: Option<&str>) -> TpmResult<Self> {
         let password = file.map(read_password).transpose()?.unwrap_or_default();
-        Ok(Self { entity: Entity { handle, name: handle.to_be_bytes().into() }, password, option })
+        Ok(Self {
+            entity: Entity { handle, name: handle.to_be_bytes().into() },
+            password,
+            option: Some(option),
+        })
+    }
+
+    /// For a use that has no way to be given one.
+    pub fn without_password(self) -> Self {
+        Self { option: None, ..self }
     }
 
     /// Names the password as the cause of `fault`, if it is.
     pub fn blame(&self, fault: TpmError) -> TpmError {
         let TpmError::Refused(code::BAD_AUTH) = fault else { return fault };
-        let (option, name) = (self.option, self.option.trim_end_matches("-auth-file"));
+        let Some(option) = self.option else {
+            let message = "the TPM has an owner password, and a key slot needs it to have none; \
+                           clear that with `tpm2_changeauth -c owner -p PASSWORD`";
+            return TpmError::other(ErrorKind::Io, message);
+        };
+        let name = option.trim_end_matches("-auth-file");
         let message = format!(
             "the TPM's {name} password is missing or wrong; put it in the file that \
              `,{option}=PATH` names in the counter's address"
@@ -89,7 +106,7 @@ fn read_password(path: &str) -> TpmResult<SecretBytes> {
 
 /// A loaded P-256 key that the TPM derives from a hierarchy's seed, the same every time.
 pub(crate) struct SaltKey {
-    handle: u32,
+    pub entity: Entity,
     x: [u8; 32],
     y: [u8; 32],
 }
@@ -114,7 +131,7 @@ impl SaltKey {
             padded[zeros..].copy_from_slice(bytes);
             Ok(padded)
         };
-        Ok(Self { handle, x: coordinate()?, y: coordinate()? })
+        Ok(Self { entity: Entity::object(handle, public), x: coordinate()?, y: coordinate()? })
     }
 }
 
@@ -139,7 +156,7 @@ impl<'a> Tpm<'a> {
     pub fn run(&mut self, session: &mut HmacSession, request: &TpmCommand) -> TpmResult<Vec<u8>> {
         let frame = self.transport.exchange(&session.seal(request)?).map_err(TpmError::Lost)?;
         let mut reply = wire::reply_body(SESSIONS, &frame)?;
-        if request.op == Op::CreatePrimary {
+        if matches!(request.op, Op::CreatePrimary | Op::Load) {
             self.loaded.push(reply.try_get_u32()?);
         }
         Ok(session.verify(request, reply)?.to_vec())
@@ -147,12 +164,25 @@ impl<'a> Tpm<'a> {
 
     /// With a key, the session shares a secret with the TPM that holds it.
     pub fn start_session(&mut self, key: Option<&SaltKey>) -> TpmResult<HmacSession> {
+        self.start(HMAC_SESSION, key)
+    }
+
+    pub fn start_policy_session(&mut self, key: &SaltKey) -> TpmResult<HmacSession> {
+        self.start(POLICY_SESSION, Some(key))
+    }
+
+    /// The handle of the object that the last command loaded.
+    pub fn last_loaded(&self) -> u32 {
+        *self.loaded.last().expect("`run` noted the new object")
+    }
+
+    fn start(&mut self, kind: u8, key: Option<&SaltKey>) -> TpmResult<HmacSession> {
         let salt = key.map(|key| Salt::for_key(&key.x, &key.y)).transpose()?;
         let our_nonce = random()?;
-        let body = Marshal::default().u32(key.map_or(NULL_HANDLE, |key| key.handle));
+        let body = Marshal::default().u32(key.map_or(NULL_HANDLE, |key| key.entity.handle));
         let body = body.u32(NULL_HANDLE).sized(&our_nonce);
         let body = body.sized(salt.as_ref().map_or(&[], |salt| &salt.point));
-        let body = body.u8(HMAC_SESSION).bytes(&AES_128_CFB).u16(SHA256);
+        let body = body.u8(kind).bytes(&AES_128_CFB).u16(SHA256);
         let reply = self.ask(Op::StartAuthSession, body)?;
         let mut reply = &reply[..];
         let handle = reply.try_get_u32()?;
@@ -179,7 +209,7 @@ impl<'a> Tpm<'a> {
             parameters: &parameters.0,
         };
         let reply = self.run(&mut session, &request).map_err(|fault| hierarchy.blame(fault))?;
-        let handle = *self.loaded.last().expect("`run` noted the new key");
+        let handle = self.last_loaded();
         self.flush(session.handle);
         SaltKey::parse(handle, take_sized(&mut &reply[..])?)
     }
@@ -219,12 +249,12 @@ impl<'a> Tpm<'a> {
     }
 
     fn is_our_key(&mut self, handle: u32) -> bool {
-        self.ask(Op::ReadPublic, Marshal::default().u32(handle))
-            .and_then(|reply| SaltKey::parse(handle, take_sized(&mut &reply[..])?))
-            .is_ok()
+        let reply = self.ask(Op::ReadPublic, Marshal::default().u32(handle)).unwrap_or_default();
+        take_sized(&mut &reply[..])
+            .is_ok_and(|public| SaltKey::parse(handle, public).is_ok() || is_sealed_by_us(public))
     }
 
-    fn flush(&mut self, handle: u32) {
+    pub fn flush(&mut self, handle: u32) {
         self.loaded.retain(|&loaded| loaded != handle);
         // A failure costs a slot until `make_room` runs, and changes no outcome.
         let _ = self.ask(Op::FlushContext, Marshal::default().u32(handle));

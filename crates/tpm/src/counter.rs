@@ -121,7 +121,10 @@ pub(crate) fn enrol(address: &TpmAddress) -> Result<Index> {
     })
 }
 
-fn converse<T>(address: &TpmAddress, talk: impl Fn(&mut Tpm) -> TpmResult<T>) -> Result<T> {
+pub(crate) fn converse<T>(
+    address: &TpmAddress,
+    talk: impl Fn(&mut Tpm) -> TpmResult<T>,
+) -> Result<T> {
     let endpoint = &address.endpoint;
     let (mut schedule, start) = (RetrySchedule::default(), Instant::now());
     loop {

@@ -14,9 +14,12 @@ pub(crate) mod code {
     pub const BAD_TAG: u32 = 0x01e;
     pub const HIERARCHY: u32 = 0x085;
     pub const HANDLE: u32 = 0x08b;
+    pub const AUTH_FAIL: u32 = 0x08e;
+    pub const POLICY_FAIL: u32 = 0x09d;
     pub const BAD_AUTH: u32 = 0x0a2;
     pub const INITIALIZE: u32 = 0x100;
     pub const EXCLUSIVE: u32 = 0x121;
+    pub const PCR_CHANGED: u32 = 0x128;
     pub const NV_SPACE: u32 = 0x14b;
     pub const OBJECT_MEMORY: u32 = 0x902;
     pub const SESSION_MEMORY: u32 = 0x903;
@@ -30,6 +33,7 @@ pub(crate) mod code {
     pub const REFERENCE_H0: u32 = 0x910;
     pub const REFERENCE_S0: u32 = 0x918;
     pub const NV_RATE: u32 = 0x920;
+    pub const LOCKOUT: u32 = 0x921;
     pub const RETRY: u32 = 0x922;
     pub const NV_UNAVAILABLE: u32 = 0x923;
 }
@@ -67,6 +71,7 @@ impl TpmError {
             Self::Refused(code) => matches!(
                 *code,
                 EXCLUSIVE
+                    | PCR_CHANGED
                     | OBJECT_MEMORY
                     | SESSION_MEMORY
                     | MEMORY
@@ -101,6 +106,9 @@ impl TpmError {
             ),
             Self::Refused(code::BAD_TAG) => "is no TPM 2.0; use another counter".into(),
             Self::Refused(code::INITIALIZE) => "is not started; run `tpm2_startup -c`".into(),
+            Self::Refused(code::LOCKOUT) => {
+                "has seen too many wrong PINs; wait, or use the passphrase".into()
+            }
             Self::Refused(code::NV_SPACE) => "has no room for another counter; detach one, or \
                                               free an index with `tpm2_nvundefine`"
                 .into(),

@@ -1,4 +1,5 @@
-//! A trusted [`Counter`] in an NV index of a TPM 2.0, spoken to directly, with no TSS library.
+//! A trusted [`Counter`] in an NV index of a TPM 2.0, and secrets that are sealed to one. The TPM
+//! is spoken to directly, with no TSS library.
 //!
 //! This crate is internal to FlexCrypt and has no stable API. Use the crate `flexcrypt`.
 //!
@@ -17,6 +18,7 @@ mod fault;
 pub mod fuzzing;
 mod index;
 mod retry;
+mod sealed;
 mod session;
 mod stored;
 mod transport;
@@ -28,6 +30,7 @@ use flexcrypt_core::{Counter, CounterLink, Result};
 
 use crate::address::TpmAddress;
 use crate::counter::TpmCounter;
+pub use crate::sealed::SealedSecret;
 
 /// A TPM's flash is slow and wears out.
 const INTERVAL_SECONDS: u32 = 600;

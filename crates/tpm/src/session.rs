@@ -3,7 +3,9 @@
 //! Each command has a new nonce, and a reply's parameters come out only once its HMAC holds.
 
 use aws_lc_rs::agreement::{self, ECDH_P256, PrivateKey, UnparsedPublicKey};
-use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipherKey};
+use aws_lc_rs::cipher::{
+    AES_128, DecryptingKey, DecryptionContext, EncryptingKey, EncryptionContext, UnboundCipherKey,
+};
 use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::iv::FixedLength;
 use aws_lc_rs::{constant_time, digest, hmac, rand};
@@ -22,12 +24,20 @@ const CONTINUE: u8 = 0x01;
 const AUDIT_EXCLUSIVE: u8 = 0x02;
 const AUDIT_RESET: u8 = 0x04;
 const DECRYPT: u8 = 0x20;
+const ENCRYPT: u8 = 0x40;
 const AUDIT: u8 = 0x80;
 
 /// Something that a command acts on. The HMAC covers its name in place of its handle.
 pub(crate) struct Entity {
     pub handle: u32,
     pub name: Vec<u8>,
+}
+
+impl Entity {
+    /// A key or a sealed secret, which is named by its `TPMT_PUBLIC`.
+    pub fn object(handle: u32, public: &[u8]) -> Self {
+        Self { handle, name: Marshal::default().u16(wire::SHA256).bytes(&sha256(&[public])).0 }
+    }
 }
 
 pub(crate) struct TpmCommand<'a> {
@@ -97,8 +107,12 @@ impl HmacSession {
     pub fn seal(&mut self, request: &TpmCommand) -> TpmResult<Vec<u8>> {
         self.our_nonce = random()?;
         let key = self.key_with(request.auth);
-        let mut attributes =
-            CONTINUE | AUDIT | if self.used { AUDIT_EXCLUSIVE } else { AUDIT_RESET };
+        let mut attributes = match (request.op, self.used) {
+            // That takes a policy session, which cannot audit. Its reply is a secret.
+            (Op::Unseal, _) => CONTINUE | ENCRYPT,
+            (_, true) => CONTINUE | AUDIT | AUDIT_EXCLUSIVE,
+            (_, false) => CONTINUE | AUDIT | AUDIT_RESET,
+        };
         self.used = true;
 
         let mut parameters = Marshal::default();
@@ -138,6 +152,17 @@ impl HmacSession {
             .map_err(|_| TpmError::Untrusted)?;
         self.tpm_nonce = nonce;
         Ok(parameters)
+    }
+
+    /// The first parameter of the reply that was just verified, which the TPM has encrypted.
+    pub fn decrypt(&self, auth: &[u8], ciphertext: &[u8]) -> TpmResult<SecretBytes> {
+        assert!(!self.key.is_empty(), "secrets travel in salted sessions");
+        let material = kdfa(&self.key_with(auth), b"CFB\0", &self.tpm_nonce, &self.our_nonce);
+        let (key, iv) = material.split_at(16);
+        let mut bytes = Zeroizing::new(ciphertext.to_vec());
+        DecryptingKey::cfb128(UnboundCipherKey::new(&AES_128, key)?)?
+            .decrypt(&mut bytes, DecryptionContext::Iv128(FixedLength::try_from(iv)?))?;
+        Ok(bytes)
     }
 
     fn key_with(&self, mut auth: &[u8]) -> SecretBytes {

@@ -23,11 +23,17 @@ pub(crate) enum Op {
     CreatePrimary = 0x131,
     NvWrite = 0x137,
     NvRead = 0x14e,
+    Create = 0x153,
+    Load = 0x157,
+    Unseal = 0x15e,
     FlushContext = 0x165,
     NvReadPublic = 0x169,
+    PolicyAuthValue = 0x16b,
     ReadPublic = 0x173,
     StartAuthSession = 0x176,
     GetCapability = 0x17a,
+    PcrRead = 0x17e,
+    PolicyPcr = 0x17f,
 }
 
 #[derive(Default)]

@@ -188,7 +188,10 @@ static BASE: LazyLock<SampleVolume> = LazyLock::new(|| {
 
 fn secret() -> (KeySlot, SlotKey) {
     let kind = SecretKind::Passphrase;
-    (KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: KEY }, SlotKey::new(KEY.into()))
+    (
+        KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: KEY, token: Vec::new() },
+        SlotKey::new(KEY.into()),
+    )
 }
 
 fn access(read_only: bool) -> Access {

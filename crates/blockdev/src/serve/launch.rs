@@ -37,6 +37,8 @@ pub struct LaunchOptions<'a> {
     pub certificates: Option<&'a Path>,
     /// The client is this machine's kernel, which can hang if the server waits for memory.
     pub serves_kernel: bool,
+    /// A tmpfs to take as the root once the secret is known, so as to outlive an initramfs.
+    pub root: Option<&'a Path>,
 }
 
 impl LaunchOptions<'_> {
@@ -69,6 +71,10 @@ pub fn launch<'a>(
     let location = parse_source(options.volume)?;
     options.spare(&options.serve.needs(&location).certificates(options.certificates))?;
     let unlock = Unlock::ask(location, options.serve)?;
+    if let Some(root) = options.root {
+        residency::move_into(root)
+            .map_err(|error| Error::io(format_args!("move into {root:?}"), error))?;
+    }
     let parent = match options.fork.then(background::fork).transpose()? {
         Some(Forked::Parent(child)) => {
             drop(unlock);

@@ -56,6 +56,10 @@ pub struct AttachArgs {
     #[arg(long)]
     page_cache: bool,
 
+    /// Outlive the initramfs in this tmpfs
+    #[arg(long, hide = true)]
+    move_into: Option<PathBuf>,
+
     #[command(flatten)]
     serve: ServeArgs,
 }
@@ -87,6 +91,7 @@ pub fn attach(args: &AttachArgs) -> Result<ExitCode> {
         socket: None,
         certificates: None,
         serves_kernel: true,
+        root: args.move_into.as_deref(),
     };
     launch(options, async |launched, signals| {
         flexcrypt_attach::serve(device, launched, signals).await

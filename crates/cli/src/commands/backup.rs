@@ -214,7 +214,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     let needs = args.secret.needs().and(backup.needs());
     needs.spare_store(&location, ErrorKind::InvalidInput)?;
     needs.store(&location).spare_stdout()?;
-    let ask = || args.secret.read(&Location::from(&args.source.repo));
+    let ask = || args.secret.read_for_backup(&Location::from(&args.source.repo), &backup);
     let options = RestoreOptions::new().force(args.force);
     let report = options.restore(&backup, &location, ask, bar("Checking and restoring"))?;
     warn_of_loss(report.lost_bytes);

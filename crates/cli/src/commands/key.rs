@@ -6,32 +6,35 @@ use std::sync::Arc;
 use clap::builder::RangedU64ValueParser;
 use flexcrypt::{Error, Header, Needs, OpenOptions, Result, Secret, Volume};
 use flexcrypt_cli_common::{KdfArgs, NewSecretArgs, format_size};
-use flexcrypt_control::requests::{HeaderReport, ListKeys, RemoveKey, SetKey, SlotReport};
+use flexcrypt_control::requests::{
+    GetStatus, HeaderReport, ListKeys, ListTokens, RemoveKey, SetKey, SlotReport,
+};
 use serde_json::json;
 
+use super::token::TokenArgs;
 use crate::common::{VolumeArgs, output, usage};
 
 #[derive(clap::Subcommand)]
 pub enum KeyCommand {
-    /// Let another passphrase, key file or recovery key open the volume
+    /// Let another passphrase, key file, recovery key, TPM or Tang server open the volume
     Add {
         #[command(flatten)]
         new: NewKeyArgs,
 
         /// Generate a recovery key, and print it
-        #[arg(long, conflicts_with_all = ["NewSecretArgs", "kdf_time", "kdf_memory"])]
+        #[arg(long, conflicts_with_all = ["NewSecretArgs", "enrol", "kdf_time", "kdf_memory"])]
         recovery: bool,
 
         /// The slot to fill [default: the first free one]
         #[arg(long, value_name = "N", value_parser = slot_number())]
         slot: Option<usize>,
     },
-    /// Replace a passphrase or key file
+    /// Replace a passphrase or key file, or enrol a TPM or Tang server again
     Change {
         #[command(flatten)]
         new: NewKeyArgs,
 
-        /// The slot to replace [default: that of the secret which unlocks]
+        /// The slot to replace [default: that of the token, or of the secret which unlocks]
         #[arg(long, value_name = "N", value_parser = slot_number())]
         slot: Option<usize>,
     },
@@ -41,7 +44,7 @@ pub enum KeyCommand {
         #[arg(long, value_name = "N", value_parser = slot_number())]
         slot: Option<usize>,
 
-        /// Remove even the last one, so that the volume never opens again
+        /// Remove even the last one, or the last one that a person can type
         #[arg(long)]
         force: bool,
 
@@ -72,6 +75,9 @@ pub struct NewKeyArgs {
     secret: NewSecretArgs,
 
     #[command(flatten)]
+    token: TokenArgs,
+
+    #[command(flatten)]
     kdf: KdfArgs,
 }
 
@@ -82,6 +88,8 @@ fn slot_number() -> RangedU64ValueParser<usize> {
 pub fn run(command: &KeyCommand) -> Result<()> {
     match command {
         KeyCommand::Add { new, recovery: true, slot } => add_recovery_key(&new.volume, *slot),
+        KeyCommand::Add { new, slot, .. } if new.token.kind().is_some() => enrol(new, false, *slot),
+        KeyCommand::Change { new, slot } if new.token.kind().is_some() => enrol(new, true, *slot),
         KeyCommand::Add { new, slot, .. } => set(new, false, *slot),
         KeyCommand::Change { new, slot } => set(new, true, *slot),
         KeyCommand::Remove { slot, force, volume } => {
@@ -108,6 +116,22 @@ fn set(args: &NewKeyArgs, replace: bool, slot: Option<usize>) -> Result<()> {
     session.close()?;
     let verb = if replace { "Changed" } else { "Added" };
     output::print(&format!("{verb} {}", name_slots(&report.affected)))
+}
+
+fn enrol(args: &NewKeyArgs, replace: bool, slot: Option<usize>) -> Result<()> {
+    let mut session = args.volume.session::<SetKey>()?;
+    let status = session.call(GetStatus)?;
+    let slots = session.call(ListTokens)?.tokens();
+    let slot = match slot {
+        None if replace => Some(args.token.slot_to_replace(&slots)?),
+        slot => slot,
+    };
+    let old = slots.iter().find(|it| replace && Some(it.0) == slot).map(|it| &it.1);
+    session.lend(Arc::new(args.token.enrol(&args.volume.secret, old)?))?;
+    let report = session.call(SetKey { replace, slot, kdf_time: None, kdf_memory: None })?;
+    session.close()?;
+    let (verb, fingerprint) = (if replace { "Changed" } else { "Added" }, status.state.fingerprint);
+    output::print(&format!("{verb} {}\nFingerprint: {fingerprint}", name_slots(&report.affected)))
 }
 
 /// Standard output gets the key alone, so that it can go straight to a file.
@@ -168,6 +192,13 @@ fn list(volume: &VolumeArgs, unlock: bool, as_json: bool) -> Result<()> {
 
 /// A slot's kind and cost.
 pub fn describe(slot: &SlotReport) -> String {
+    if let Some(token) = &slot.token {
+        let pcrs: Vec<_> = token.pcrs.iter().map(u8::to_string).collect();
+        let pcrs =
+            if pcrs.is_empty() { String::new() } else { format!(", PCRs {}", pcrs.join(",")) };
+        let pin = if token.pin { ", with a PIN" } else { "" };
+        return format!("{} ({}{pcrs}{pin})", slot.kind, token.address);
+    }
     let (kind, memory, passes) = (&slot.kind, format_size(slot.memory_bytes), slot.passes);
     format!("{kind} (Argon2id, memory {memory}, passes {passes})")
 }

@@ -87,7 +87,7 @@ fn drop_region(args: &DropMirrorArgs) -> Result<()> {
     let by_cipher = || DropRegion::Cipher(args.cipher.clone().unwrap_or_default());
     let mut session = args.volume.session::<DropRegion>()?;
     let which = args.region.map_or_else(by_cipher, DropRegion::Number);
-    let Dropped { dropped, kept, .. } =
+    let Dropped { dropped, kept, secure_discard } =
         if args.force { session.call(ForceDropRegion(which)) } else { session.call(which) }?;
     if kept.as_ref().is_some_and(|kept| kept.cipher != dropped.cipher) {
         warn_of_ciphers(&mut session, |cipher| cipher == dropped.cipher);
@@ -95,6 +95,10 @@ fn drop_region(args: &DropMirrorArgs) -> Result<()> {
     session.close()?;
 
     let mut text = format!("Dropped region {} ({})", dropped.number, dropped.cipher);
+    text.extend(secure_discard.map(|had| match had {
+        true => ", with the device's secure discard",
+        false => "; the device has no secure discard",
+    }));
     if let (Role::Stale, Some(store)) = (dropped.role, &dropped.store) {
         let store = Location::from(store);
         tracing::warn!("if {store} was out of reach, the volume's secret still opens its old data");

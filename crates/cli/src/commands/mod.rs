@@ -3,6 +3,7 @@
 pub mod attach;
 pub mod backup;
 pub mod backups;
+pub mod boot;
 pub mod check;
 pub mod ciphers;
 pub mod counter;
@@ -21,3 +22,4 @@ pub mod snapshot;
 pub mod status;
 pub mod sweep;
 pub mod switch;
+mod token;

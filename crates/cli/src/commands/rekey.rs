@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flexcrypt::Result;
 use flexcrypt_cli_common::KeptSecretArgs;
-use flexcrypt_control::requests::{GetStatus, Rekey};
+use flexcrypt_control::requests::{GetStatus, ListKeys, ListTokens, Rekey, RenewFingerprint};
 
 use super::key::name_slots;
 use super::sweep::WorkArgs;
@@ -18,6 +18,10 @@ pub struct RekeyArgs {
     /// Drop the key slots whose secrets are not given
     #[arg(long)]
     force: bool,
+
+    /// Also take a fingerprint that holders of the old keys cannot forge
+    #[arg(long)]
+    new_fingerprint: bool,
 
     #[command(flatten)]
     work: WorkArgs,
@@ -34,7 +38,21 @@ pub fn run(args: &RekeyArgs) -> Result<()> {
     for source in &sources {
         session.lend(Arc::new(source.read_asking("Another passphrase or recovery key: ")?))?;
     }
+    let (secret, location) = (&args.volume.secret, args.volume.location()?);
+    let mut tokens = session.call(ListTokens)?.tokens();
+    let opened = if secret.tries_tokens() { session.call(ListKeys)?.affected } else { Vec::new() };
+    if secret.has_own_source() && tokens.iter().any(|(number, _)| opened.contains(number)) {
+        session.lend(Arc::new(secret.read_asking("Passphrase: ")?))?;
+    }
+    // These addresses are authentic, so they need no --token.
+    tokens.retain(|(number, _)| !opened.contains(number));
+    for token in secret.token_secrets(tokens, &location) {
+        session.lend(Arc::new(token))?;
+    }
     let report = session.call(Rekey { force: args.force })?;
+    if args.new_fingerprint {
+        session.call(RenewFingerprint)?;
+    }
     args.work.conclude(session, GetStatus, |state| {
         let mut text = match (report.joined, &state.sweep) {
             (_, None) => "Rekeyed: all data is under new keys",
@@ -45,6 +63,7 @@ pub fn run(args: &RekeyArgs) -> Result<()> {
         if !report.dropped_slots.is_empty() {
             text += &format!("\nDropped {}", name_slots(&report.dropped_slots));
         }
+        text.extend(args.new_fingerprint.then(|| format!("\nFingerprint: {}", state.fingerprint)));
         text
     })
 }

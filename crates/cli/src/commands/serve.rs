@@ -60,6 +60,7 @@ pub fn run(args: &ServeCommandArgs) -> Result<ExitCode> {
         socket: Some(&args.vhost_user),
         certificates: None,
         serves_kernel: false,
+        root: None,
     };
     launch(options, async |launched, mut signals| {
         let socket = SocketFile::bind(&path)?;

@@ -55,7 +55,8 @@ pub fn run(args: &StatusArgs) -> Result<()> {
 
 fn describe_backup(args: &StatusArgs, backup: &Backup, unlocks: bool) -> Result<()> {
     let (header, root) = (HeaderReport::from(&backup.header()?), backup.root().to_string());
-    let unlock = || backup.contents(&args.volume.secret.read(&args.volume.location()?)?);
+    let unlock =
+        || backup.contents(&args.volume.secret.read_for_backup(&args.volume.location()?, backup)?);
     let contents = unlocks.then(unlock).transpose()?;
     if args.json {
         let mut all = as_json(&header, None);
@@ -99,6 +100,7 @@ fn as_text(header: &HeaderReport, state: Option<&StateReport>, is_verified: bool
     table.row("Id", &header.id);
     table.row("Size", &format!("{} ({} bytes)", format_size(header.size), header.size));
     if let Some(state) = state {
+        table.row("Fingerprint", &state.fingerprint);
         table.ciphers(state);
         table.row("Background work", &sweep::describe(state));
         if state.queued_nuggets > 0 {

@@ -74,7 +74,7 @@ pub fn verify_unless(sets_aside: bool) -> OpenOptions {
 impl VolumeArgs {
     /// Whether an option was given that means nothing unless the volume is unlocked.
     pub fn implies_unlocking(&self) -> bool {
-        self.counter.is_some() || self.secret.file().is_some()
+        self.counter.is_some() || self.secret.is_given()
     }
 
     /// VOLUME as it was typed.
@@ -155,7 +155,7 @@ impl VolumeArgs {
         // Even a secret that is not needed is checked, so that a wrong one never seems to work.
         if let Some(secret) = secret {
             session.prove(secret)?;
-        } else if R::NEEDS_SECRET || self.secret.file().is_some() {
+        } else if R::NEEDS_SECRET || self.secret.is_given() {
             session.prove(Arc::new(self.secret.read(&location)?))?;
         }
         if let Some(spec) = &self.counter {
@@ -172,9 +172,15 @@ impl VolumeArgs {
         let location = self.location()?;
         let options = self.counter.iter().fold(self.stores.apply(options)?, OpenOptions::counter);
         let options = self.cache_size.into_iter().fold(options, OpenOptions::cache_bytes);
-        let ask = || Ok(secret.insert(Arc::new(self.secret.read(&location)?)).clone());
         let needs = self.needs()?;
         needs.spare_stdout()?;
+        let read = || self.secret.read(&location).map(Arc::new);
+        // Tokens need the header, and an NBD server may take only one client at a time.
+        *secret = self.secret.tries_tokens().then(read).transpose()?;
+        let ask = || {
+            let found = secret.take().map_or_else(read, Ok)?;
+            Ok(secret.insert(found).clone())
+        };
         let volume = options.open_with(&location, ask)?;
         volume.depend_on(needs);
         volume.needs().spare_stdout()?;

@@ -1,6 +1,7 @@
 //! The `flexcrypt` binary, run as a user runs it.
 
 mod backups;
+mod boot;
 mod ciphers;
 mod counters;
 mod create;
@@ -31,6 +32,7 @@ mod server;
 mod snapshots;
 mod switching;
 mod terminal;
+mod tokens;
 mod tpm;
 mod usage;
 #[cfg(target_pointer_width = "64")]

@@ -174,3 +174,18 @@ fn a_source_that_will_not_do_is_an_error() {
     let _server = Nbdkit::start(&rig, "--filter=error pattern 1M error-pread-rate=1");
     rig.fails(&format!("import v {URI} {PW}"), 1, "an I/O error");
 }
+
+#[test]
+fn create_makes_a_volume_that_just_holds_the_image() {
+    let (rig, image) = (Rig::new(), pattern(1, MIB + 512));
+    rig.write("plain", &image);
+    let create = format!("--create {PW} {CHEAP}");
+    rig.ok(&format!("import v plain {create} --cipher chacha8"));
+    assert!(rig.export("v") == [&image[..], &[0; 3584]].concat());
+    rig.fails(&format!("import v plain {create}"), 1, "leave out --create");
+    rig.fails(&format!("import plain v {create}"), 1, "already holds data");
+    rig.fails(&format!("import w plain {create} --size 1M"), 1, "nothing was written");
+    expect(rig.piped(&format!("import w - {create}"), &image), 2, "give --size");
+    assert!(!rig.path("w").exists());
+    expect(rig.piped(&format!("import w - {create} --size 2M"), &image), 0, "");
+}

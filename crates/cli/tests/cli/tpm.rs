@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "the TPM crate's own tests use the rest")]
 #[path = "../../../tpm/tests/tpm/swtpm.rs"]
-mod swtpm;
+pub mod swtpm;
 
 use self::swtpm::Swtpm;
 use crate::rig::{CHEAP, MIB, PW, Rig, pattern};

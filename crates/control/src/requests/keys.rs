@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flexcrypt::{KeyOptions, Result, Secret};
+use flexcrypt::{KeyOptions, Location, Result, Secret, SecretKind, SlotInfo, Token};
 use serde::{Deserialize, Serialize};
 
 use super::{SlotReport, invalid};
@@ -31,6 +31,32 @@ impl KeysReport {
 impl Operation for ListKeys {
     fn run(self, job: &mut Job<'_>) -> Result<KeysReport> {
         Ok(KeysReport::new(job, job.volume().slots_of(job.secret()?)?))
+    }
+}
+
+/// Lists the tokens of the key slots. Unlike those of a header, they are authenticated.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListTokens;
+
+/// Each token's slot, whether it is a TPM, and its bytes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TokenList(Vec<(usize, bool, Vec<u8>)>);
+
+impl TokenList {
+    /// Each with the number of its slot.
+    pub fn tokens(&self) -> Vec<(usize, Token)> {
+        let kind = |is_tpm| if is_tpm { SecretKind::Tpm } else { SecretKind::Tang };
+        self.0.iter().filter_map(|it| Some((it.0, Token::decode(kind(it.1), &it.2)?))).collect()
+    }
+}
+
+impl Operation for ListTokens {
+    fn run(self, job: &mut Job<'_>) -> Result<TokenList> {
+        let slots = job.volume().key_slots().into_iter();
+        let listed = |slot: SlotInfo| {
+            Some((slot.number, slot.kind == SecretKind::Tpm, slot.token?.encode()))
+        };
+        Ok(TokenList(slots.filter_map(listed).collect()))
     }
 }
 
@@ -108,6 +134,16 @@ impl Operation for Rekey {
     }
 }
 
+/// Gives the volume the fingerprint of its present key.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RenewFingerprint;
+
+impl Operation for RenewFingerprint {
+    fn run(self, job: &mut Job<'_>) -> Result<()> {
+        job.volume().renew_fingerprint()
+    }
+}
+
 /// Destroys every key, and closes the volume. A program that serves it should
 /// [handle](crate::Service::handle) this, and stop once the volume
 /// [is erased](flexcrypt::Volume::is_erased).
@@ -117,7 +153,14 @@ pub struct Erase;
 
 impl Operation for Erase {
     fn run(self, job: &mut Job<'_>) -> Result<Vec<String>> {
-        let stores = job.volume().locations().iter().map(ToString::to_string).collect();
-        job.volume().erase().map(|()| stores)
+        let stores = job.volume().locations();
+        job.volume().erase()?;
+        let discards = job.volume().take_secure_discards();
+        let describe = |store: &Location| match discards.iter().find(|it| it.0 == *store) {
+            Some((_, true)) => format!("{store} (with its secure discard)"),
+            Some((_, false)) => format!("{store} (which has no secure discard)"),
+            None => store.to_string(),
+        };
+        Ok(stores.iter().map(describe).collect())
     }
 }

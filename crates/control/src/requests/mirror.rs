@@ -98,6 +98,8 @@ pub struct Dropped {
     pub dropped: RegionReport,
     /// The other, as it was just before.
     pub kept: Option<RegionReport>,
+    /// Whether its store had a secure discard, if that is a block device.
+    pub secure_discard: Option<bool>,
 }
 
 impl Operation for DropRegion {
@@ -136,6 +138,7 @@ impl DropRegion {
             return Err(invalid("both copies have that cipher; pick one with --region"));
         }
         drop(job.volume(), dropped.number)?;
-        Ok(Dropped { dropped, kept: others.pop() })
+        let secure_discard = job.volume().take_secure_discards().pop().map(|(_, had)| had);
+        Ok(Dropped { dropped, kept: others.pop(), secure_discard })
     }
 }

@@ -26,7 +26,10 @@ pub use backup::{BackUp, BackedUp, KeepRule};
 pub use check::{ByteRange, Check, Checked, Repair};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
-pub use keys::{Erase, KeysReport, ListKeys, Rekey, Rekeyed, RemoveKey, SetKey};
+pub use keys::{
+    Erase, KeysReport, ListKeys, ListTokens, Rekey, Rekeyed, RemoveKey, RenewFingerprint, SetKey,
+    TokenList,
+};
 pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
 pub use needs::ListNeeds;
 #[cfg(feature = "s3")]
@@ -37,7 +40,7 @@ use snapshot_reads::{MapSnapshot, OpenSnapshot, ReadSnapshot};
 pub use snapshots::{CreateSnapshot, DeleteSnapshots, ListSnapshots, Revert, SnapshotReport};
 pub use status::{
     GetStatus, HeaderReport, IoReport, PinReport, RegionReport, Role, SlotReport, StateReport,
-    StatusReport,
+    StatusReport, TokenReport,
 };
 pub use sweep::{PaceSweeps, SweepReport, WaitForSweep};
 pub use switching::{OnReadSetting, PinRange, SwitchCipher, Unpin};
@@ -79,9 +82,11 @@ requests! {
     DropRegion: "mirror-drop", writes: true, secret: false => Dropped;
     ForceDropRegion: "mirror-force-drop", writes: true, secret: false => Dropped;
     ListKeys: "key-list", writes: false, secret: true => KeysReport;
+    ListTokens: "token-list", writes: false, secret: false => TokenList;
     SetKey: "key-set", writes: true, secret: true => KeysReport;
     RemoveKey: "key-remove", writes: true, secret: true => KeysReport;
     Rekey: "rekey", writes: true, secret: true => Rekeyed;
+    RenewFingerprint: "fingerprint-renew", writes: true, secret: true => ();
     Erase: "erase", writes: true, secret: true => Vec<String>;
     Resize: "resize", writes: true, secret: false => Resized;
     CreateSnapshot: "snapshot-create", writes: true, secret: false => ();

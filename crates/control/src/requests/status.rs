@@ -53,6 +53,19 @@ pub struct SlotReport {
     pub passes: u32,
     /// Argon2's lanes.
     pub lanes: u32,
+    /// The TPM or Tang server that gives its secret.
+    pub token: Option<TokenReport>,
+}
+
+/// Where a key slot gets its secret.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TokenReport {
+    /// The TPM's TCTI, or the server's URL.
+    pub address: String,
+    /// The PCRs that a TPM's secret depends on.
+    pub pcrs: Vec<u8>,
+    /// Whether the TPM wants a PIN.
+    pub pin: bool,
 }
 
 /// The state of an open volume.
@@ -93,6 +106,9 @@ pub struct StateReport {
     pub record_page_bytes: u64,
     /// Whether there is room for ciphers that expand their data.
     pub expansion: bool,
+    /// In hex. Unlike the id, it cannot be copied without the volume's key.
+    #[serde(default)]
+    pub fingerprint: String,
     /// The number of the newest durable commit.
     pub commit: u64,
     /// The id of the process that serves the volume.
@@ -203,6 +219,7 @@ impl Operation for GetStatus {
             store_size: status.store_bytes,
             snapshot_bytes: status.snapshot_bytes,
             expansion: status.extra_room_bytes > 0,
+            fingerprint: hex::encode(status.fingerprint),
             commit: status.version,
             served_by: job.is_served().then(std::process::id),
             mounted_on: None,
@@ -232,6 +249,8 @@ impl From<&SlotInfo> for SlotReport {
             SecretKind::Passphrase => "passphrase",
             SecretKind::KeyFile => "key-file",
             SecretKind::Recovery => "recovery-key",
+            SecretKind::Tpm => "tpm",
+            SecretKind::Tang => "tang",
             _ => "other",
         };
         Self {
@@ -241,6 +260,11 @@ impl From<&SlotInfo> for SlotReport {
             memory_bytes: slot.memory_bytes,
             passes: slot.passes,
             lanes: slot.lanes,
+            token: slot.token.as_ref().map(|token| TokenReport {
+                address: token.address().to_owned(),
+                pcrs: token.pcrs(),
+                pin: token.needs_pin(),
+            }),
         }
     }
 }

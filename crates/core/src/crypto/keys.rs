@@ -84,6 +84,10 @@ pub(crate) enum Purpose {
 pub(crate) struct VolumeKey(KeyBytes);
 
 impl VolumeKey {
+    pub fn identity(&self) -> Identity {
+        Identity(derive(&self.0, b"flexcrypt ident ", &[]))
+    }
+
     pub fn random(host: &dyn Host) -> Result<Self> {
         random_key(host).map(Self)
     }
@@ -143,6 +147,23 @@ impl VolumeKey {
             Purpose::Summary => b"flexcrypt backup",
         };
         CryptKey(derive(&self.0, label, &[preamble]))
+    }
+}
+
+/// What a volume must hold to show a fingerprint. It opens nothing.
+pub(crate) struct Identity(KeyBytes);
+
+impl Identity {
+    pub fn from_bytes(bytes: &[u8; KEY_BYTES]) -> Self {
+        Self(copy_key(bytes))
+    }
+
+    pub fn expose(&self) -> &[u8; KEY_BYTES] {
+        &self.0
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        *derive(&self.0, b"flexcrypt finger", &[])
     }
 }
 

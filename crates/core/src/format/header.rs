@@ -11,7 +11,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use zeroize::Zeroizing;
 
-use super::wire::{put_bytes, put_optional, take, take_flag, take_optional, take_text};
+use super::wire::{put_bytes, put_optional, take, take_bytes, take_flag, take_optional, take_text};
 use super::{Geometry, Head};
 use crate::crypto::{VolumeKey, keys};
 use crate::units::{BLOCK_BYTES, StoreId};
@@ -23,6 +23,7 @@ use crate::{
 const MAGIC: &[u8; 12] = b"FlexCrypt\r\n\x1a";
 const VERSION: u32 = 1;
 const FEATURE_SNAPSHOTS: u64 = 1 << 8;
+const FEATURE_TOKENS: u64 = 1 << 9;
 /// No header has fields past this: the sectors from here to the MAC hold zeros.
 pub(crate) const MAX_FIELD_BYTES: usize = 2560;
 pub(crate) const MAC_AT: usize = BLOCK_BYTES - 64;
@@ -41,6 +42,17 @@ pub enum SecretKind {
     KeyFile = 2,
     /// A generated recovery key.
     Recovery = 3,
+    /// A secret that is sealed to a TPM.
+    Tpm = 4,
+    /// A secret that a Tang server helps to work out.
+    Tang = 5,
+}
+
+impl SecretKind {
+    /// Whether a machine gives the secret, and not a person or a file.
+    pub fn is_token(self) -> bool {
+        matches!(self, Self::Tpm | Self::Tang)
+    }
 }
 
 /// The Argon2id parameters that turn a secret into the [`SlotKey`] of one slot.
@@ -56,6 +68,8 @@ pub struct KeySlot {
     pub lanes: u32,
     /// Random.
     pub salt: [u8; 32],
+    /// How to get the secret from a token. It is empty for the other kinds.
+    pub token: Vec<u8>,
 }
 
 impl KeySlot {
@@ -63,6 +77,7 @@ impl KeySlot {
         (1..=16).contains(&self.lanes)
             && (8 * self.lanes..=4 << 20).contains(&self.memory_kib)
             && (1..=1024).contains(&self.passes)
+            && (self.kind.is_token() || self.token.is_empty())
     }
 }
 
@@ -125,20 +140,26 @@ impl FilledSlot {
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
-        let kinds = [SecretKind::Passphrase, SecretKind::KeyFile, SecretKind::Recovery];
+        use SecretKind::*;
         let code = input.try_get_u8().ok()?;
-        let kind = kinds.into_iter().find(|&known| known as u8 == code)?;
+        let kind =
+            [Passphrase, KeyFile, Recovery, Tpm, Tang].into_iter().find(|&it| it as u8 == code)?;
         let [memory_kib, passes, lanes] = take::<[U32; 3]>(input)?.map(U32::get);
-        let parameters = KeySlot { kind, memory_kib, passes, lanes, salt: *take(input)? };
-        parameters.is_bounded().then_some(Self { parameters, wrapped: take(input).cloned()? })
+        let (salt, wrapped) = (*take(input)?, take(input).cloned()?);
+        let token = if kind.is_token() { take_bytes(input, MAX_FIELD_BYTES)? } else { &[] };
+        let parameters = KeySlot { kind, memory_kib, passes, lanes, salt, token: token.into() };
+        parameters.is_bounded().then_some(Self { parameters, wrapped })
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        let KeySlot { kind, memory_kib, passes, lanes, salt } = self.parameters;
+        let KeySlot { kind, memory_kib, passes, lanes, salt, ref token } = self.parameters;
         out.put_u8(kind as u8);
         out.put_slice([memory_kib, passes, lanes].map(U32::new).as_bytes());
         out.put_slice(&salt);
         out.put_slice(self.wrapped.as_bytes());
+        if kind.is_token() {
+            put_bytes(out, token);
+        }
     }
 }
 
@@ -198,11 +219,30 @@ impl StoredHeader {
         }
     }
 
+    /// Whether its key slots leave room for what a rekey adds.
+    pub fn fits(&self) -> bool {
+        let is_short = |slot: &FilledSlot| slot.parameters.token.len() <= MAX_FIELD_BYTES;
+        let room = MAX_FIELD_BYTES - if self.old_key.is_some() { 0 } else { size_of::<Wrapped>() };
+        self.slots.iter().flatten().all(is_short) && self.fields(StoreId::default()).len() <= room
+    }
+
     /// The two stores of a volume have the same header but for `store`.
     pub fn encode(&self, key: &VolumeKey, store: StoreId) -> Vec<u8> {
+        let mut block = self.fields(store);
+        assert!(block.len() <= MAX_FIELD_BYTES, "the fields of a header fit its block");
+        block.resize(MAC_AT, 0);
+        block.extend(key.header_mac(&block));
+        block.extend(keys::digest(&block));
+        block
+    }
+
+    fn fields(&self, store: StoreId) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_BYTES);
         let (out, geometry) = (&mut block, &self.geometry);
-        let features = (u64::from(self.has_had_snapshots) * FEATURE_SNAPSHOTS).into();
+        let has_tokens = self.slots.iter().flatten().any(|slot| slot.parameters.kind.is_token());
+        let features = (u64::from(self.has_had_snapshots) * FEATURE_SNAPSHOTS
+            + u64::from(has_tokens) * FEATURE_TOKENS)
+            .into();
         out.put_slice(Signature { magic: *MAGIC, version: VERSION.into(), features }.as_bytes());
         out.put_u8(store.0.into());
         self.stamp.encode(out);
@@ -217,10 +257,6 @@ impl StoredHeader {
         put_bytes(out, &self.metadata_crypt);
         self.slots.iter().for_each(|slot| put_optional(out, slot, FilledSlot::encode));
         put_optional(out, &self.old_key, |wrapped, out| out.put_slice(wrapped.as_bytes()));
-        assert!(block.len() <= MAX_FIELD_BYTES, "the fields of a header fit its block");
-        block.resize(MAC_AT, 0);
-        block.extend(key.header_mac(&block));
-        block.extend(keys::digest(&block));
         block
     }
 
@@ -334,7 +370,7 @@ pub(crate) struct UnverifiedHeader {
 impl UnverifiedHeader {
     /// The error's kind tells a foreign block, a broken header and a newer one apart.
     pub fn parse(block: &[u8; BLOCK_BYTES]) -> Result<Self> {
-        let input = &mut &block[..MAC_AT];
+        let input = &mut &block[..MAX_FIELD_BYTES];
         let signature = take::<Signature>(input).filter(|it| it.magic == *MAGIC);
         let Signature { version, features, .. } = signature.ok_or_else(|| not_a_volume(block))?;
         let broken =
@@ -352,7 +388,7 @@ impl UnverifiedHeader {
         if version != VERSION {
             return Err(newer(format!("format version {version}")));
         }
-        if let unknown @ 1.. = features & !FEATURE_SNAPSHOTS {
+        if let unknown @ 1.. = features & !(FEATURE_SNAPSHOTS | FEATURE_TOKENS) {
             return Err(newer(format!("feature flag {}", unknown.trailing_zeros())));
         }
         let store = StoreId(take_flag(input).ok_or_else(broken)?);

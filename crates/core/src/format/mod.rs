@@ -9,6 +9,7 @@ pub(crate) mod damage_note;
 pub(crate) mod envelope;
 pub(crate) mod header;
 pub(crate) mod history;
+mod identities;
 mod intervals;
 mod layout;
 mod page;
@@ -27,6 +28,7 @@ pub(crate) use self::header::{
     FilledSlot, KEY_SLOTS, KeyedHeader, StoredHeader, UnverifiedHeader, Wrapped, is_crypt_name,
 };
 pub(crate) use self::history::History;
+pub(crate) use self::identities::Identities;
 pub(crate) use self::layout::{
     BALLAST_BLOCKS, CLOSED_NOTE_BLOCK, DAMAGE_NOTE_BLOCK, Geometry, HEADER_BLOCKS, LOG_START_BLOCK,
     ROOT_BLOCKS, ROOT_MAX_BLOCKS, SNAPSHOT_AREA, largest_fitting,

@@ -9,6 +9,7 @@ use zerocopy::little_endian::U64;
 use zeroize::Zeroizing;
 
 use super::header::take_crypt_name;
+use super::identities::Identities;
 use super::region_root::{MAX_EXTENTS, blocks_in, put_extents, take_extents};
 use super::settings::Pins;
 use super::snapshots::{SnapshotId, SnapshotRoot};
@@ -75,6 +76,7 @@ pub(crate) struct Root {
     pub history: History,
     /// Present from a first snapshot until all that snapshots kept is gone.
     pub snapshots: Option<SnapshotRoot>,
+    pub identities: Identities,
 }
 
 impl Root {
@@ -223,7 +225,10 @@ impl Root {
                 put_extents(out, &region.snapshot_extents);
                 region.snapshot_usage.encode(out);
             }
+        } else {
+            out.put_u32_le(0);
         }
+        self.identities.encode(out);
         body
     }
 
@@ -264,6 +269,7 @@ impl Root {
             preallocated: take_flag(input).unwrap_or(false),
             history: History::decode(input)?,
             snapshots: None,
+            identities: Identities::default(),
         };
         let mut swept_end = geometry.end_nugget(size_bytes);
         if let nuggets @ 1.. = input.try_get_u32_le().unwrap_or(0) {
@@ -280,6 +286,7 @@ impl Root {
                     .then_some(())?;
             }
         }
+        root.identities = Identities::decode(input)?;
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
                 && region.spare.len() == geometry.spare_slots() as usize

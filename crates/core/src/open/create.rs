@@ -39,6 +39,9 @@ pub(crate) fn create(
     };
     host.fill_random(&mut header.volume_id)?;
     header.slots[0] = Some(FilledSlot::new(&*host, &*metadata_crypt, (slot, slot_key), &key)?);
+    if !header.fits() {
+        return Err(crate::Error::invalid("the key slot is too large for a header"));
+    }
 
     let region =
         RegionRoot::new(&geometry, format.size_bytes, CryptId(0), RegionKey::random(&*host)?);

@@ -15,6 +15,7 @@ impl Unlocked {
     pub(crate) fn recover(mut self, access: &Access) -> Result<(Engine, Recovery)> {
         let mut recovery = Recovery::default();
         let mut root = self.newest_root(access, &mut recovery)?;
+        root.root.identities.insist_on(access.fingerprint.as_ref(), &root.key)?;
         let stores = self.pair(&mut root, access, &mut recovery)?;
         let Self { host, header, metadata_crypt, .. } = self;
         if ![header.header.stamp, header.header.based_on].contains(&root.root.header) {

@@ -1,7 +1,8 @@
 //! Ending the use of a volume: closing it, or erasing it.
 
 use crate::engine::{AttachedCounter, Engine};
-use crate::store::{closed_note, destroy_keys};
+use crate::format::RegionRoot;
+use crate::store::{closed_note, destroy_keys, wipe};
 use crate::units::StoreId;
 use crate::{Error, ErrorKind, Result};
 
@@ -58,8 +59,16 @@ pub(crate) fn erase(engine: &Engine) -> Result<()> {
     let view = engine.view();
 
     // Even a store that has failed gets one more try.
-    let outcomes: Vec<_> =
-        view.stores.iter().flatten().map(|store| destroy_keys(&store.revived())).collect();
+    let stores = || {
+        StoreId::ALL.into_iter().zip(&view.stores).filter_map(|(id, it)| Some((id, it.as_ref()?)))
+    };
+    let outcomes: Vec<_> = stores().map(|(_, store)| destroy_keys(&store.revived())).collect();
+    // Only now, since this may take minutes.
+    for (id, store) in stores() {
+        let data =
+            view.root.regions().filter(|it| it.store == id).flat_map(RegionRoot::all_extents);
+        let _ = wipe::purge(&store.revived(), data);
+    }
     engine.rollback.replace(&log, None).into_iter().for_each(AttachedCounter::release);
     outcomes.into_iter().collect::<Result<()>>()?;
     let mut absent = StoreId::ALL

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::resize;
 use crate::crypto::{RegionKey, VolumeKey};
 use crate::engine::Engine;
-use crate::format::{FilledSlot, KEY_SLOTS, KeyedHeader, Wrapped};
+use crate::format::{FilledSlot, Identities, KEY_SLOTS, KeyedHeader, Wrapped};
 use crate::{Error, ErrorKind, KeySlot, Result, SlotKey};
 
 pub(crate) fn key_slots(engine: &Engine) -> Vec<(usize, KeySlot)> {
@@ -42,6 +42,21 @@ pub(crate) fn set_key_slot(
         let fill =
             |content| FilledSlot::new(&*engine.host, &*view.metadata_crypt, content, &keyed.key);
         keyed.header.slots[number] = content.map(fill).transpose()?;
+        let problem = "the header has no room for this key slot, as TPM and Tang slots are large; \
+                       remove a slot first";
+        if keyed.header.fits() { Ok(()) } else { Err(Error::invalid(problem)) }
+    })
+}
+
+/// Gives the volume the fingerprint of its present key. It still answers to the one before.
+pub(crate) fn renew_fingerprint(engine: &Engine) -> Result<()> {
+    let _admin = engine.lock_admin();
+    finish_key_change(engine)?;
+    engine.update_root(|view| {
+        let (new, old) = (view.key.identity(), view.root.identities.all(&view.key).remove(0));
+        if new.fingerprint() != old.fingerprint() {
+            view.root.identities = Identities(vec![Arc::new(new), old]);
+        }
         Ok(())
     })
 }
@@ -96,6 +111,8 @@ pub(crate) fn finish_key_change(engine: &Engine) -> Result<()> {
         // Commits are sealed under the root's key, so none may follow the old root.
         let _writers = engine.checkpointer.quiesce()?;
         engine.roots.replace(|view| {
+            // A boot table has the fingerprint, so that outlasts the key that it came from.
+            view.root.identities = Identities(view.root.identities.all(&view.key));
             view.key = Arc::clone(&keyed.key);
             view.root.header = keyed.header.stamp;
             // The next change of the header is the one that forgets the old key.

@@ -174,8 +174,11 @@ pub(crate) fn drop_region(engine: &Engine, number: usize, force: bool) -> Result
     engine.commit_anyway()?;
     engine.advance_counter()?;
     match before.store(region.store) {
-        Some(store) if is_shared => give_back(engine, store, &Vec::from_iter(region.all_extents())),
-        Some(store) => wipe::retire(store),
+        Some(store) if is_shared => {
+            region.all_extents().for_each(|extent| _ = store.discard_securely(extent));
+            give_back(engine, store, &Vec::from_iter(region.all_extents()))
+        }
+        Some(store) => wipe::retire(store, region.all_extents()),
         None => {
             let address = &before.root.addresses[region.store.index()];
             tracing::warn!("the store {address:?} is out of reach, and still holds its own key");

@@ -125,6 +125,14 @@ impl UnlockedBackup {
         self.root.primary_region().end_block().offset_bytes()
     }
 
+    /// See [`Access::fingerprint`].
+    ///
+    /// # Errors
+    /// If the volume did not have it.
+    pub fn insist_on_fingerprint(&self, fingerprint: Option<&[u8; 32]>) -> Result<()> {
+        self.root.identities.insist_on(fingerprint, &self.header.key)
+    }
+
     /// The id of the volume.
     pub fn volume_id(&self) -> [u8; 16] {
         self.header.header.volume_id

@@ -33,6 +33,7 @@ pub(crate) fn status(engine: &Engine) -> Result<Status> {
     let queued_nuggets = engine.work.len() as u64;
     Ok(Status {
         volume_id: engine.volume_id,
+        fingerprint: view.root.identities.fingerprint(&view.key),
         size_bytes: view.root.size_bytes,
         store_bytes: store_end.unwrap_or_default().offset_bytes(),
         nugget_bytes: engine.geometry.nugget_bytes(),

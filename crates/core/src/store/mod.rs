@@ -226,6 +226,12 @@ impl Store {
         }
     }
 
+    /// Gives whether the device has destroyed every copy of the blocks. They must hold nothing that
+    /// is needed, or that is still secret if it cannot.
+    pub fn discard_securely(&self, Range { start, end }: Range<StoreBlock>) -> bool {
+        self.device.secure_discard(start.offset_bytes(), bytes_of(end - start)).is_ok()
+    }
+
     pub fn reserve(&self, Range { start, end }: Range<StoreBlock>) -> Result<()> {
         self.device
             .reserve(start.offset_bytes(), bytes_of(end - start))

@@ -28,6 +28,12 @@ pub trait BlockDevice: Send + Sync {
         Ok(())
     }
 
+    /// Like [`discard`](Self::discard), and destroys the older copies of the range that flash
+    /// memory keeps. It fails as unsupported unless the device can promise that.
+    fn secure_discard(&self, _offset_bytes: u64, _length_bytes: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Allocates a range without changing it, so that writes to it cannot run out of space.
     fn reserve(&self, _offset_bytes: u64, _length_bytes: u64) -> io::Result<()> {
         Ok(())

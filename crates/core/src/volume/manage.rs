@@ -144,6 +144,23 @@ impl Volume {
         resize::largest_size_bytes(&self.engine)
     }
 
+    /// See [`Access::fingerprint`](crate::Access::fingerprint).
+    ///
+    /// # Errors
+    /// If the volume does not have it.
+    pub fn insist_on_fingerprint(&self, fingerprint: Option<&[u8; 32]>) -> Result<()> {
+        let view = self.engine.view();
+        view.root.identities.insist_on(fingerprint, &view.key)
+    }
+
+    /// Takes the fingerprint of the present key, and keeps the one before as a second.
+    ///
+    /// # Errors
+    /// If the volume takes no writes, or a store fails.
+    pub fn renew_fingerprint(&self) -> Result<()> {
+        key_slots::renew_fingerprint(&self.engine)
+    }
+
     /// Hands back to the stores what writes that a crash cut off have left there. Call it with
     /// each `share` of the volume, from 0 up, for as long as it gives `true`.
     ///

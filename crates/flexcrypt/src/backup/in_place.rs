@@ -103,8 +103,10 @@ impl Backup {
         ask: impl FnOnce() -> Result<S>,
     ) -> Result<UnlockedBackup> {
         let unlock = |_, slot: &_, key| locked.unlock(slot, &key);
+        let secret = ask()?;
         let unlocked =
-            kdf::try_slots(0, locked.slots(), ask()?.borrow(), unlock).and_then(|unlocked| {
+            kdf::try_slots(0, locked.slots(), secret.borrow(), unlock).and_then(|unlocked| {
+                unlocked.insist_on_fingerprint(secret.borrow().fingerprint())?;
                 match &self.stored {
                     Stored::Packs(version) => {
                         unlocked.vouch_for(&version.binding()).map(|()| unlocked)

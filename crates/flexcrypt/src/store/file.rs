@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use flexcrypt_uring::DirectFile;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustix::fs::{Advice, FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl;
@@ -29,6 +29,8 @@ pub(crate) struct FileDevice {
     is_block_device: bool,
     /// When the file had last been modified, at the moment that it was locked.
     found_modified: Option<SystemTime>,
+    /// Whether the secure discards that nobody has asked about yet all worked.
+    secure_discard: Mutex<Option<bool>>,
     /// For a regular file that is open for writing.
     loss_detector: Option<LossDetector>,
 }
@@ -64,7 +66,13 @@ impl FileDevice {
         let loss_detector = is_watched.then(|| LossDetector::of(&file, location)).transpose();
         let loss_detector = loss_detector.map_err(failed)?;
         let found_modified = file.metadata().and_then(|it| it.modified()).ok();
-        Ok(Self { file: OpenFile::locked(file), is_block_device, found_modified, loss_detector })
+        Ok(Self {
+            file: OpenFile::locked(file),
+            is_block_device,
+            found_modified,
+            secure_discard: Mutex::default(),
+            loss_detector,
+        })
     }
 
     /// Makes and locks an empty file that only its owner can read.
@@ -82,12 +90,17 @@ impl FileDevice {
             file: OpenFile::locked(file),
             is_block_device: false,
             found_modified: None,
+            secure_discard: Mutex::default(),
             loss_detector,
         })
     }
 
     pub fn is_block_device(&self) -> bool {
         self.is_block_device
+    }
+
+    pub fn take_secure_discard(&self) -> Option<bool> {
+        self.secure_discard.lock().take()
     }
 
     /// Only the file's owner can.
@@ -209,12 +222,17 @@ pub(crate) fn unless_unsupported(result: rustix::io::Result<()>) -> io::Result<(
     }
 }
 
+const BLKDISCARD: ioctl::Opcode = ioctl::opcode::none(0x12, 119);
+const BLKSECDISCARD: ioctl::Opcode = ioctl::opcode::none(0x12, 125);
+
 #[allow(unsafe_code)]
-fn discard_blocks(device: &File, offset_bytes: u64, length_bytes: u64) -> rustix::io::Result<()> {
-    const BLKDISCARD: ioctl::Opcode = ioctl::opcode::none(0x12, 119);
-    let range = [offset_bytes, length_bytes];
-    // SAFETY: BLKDISCARD reads two u64 through its pointer, and writes no memory of this process.
-    unsafe { ioctl::ioctl(device, ioctl::Setter::<BLKDISCARD, [u64; 2]>::new(range)) }
+fn discard_blocks<const HOW: ioctl::Opcode>(
+    device: &File,
+    range: [u64; 2],
+) -> rustix::io::Result<()> {
+    const { assert!(HOW == BLKDISCARD || HOW == BLKSECDISCARD) };
+    // SAFETY: both read two u64 through their pointer, and write no memory of this process.
+    unsafe { ioctl::ioctl(device, ioctl::Setter::<HOW, [u64; 2]>::new(range)) }
 }
 
 impl BlockDevice for FileDevice {
@@ -271,10 +289,21 @@ impl BlockDevice for FileDevice {
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         self.change(|OpenFile { file, .. }| {
             unless_unsupported(retry_on_intr(|| match self.is_block_device {
-                true => discard_blocks(file, offset_bytes, length_bytes),
+                true => discard_blocks::<BLKDISCARD>(file, [offset_bytes, length_bytes]),
                 false => rustix::fs::fallocate(file, punch, offset_bytes, length_bytes),
             }))
         })
+    }
+
+    fn secure_discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        if !self.is_block_device {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let range = [offset_bytes, length_bytes];
+        let outcome =
+            self.with(|file| Ok(retry_on_intr(|| discard_blocks::<BLKSECDISCARD>(file, range))?));
+        *self.secure_discard.lock().get_or_insert(true) &= outcome.is_ok();
+        outcome
     }
 
     fn reserve(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {

@@ -107,6 +107,10 @@ impl BlockDevice for TimedDevice {
         self.device.discard(offset_bytes, length_bytes)
     }
 
+    fn secure_discard(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
+        self.device.secure_discard(offset_bytes, length_bytes)
+    }
+
     fn reserve(&self, offset_bytes: u64, length_bytes: u64) -> io::Result<()> {
         self.device.reserve(offset_bytes, length_bytes)
     }

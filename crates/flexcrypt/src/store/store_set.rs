@@ -28,6 +28,8 @@ pub(crate) struct StoreSet {
     /// Where the user says that the other store is now.
     other: Option<Location>,
     bypasses_page_cache: AtomicBool,
+    /// What [`take_secure_discards`](Self::take_secure_discards) is yet to say of released stores.
+    secure_discards: Mutex<Vec<(Location, bool)>>,
 }
 
 impl StoreSet {
@@ -148,10 +150,27 @@ impl StoreSet {
     pub fn release(&self, address: &str) {
         let mut held = self.held.lock();
         held.extract_if(.., |held| held.address.as_deref() == Some(address))
-            .for_each(|held| held.store.release());
+            .for_each(|held| self.let_go(&held));
     }
 
     pub fn release_all(&self) {
-        self.held.lock().drain(..).for_each(|held| held.store.release());
+        self.held.lock().drain(..).for_each(|held| self.let_go(&held));
+    }
+
+    pub fn take_secure_discards(&self) -> Vec<(Location, bool)> {
+        self.held.lock().iter().for_each(|held| self.note_secure_discard(held));
+        std::mem::take(&mut self.secure_discards.lock())
+    }
+
+    fn let_go(&self, held: &HeldStore) {
+        self.note_secure_discard(held);
+        held.store.release();
+    }
+
+    fn note_secure_discard(&self, HeldStore { location, store, .. }: &HeldStore) {
+        if let LockedStore::Local(device) = store {
+            let outcome = device.take_secure_discard();
+            self.secure_discards.lock().extend(outcome.map(|had| (location.clone(), had)));
+        }
     }
 }

@@ -21,7 +21,7 @@ const CALIBRATED_KIB: (u32, u32) = (8 << 10, 512 << 10);
 const WANTED_PASSES: u64 = 3;
 /// Left over for the rest of the process while a derivation runs.
 const HEADROOM_BYTES: u64 = 4 << 20;
-/// A recovery key cannot be guessed at any cost, so its slot opens on the smallest board.
+/// A recovery key or a token's secret cannot be guessed at any cost, so its slot opens on the smallest board.
 const RECOVERY_KIB: u32 = 64;
 /// KiB times passes. A header is not yet authenticated here, so a long wait gets an explanation.
 const SLOW_WORK: u64 = 32 << 20;
@@ -64,9 +64,9 @@ impl Cost {
         let (least, mut most) = self.memory_range()?;
         let mut salt = [0; 32];
         fill_random(&mut salt)?;
-        let mut slot =
-            KeySlot { kind: secret.kind(), memory_kib: least, passes: 1, lanes: 1, salt };
-        if secret.kind() == SecretKind::Recovery {
+        let (kind, token) = (secret.kind(), secret.token_bytes().to_vec());
+        let mut slot = KeySlot { kind, memory_kib: least, passes: 1, lanes: 1, salt, token };
+        if kind == SecretKind::Recovery || kind.is_token() {
             slot.memory_kib = RECOVERY_KIB;
             return derive(secret, &slot, 0).map(|key| (slot, key));
         }
@@ -124,6 +124,8 @@ pub(crate) fn try_slots<T>(
     let is_recovery = recovery_key::respell(secret.expose_bytes()).is_some();
     let kind = if is_recovery { SecretKind::Recovery } else { secret.kind() };
     slots.retain(|(_, slot)| is_recovery || slot.kind != SecretKind::Recovery);
+    // A token's secret fits its own slot alone, and nothing else fits that.
+    slots.retain(|(_, slot)| slot.token == secret.token_bytes());
     slots.sort_by_key(|(_, slot)| (slot.kind != kind, work(slot)));
     let mut failure = None;
     for (number, slot) in slots {
@@ -152,6 +154,7 @@ pub(crate) fn wrong(secret: &Secret) -> Error {
     let noun = match secret.kind() {
         _ if recovery_key::respell(secret.expose_bytes()).is_some() => "recovery key",
         SecretKind::KeyFile => "key",
+        kind if kind.is_token() => "token",
         _ => "passphrase",
     };
     let problem = recovery_key::typo(secret.expose_bytes())
@@ -219,7 +222,8 @@ mod tests {
     #[test]
     fn derivation_is_argon2id() {
         let kind = SecretKind::Passphrase;
-        let slot = KeySlot { kind, memory_kib: 64, passes: 2, lanes: 2, salt: [b's'; 32] };
+        let slot =
+            KeySlot { kind, memory_kib: 64, passes: 2, lanes: 2, salt: [b's'; 32], token: vec![] };
         let key = derive_bytes(b"password", &slot).unwrap();
         let hex = hex::encode(key.as_slice());
         assert_eq!(hex, "f54d5fc1a19a56d0e2c4e3ce884113b7d2e4c98a6eef0dc1f900296fce6d8efa");

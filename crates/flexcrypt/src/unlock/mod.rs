@@ -4,8 +4,10 @@ pub(crate) mod kdf;
 mod memory;
 mod recovery_key;
 mod secret;
+mod token;
 
 pub use secret::Secret;
+pub use token::Token;
 
 use crate::{Error, Result};
 

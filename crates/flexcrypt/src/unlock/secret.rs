@@ -11,10 +11,13 @@ use zeroize::Zeroizing;
 use super::recovery_key;
 use crate::{Result, SecretKind, invalid};
 
-/// A passphrase, the content of a key file, or a recovery key.
+/// A passphrase, the content of a key file, a recovery key, or what a [`Token`](crate::Token) gave.
 pub struct Secret {
     kind: SecretKind,
     bytes: Zeroizing<Vec<u8>>,
+    /// What a slot for a token's secret must keep.
+    token: Vec<u8>,
+    fingerprint: Option<[u8; 32]>,
 }
 
 impl Secret {
@@ -27,20 +30,20 @@ impl Secret {
         check_length("passphrase", text.len())?;
         let mut normal = String::with_capacity(text.nfc().map(char::len_utf8).sum());
         text.nfc().for_each(|c| normal.push(c));
-        Ok(Self { kind: SecretKind::Passphrase, bytes: Zeroizing::new(normal.into_bytes()) })
+        Ok(Self::new(SecretKind::Passphrase, Zeroizing::new(normal.into_bytes())))
     }
 
     /// A key of exactly these bytes, as from a key file.
     pub fn key(bytes: &[u8]) -> Result<Self> {
         check_length("key", bytes.len())?;
-        Ok(Self { kind: SecretKind::KeyFile, bytes: Zeroizing::new(bytes.to_vec()) })
+        Ok(Self::new(SecretKind::KeyFile, Zeroizing::new(bytes.to_vec())))
     }
 
     /// A new recovery key, for [`Volume::add_key`](crate::Volume::add_key). Show the user its
     /// [bytes](Self::expose_bytes), which are ASCII. Given as a [passphrase](Self::passphrase), it
     /// unlocks in any case and with any spacing.
     pub fn generate_recovery_key() -> Result<Self> {
-        Ok(Self { kind: SecretKind::Recovery, bytes: recovery_key::generate()? })
+        Ok(Self::new(SecretKind::Recovery, recovery_key::generate()?))
     }
 
     /// The recovery key that `text` spells. Only a key that was generated is fit for a new slot.
@@ -49,7 +52,36 @@ impl Secret {
             let typo = recovery_key::typo(text.as_bytes());
             invalid(typo.unwrap_or("this is no recovery key".into()))
         })?;
-        Ok(Self { kind: SecretKind::Recovery, bytes })
+        Ok(Self::new(SecretKind::Recovery, bytes))
+    }
+
+    /// What a token gave, with the bytes of its slot.
+    #[doc(hidden)]
+    pub fn of_token(kind: SecretKind, bytes: &[u8], token: Vec<u8>) -> Result<Self> {
+        Ok(Self { kind, token, ..Self::key(bytes)? })
+    }
+
+    fn new(kind: SecretKind, bytes: Zeroizing<Vec<u8>>) -> Self {
+        Self { kind, bytes, token: Vec::new(), fingerprint: None }
+    }
+
+    /// Makes it open only a volume, or a backup of one, that has this
+    /// [fingerprint](crate::Status::fingerprint). Any other is [`Damaged`](crate::ErrorKind::Damaged).
+    #[must_use]
+    pub fn insist_on_fingerprint(self, fingerprint: [u8; 32]) -> Self {
+        Self { fingerprint: Some(fingerprint), ..self }
+    }
+
+    /// The fingerprint that it insists on.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> Option<&[u8; 32]> {
+        self.fingerprint.as_ref()
+    }
+
+    /// The bytes of its slot, if a token gave it.
+    #[doc(hidden)]
+    pub fn token_bytes(&self) -> &[u8] {
+        &self.token
     }
 
     /// What it was made from.

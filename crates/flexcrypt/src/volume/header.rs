@@ -6,7 +6,7 @@ use flexcrypt_core::{HeaderClaims, KeySlot, Locked};
 
 use crate::store::{Intent, LockedStore};
 use crate::volume::host::SystemHost;
-use crate::{Integrity, Location, Result, SecretKind, Volume};
+use crate::{Integrity, Location, Result, SecretKind, Token, Volume};
 
 /// The public facts of a volume. None is authenticated: whoever can write to the store can forge
 /// them.
@@ -41,6 +41,8 @@ pub struct SlotInfo {
     pub passes: u32,
     /// Argon2's lanes.
     pub lanes: u32,
+    /// The TPM or Tang server that gives its secret, if one does.
+    pub token: Option<Token>,
 }
 
 impl Header {
@@ -79,6 +81,7 @@ fn describe(slots: Vec<(usize, KeySlot)>) -> Vec<SlotInfo> {
         memory_bytes: u64::from(slot.memory_kib) * 1024,
         passes: slot.passes,
         lanes: slot.lanes,
+        token: Token::decode(slot.kind, &slot.token),
     });
     slots.collect()
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use flexcrypt_core::{KeySlot, SlotKey, Volume as Engine};
 
 use crate::unlock::kdf;
-use crate::{Error, ErrorKind, Result, Secret, SecretKind, Volume, invalid};
+use crate::{Error, ErrorKind, Location, Result, Secret, SecretKind, Volume, invalid};
 
 /// What a derivation leaves free while clients use the volume: their buffers may grow meanwhile.
 const SPARE_FOR_CLIENTS_BYTES: u64 = 64 << 20;
@@ -64,7 +64,9 @@ impl Volume {
     /// Gives the number of a key slot that `secret` opens. It costs as much as unlocking.
     pub fn verify_secret(&self, secret: &Secret) -> Result<usize> {
         let _turn = self.keying.lock();
-        Ok(self.open_one(self.open_engine()?.key_slots(), secret)?.0)
+        let engine = self.open_engine()?;
+        let (number, _) = self.open_one(engine.key_slots(), secret)?;
+        engine.insist_on_fingerprint(secret.fingerprint()).map(|()| number)
     }
 
     /// The numbers of all key slots that `secret` opens. It tries each, and fails if none opens.
@@ -100,6 +102,9 @@ impl Volume {
         if let Some(number) = options.slot {
             self.must_be_filled(number)?;
             self.open_one(engine.key_slots(), old)?;
+            if new.kind().is_token() {
+                require_a_way_in(&engine.key_slots(), &[number], true)?;
+            }
             return self.fill(number, new, options).map(|()| number);
         }
         let numbers = self.numbers_of(old)?;
@@ -112,12 +117,19 @@ impl Volume {
                 "this would replace the recovery key; name the slot to replace with --slot",
             ));
         }
+        if old.kind().is_token() != new.kind().is_token() {
+            return Err(invalid(
+                "this would swap a token for another kind of secret; name the slot to replace with \
+                 --slot",
+            ));
+        }
         self.fill(numbers[0], new, options)?;
         numbers[1..].iter().try_for_each(|&number| engine.set_key_slot(number, None))?;
         Ok(numbers[0])
     }
 
     /// Empties a key slot. The last one needs `force`: once closed, the volume never opens again.
+    /// Beside a token, so does the last one that a person can type.
     pub fn remove_slot(&self, number: usize, force: bool) -> Result<()> {
         let _turn = self.keying.lock();
         self.must_be_filled(number)?;
@@ -174,6 +186,19 @@ impl Volume {
         }
         engine.rekey(&kept.iter().map(|(number, key)| (*number, key)).collect::<Vec<_>>())?;
         Ok(RekeyReport { joined: false, dropped_slots })
+    }
+
+    /// After a rekey, gives the volume a [fingerprint](crate::Status::fingerprint) that no holder of
+    /// an earlier key can forge. It also answers to the one before, until this is done again.
+    pub fn renew_fingerprint(&self) -> Result<()> {
+        self.open_engine()?.renew_fingerprint()
+    }
+
+    /// Each block device that [`erase`](Self::erase) or a drop of a region has asked for a secure
+    /// discard since the last call, and whether it had one.
+    #[doc(hidden)]
+    pub fn take_secure_discards(&self) -> Vec<(Location, bool)> {
+        self.host.stores.take_secure_discards()
     }
 
     /// Overwrites every copy of every key, in both stores, frees the counter and closes the volume.
@@ -257,11 +282,32 @@ impl Volume {
 
     fn empty(&self, numbers: &[usize], force: bool) -> Result<()> {
         let engine = self.open_engine()?;
-        if !force && engine.key_slots().len() == numbers.len() {
-            let problem = "no key slot would be left, and the volume would never open again; add \
-                           another key first, or give --force";
-            return Err(Error::new(ErrorKind::WouldOverwrite, problem));
+        if !force {
+            require_a_way_in(&engine.key_slots(), numbers, false)?;
         }
         numbers.iter().try_for_each(|&number| engine.set_key_slot(number, None))
     }
+}
+
+/// Fails if the slots that stay, beside a new one for a token if `adds_token`, could lock the owner
+/// out. A token stops answering when its machine changes, and a person must then be able to step in.
+fn require_a_way_in(slots: &[(usize, KeySlot)], going: &[usize], adds_token: bool) -> Result<()> {
+    let (gone, left): (Vec<_>, Vec<_>) = slots.iter().partition(|it| going.contains(&it.0));
+    let any = |slots: &[&(usize, KeySlot)], is: fn(SecretKind) -> bool| {
+        slots.iter().any(|it| is(it.1.kind))
+    };
+    let is_typed = |kind| matches!(kind, SecretKind::Passphrase | SecretKind::Recovery);
+    let takes_last = |is| any(&gone, is) && !any(&left, is);
+    let problem = if left.is_empty() && !adds_token {
+        "no key slot would be left, and the volume would never open again; add another key first, \
+         or give --force"
+    } else if (adds_token || any(&left, SecretKind::is_token))
+        && (takes_last(is_typed) || takes_last(|kind| !kind.is_token()))
+    {
+        "nothing that a person can type would be left for when the TPM or Tang server stops \
+         answering; add a recovery key first, or remove the slot with `key remove --force`"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::WouldOverwrite, problem))
 }

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use flexcrypt_core::{Access, Locked, Volume as Engine};
+use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
 
 use crate::ciphers::CipherRegistry;
 use crate::store::LockedStore;
@@ -131,9 +131,9 @@ impl OpenOptions {
         host.stores.add(location, &store, None);
         let locked =
             Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
-        let unlocked = kdf::unlock(&locked, ask()?.borrow()).map_err(blame)?;
+        let (unlocked, access) = self.unlock(&locked, ask()?.borrow()).map_err(blame)?;
         host.copies.identify(locked.volume_id());
-        let engine = unlocked.open(&self.access).map_err(blame)?;
+        let engine = unlocked.open(&access).map_err(blame)?;
         // Opening allocates the journal, which counts as a change even where it changes nothing.
         if self.access.lazily && engine.status().is_ok_and(|it| it.io.store_written_bytes == 0) {
             host.stores.restore_times();
@@ -146,7 +146,14 @@ impl OpenOptions {
         let host = self.host()?;
         let locked = Locked::read(host.stopwatch.watch(device), host.clone())?;
         host.copies.identify(locked.volume_id());
-        self.start(kdf::unlock(&locked, secret)?.open(&self.access)?, host)
+        let (unlocked, access) = self.unlock(&locked, secret)?;
+        self.start(unlocked.open(&access)?, host)
+    }
+
+    fn unlock(&self, locked: &Locked, secret: &Secret) -> Result<(Unlocked, Access)> {
+        let mut access = self.access.clone();
+        access.fingerprint = secret.fingerprint().copied();
+        Ok((kdf::unlock(locked, secret)?, access))
     }
 
     fn start(&self, engine: Engine, host: Arc<SystemHost>) -> Result<Volume> {

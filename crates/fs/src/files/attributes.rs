@@ -95,7 +95,7 @@ impl Filesystem {
             return Err(Errno::OPNOTSUPP.into());
         }
         // So that no write that has been let through is still under way.
-        let _alone = self.file_locks.of(ino).write_arc();
+        let _alone = self.lock_file(ino)?;
         self.change(|store| {
             let mut inode = store.inode(ino)?;
             if inode.flags != flags {

@@ -64,8 +64,7 @@ impl Filesystem {
     }
 
     fn choose(&self, ino: Ino, blocks: Range<u64>, edit: impl Fn(&mut FileCiphers)) -> Result<()> {
-        let (key, alone) =
-            (RecordKey::listing(Topic::Converting, ino), self.file_locks.of(ino).write_arc());
+        let (key, alone) = (RecordKey::listing(Topic::Converting, ino), self.lock_file(ino)?);
         let stale = self.change(|store| {
             let mut inode = store.inode(ino)?;
             if !matches!(inode.kind(), FileType::RegularFile | FileType::Directory) {
@@ -110,7 +109,7 @@ impl Filesystem {
     ) -> Result<()> {
         let mut buffer = Vec::new();
         while go_on() {
-            let _alone = self.file_locks.of(ino).write_arc();
+            let _alone = self.lock_file(ino)?;
             let extents = self.look(|store| store.extents(ino, &blocks, 1))?;
             let Some(extent) = extents.first() else {
                 return self.change(|store| match store.inode(ino) {

@@ -63,6 +63,7 @@ impl Filesystem {
     /// Gives how much of `buffer` was filled, which is less than all only at the end of the file.
     pub fn read(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let _steady = self.file_locks.of(ino).read_arc();
+        self.held_blocks.settle(ino)?;
         let count = self.regular_file(ino)?.size.saturating_sub(offset).min(buffer.len() as u64);
         let (bytes, mut filled) = (offset..offset + count, 0);
         self.each_extent(ino, blocks_of(&bytes), |extent| {
@@ -104,14 +105,21 @@ impl Filesystem {
     fn write_step(&self, ino: Ino, offset: u64, data: &[u8]) -> Result<()> {
         let (inode, bytes) = (self.regular_file(ino)?, offset..offset + data.len() as u64);
         inode.forbid(if offset < inode.size { PROTECTIONS } else { IFlags::IMMUTABLE })?;
-        self.zero(&inode, inode.size..offset)?;
         let blocks = blocks_of(&bytes);
-        if bytes.end <= inode.size {
-            let owned = self.look(|store| store.extents(ino, &blocks, usize::MAX))?;
-            if holes(&blocks, &owned).is_empty() {
-                owned.iter().try_for_each(|it| self.put(&inode, it, offset, data, false))?;
-                return self.restamp(ino, Inode::mark_modified);
-            }
+        let is_small = length(&blocks) == 1 && length(&bytes) < BLOCK_BYTES && offset <= inode.size;
+        if !is_small {
+            self.held_blocks.settle(ino)?;
+            self.zero(&inode, inode.size..offset)?;
+        }
+        if (is_small || bytes.end <= inode.size)
+            && self.overwrite(&inode, offset, data, is_small)?
+        {
+            return match bytes.end <= inode.size {
+                true => self.restamp(ino, Inode::mark_modified),
+                false => {
+                    self.change(|store| store.edit(ino, |it| it.extend_to(bytes.end))).map(drop)
+                }
+            };
         }
         let (owned, loose) = self.change(|store| {
             let (owned, mut loose) = (store.extents(ino, &blocks, usize::MAX)?, Vec::new());
@@ -132,13 +140,32 @@ impl Filesystem {
             self.change(|store| {
                 loose.iter().try_for_each(|extent| store.attach(ino, extent))?;
                 store.edit(ino, |inode| {
-                    inode.size = inode.size.max(bytes.end);
                     inode.blocks += loose.iter().map(|it| length(&it.blocks)).sum::<u64>();
-                    inode.mark_modified();
+                    inode.extend_to(bytes.end);
                 })
             })
         };
         self.or_abandon(&loose, write_all()).map(drop)
+    }
+
+    /// Writes data if the file has all the blocks for it, and gives whether it has.
+    fn overwrite(&self, inode: &Inode, offset: u64, data: &[u8], is_small: bool) -> Result<bool> {
+        let (ino, bytes) = (inode.ino, offset..offset + data.len() as u64);
+        let blocks = blocks_of(&bytes);
+        let owned = self.look(|store| store.extents(ino, &blocks, usize::MAX))?;
+        if !holes(&blocks, &owned).is_empty() {
+            return Ok(false);
+        }
+        let at = owned[0].locate(&bytes).1;
+        if is_small && self.held_blocks.take(ino, at, data)? {
+            return Ok(true);
+        }
+        self.held_blocks.settle(ino)?;
+        owned.iter().try_for_each(|extent| self.put(inode, extent, offset, data, false))?;
+        if is_small {
+            self.held_blocks.note(ino, at / BLOCK_BYTES, inode.ciphers.at(blocks.start).0);
+        }
+        Ok(true)
     }
 
     /// Writes an extent's share of `data`, which goes at `offset` of the file, under the file's

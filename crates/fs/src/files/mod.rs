@@ -35,6 +35,7 @@ pub use self::names::{NewFile, Renaming};
 use self::room::Growth;
 use crate::format::{RecordKey, Topic};
 use crate::namespace::{Namespace, Unsaved};
+use crate::pages::HeldBlocks;
 use crate::{Ino, Inode, Result};
 
 /// An open filesystem, which many threads may use at once.
@@ -42,6 +43,7 @@ pub struct Filesystem {
     volume: Arc<Volume>,
     store: NamespaceLock,
     file_locks: FileLocks,
+    held_blocks: Arc<HeldBlocks>,
     /// Taken after the namespace's lock.
     holds: Mutex<Holds>,
     growth: Option<Growth>,
@@ -63,6 +65,7 @@ impl Filesystem {
         let filesystem = Self {
             growth: store.has_mark(Topic::Growing)?.then(Growth::default),
             is_littered: (store.has_mark(Topic::InUse)? && !volume.is_read_only()).into(),
+            held_blocks: store.held_blocks.clone(),
             store: NamespaceLock::new(store),
             volume,
             file_locks: FileLocks::default(),
@@ -92,6 +95,7 @@ impl Filesystem {
             store.commit()?;
         }
         drop(store);
+        self.held_blocks.write_all()?;
         // This fails on a volume that has stopped taking writes.
         Ok(self.volume.flush()?)
     }
@@ -137,6 +141,12 @@ impl Filesystem {
 
     pub(crate) fn store(&self) -> Result<MutexGuard<'_, Namespace>> {
         self.store.lock()
+    }
+
+    /// Keeps everyone else from a file, all of whose data is then in the volume.
+    fn lock_file(&self, ino: Ino) -> Result<impl Sized + use<>> {
+        let alone = self.file_locks.of(ino).write_arc();
+        self.held_blocks.settle(ino).map(|()| alone)
     }
 
     fn look<T>(&self, look: impl FnOnce(&Namespace) -> Result<T>) -> Result<T> {

@@ -89,6 +89,7 @@ impl Filesystem {
     fn delete_some(&self, ino: Ino) -> Result<Option<bool>> {
         let lock = self.file_locks.of(ino);
         let Some(_alone) = lock.try_write_for(Duration::from_secs(1)) else { return Ok(None) };
+        self.held_blocks.forget(ino);
         let mut store = self.store()?;
         let is_gone = store.change(Unsaved::More, |store| {
             Ok(store.unmap_some(ino, &(0..u64::MAX), BATCH)? == u64::MAX

@@ -20,7 +20,7 @@ impl Filesystem {
     /// Sets a file's size, and makes the same change as `edit` with it.
     pub(super) fn truncate(&self, ino: Ino, size: u64, edit: impl InodeEdit) -> Result<Inode> {
         file_range(0, size)?;
-        let _alone = self.file_locks.of(ino).write_arc();
+        let _alone = self.lock_file(ino)?;
         let inode = self.regular_file(ino)?;
         inode.forbid(PROTECTIONS)?;
         self.zero(&inode, inode.size..size)?;
@@ -41,7 +41,7 @@ impl Filesystem {
         flags: FallocateFlags,
     ) -> Result<()> {
         let bytes = file_range(offset, count)?;
-        let _alone = self.file_locks.of(ino).write_arc();
+        let _alone = self.lock_file(ino)?;
         let inode = self.regular_file(ino)?;
         let keeps_size = flags.contains(FallocateFlags::KEEP_SIZE);
         let size = if keeps_size { inode.size } else { inode.size.max(bytes.end) };

@@ -136,6 +136,12 @@ impl Inode {
         self.modified = self.changed;
     }
 
+    /// Notes a write that ends at `end`.
+    pub(crate) fn extend_to(&mut self, end: u64) {
+        self.size = self.size.max(end);
+        self.mark_modified();
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(104);
         let mode = self.flags.bits() << 16 | self.mode;

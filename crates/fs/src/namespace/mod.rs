@@ -28,7 +28,7 @@ use self::spares::SpareBlocks;
 use self::table::RecordTable;
 pub use self::table::ScanOrder;
 use crate::format::{BLOCK_BYTES, Feature, Ino, RecordKey, Topic, in_bytes, length, pack};
-use crate::pages::{PageFile, PageRun};
+use crate::pages::{HeldBlocks, PageFile, PageRun};
 use crate::{FsError, Result};
 
 /// With a larger backlog of records, or of their bytes, the next operation commits first.
@@ -64,6 +64,7 @@ pub struct Namespace {
     volume: Arc<Volume>,
     pages: Arc<Mutex<PageFile>>,
     pub table: RecordTable,
+    pub held_blocks: Arc<HeldBlocks>,
     totals: Totals,
     spares: SpareBlocks,
     weighed: LastWeighing,
@@ -229,6 +230,7 @@ impl Namespace {
 
     /// Hands every change so far to the volume. What that frees starts the next backlog.
     pub fn commit(&mut self) -> Result<()> {
+        self.held_blocks.write_all()?;
         self.table.reopen()?;
         self.follow_volume()?;
         if self.table.backlog().0 > 0 {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{LastWeighing, Namespace, RecordTable, ScanOrder, SpareBlocks, Totals, Unsaved};
 use crate::format::{BLOCK_BYTES, Ino, RecordKey, Topic, unpack};
-use crate::pages::{PageFile, PageMap, RedbBackend};
+use crate::pages::{HeldBlocks, PageFile, PageMap, RedbBackend};
 use crate::{FsError, Result};
 
 /// The smallest volume that can hold a filesystem.
@@ -88,6 +88,7 @@ impl Namespace {
             return Err(FsError::shrunk());
         }
         let mut store = Self {
+            held_blocks: Arc::new(HeldBlocks::new(volume.clone())),
             volume,
             pages,
             table,

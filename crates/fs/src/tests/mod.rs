@@ -1,7 +1,7 @@
 //! The filesystem on a real volume in memory, without the kernel.
 
 mod crashes;
-mod deleting;
+mod deferred;
 mod format;
 mod limits;
 mod model;

@@ -146,7 +146,19 @@ impl Model {
         let start = if rng.u8(..4) == 0 { data.len() } else { rng.usize(..60_000) / unit * unit };
         let end = start + rng.usize(1..30_000).next_multiple_of(unit);
         let (offset, count) = (start as u64, (end - start) as u64);
-        match rng.u8(..12) {
+        match rng.u8(..14) {
+            12.. => {
+                // Small writes to one place, which are not read back, so that they stay held.
+                // The last comes first, so that the size changes in one step.
+                data.resize(data.len().max(start + 35), 0);
+                for at in (start..start + 35).step_by(7).rev() {
+                    rng.fill(&mut data[at..at + 7]);
+                    filesystem.write(ino, at as u64, &data[at..at + 7]).unwrap();
+                }
+                self.node(ino).size = data.len();
+                self.data.insert(ino, data.into());
+                return;
+            }
             0..5 => {
                 data.resize(data.len().max(end), 0);
                 rng.fill(&mut data[start..end]);

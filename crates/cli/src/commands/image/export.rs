@@ -58,7 +58,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     let options = args.reading.options().salvage(args.salvage);
     let session = match backup {
         Some(backup) => {
-            let secret = Arc::new(args.volume.secret.read(&location)?);
+            let secret = Arc::new(args.volume.secret.read_for_backup(&location, &backup)?);
             Ok(Session::local_service(
                 Service::new(backup.into_volume(&secret)?.into()),
                 Some(secret),

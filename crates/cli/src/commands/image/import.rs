@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use flexcrypt::{Error, ErrorKind, Header, Location, RemoteImage, Result, Volume};
-use flexcrypt_cli_common::{format_size, is_stdin};
+use flexcrypt::{CreateOptions, Error, ErrorKind, Header, Location, RemoteImage, Result, Volume};
+use flexcrypt_cli_common::{KdfArgs, format_size, is_stdin, parse_size};
 use rustix::io::Errno;
 
 use super::{CHUNK_BYTES, clear, container, is_same, name, runs};
@@ -27,6 +27,21 @@ pub struct ImportArgs {
     /// Even if that destroys the files that `flexcrypt mount` keeps in the volume
     #[arg(long)]
     force: bool,
+
+    /// First create the volume, as large as the image
+    #[arg(long, help_heading = "Creating", conflicts_with = "force")]
+    create: bool,
+
+    /// Make it this large instead, as an image from a pipe needs
+    #[arg(long, value_name = "N", value_parser = parse_size, requires = "create", help_heading = "Creating")]
+    size: Option<u64>,
+
+    /// The cipher of the new volume [default: auto]
+    #[arg(long, value_name = "NAME", requires = "create", help_heading = "Creating")]
+    cipher: Option<String>,
+
+    #[command(flatten, next_help_heading = "Creating")]
+    kdf: KdfArgs,
 }
 
 pub fn run(args: &ImportArgs) -> Result<()> {
@@ -35,8 +50,41 @@ pub fn run(args: &ImportArgs) -> Result<()> {
         return Err(usage("standard input cannot be both the secret and the image; name a file"));
     }
     let mut source = ImportSource::open(&args.file, &location)?;
+    let volume = if args.create {
+        create(args, &source, &location)
+    } else {
+        open(args, &source, &location)
+    }?;
+    let copied_bytes = copy(&mut source, &volume, &location)?;
+    volume.close()?;
+    output::print(&format!("Imported {} into {location}", format_size(copied_bytes)))
+}
+
+fn create(args: &ImportArgs, source: &ImportSource, location: &Location) -> Result<Volume> {
+    let unknown = || usage(format!("the size of {} is not known; give --size", source.name));
+    let size_bytes = args.size.or(source.size_bytes()).ok_or_else(unknown)?.max(1);
+    let size_bytes = size_bytes.checked_next_multiple_of(4096).unwrap_or(size_bytes);
+    source.must_fit(size_bytes)?;
+    let secret = &args.volume.secret;
+    secret.needs().spare_store(location, ErrorKind::WouldOverwrite)?;
+    args.volume.needs()?.spare_stdout()?;
+    let options = args.kdf.apply(CreateOptions::new().size_bytes(size_bytes));
+    let options = args.cipher.iter().fold(options, CreateOptions::cipher);
+    let options = args.volume.counter.iter().fold(options, CreateOptions::counter);
+    options.create_with(location, || secret.read_new(location)).map_err(|error| {
+        match error.kind() {
+            kind @ ErrorKind::WouldOverwrite if location.exists() => Error::new(
+                kind,
+                format!("{location} already holds data; name a new file, or leave out --create"),
+            ),
+            _ => error,
+        }
+    })
+}
+
+fn open(args: &ImportArgs, source: &ImportSource, location: &Location) -> Result<Volume> {
     // Once to spare the user the prompt, and again because only then is the size authentic.
-    let header = Header::read(&location).map_err(|error| match error.kind() {
+    let header = Header::read(location).map_err(|error| match error.kind() {
         // The usual advice, to create a volume there, would destroy the image.
         ErrorKind::NotAVolume if args.file.is_file() && Header::read(&args.file).is_ok() => usage(
             format!("{} is the volume and {location} is not; name the volume first", source.name),
@@ -61,9 +109,7 @@ pub fn run(args: &ImportArgs) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::WouldOverwrite, problem));
     }
-    let copied_bytes = copy(&mut source, &volume, &location)?;
-    volume.close()?;
-    output::print(&format!("Imported {} into {location}", format_size(copied_bytes)))
+    Ok(volume)
 }
 
 fn copy(source: &mut ImportSource, volume: &Volume, location: &Location) -> Result<u64> {

@@ -187,7 +187,8 @@ impl Rig {
 /// One of the owner's secrets. Volumes are created with number 0.
 pub fn secret(number: u8) -> (KeySlot, SlotKey) {
     let kind = SecretKind::Passphrase;
-    let slot = KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: [number; 32] };
+    let slot =
+        KeySlot { kind, memory_kib: 8, passes: 1, lanes: 1, salt: [number; 32], token: Vec::new() };
     (slot, SlotKey::new(Zeroizing::new([!number; 32])))
 }
 

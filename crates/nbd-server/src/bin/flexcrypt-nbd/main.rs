@@ -57,6 +57,7 @@ fn start(args: &NbdArgs) -> Result<ExitCode> {
         socket: args.socket.as_deref(),
         certificates: args.tls.tls_certificates.as_deref(),
         serves_kernel: args.attach.is_some(),
+        root: None,
     };
     if let Some(wanted) = args.attach {
         let device = AttachOptions {

@@ -1,4 +1,4 @@
-//! Deleting in steps, and growing in steps, with power cuts between them.
+//! Work that is put off or done in steps, with power cuts between them.
 
 use super::rig::{FILE, audit, create, make, mount, open, read_all};
 use crate::{Filesystem, Ino, NewFile};
@@ -101,4 +101,18 @@ fn a_data_sync_after_an_overwrite_commits_no_names() {
     assert!(written() - before <= 3 * 4096);
     let after_cut = mount(&open(disk.0.lock().clone(), true).1);
     assert_eq!(&read_all(&after_cut, ino).unwrap()[10..13], b"new");
+}
+
+#[test]
+fn small_appends_are_written_together_and_never_after_their_size() {
+    let (disk, volume) = create(8 << 20);
+    let filesystem = mount(&volume);
+    let ino = make(&filesystem, Ino::ROOT, "log", FILE).unwrap();
+    let before = volume.status().unwrap().io.writes;
+    (0..3000).for_each(|at| _ = filesystem.write(ino, at * 4, b"line").unwrap());
+    assert!(volume.status().unwrap().io.writes < before + 20);
+    filesystem.tick().unwrap();
+    volume.flush().unwrap();
+    let after_cut = mount(&open(disk.0.lock().clone(), true).1);
+    assert!(read_all(&after_cut, ino).unwrap() == b"line".repeat(3000));
 }
