@@ -25,7 +25,7 @@ pub struct SecretArgs {
     passphrase_file: Option<PathBuf>,
 
     /// Take the passphrase from the first line that this shell command prints
-    #[arg(long, value_name = "COMMAND", group = "secret")]
+    #[arg(long, value_name = "CMD", group = "secret")]
     passphrase_command: Option<OsString>,
 
     /// Take the exact bytes of F as the key, up to 8 MiB
@@ -64,7 +64,7 @@ pub struct NewSecretArgs {
     new_passphrase_file: Option<PathBuf>,
 
     /// Take the new passphrase from the first line that this shell command prints
-    #[arg(long, value_name = "COMMAND")]
+    #[arg(long, value_name = "CMD")]
     new_passphrase_command: Option<OsString>,
 
     /// Take the exact bytes of F as the new key

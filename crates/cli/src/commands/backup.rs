@@ -14,6 +14,7 @@ use serde_json::json;
 
 use super::ciphers::parse_score;
 use crate::common::in_mount::must_be_outside;
+use crate::common::publisher::PublisherArgs;
 use crate::common::{Meter, ReadingArgs, VolumeArgs, output};
 
 #[derive(clap::Args)]
@@ -96,6 +97,9 @@ struct BackupFolderArgs {
     /// Take only the version for which `backup` printed this root [default: the newest]
     #[arg(long, value_name = "HEX")]
     root: Option<Root>,
+
+    #[command(flatten)]
+    publisher: PublisherArgs,
 }
 
 #[derive(clap::Args)]
@@ -126,7 +130,12 @@ pub struct RestoreArgs {
 
 impl BackupFolderArgs {
     fn open(&self) -> Result<Backup> {
-        repository_at(&self.repo, None)?.open(self.root)
+        let repository = repository_at(&self.repo, None)?;
+        let backup = repository.open(self.root)?;
+        match self.publisher.approves(backup.root())? {
+            true => repository.open(Some(backup.root())),
+            false => Ok(backup),
+        }
     }
 }
 
@@ -183,7 +192,7 @@ pub fn verify(args: &VerifyBackupArgs) -> Result<()> {
     Needs::default().spare_stdout()?;
     let backup = args.source.open()?;
     backup.verify(bar("Verifying"))?;
-    if args.source.root.is_none() {
+    if args.source.root.is_none() && !args.source.publisher.is_given() {
         tracing::warn!("without --root, a forged or older backup passes too");
     }
     let (root, chunks, stored_bytes) = (backup.root(), backup.chunks(), backup.stored_bytes());

@@ -4,6 +4,7 @@ pub mod in_mount;
 pub mod mount_table;
 pub mod output;
 pub mod progress;
+pub mod publisher;
 pub mod service;
 mod volume_args;
 

@@ -54,7 +54,8 @@ fn a_pin_is_demanded() {
 
 #[test]
 fn the_secret_never_crosses_the_bus_in_the_clear() {
-    let (tpm, rig, seen) = (Swtpm::start(), Rig::with_volume(), Arc::new(Mutex::new(Vec::<u8>::new())));
+    let (tpm, rig, seen) =
+        (Swtpm::start(), Rig::with_volume(), Arc::new(Mutex::new(Vec::<u8>::new())));
     let (bus, chip, log) =
         (UnixListener::bind(rig.path("bus")).unwrap(), tpm.path("tpm"), seen.clone());
     std::thread::spawn(move || {

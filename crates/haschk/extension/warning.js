@@ -1,0 +1,3 @@
+// @ts-check
+/** @type {HTMLElement} */ (document.getElementById("warning")).textContent =
+  decodeURIComponent(location.hash.slice(1));
