@@ -5,7 +5,7 @@ use std::fmt;
 /// The options that name a file which must be there first.
 const FILE_OPTIONS: [&str; 4] = ["passphrase-file", "pin-file", "policy", "other-store"];
 /// Options of `attach` that would keep the boot from going on, or make a volume where a disk is missing.
-const FORBIDDEN: [&str; 9] = [
+const FORBIDDEN: [&str; 10] = [
     "create",
     "foreground",
     "fork",
@@ -15,6 +15,7 @@ const FORBIDDEN: [&str; 9] = [
     "move-into",
     "help",
     "accept-rollback",
+    "take-over",
 ];
 const TAGS: [(&str, &str); 3] = [
     ("ID=", "/dev/disk/by-id/flexcrypt-"),

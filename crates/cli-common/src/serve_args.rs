@@ -12,7 +12,7 @@ use flexcrypt_control::requests::{InsistOnCounter, is_s3};
 use crate::store_args::anchored;
 use crate::{
     CounterArgs, KdfArgs, SecretArgs, StoreArgs, VersionArgs, format_size, integrity_parser,
-    is_repository, parse_rate, parse_size,
+    is_repository, name_user, parse_rate, parse_size,
 };
 
 /// To flatten, last, into a command that serves or mounts a volume.
@@ -180,13 +180,20 @@ impl Unlock {
                 }
                 (args.secret.read_new(&location)?, Some(size))
             }
-            None if !location.exists() && !is_repository(&location) => {
+            None if !args.stores.present(location.clone())?.exists()
+                && !is_repository(&location) =>
+            {
                 let message = format!("{location} does not exist; add --create SIZE to make it");
                 return Err(Error::new(ErrorKind::Io, message));
             }
             _ => {
                 let backup = || args.version.open(&location);
-                let header = || backup()?.map_or_else(|| Header::read(&location), |it| it.header());
+                let header = || {
+                    backup()?.map_or_else(
+                        || Header::read(args.stores.present(location.clone())?),
+                        |it| it.header(),
+                    )
+                };
                 (args.secret.read_for(&location, header)?, None)
             }
         };
@@ -195,13 +202,14 @@ impl Unlock {
 
     /// Opens the volume and wipes the secret.
     pub fn open(self, args: &ServeArgs) -> Result<Volume> {
-        let needs = self.needs.clone();
+        let (needs, location) = (self.needs.clone(), self.location.clone());
         let volume = match (args.version.open(&self.location)?, self.new_size, &args.snapshot) {
             (Some(backup), ..) => backup.into_volume(&{ self }.secret),
             (None, Some(size), _) => self.create(args, size),
             (None, None, Some(name)) => self.open_snapshot(args, name),
             (None, None, None) => self.open_existing(args),
-        }?;
+        }
+        .map_err(|error| name_user(&location, error))?;
         volume.depend_on(needs);
         volume.needs().spare_stdout()?;
         volume.limit_sweeps(args.sweep_rate.filter(|&rate| rate > 0));
@@ -220,9 +228,12 @@ impl Unlock {
         if let Some(cache_bytes) = args.cache_size {
             options = options.cache_bytes(cache_bytes);
         }
-        let volume = options.create(self.location, &self.secret)?;
+        let volume = options.create(&self.location, &self.secret)?;
         if size == NewSize::Auto {
             volume.resize(AUTO_START_BYTES, true)?;
+        }
+        if args.stores.is_multi_host() {
+            return volume.close().and_then(|()| self.open_existing(args));
         }
         Ok(volume)
     }

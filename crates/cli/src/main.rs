@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
-use flexcrypt_cli_common::{Shell, print_completions, write_man_pages};
+use flexcrypt_cli_common::{FlockArgs, Shell, print_completions, write_man_pages};
 
 use crate::commands::image::{export, import};
 use crate::commands::*;
@@ -29,6 +29,9 @@ Exit codes: 0 done, 1 other error, 2 usage, 3 wrong secret, 4 damaged or tampere
 struct Cli {
     #[command(subcommand)]
     command: CliCommand,
+
+    #[command(flatten)]
+    flock: FlockArgs,
 }
 
 #[derive(Subcommand)]
@@ -53,6 +56,10 @@ enum CliCommand {
     Status(status::StatusArgs),
     /// Verify everything, list the byte ranges that are damaged, and repair on request
     Check(check::CheckArgs),
+    /// List the volumes that this user has open, with their health
+    List(list::ListArgs),
+    /// Check each of those at a limited rate
+    Scrub(list::ScrubArgs),
     /// Copy a raw disk image into a volume, over what is there
     Import(import::ImportArgs),
     /// Copy a volume out as a raw, unencrypted disk image
@@ -115,7 +122,9 @@ fn main() -> ExitCode {
         return code;
     }
     let arguments = mount::fstab::translate(std::env::args_os().collect());
-    let result = match Cli::parse_from(arguments).command {
+    let Cli { command, flock } = Cli::parse_from(arguments);
+    flock.apply();
+    let result = match command {
         CliCommand::Mount(args) => return exit_code(mount::run(args)),
         CliCommand::Attach(args) => return exit_code(attach::attach(&args)),
         CliCommand::Serve(args) => return exit_code(serve::run(&args)),
@@ -126,6 +135,8 @@ fn main() -> ExitCode {
         CliCommand::Create(args) => create::run(&args),
         CliCommand::Status(args) => status::run(&args),
         CliCommand::Check(args) => check::run(&args),
+        CliCommand::List(args) => list::list(&args),
+        CliCommand::Scrub(args) => list::scrub(&args),
         CliCommand::Import(args) => import::run(&args),
         CliCommand::Export(args) => export::run(&args),
         CliCommand::Snapshot(command) => snapshot::run(command),

@@ -6,6 +6,7 @@
 //! byte. A server whose name is taken adds a random suffix, and clients find that in the kernel's
 //! list of sockets.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
@@ -46,6 +47,14 @@ pub(crate) fn servers(store: StoreIdentity) -> impl Iterator<Item = UnixStream> 
     listeners_as(name_of(store), geteuid().as_raw())
 }
 
+/// The same for any store.
+pub(crate) fn all_servers() -> impl Iterator<Item = UnixStream> {
+    // Connections are listed under their listener's name too.
+    let names: BTreeSet<_> =
+        names_with_prefix(format!("flexcrypt/control/{}/", geteuid().as_raw())).collect();
+    names.into_iter().filter_map(|name| connect(&name).ok()).filter(is_same_user)
+}
+
 pub(crate) fn listeners_as(name: String, user: u32) -> impl Iterator<Item = UnixStream> {
     let others = std::iter::once(format!("{name}/")).flat_map(names_with_prefix);
     let streams = [name].into_iter().chain(others).filter_map(|name| connect(&name).ok());
@@ -75,9 +84,13 @@ pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
     peer_user(stream) == Some(geteuid().as_raw())
 }
 
+pub(crate) fn peer_user(stream: &UnixStream) -> Option<u32> {
+    peer(stream).and_then(user_of)
+}
+
 /// rustix cannot give the credentials of a peer in another PID namespace, whose process id is 0.
 #[allow(unsafe_code)]
-pub(crate) fn peer_user(stream: &UnixStream) -> Option<u32> {
+pub(crate) fn peer(stream: &UnixStream) -> Option<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the kernel writes at most `length` bytes to `peer`, and any bytes are a valid `ucred`.
@@ -85,7 +98,7 @@ pub(crate) fn peer_user(stream: &UnixStream) -> Option<u32> {
         let (socket, peer) = (stream.as_raw_fd(), (&raw mut peer).cast());
         libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &raw mut length)
     };
-    (outcome == 0).then_some(peer).and_then(user_of)
+    (outcome == 0).then_some(peer)
 }
 
 /// Where the id could stand for anyone, it counts only for a process that this one may signal.

@@ -30,6 +30,7 @@ mod connection;
 #[doc(hidden)]
 pub mod fuzzing;
 mod job;
+mod patience;
 #[doc(hidden)]
 pub mod requests;
 mod server;

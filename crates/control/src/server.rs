@@ -63,6 +63,13 @@ impl Control {
         let start = || {
             let (server, woken) = ControlServer::new(service)?;
             server.follow_stores()?;
+            let service = Arc::downgrade(&server.service);
+            server.service.volume.name_files_in_log(Some(Box::new(move |ranges| {
+                service
+                    .upgrade()
+                    .and_then(|it| Some(it.file_namer.as_ref()?(ranges)))
+                    .unwrap_or_default()
+            })));
             let own = server.clone();
             let thread = spawn(move || own.accept_until_stopped(&woken))?;
             Ok(Self { server, thread: Some(thread) })
@@ -82,6 +89,7 @@ impl Drop for Control {
         self.server.stopping.store(true, Relaxed);
         self.server.wake();
         drop(self.thread.take().map(JoinHandle::join));
+        self.server.service.volume.name_files_in_log(None);
     }
 }
 

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use flexcrypt::{Error, ErrorKind, Result, Volume};
+use flexcrypt::{Error, ErrorKind, FileNamer, Result, Volume};
 
 use crate::{Control, Job, Request, requests, wire};
 
 type Handler = Box<dyn Fn(&str, &mut Job<'_>) -> Result<Vec<u8>> + Send + Sync>;
-type FileNamer = Box<dyn Fn(&[Range<u64>]) -> Vec<String> + Send + Sync>;
 
 /// For a program that adds to what [`serve`](crate::serve) answers, as a mount does.
 #[must_use]

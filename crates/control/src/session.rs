@@ -4,16 +4,13 @@ use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
 
 use flexcrypt::{Error, ErrorKind, Header, Location, Result, Secret};
 
 use crate::job::Client;
 use crate::requests::{GetStatus, HeaderReport};
 use crate::wire::{self, Tag};
-use crate::{Control, Job, Observer, Request, Service, address};
-
-const HELLO_PATIENCE: Duration = Duration::from_secs(30);
+use crate::{Control, Job, Observer, Request, Service, address, patience};
 
 /// Runs requests on one volume, one at a time.
 pub struct Session(SessionKind);
@@ -39,6 +36,11 @@ impl Session {
             }
         }
         Ok(None)
+    }
+
+    /// One for each store that a process of this user serves.
+    pub fn all() -> impl Iterator<Item = Result<Self>> {
+        address::all_servers().filter_map(|stream| Self::greet(stream).transpose())
     }
 
     /// Runs requests in this process. `secret` is the one that opened the volume, if any request
@@ -115,19 +117,11 @@ impl Session {
 
     /// Gives nothing if the server hangs up, as one that is stopping does.
     pub(crate) fn greet(stream: UnixStream) -> Result<Option<Self>> {
-        let hello =
-            stream.set_read_timeout(Some(HELLO_PATIENCE)).and_then(|()| wire::read(&stream));
-        let frame = match hello {
-            Ok(frame) => frame,
+        patience::await_hello(&stream)?;
+        let frame = match wire::read(&stream) {
             Err(error) if has_left(&error) => return Ok(None),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let problem = "the program that has the volume open does not answer; if it is \
-                               suspended, resume it";
-                return Err(Error::new(ErrorKind::InUse, problem));
-            }
-            Err(error) => return Err(broken(error)),
+            frame => frame.map_err(broken)?,
         };
-        stream.set_read_timeout(None).map_err(broken)?;
         match frame.tag {
             Tag::Hello if *frame.payload == wire::VERSION => {
                 Ok(Some(Self(SessionKind::Served(stream))))
@@ -158,6 +152,7 @@ fn exchange(
     let mut until_answered = || {
         wire::write(stream, tag, payload).map_err(broken)?;
         loop {
+            patience::await_answer(stream);
             let frame = wire::read(stream).map_err(broken)?;
             match frame.tag {
                 Tag::Progress => observer.progress(wire::from_json(&frame.payload)?)?,

@@ -67,6 +67,10 @@ impl Error {
             io::ErrorKind::FileTooLarge => {
                 (ErrorKind::NoSpace, "; raise the limit on file sizes, or use another filesystem")
             }
+            io::ErrorKind::ReadOnlyFilesystem if cause.raw_os_error().is_some() => (
+                ErrorKind::Io,
+                "; make it writable, or to only read a volume there, give --read-only",
+            ),
             _ => (ErrorKind::Io, ""),
         };
         let message = format!("cannot {action}: {cause}{advice}");

@@ -45,8 +45,8 @@ pub use options::{
     Access, CounterPolicy, Format, Integrity, JournalSize, OnRead, SecondStore, Switch,
 };
 pub use report::{
-    CheckReport, CounterStatus, Extent, IoCounts, Pin, Recovery, RegionRole, RegionStatus,
-    SnapshotInfo, Status, SweepStatus,
+    CheckReport, CounterStatus, Extent, Incident, IoCounts, Pin, Recovery, RegionRole,
+    RegionStatus, SnapshotInfo, Status, StoreReport, SweepStatus,
 };
 pub use traits::block_device::BlockDevice;
 pub use traits::counter::{Counter, CounterLink, CounterValue};

@@ -92,6 +92,8 @@ pub struct Access {
     pub counter: CounterPolicy,
     /// Of a volume that spans two stores, use only this one. Writing makes the other stale.
     pub alone: bool,
+    /// Do so only if the other store is missing or fails.
+    pub degraded: bool,
     /// Open a volume whose journal is damaged, as of the last commit before the damage, and
     /// lengthen a truncated store. Opening for writing discards the later commits for good.
     pub salvage: bool,
@@ -110,6 +112,7 @@ impl Default for Access {
             cache_bytes: 88 << 20,
             counter: CounterPolicy::Verify,
             alone: false,
+            degraded: false,
             salvage: false,
             skip_unreadable: false,
             lazily: false,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::{Integrity, OnRead};
+use crate::{Error, Integrity, OnRead};
 
 /// The state of an open volume at one moment.
 #[derive(Clone, Debug)]
@@ -86,7 +86,7 @@ pub enum RegionRole {
     Mirror,
     /// It takes writes, and a sweep is copying the rest to it.
     Filling,
-    /// Its store failed or was left out. It is refilled when the volume is opened with that store.
+    /// Its store failed or was left out. It is refilled once that store is back.
     Stale,
 }
 
@@ -261,4 +261,41 @@ pub struct SnapshotInfo {
     pub ciphers: Vec<String>,
     /// Some of that data is known to be lost. Only a check finds all damage.
     pub is_damaged: bool,
+}
+
+/// One store of a volume.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreReport {
+    /// 0 or 1.
+    pub number: usize,
+    /// Empty unless the volume spans two.
+    pub address: String,
+    /// The number of a region in it.
+    pub region: usize,
+    /// False while the volume goes on without it.
+    pub is_in_use: bool,
+    /// A region in it is filling.
+    pub is_filling: bool,
+    /// A region in it has damage on record.
+    pub has_damage_on_record: bool,
+    /// Reads that it has failed.
+    pub read_errors: u64,
+    /// Writes and syncs that it has failed, other than for lack of space.
+    pub write_errors: u64,
+}
+
+/// Something that an operator should hear of. Stores are given by number and address.
+#[derive(Debug)]
+pub enum Incident<'a> {
+    /// The store's copy of these bytes of the volume failed authentication.
+    Unauthentic((usize, &'a str), Range<u64>),
+    /// It was rewritten from the other copy.
+    Healed((usize, &'a str), Range<u64>),
+    /// No copy gave a client these bytes.
+    ReadFailed(Range<u64>, &'a Error),
+    /// The volume goes on without the store.
+    Failover((usize, &'a str), &'a Error),
+    /// It takes no more writes.
+    ReadOnly(&'a Error),
 }

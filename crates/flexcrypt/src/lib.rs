@@ -29,6 +29,7 @@
 // backup/      backups of a volume, and restoring them
 // volume/      creating, opening and managing a volume: the engine joined to all that follows
 // background/  the threads that commit, checkpoint and convert
+// health/      the counts of faults, and their log
 // needs/       the files that no output may overwrite
 // counter/     trusted counters
 // store/       files, block devices and NBD exports, and their locks
@@ -38,6 +39,7 @@ mod background;
 pub mod backup;
 pub mod ciphers;
 mod counter;
+mod health;
 mod needs;
 mod store;
 mod unlock;
@@ -59,9 +61,11 @@ pub use volume::{
 pub use {
     counter::absolute_counter_spec,
     flexcrypt_core::{Deferral, PlannedRead, PlannedWrite},
+    health::{FileNamer, Health, LastCheck, StoreHealth},
     needs::Needs,
     store::StoreIdentity,
     store::latency::StoreLatency,
+    store::lock::allow_missing_flock,
     store::remote_image::RemoteImage,
     volume::FixedImage,
 };

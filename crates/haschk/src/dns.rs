@@ -166,8 +166,9 @@ impl Dns {
             let text = encoding_rs::UTF_8.decode(&bytes).0;
             let records =
                 text.lines().filter(|line| !line.trim().is_empty()).map(|line| format!("{line}\n"));
+            let records: String = records.collect();
             let anchors =
-                records.collect::<String>().parse().ok().filter(|it: &TrustAnchors| !it.is_empty());
+                records.parse().ok().filter(|_: &TrustAnchors| records.contains("DNSKEY"));
             let anchors = anchors.ok_or_else(|| {
                 Error::Invalid(format!("{path:?} must hold DNSKEY records, as in a zone file"))
             })?;

@@ -130,6 +130,11 @@ impl Client {
         Ok(vec![(end, false)])
     }
 
+    /// The export's size, even if the connection is lost.
+    pub(crate) fn announced_bytes(&self) -> u64 {
+        self.export.size_bytes
+    }
+
     fn check_writable(&self) -> io::Result<()> {
         match self.mode {
             Mode::ReadWrite => Ok(()),

@@ -11,8 +11,8 @@
 //! ```
 //!
 //! The server is not trusted: what it sends takes memory only in proportion to what was asked, and
-//! every wait has a deadline. A client never reconnects, since a server that went away may have
-//! dropped writes that it had answered. Once the connection is lost, every call fails at once.
+//! every wait has a deadline. Once a [`Client`] has lost its connection, every call fails at once. An
+//! [`Export`] can go on with another.
 //!
 //! This crate is internal to FlexCrypt, and has no stable API. Programs use the crate `flexcrypt`.
 
@@ -23,10 +23,13 @@ mod chunks;
 mod client;
 mod link;
 mod negotiate;
+mod reconnecting;
 mod route;
 mod transport;
+mod unflushed;
 mod uri;
 
 pub use client::{Client, Mode};
+pub use reconnecting::Export;
 pub use route::NbdRoute;
 pub use uri::{InvalidUri, Uri};

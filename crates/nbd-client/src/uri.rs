@@ -17,7 +17,8 @@ const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// `nbd://HOST[:PORT][/EXPORT]` or `nbd+unix:///[EXPORT]?socket=PATH`. The parameter
-/// `x-timeout=SECONDS` sets how long the server may take to answer.
+/// `x-timeout=SECONDS` sets how long the server may take to answer, and `x-reconnect=SECONDS`
+/// how long it may take to come back.
 ///
 /// `nbds` in place of `nbd` requires TLS, and takes `tls-certificates=DIR` and `tls-hostname=NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +26,7 @@ pub struct Uri {
     pub(crate) server: UriServer,
     pub(crate) export: String,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) reconnect: Option<Duration>,
     pub(crate) tls: Option<UriTls>,
 }
 
@@ -118,10 +120,14 @@ impl FromStr for Uri {
             .to_owned();
 
         let (mut socket, mut timeout, mut certificates, mut hostname) = (None, None, None, None);
+        let mut reconnect = None;
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let is_repeated = match parameter.split_once('=') {
                 Some(("socket", path)) => socket.replace(parse_socket(path)?).is_some(),
                 Some(("x-timeout", seconds)) => timeout.replace(parse_timeout(seconds)?).is_some(),
+                Some(("x-reconnect", seconds)) => {
+                    reconnect.replace(parse_timeout(seconds)?).is_some()
+                }
                 Some((name, _)) if name.starts_with("tls-") && !is_tls => {
                     return Err(InvalidUri("tls- parameters go with nbds:// or nbds+unix://"));
                 }
@@ -142,7 +148,7 @@ impl FromStr for Uri {
                 }
                 _ => {
                     return Err(InvalidUri(
-                        "the only parameters are socket=, x-timeout=, tls-certificates= and tls-hostname=",
+                        "the only parameters are socket=, x-timeout=, x-reconnect=, tls-certificates= and tls-hostname=",
                     ));
                 }
             };
@@ -161,7 +167,7 @@ impl FromStr for Uri {
         }
         let hostname = hostname.unwrap_or_else(|| server.hostname().to_owned());
         let tls = certificates.map(|certificates| UriTls { certificates, hostname });
-        Ok(Self { server, export, timeout, tls })
+        Ok(Self { server, export, timeout, reconnect, tls })
     }
 }
 
@@ -200,7 +206,9 @@ fn is_name(name: &str) -> bool {
 
 fn parse_timeout(text: &str) -> Result<Duration, InvalidUri> {
     let seconds = text.parse().ok().filter(|seconds| (1..=MAX_TIMEOUT_SECONDS).contains(seconds));
-    seconds.map(Duration::from_secs).ok_or(InvalidUri("x-timeout= takes 1 to 86400 seconds"))
+    seconds
+        .map(Duration::from_secs)
+        .ok_or(InvalidUri("x-timeout= and x-reconnect= take 1 to 86400 seconds"))
 }
 
 fn parse_authority(text: &str) -> Result<UriServer, InvalidUri> {
@@ -256,6 +264,7 @@ impl fmt::Display for Uri {
             }
         }
         parameters.extend(self.timeout.map(|timeout| format!("x-timeout={}", timeout.as_secs())));
+        parameters.extend(self.reconnect.map(|time| format!("x-reconnect={}", time.as_secs())));
         if parameters.is_empty() { Ok(()) } else { write!(f, "?{}", parameters.join("&")) }
     }
 }

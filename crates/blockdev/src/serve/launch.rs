@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use flexcrypt::{Error, ErrorKind, Needs, Result};
 use flexcrypt_cli_common::background::{self, Forked, Parent};
-use flexcrypt_cli_common::{ServeArgs, Unlock, parse_source, residency};
+use flexcrypt_cli_common::{ServeArgs, Unlock, behind_mount, parse_source, residency};
 use flexcrypt_policy::Policy;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -68,7 +68,7 @@ pub fn launch<'a>(
     options.pid_file.map(PidFile::check).transpose()?;
     let policy = options.serve.policy.as_deref().map(Policy::load).transpose()?;
     let _ = residency::lock_memory();
-    let location = parse_source(options.volume)?;
+    let location = behind_mount(parse_source(options.volume)?)?;
     options.spare(&options.serve.needs(&location).certificates(options.certificates))?;
     let unlock = Unlock::ask(location, options.serve)?;
     if let Some(root) = options.root {

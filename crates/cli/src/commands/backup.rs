@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use flexcrypt::backup::{Backup, RestoreOptions, Root};
 use flexcrypt::{ErrorKind, Location, Needs, Result};
-use flexcrypt_cli_common::{SecretArgs, format_size};
+use flexcrypt_cli_common::{SecretArgs, format_size, is_repository, name_user};
 use flexcrypt_control::requests::{
     BackUp, KeepRule, WaitForSweep, is_s3, repository_at, s3_settings,
 };
@@ -15,7 +15,7 @@ use serde_json::json;
 use super::ciphers::parse_score;
 use crate::common::in_mount::must_be_outside;
 use crate::common::publisher::PublisherArgs;
-use crate::common::{Meter, ReadingArgs, VolumeArgs, output};
+use crate::common::{Meter, ReadingArgs, VolumeArgs, output, usage};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -219,13 +219,20 @@ pub fn verify(args: &VerifyBackupArgs) -> Result<()> {
 
 pub fn restore(args: &RestoreArgs) -> Result<()> {
     let location = Location::parse(&args.volume)?;
+    if is_repository(&location) && !is_repository(&Location::from(&args.source.repo)) {
+        let repo = Location::from(&args.source.repo);
+        return Err(usage(format!(
+            "the backup comes first; run `flexcrypt restore {location} {repo}`"
+        )));
+    }
     let backup = args.source.open()?;
     let needs = args.secret.needs().and(backup.needs());
     needs.spare_store(&location, ErrorKind::InvalidInput)?;
     needs.store(&location).spare_stdout()?;
     let ask = || args.secret.read_for_backup(&Location::from(&args.source.repo), &backup);
     let options = RestoreOptions::new().force(args.force);
-    let report = options.restore(&backup, &location, ask, bar("Checking and restoring"))?;
+    let report = options.restore(&backup, &location, ask, bar("Checking and restoring"));
+    let report = report.map_err(|error| name_user(&location, error))?;
     warn_of_loss(report.lost_bytes);
     let size = format_size(backup.size_bytes());
     output::print(&format!("Restored {location}: {size}\nRoot: {}", backup.root()))?;
@@ -234,7 +241,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         "It will not open yet, because its counter, {}, names another copy. To look at it, give\n\
          --read-only --accept-rollback. To go on with it, run one of:\n  \
          flexcrypt counter accept {location}          every other copy then stops opening\n  \
-         flexcrypt counter detach {location} --force  if the counter is gone; turns protection off",
+         flexcrypt counter attach {location} --counter SPEC --force   if that counter is gone",
         counter.escape_debug()
     ))
 }

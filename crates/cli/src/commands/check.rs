@@ -1,13 +1,15 @@
 //! `flexcrypt check`. It succeeds only if nothing is left damaged.
 //!
-//! Without `--repair` it changes nothing but a mirror's record of damage. Without `--force` it gives
+//! Without `--repair` it changes no byte of a closed volume but a mirror's record of damage. Without `--force` it gives
 //! up nothing that another copy of the store, or a mended journal, could bring back.
 
 use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
 use flexcrypt_cli_common::format_size;
-use flexcrypt_control::requests::{ByteRange, Check, Checked, Repair};
+use flexcrypt_control::Session;
+use flexcrypt_control::requests::{ByteRange, Check, Checked, GetStatus, Repair};
 use serde_json::json;
 
+use super::status::advice_on_missing;
 use crate::common::{Meter, VolumeArgs, output, reading, usage};
 
 #[derive(clap::Args)]
@@ -37,20 +39,37 @@ pub struct CheckArgs {
 }
 
 pub fn run(args: &CheckArgs) -> Result<()> {
-    let report = match args.repair {
-        true => repair(args)?,
-        false => {
-            let options = reading(args.accept_rollback).record_damage(!args.read_only);
-            let session = args.volume.session_as::<Check>(options);
-            session?.call_with(Check, &mut Meter::default())?
-        }
+    let mut session = match args.repair {
+        true => open_for_repair(args)?,
+        false => args
+            .volume
+            .session_as::<Check>(reading(args.accept_rollback).record_damage(!args.read_only))?,
     };
+    let report = match args.repair {
+        true => session.call_with(Repair, &mut Meter::default()),
+        false => session.call_with(Check, &mut Meter::default()),
+    }?;
+    let status = (report.bad_copies > 0).then(|| session.call(GetStatus).ok()).flatten();
+    let missing = status.and_then(|status| advice_on_missing(&status.state.health?));
+    session.close()?;
     match args.json {
         true => output::print_json(&json!(report))?,
         false => output::print(&as_text(&report))?,
     }
     if report.clean {
         return Ok(());
+    }
+    // A missing store counts as one bad copy, which no repair can mend.
+    if report.damaged_bytes == 0
+        && report.bad_copies == 1
+        && let Some(advice) = missing
+    {
+        let kind = if report.unreadable_copies > 0 { ErrorKind::Io } else { ErrorKind::Damaged };
+        let problem = format!(
+            "{} is degraded, with one of its two stores out of use; {advice}",
+            args.volume.location()?
+        );
+        return Err(Error::new(kind, problem));
     }
     if (report.damaged_bytes, report.bad_copies)
         == (report.unreadable_bytes, report.unreadable_copies)
@@ -88,17 +107,14 @@ pub fn run(args: &CheckArgs) -> Result<()> {
     Err(Error::new(ErrorKind::Damaged, format!("{} is damaged; {advice}", args.volume.location()?)))
 }
 
-fn repair(args: &CheckArgs) -> Result<Checked> {
+fn open_for_repair(args: &CheckArgs) -> Result<Session> {
     if args.accept_rollback && !args.force {
         return Err(usage("with --repair, --accept-rollback moves the counter, and needs --force"));
     }
     let policy = if args.accept_rollback { CounterPolicy::Accept } else { CounterPolicy::Verify };
     let options =
         OpenOptions::new().salvage(args.force).skip_unreadable(true).counter_policy(policy);
-    let session = args.volume.session_as::<Repair>(options);
-    let mut session = session.map_err(|error| advise_on_rollback(error, args.force))?;
-    let report = session.call_with(Repair, &mut Meter::default())?;
-    session.close().map(|()| report)
+    args.volume.session_as::<Repair>(options).map_err(|error| advise_on_rollback(error, args.force))
 }
 
 /// Giving up commits makes a volume older than its counter, and `counter accept` cannot open it.

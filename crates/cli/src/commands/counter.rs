@@ -48,7 +48,7 @@ pub fn run(command: CounterCommand) -> Result<()> {
             if let Some(path) = file_of_counter(&spec) {
                 must_be_outside(&volume.location()?, path)?;
             }
-            let options = verify_unless(force).spare_open_copies();
+            let options = verify_unless(force).spare_open_copies().moved_counter(&spec);
             volume.call(options, AttachCounter { spec, interval, force })
         }
         CounterCommand::Detach { volume, force } => {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use flexcrypt::{CreateOptions, ErrorKind, Integrity, Location, Needs, Result};
 use flexcrypt_cli_common::{
-    CounterArgs, KdfArgs, SecretArgs, format_size, integrity_parser, parse_size,
+    CounterArgs, KdfArgs, SecretArgs, format_size, integrity_parser, name_user, parse_size,
 };
 
 use crate::common::{output, usage};
@@ -51,6 +51,10 @@ pub struct CreateArgs {
     #[arg(long)]
     preallocate: bool,
 
+    /// Keep a heartbeat in the store, so that a second machine cannot write to it too
+    #[arg(long)]
+    multi_host: bool,
+
     /// Destroy whatever VOLUME holds now, and take over a counter that is in use
     #[arg(long)]
     force: bool,
@@ -80,7 +84,11 @@ pub fn run(args: &CreateArgs) -> Result<()> {
     if args.expansion || args.no_expansion {
         options = options.expansion(args.expansion);
     }
-    let volume = options.create_with(&location, || args.secret.read_new(&location))?;
+    let volume = options.create_with(&location, || args.secret.read_new(&location));
+    let volume = volume.map_err(|error| name_user(&location, error))?;
+    if args.multi_host {
+        volume.mark_multi_host()?;
+    }
     let status = volume.status()?;
     volume.close()?;
     let is_wide =

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 
-use flexcrypt::{ErrorKind, Location, Result};
+use flexcrypt::{ErrorKind, Location, OpenOptions, Result};
 use flexcrypt_cli_common::format_size;
 use flexcrypt_control::requests::{
-    AddMirror, DropRegion, Dropped, ForceDropRegion, RegionReport, Role,
+    AddMirror, DropRegion, Dropped, ForceDropRegion, RegionReport, RememberStores, Role,
+    StateReport,
 };
 
 use super::snapshot::warn_of_ciphers;
@@ -19,13 +20,15 @@ pub enum MirrorCommand {
     Add(AddMirrorArgs),
     /// Destroy the key of one of the two copies, and give back its space
     Drop(DropMirrorArgs),
+    /// Record where the two stores are now, after one has moved to --other-store
+    Remember(VolumeArgs),
 }
 
 #[derive(clap::Args)]
 pub struct AddMirrorArgs {
-    /// The cipher of the new copy
+    /// The cipher of the new copy [default: the volume's own]
     #[arg(long, value_name = "NAME")]
-    cipher: String,
+    cipher: Option<String>,
 
     /// Put it in this file, block device or NBD URI [default: the volume's own store]
     #[arg(long, value_name = "VOLUME2")]
@@ -65,6 +68,9 @@ pub fn run(command: &MirrorCommand) -> Result<()> {
     match command {
         MirrorCommand::Add(args) => add(args),
         MirrorCommand::Drop(args) => drop_region(args),
+        MirrorCommand::Remember(volume) => {
+            output::print(&describe_all(&volume.call(OpenOptions::new(), RememberStores)?.state))
+        }
     }
 }
 
@@ -75,12 +81,13 @@ fn add(args: &AddMirrorArgs) -> Result<()> {
         args.volume.secret.needs().spare(path, ErrorKind::InvalidInput)?;
         must_be_outside(&args.volume.location()?, path)?;
     }
-    let request = AddMirror::new(&args.cipher, store.as_ref(), args.force)?;
-    args.work.start(&args.volume, request, |state| {
-        let line =
-            |region: &RegionReport| format!("Region {}: {}", region.number, describe(region));
-        state.regions.iter().map(line).collect::<Vec<_>>().join("\n")
-    })
+    let request = AddMirror::new(args.cipher.as_deref(), store.as_ref(), args.force)?;
+    args.work.start(&args.volume, request, describe_all)
+}
+
+fn describe_all(state: &StateReport) -> String {
+    let line = |region: &RegionReport| format!("Region {}: {}", region.number, describe(region));
+    state.regions.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn drop_region(args: &DropMirrorArgs) -> Result<()> {

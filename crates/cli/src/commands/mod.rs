@@ -11,6 +11,7 @@ pub mod create;
 pub mod erase;
 pub mod image;
 pub mod key;
+pub mod list;
 pub mod mirror;
 pub mod mount;
 pub mod pin;

@@ -8,7 +8,7 @@ use crate::common::{VolumeArgs, output};
 
 #[derive(clap::Args)]
 pub struct ResizeArgs {
-    /// The size that clients see, or `max` for all that fits the store as it is
+    /// The size that clients see, +N for that much more, or `max` for all that fits the store as it is
     #[arg(long, value_name = "N", value_parser = parse_target)]
     size: NewSize,
 
@@ -20,21 +20,33 @@ pub struct ResizeArgs {
     volume: VolumeArgs,
 }
 
-/// A size, or nothing for `max`.
-#[derive(Clone)]
-struct NewSize(Option<u64>);
+#[derive(Clone, Copy)]
+enum NewSize {
+    Exactly(u64),
+    Plus(u64),
+    Largest,
+}
 
 fn parse_target(text: &str) -> Result<NewSize, String> {
-    if text.eq_ignore_ascii_case("max") {
-        return Ok(NewSize(None));
+    match text.trim().strip_prefix('+') {
+        Some(more) => parse_size(more).map(NewSize::Plus),
+        None if text.eq_ignore_ascii_case("max") => Ok(NewSize::Largest),
+        None => parse_size(text).map(NewSize::Exactly).map_err(|problem| problem + ", or max"),
     }
-    parse_size(text).map(|bytes| NewSize(Some(bytes))).map_err(|problem| problem + ", or max")
 }
 
 pub fn run(args: &ResizeArgs) -> Result<()> {
     let mut session = args.volume.session::<Resize>()?;
-    let Resized { old_size, size, .. } =
-        session.call(Resize { size: args.size.0, force: args.force })?;
+    let request = match args.size {
+        NewSize::Exactly(size) => Resize { size: Some(size), force: args.force },
+        NewSize::Largest => Resize { size: None, force: false },
+        // Never forced, in case another command has grown it further meanwhile.
+        NewSize::Plus(more) => Resize {
+            size: Some(session.call(GetStatus)?.header.size.saturating_add(more)),
+            force: false,
+        },
+    };
+    let Resized { old_size, size, .. } = session.call(request)?;
     // A mount shows the new size at once.
     let has_clients = session.is_served()
         && session.call(GetStatus).is_ok_and(|it| it.state.mounted_on.is_none());

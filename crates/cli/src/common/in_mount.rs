@@ -1,16 +1,12 @@
 //! Paths that commands are given, and that may be a mount or lie inside one.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use flexcrypt::{Location, Result};
-use flexcrypt_control::Session;
-use flexcrypt_control::requests::GetStatus;
-use rustix::process::geteuid;
+use flexcrypt_cli_common::{folder_of, mount_table};
 
-use super::{mount_table, usage};
+use super::usage;
 
 /// The file that a counter is, if it is one.
 pub fn file_of_counter(spec: &str) -> Option<&Path> {
@@ -37,20 +33,4 @@ pub fn must_be_outside(volume: &Location, path: &Path) -> Result<()> {
         return Ok(());
     }
     Err(usage(format!("{} is inside {volume} itself; name a place outside", Location::from(path))))
-}
-
-/// The volume that this user has mounted on `path`, if any.
-pub fn volume_on(path: &Path) -> Result<Option<Location>> {
-    let Ok(folder) = path.canonicalize() else { return Ok(None) };
-    let mount = folder.is_dir().then(|| mount_table::mounted_on(&folder)).transpose()?.flatten();
-    let Some(mount) = mount.filter(|it| it.user == geteuid().as_raw()) else { return Ok(None) };
-    let volume = Location::parse(OsStr::from_bytes(&mount.source))?;
-    // The table has only the name at the time of mounting, which may be another volume's by now.
-    Ok((folder_of(&volume)?.as_deref() == Some(&*folder.to_string_lossy())).then_some(volume))
-}
-
-/// Where a program of this user has mounted a volume.
-fn folder_of(volume: &Location) -> Result<Option<String>> {
-    let Some(mut session) = Session::find(volume)? else { return Ok(None) };
-    Ok(session.call(GetStatus)?.state.mounted_on)
 }

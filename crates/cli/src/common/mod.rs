@@ -1,7 +1,6 @@
 //! What the subcommands share: reaching a volume, finding mounts, and talking to the user.
 
 pub mod in_mount;
-pub mod mount_table;
 pub mod output;
 pub mod progress;
 pub mod publisher;
@@ -9,6 +8,7 @@ pub mod service;
 mod volume_args;
 
 use flexcrypt::{Error, ErrorKind};
+pub use flexcrypt_cli_common::mount_table;
 
 pub use self::progress::Meter;
 pub use self::volume_args::{ReadingArgs, VolumeArgs, reading, verify_unless};

@@ -9,12 +9,12 @@ use flexcrypt::{
     absolute_counter_spec,
 };
 use flexcrypt_cli_common::{
-    SecretArgs, StoreArgs, VersionArgs, is_repository, parse_size, parse_source,
+    SecretArgs, StoreArgs, VersionArgs, behind_mount, is_repository, name_user, parse_size,
+    parse_source,
 };
 use flexcrypt_control::requests::InsistOnCounter;
 use flexcrypt_control::{Request, Session};
 
-use super::in_mount::volume_on;
 use super::service::for_closed;
 
 #[derive(clap::Args)]
@@ -84,8 +84,7 @@ impl VolumeArgs {
 
     /// The volume's store. A mounted folder stands for its volume.
     pub fn location(&self) -> Result<Location> {
-        let given = self.given()?;
-        Ok(given.as_path().map(volume_on).transpose()?.flatten().unwrap_or(given))
+        behind_mount(self.given()?)
     }
 
     /// The backup that VOLUME names, if it does. `snapshot` says whether one was asked for.
@@ -161,8 +160,8 @@ impl VolumeArgs {
         if let Some(spec) = &self.counter {
             session.call(InsistOnCounter(absolute_counter_spec(spec)?))?;
         }
-        if self.stores.is_given() {
-            tracing::warn!("{location} is open already, so --alone and --other-store do nothing");
+        if self.stores.is_any_given() {
+            tracing::warn!("{location} is open already, so the options for its stores do nothing");
         }
         Ok(Some(session))
     }
@@ -181,7 +180,8 @@ impl VolumeArgs {
             let found = secret.take().map_or_else(read, Ok)?;
             Ok(secret.insert(found).clone())
         };
-        let volume = options.open_with(&location, ask)?;
+        let volume =
+            options.open_with(&location, ask).map_err(|error| name_user(&location, error))?;
         volume.depend_on(needs);
         volume.needs().spare_stdout()?;
         for warning in volume.warnings() {

@@ -1,5 +1,6 @@
 //! The `flexcrypt` binary, run as a user runs it.
 
+mod advice;
 mod backups;
 mod boot;
 mod ciphers;
@@ -9,6 +10,7 @@ mod devices;
 mod exports_in_use;
 mod frozen;
 mod full_host;
+mod health;
 mod images;
 mod inspect;
 mod keys;
@@ -17,10 +19,13 @@ mod manual;
 mod mirrors;
 mod mounts;
 mod moving_in;
+mod multi_host;
 mod newer_formats;
 mod outputs;
 mod passing_faults;
 mod preallocation;
+mod reconnecting;
+mod rejoining;
 mod remote;
 mod repair;
 mod resize;

@@ -27,7 +27,16 @@ pub fn nbd_command(rig: &Rig, arguments: &str) -> Command {
 
 impl<'a> Served<'a> {
     pub fn start(rig: &'a Rig, arguments: &str) -> Self {
-        let child = nbd_command(rig, arguments).stdout(Stdio::piped()).spawn().unwrap();
+        Self::start_with(rig, arguments, Stdio::inherit())
+    }
+
+    /// With its messages in the file `log`.
+    pub fn logging(rig: &'a Rig, arguments: &str) -> Self {
+        Self::start_with(rig, arguments, std::fs::File::create(rig.path("log")).unwrap().into())
+    }
+
+    fn start_with(rig: &'a Rig, arguments: &str, log: Stdio) -> Self {
+        let child = nbd_command(rig, arguments).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let (mut served, mut uri) = (Self { rig, child }, String::new());
         BufReader::new(served.child.stdout.as_mut().unwrap()).read_line(&mut uri).unwrap();
         assert!(uri.starts_with("nbd"), "flexcrypt-nbd {arguments} did not start");
@@ -42,6 +51,19 @@ impl<'a> Served<'a> {
     pub fn write(&self, data: &[u8]) {
         self.rig.write("upload", data);
         self.nbdcopy(&["--flush", "upload", URI]);
+    }
+
+    /// Whether it takes `data` at offset 0, and a flush.
+    pub fn takes(&self, data: &[u8]) -> bool {
+        self.rig.write("upload", data);
+        let mut command = Command::new("nbdcopy");
+        command
+            .args(["--flush", "upload", URI])
+            .current_dir(self.rig.path(""))
+            .output()
+            .unwrap()
+            .status
+            .success()
     }
 
     pub fn stop(mut self) {

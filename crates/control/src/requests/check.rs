@@ -1,10 +1,11 @@
 //! Verifying and repairing a volume.
 
 use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use flexcrypt::{ErrorKind, Result, Volume};
 use serde::{Deserialize, Serialize};
-use tracing::subscriber::{self, NoSubscriber};
 use zeroize::Zeroizing;
 
 use crate::{Job, Operation, Task};
@@ -12,6 +13,10 @@ use crate::{Job, Operation, Task};
 /// Verifies all data and metadata. Damage is in the report, and is no error.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Check;
+
+/// Like [`Check`], at no more than so many bytes a second, unless that is 0.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Scrub(pub u64);
 
 /// Like [`Check`], but mends what it can and records the rest as lost.
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,6 +74,8 @@ impl From<&Range<u64>> for ByteRange {
     }
 }
 
+/// A server that is stopping waits this long for a scrub.
+const MAX_REST: Duration = Duration::from_secs(4);
 const MAX_FILES: usize = 1000;
 const BLOCK_BYTES: usize = 4096;
 /// Beyond this, trying each block may take longer than a check, which goes by nuggets. Up to
@@ -83,9 +90,7 @@ impl Checked {
         if damaged_bytes > MAX_REREAD_BYTES {
             self = Check.run(job)?;
         } else {
-            // The volume would warn of each block, and the report names them all.
-            let reread = || reread(job.volume(), &self.damaged);
-            let (left, rewritten_bytes) = subscriber::with_default(NoSubscriber::new(), reread)?;
+            let (left, rewritten_bytes) = reread(job.volume(), &self.damaged)?;
             self.verified_bytes += rewritten_bytes;
             self.damaged = left.iter().map(ByteRange::from).collect();
             self.damaged_bytes = self.damaged.iter().map(|range| range.length).sum();
@@ -94,6 +99,11 @@ impl Checked {
                 && self.bad_copies == 0
                 && self.damaged_snapshots.is_empty()
                 && !self.snapshots_lost;
+            let mut left = flexcrypt::CheckReport::default();
+            (left.damaged_bytes, left.bad_copies) = (self.damaged_bytes, self.bad_copies);
+            (left.damaged_snapshots, left.has_lost_snapshots) =
+                (self.damaged_snapshots.clone(), self.snapshots_lost);
+            job.volume().record_check(&left);
         }
         let mended_blocks = damaged_bytes.saturating_sub(self.damaged_bytes) / BLOCK_BYTES as u64;
         Ok(Self { mended_copies: mended_copies + mended_blocks, ..self })
@@ -131,6 +141,21 @@ fn files_in(job: &Job<'_>, damaged: &[Range<u64>]) -> Vec<String> {
 impl Operation for Check {
     fn run(self, job: &mut Job<'_>) -> Result<Checked> {
         let found = job.volume().check(|done, total| job.progress(Task::Check, done, total))?;
+        Ok(report(job, &found))
+    }
+}
+
+impl Operation for Scrub {
+    fn run(self, job: &mut Job<'_>) -> Result<Checked> {
+        // Progress is reported after each nugget.
+        let nugget_seconds = f64::from(job.volume().status()?.nugget_bytes) / self.0 as f64;
+        let pace = Duration::try_from_secs_f64(nugget_seconds).unwrap_or_default().min(MAX_REST);
+        let mut last = Instant::now();
+        let found = job.volume().check(|done, total| {
+            thread::sleep(pace.saturating_sub(last.elapsed()));
+            last = Instant::now();
+            job.progress(Task::Check, done, total)
+        })?;
         Ok(report(job, &found))
     }
 }

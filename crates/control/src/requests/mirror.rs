@@ -1,6 +1,6 @@
 //! Adding and dropping regions.
 
-use flexcrypt::{Error, ErrorKind, Location, RegionRole, RegionStatus, Result, Volume};
+use flexcrypt::{Error, ErrorKind, Location, RegionRole, RegionStatus, Result, Status, Volume};
 use serde::{Deserialize, Serialize};
 
 use super::{GetStatus, RegionReport, StatusReport, invalid};
@@ -11,8 +11,8 @@ use crate::{Job, Operation};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AddMirror {
-    /// Its cipher.
-    cipher: String,
+    /// Its cipher, if not the volume's own.
+    cipher: Option<String>,
     /// The [address](Location::address) of a store of its own.
     store: Option<String>,
     /// What the client sees there. In a container, the same path may lead to another file.
@@ -23,10 +23,10 @@ pub struct AddMirror {
 
 impl AddMirror {
     /// In `store`, or else in the volume's own.
-    pub fn new(cipher: &str, store: Option<&Location>, force: bool) -> Result<Self> {
+    pub fn new(cipher: Option<&str>, store: Option<&Location>, force: bool) -> Result<Self> {
         let store = store.map(Location::address).transpose()?;
         let landmark = parse(store.as_deref())?.as_ref().and_then(landmark);
-        Ok(Self { cipher: cipher.to_owned(), store, landmark, force })
+        Ok(Self { cipher: cipher.map(str::to_owned), store, landmark, force })
     }
 }
 
@@ -43,7 +43,8 @@ fn landmark(store: &Location) -> Option<String> {
 impl Operation for AddMirror {
     fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
         let volume = job.volume();
-        let cipher = volume.resolve_cipher(&self.cipher)?;
+        let Status { regions, cipher: own, .. } = volume.status()?;
+        let cipher = volume.resolve_cipher(self.cipher.as_deref().unwrap_or(&own))?;
         let store = parse(self.store.as_deref())?;
         if let Some(store) = store.as_ref().filter(|store| landmark(store) != self.landmark) {
             let problem = format!(
@@ -54,10 +55,9 @@ impl Operation for AddMirror {
         }
         let is_asked_for = |region: &RegionStatus| {
             region.role != RegionRole::Stale
-                && region.cipher == cipher
+                && (region.cipher == cipher || self.cipher.is_none())
                 && is_in(region, store.as_ref())
         };
-        let regions = volume.status()?.regions;
         // In one store, the region that serves reads is no mirror of itself.
         let mut candidates =
             regions.iter().filter(|region| store.is_some() || region.role != RegionRole::Serving);
@@ -79,6 +79,16 @@ fn is_in(region: &RegionStatus, store: Option<&Location>) -> bool {
     let recorded = Location::parse(address.as_ref()).and_then(|recorded| recorded.identities());
     let asked = store.identities().unwrap_or_default();
     recorded.is_ok_and(|recorded| recorded.iter().any(|identity| asked.contains(identity)))
+}
+
+/// Records where the two stores are now.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RememberStores;
+
+impl Operation for RememberStores {
+    fn run(self, job: &mut Job<'_>) -> Result<StatusReport> {
+        job.volume().remember_stores().and_then(|()| GetStatus.run(job))
+    }
 }
 
 /// Destroys the key of a region, and gives back its space.

@@ -11,6 +11,7 @@ mod backup;
 mod check;
 mod counter;
 mod export;
+mod health;
 mod keys;
 mod mirror;
 mod needs;
@@ -23,14 +24,15 @@ mod sweep;
 mod switching;
 
 pub use backup::{BackUp, BackedUp, KeepRule};
-pub use check::{ByteRange, Check, Checked, Repair};
+pub use check::{ByteRange, Check, Checked, Repair, Scrub};
 pub use counter::{AcceptCounter, AttachCounter, CounterReport, DetachCounter, InsistOnCounter};
 pub use export::{Export, ExportReport};
+pub use health::{Condition, HealthReport, LastCheckReport, LatencyReport, StoreHealthReport};
 pub use keys::{
     Erase, KeysReport, ListKeys, ListTokens, Rekey, Rekeyed, RemoveKey, RenewFingerprint, SetKey,
     TokenList,
 };
-pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion};
+pub use mirror::{AddMirror, DropRegion, Dropped, ForceDropRegion, RememberStores};
 pub use needs::ListNeeds;
 #[cfg(feature = "s3")]
 pub use repository::s3_settings;
@@ -72,6 +74,7 @@ requests! {
     GetStatus: "status", writes: false, secret: false => StatusReport;
     ListNeeds: "needs", writes: false, secret: false => Vec<(String, OsString)>;
     Check: "check", writes: false, secret: false => Checked;
+    Scrub: "scrub", writes: false, secret: false => Checked;
     Repair: "repair", writes: true, secret: false => Checked;
     Export: "export", writes: false, secret: true => ExportReport;
     BackUp: "backup", writes: false, secret: false => BackedUp;
@@ -81,6 +84,7 @@ requests! {
     AddMirror: "mirror-add", writes: true, secret: false => StatusReport;
     DropRegion: "mirror-drop", writes: true, secret: false => Dropped;
     ForceDropRegion: "mirror-force-drop", writes: true, secret: false => Dropped;
+    RememberStores: "mirror-remember", writes: true, secret: false => StatusReport;
     ListKeys: "key-list", writes: false, secret: true => KeysReport;
     ListTokens: "token-list", writes: false, secret: false => TokenList;
     SetKey: "key-set", writes: true, secret: true => KeysReport;

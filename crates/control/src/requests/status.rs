@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use flexcrypt::{Header, IoCounts, RegionRole, RegionStatus, Result, SecretKind, SlotInfo};
 use serde::{Deserialize, Serialize};
 
-use super::{CounterReport, OnReadSetting, SweepReport};
+use super::{CounterReport, HealthReport, LatencyReport, OnReadSetting, SweepReport};
 use crate::{Job, Operation};
 
 /// Describes the volume.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetStatus;
 
-/// The answer to [`GetStatus`]. All of it is authenticated.
+/// The answer to [`GetStatus`]. All but the health is authenticated.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StatusReport {
     /// What the header shows too.
@@ -119,6 +119,14 @@ pub struct StateReport {
     pub read_only: Option<String>,
     /// Traffic since the volume was opened.
     pub io: IoReport,
+    /// How long the stores have taken, since this was first asked for.
+    #[serde(default)]
+    pub latency: LatencyReport,
+    /// Where the stores are that the process has open.
+    #[serde(default)]
+    pub stores: Vec<String>,
+    /// An older server does not tell.
+    pub health: Option<HealthReport>,
 }
 
 /// One full copy of the data.
@@ -201,6 +209,7 @@ impl Operation for GetStatus {
             cipher: pin.cipher,
         });
         let written_bytes: u64 = status.bytes_by_cipher.values().sum();
+        let latency = volume.store_latency();
         let state = StateReport {
             tagless_bytes: status.tagless_bytes,
             tagless_share: (status.tagless_bytes as f64 / written_bytes.max(1) as f64).min(1.0),
@@ -225,6 +234,18 @@ impl Operation for GetStatus {
             mounted_on: None,
             read_only: status.read_only_reason.filter(|_| job.is_served()),
             io: status.io.into(),
+            latency: LatencyReport {
+                requests: latency.requests,
+                request_seconds: latency.request_time.as_secs_f64(),
+                syncs: latency.syncs,
+                sync_seconds: latency.sync_time.as_secs_f64(),
+            },
+            stores: volume
+                .locations()
+                .iter()
+                .map(|it| it.address().unwrap_or_else(|_| it.to_string()))
+                .collect(),
+            health: Some(volume.health()?.into()),
         };
         Ok(StatusReport { header, state })
     }

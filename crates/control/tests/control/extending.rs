@@ -199,7 +199,7 @@ fn a_mirror_goes_only_to_the_file_that_the_client_meant() {
     let rig = Rig::new();
     let _control = serve(rig.volume.clone()).unwrap();
     let path = |name: &str| rig.at(name).as_path().unwrap().to_owned();
-    let ask = |name: &str| AddMirror::new("chacha8", Some(&rig.at(name)), true).unwrap();
+    let ask = |name: &str| AddMirror::new(Some("chacha8"), Some(&rig.at(name)), true).unwrap();
     fs::create_dir(path("dir")).unwrap();
     fs::write(path("dir/old"), "scrap").unwrap();
     let requests = ["dir/old", "dir/new", "dir/missing"].map(ask);

@@ -116,7 +116,9 @@ impl AttachedCounter {
             }
             _ if policy == CounterPolicy::Accept => return Ok(()),
             (None, _) => {
-                "its counter is blank: it was erased, or a later copy detached it".to_owned()
+                "its counter is blank: it was erased, or a later copy detached it (if it is a file \
+                 that has moved, run `flexcrypt counter attach --counter file:NEW_PATH`)"
+                    .to_owned()
             }
             (_, Some(CounterValue { version, .. })) if version > newest => {
                 let (gap, plural) = (version - newest, if version - newest > 1 { "s" } else { "" });

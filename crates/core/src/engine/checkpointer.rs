@@ -16,11 +16,11 @@ use super::range_lock::RangeGuard;
 use super::tree_lock::TreeGuard;
 use super::{Base, CommitLog, DamageNotes, Failover, RollbackGuard, RootWriter, early_discard};
 use crate::crypto::Keycounts;
-use crate::format::Head;
+use crate::format::{Head, RegionRoot};
 use crate::journal::{CheckpointStep, Generation, Need};
 use crate::locks::Mutex;
-use crate::store::View;
-use crate::units::{FlakeSet, Nugget, RegionId};
+use crate::store::{Region, View};
+use crate::units::{FlakeRanges, FlakeSet, Nugget, RegionId};
 use crate::{Error, ErrorKind, Result};
 
 /// A checkpoint in progress. Dropping it loses only its work.
@@ -126,6 +126,19 @@ impl Checkpointer {
         self.base.current.lock().journal.forget_homes(region);
     }
 
+    /// Writes a tree without `flakes` for a region that is not in use yet, and gives its new root.
+    pub fn cut(&self, region: Region<'_>, flakes: FlakeRanges) -> Result<RegionRoot> {
+        let (mut fold, mut trims) =
+            (Fold::new(region, self.fresh_keycounts()?), Generation::new(0));
+        trims.trims = flakes;
+        while !fold.is_done() {
+            fold.advance(region.view, &trims, self)?;
+        }
+        let mut root = region.root.clone();
+        fold.finish(&mut root, &trims);
+        Ok(root)
+    }
+
     /// Takes the checkpoint of the frozen generation, if there is one, one slice further.
     pub(super) fn fold_some(&self) -> Result<()> {
         let tree = self.base.tree.lock();
@@ -189,13 +202,22 @@ impl Checkpointer {
         let mut view = old.clone();
         view.root.generation = frozen.number + 1;
         view.root.head = checkpoint.head;
-        let mut left_slots = Vec::new();
+        let (mut left_slots, mut is_folded) = (Vec::new(), [false; 2]);
         for fold in checkpoint.folds {
             let id = fold.region();
             if old.region(id).is_some() {
+                is_folded[id.index()] = true;
                 let region = view.root.region_mut(id);
                 left_slots.extend(fold.finish(region, frozen).into_iter().map(|slot| (id, slot)));
             }
+        }
+        let unfolded = RegionId::ALL.into_iter().filter(|id| !is_folded[id.index()]);
+        for region in unfolded.filter_map(|id| old.root.region(id)) {
+            view.root.mark_stale(region.store);
+            view.root
+                .missed
+                .iter_mut()
+                .for_each(|missed| missed.add(frozen.changed(&old.geometry)));
         }
         if let Some((sweep, progress)) = view.root.sweep.as_mut().zip(frozen.sweep.as_ref())
             && sweep.id == progress.id

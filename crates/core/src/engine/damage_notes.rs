@@ -64,16 +64,18 @@ impl DamageNotes {
             .then_some(DamageNote { volume_id: self.base.volume_id, levels })
     }
 
-    /// Puts damage on record at once. The caller holds the tree lock.
-    pub fn record(&self, region: RegionId, nugget: Nugget) {
+    /// Puts damage on record at once, and says whether it counts as such. The caller holds the tree lock.
+    pub fn record(&self, region: RegionId, nugget: Nugget) -> bool {
         let (sweep, view) = self.base.current.sweep();
         let is_ahead = sweep.is_some_and(|sweep| sweep.cursor <= nugget);
         // Neither what a crash tore nor what a fill has yet to verify says anything against a region.
         let is_filling = view.root.region(region).is_some_and(|it| it.is_filling());
-        if !((is_filling && is_ahead) || self.base.damage.is_torn(region, nugget)) {
+        let counts = !((is_filling && is_ahead) || self.base.damage.is_torn(region, nugget));
+        if counts {
             self.base.damage.found(&view, region, nugget);
             self.save();
         }
+        counts
     }
 
     /// The caller holds the tree lock or the log lock, so that this cannot write after a close.

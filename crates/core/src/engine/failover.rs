@@ -7,7 +7,7 @@ use crate::format::DamageLevel;
 use crate::locks::{Mutex, Rank};
 use crate::store::{Region, Store, View};
 use crate::units::{RegionId, StoreId};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Incident, Result};
 
 /// Decides when a failing store is left behind, and acts on all the stores that are not.
 pub(crate) struct Failover {
@@ -94,7 +94,7 @@ impl Failover {
         if let Some(store) = view.store(number) {
             store.mark_down();
             let address = &view.root.addresses[number.index()];
-            tracing::error!("going on without the store {address:?}: {error}");
+            self.base.host.report(Incident::Failover((number.index(), address), &error));
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! Whether a volume takes writes, and if not, why.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::locks::Mutex;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Host, Incident, Result};
 
 /// Why a volume takes no writes.
 enum Stop {
@@ -30,11 +31,13 @@ pub(crate) struct WriteGate {
     /// Spares every request the lock.
     is_shut: AtomicBool,
     stop: Mutex<Option<Stop>>,
+    host: Arc<dyn Host>,
 }
 
 impl WriteGate {
-    pub fn new(read_only: bool) -> Self {
+    pub fn new(read_only: bool, host: Arc<dyn Host>) -> Self {
         Self {
+            host,
             is_shut: read_only.into(),
             stop: Mutex::new(read_only.then_some(Stop::OpenedReadOnly)),
         }
@@ -75,7 +78,7 @@ impl WriteGate {
         if let Err(error) = &outcome {
             let mut stop = self.stop.lock();
             if stop.is_none() {
-                tracing::error!("the volume is now read-only: {error}");
+                self.host.report(Incident::ReadOnly(error));
                 *stop = Some(Stop::Failed(error.kind(), error.to_string()));
                 self.is_shut.store(true, SeqCst);
             }

@@ -35,8 +35,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub(crate) use self::attached_counter::AttachedCounter;
-use self::base::Base;
-pub(crate) use self::base::flakes_within;
+pub(crate) use self::base::{Base, flakes_within};
 use self::checkpointer::Checkpointer;
 use self::commit_log::{CommitLog, LogEnd};
 use self::current::Current;
@@ -125,11 +124,11 @@ impl Engine {
         let journal =
             Journal::new((&view.root, geometry), (frozen, active), Keycounts::random(&*host)?);
         let base = Arc::new(Base {
-            host,
+            host: host.clone(),
             geometry,
             volume_id,
             locks,
-            gate: WriteGate::new(read_only),
+            gate: WriteGate::new(read_only, host),
             kept: KeptFlakes::new(view.root.snapshots.is_some()),
             current: Current::new(locks, view, journal),
             tree: TreeLock::new(locks),

@@ -8,8 +8,8 @@ use super::{Base, DamageNotes, Failover, Gaps, PlannedRead, Work};
 use crate::format::{Entry, Geometry, Leaf, Record};
 use crate::journal::Placed;
 use crate::store::{Page, Region, View};
-use crate::units::{Block, ByteOffset, Flake, FlakeSet, Nugget, RegionId};
-use crate::{Error, ErrorKind, FLAKE_BYTES, Result};
+use crate::units::{Block, ByteOffset, Flake, FlakeSet, Nugget, RegionId, byte_range};
+use crate::{Error, ErrorKind, FLAKE_BYTES, Incident, Result};
 
 /// A hint over more than this would only push useful pages out of the cache.
 const MAX_PREFETCH_NUGGETS: usize = 1024;
@@ -73,7 +73,7 @@ impl Reader {
         for (nugget, run) in self.base.geometry.split(first..first + buffer.len() / FLAKE_BYTES) {
             let part;
             (part, buffer) = buffer.split_at_mut(run.len() * FLAKE_BYTES);
-            require_whole(&self.base.geometry, nugget, self.read_any(nugget, run, part, true)?)?;
+            require_whole(&self.base, nugget, self.read_any(nugget, run, part, true)?)?;
         }
         Ok(())
     }
@@ -160,21 +160,29 @@ impl Reader {
         buffer: &mut [u8],
     ) -> Result<Gaps> {
         let Located { placed, mut gaps, .. } = self.locate(Some(region.id), nugget, run.clone())?;
-        let mut not_filled = FlakeSet::EMPTY;
+        let (mut not_filled, mut unauthentic) = (FlakeSet::EMPTY, gaps.all() - gaps.unreadable());
         for ((index, placed), flake) in run.zip(placed).zip(buffer.chunks_mut(FLAKE_BYTES)) {
             if region.root.is_filling() && placed.record == Record::Unwritten {
                 not_filled |= FlakeSet::one(index);
             } else {
+                let was_lost = placed.record == Record::Lost;
                 match salvage(region, nugget, placed, flake) {
                     Ok(true) => continue,
-                    Ok(false) => gaps.add_damaged(FlakeSet::one(index)),
+                    Ok(false) if was_lost => gaps.add_damaged(FlakeSet::one(index)),
+                    Ok(false) => unauthentic |= FlakeSet::one(index),
                     Err(error) => gaps.add_failed(FlakeSet::one(index), error)?,
                 }
             }
             flake.fill(0);
         }
-        if !gaps.all().is_empty() {
-            self.notes.record(region.id, nugget);
+        if !unauthentic.is_empty() {
+            gaps.add_damaged(unauthentic);
+        }
+        if !gaps.all().is_empty() && self.notes.record(region.id, nugget) {
+            for run in unauthentic.runs() {
+                let bytes = byte_range(self.base.geometry.flakes_at(nugget, run));
+                self.base.host.report(Incident::Unauthentic(region.place(), bytes));
+            }
         }
         gaps.add_damaged(not_filled);
         Ok(gaps)
@@ -252,10 +260,11 @@ pub(crate) fn read_bytes(
     Ok(())
 }
 
-/// Logs and gives the error for a client's read, if that has gaps.
-pub(crate) fn require_whole(geometry: &Geometry, nugget: Nugget, gaps: Gaps) -> Result<()> {
+/// Reports and gives the error for a client's read, if that has gaps.
+pub(crate) fn require_whole(base: &Base, nugget: Nugget, gaps: Gaps) -> Result<()> {
     let Some(flakes) = gaps.all().runs().next() else { return Ok(()) };
-    let start_bytes = geometry.flake_at(nugget, flakes.start).start().0;
+    let bytes = byte_range(base.geometry.flakes_at(nugget, flakes.clone()));
+    let start_bytes = bytes.start;
     let error = gaps.into_cause().unwrap_or_else(|| {
         Error::damaged(format!(
             "{} bytes at offset {start_bytes} are damaged or were tampered with; overwrite them, or \
@@ -263,7 +272,7 @@ pub(crate) fn require_whole(geometry: &Geometry, nugget: Nugget, gaps: Gaps) -> 
             flakes.len() * FLAKE_BYTES
         ))
     });
-    tracing::warn!("{error}");
+    base.host.report(Incident::ReadFailed(bytes, &error));
     Err(error)
 }
 

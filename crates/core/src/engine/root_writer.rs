@@ -90,10 +90,8 @@ impl RootWriter {
     pub(super) fn write(&self, _: &TreeGuard<'_>, mut view: View) -> Result<NextView> {
         view.root.stamp = view.root.stamp.next(&*self.base.host)?;
         self.failover.sync(&view)?;
-        let down = view.store_down();
-        for region in view.root.regions.iter_mut().flatten().filter(|it| Some(it.store) == down) {
-            region.state = RegionState::Stale;
-        }
+        view.store_down().into_iter().for_each(|store| view.root.mark_stale(store));
+        view.root.review_missed(&self.base.view().root);
         // Only now: a store can go down at any moment, and the primary must not be the stale one.
         view.root.primary = view.primary().id;
         view.root.note_replaced_tops(&self.base.view().root);

@@ -24,6 +24,7 @@ const MAGIC: &[u8; 12] = b"FlexCrypt\r\n\x1a";
 const VERSION: u32 = 1;
 const FEATURE_SNAPSHOTS: u64 = 1 << 8;
 const FEATURE_TOKENS: u64 = 1 << 9;
+const FEATURE_MULTI_HOST: u64 = 1 << 10;
 /// No header has fields past this: the sectors from here to the MAC hold zeros.
 pub(crate) const MAX_FIELD_BYTES: usize = 2560;
 pub(crate) const MAC_AT: usize = BLOCK_BYTES - 64;
@@ -188,6 +189,8 @@ pub(crate) struct StoredHeader {
     pub old_key: Option<Wrapped>,
     /// The feature flag that the first snapshot sets, for good.
     pub has_had_snapshots: bool,
+    /// Another feature flag.
+    pub is_multi_host: bool,
 }
 
 /// What a header shows without any secret.
@@ -205,6 +208,8 @@ pub struct HeaderClaims {
     pub integrity: Integrity,
     /// The key slots in use, with their numbers.
     pub slots: Vec<(usize, KeySlot)>,
+    /// Whoever writes must keep a heartbeat in the store. That is up to the host.
+    pub is_multi_host: bool,
 }
 
 impl StoredHeader {
@@ -215,6 +220,7 @@ impl StoredHeader {
             nugget_bytes: self.geometry.nugget_bytes(),
             metadata_crypt: self.metadata_crypt.clone(),
             integrity: self.geometry.integrity(),
+            is_multi_host: self.is_multi_host,
             slots: self.key_slots().collect(),
         }
     }
@@ -241,7 +247,8 @@ impl StoredHeader {
         let (out, geometry) = (&mut block, &self.geometry);
         let has_tokens = self.slots.iter().flatten().any(|slot| slot.parameters.kind.is_token());
         let features = (u64::from(self.has_had_snapshots) * FEATURE_SNAPSHOTS
-            + u64::from(has_tokens) * FEATURE_TOKENS)
+            + u64::from(has_tokens) * FEATURE_TOKENS
+            + u64::from(self.is_multi_host) * FEATURE_MULTI_HOST)
             .into();
         out.put_slice(Signature { magic: *MAGIC, version: VERSION.into(), features }.as_bytes());
         out.put_u8(store.0.into());
@@ -285,6 +292,7 @@ impl StoredHeader {
             slots,
             old_key,
             has_had_snapshots: features & FEATURE_SNAPSHOTS != 0,
+            is_multi_host: features & FEATURE_MULTI_HOST != 0,
         })
     }
 
@@ -388,7 +396,8 @@ impl UnverifiedHeader {
         if version != VERSION {
             return Err(newer(format!("format version {version}")));
         }
-        if let unknown @ 1.. = features & !(FEATURE_SNAPSHOTS | FEATURE_TOKENS) {
+        if let unknown @ 1.. = features & !(FEATURE_SNAPSHOTS | FEATURE_TOKENS | FEATURE_MULTI_HOST)
+        {
             return Err(newer(format!("feature flag {}", unknown.trailing_zeros())));
         }
         let store = StoreId(take_flag(input).ok_or_else(broken)?);

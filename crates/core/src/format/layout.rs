@@ -1,7 +1,7 @@
 //! Where everything lies, as arithmetic.
 //!
 //! ```text
-//! store   header A, root A | two notes | ballast | header B, root B | log | extents
+//! store   header A, root A | four notes | ballast | header B, root B | log | extents
 //! region  second copies of group 0's branch pages | journal | spare slots | group 0 | group 1 | …
 //! group   branch pages | leaf pages | second copies of the next group's branch pages | 64 slots
 //! ```
@@ -28,6 +28,8 @@ pub(crate) const DAMAGE_NOTE_BLOCK: StoreBlock =
     StoreBlock(ROOT_BLOCKS[0].0 + ROOT_MAX_BLOCKS as u64);
 /// Names the last commit while the volume is closed.
 pub(crate) const CLOSED_NOTE_BLOCK: StoreBlock = StoreBlock(DAMAGE_NOTE_BLOCK.0 + 1);
+/// This and the next are the host's.
+pub(crate) const HEALTH_NOTE_BLOCK: StoreBlock = StoreBlock(CLOSED_NOTE_BLOCK.0 + 1);
 /// These hold nothing. They are allocated, so that a full host can be given them back.
 pub(crate) const BALLAST_BLOCKS: Range<StoreBlock> = StoreBlock(32)..StoreBlock(256);
 pub(crate) const LOG_START_BLOCK: StoreBlock =

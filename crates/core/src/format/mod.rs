@@ -12,6 +12,7 @@ pub(crate) mod history;
 mod identities;
 mod intervals;
 mod layout;
+mod missed;
 mod page;
 mod record;
 mod region_root;
@@ -30,8 +31,9 @@ pub(crate) use self::header::{
 pub(crate) use self::history::History;
 pub(crate) use self::identities::Identities;
 pub(crate) use self::layout::{
-    BALLAST_BLOCKS, CLOSED_NOTE_BLOCK, DAMAGE_NOTE_BLOCK, Geometry, HEADER_BLOCKS, LOG_START_BLOCK,
-    ROOT_BLOCKS, ROOT_MAX_BLOCKS, SNAPSHOT_AREA, largest_fitting,
+    BALLAST_BLOCKS, CLOSED_NOTE_BLOCK, DAMAGE_NOTE_BLOCK, Geometry, HEADER_BLOCKS,
+    HEALTH_NOTE_BLOCK, LOG_START_BLOCK, ROOT_BLOCKS, ROOT_MAX_BLOCKS, SNAPSHOT_AREA,
+    largest_fitting,
 };
 pub(crate) use self::page::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
 pub(crate) use self::record::{Record, Seal};

@@ -10,6 +10,7 @@ use zeroize::Zeroizing;
 
 use super::header::take_crypt_name;
 use super::identities::Identities;
+use super::missed::Missed;
 use super::region_root::{MAX_EXTENTS, blocks_in, put_extents, take_extents};
 use super::settings::Pins;
 use super::snapshots::{SnapshotId, SnapshotRoot};
@@ -18,8 +19,8 @@ use super::wire::{
     take_text,
 };
 use super::{
-    Geometry, Head, History, ROOT_MAX_BLOCKS, ReadRule, RegionRoot, SNAPSHOT_AREA, StoreExtent,
-    Sweep, Usage,
+    Geometry, Head, History, ROOT_MAX_BLOCKS, ReadRule, RegionRoot, RegionState, SNAPSHOT_AREA,
+    StoreExtent, Sweep, Usage,
 };
 use crate::crypto::Digest;
 use crate::units::{BLOCK_BYTES, CryptId, Flake, Nugget, RegionId, StoreBlock, StoreId};
@@ -77,6 +78,8 @@ pub(crate) struct Root {
     /// Present from a first snapshot until all that snapshots kept is gone.
     pub snapshots: Option<SnapshotRoot>,
     pub identities: Identities,
+    /// What the stale region lacks, if that is known.
+    pub missed: Option<Missed>,
 }
 
 impl Root {
@@ -118,6 +121,32 @@ impl Root {
     pub fn cut_sweep(&mut self, end: Nugget) {
         if let Some(sweep) = self.sweep.take() {
             self.start_sweep(sweep.cursor.min(end)..sweep.nuggets.end.min(end), sweep.converge);
+        }
+    }
+
+    pub fn stale_region(&self) -> Option<(RegionId, &RegionRoot)> {
+        let mut all = RegionId::ALL.into_iter().filter_map(|id| Some((id, self.region(id)?)));
+        all.find(|(_, region)| region.state == RegionState::Stale)
+    }
+
+    /// Takes the region in `store` out of use, as of its present tree.
+    pub fn mark_stale(&mut self, store: StoreId) {
+        for region in self.regions.iter_mut().flatten().filter(|it| it.store == store) {
+            if std::mem::replace(&mut region.state, RegionState::Stale) != RegionState::Stale {
+                self.missed = Some(Missed::default());
+            }
+        }
+    }
+
+    /// Drops `missed` from a root that succeeds `before`, if it no longer tells the whole story:
+    /// shrinking, a rekey and the end of the snapshot area change trees without passing the log.
+    pub fn review_missed(&mut self, before: &Self) {
+        if self.stale_region().is_none()
+            || self.size_bytes.min(self.span_bytes) < before.span_bytes
+            || self.snapshot_nuggets().end < before.snapshot_nuggets().end
+            || self.regions().chain(before.regions()).any(|region| region.old_key.is_some())
+        {
+            self.missed = None;
         }
     }
 
@@ -229,6 +258,7 @@ impl Root {
             out.put_u32_le(0);
         }
         self.identities.encode(out);
+        put_optional(out, &self.missed, Missed::encode);
         body
     }
 
@@ -270,6 +300,7 @@ impl Root {
             history: History::decode(input)?,
             snapshots: None,
             identities: Identities::default(),
+            missed: None,
         };
         let mut swept_end = geometry.end_nugget(size_bytes);
         if let nuggets @ 1.. = input.try_get_u32_le().unwrap_or(0) {
@@ -287,6 +318,7 @@ impl Root {
             }
         }
         root.identities = Identities::decode(input)?;
+        root.missed = take_optional(input, Missed::decode).flatten();
         let is_sound = |region: &RegionRoot| {
             usize::from(region.crypt.0) < root.crypt_names.len()
                 && region.spare.len() == geometry.spare_slots() as usize

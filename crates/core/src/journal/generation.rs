@@ -102,6 +102,12 @@ impl Generation {
         Self { number, ..Self::default() }
     }
 
+    /// The nuggets that it writes or trims, in any region.
+    pub fn changed(&self, geometry: &Geometry) -> impl Iterator<Item = Range<Nugget>> {
+        let written = self.regions.iter().flat_map(|region| region.deltas.keys());
+        written.map(|&at| at..at + 1).chain(self.trims.iter().map(|it| geometry.nuggets_of(it)))
+    }
+
     /// Takes in a commit that ends at `log_end` of the generation's half of the log.
     pub fn replay(&mut self, geometry: &Geometry, changes: Vec<Change>, log_end: u32) {
         changes.into_iter().for_each(|change| self.apply(geometry, change));

@@ -36,6 +36,7 @@ pub(crate) fn create(
         slots: [const { None }; KEY_SLOTS],
         old_key: None,
         has_had_snapshots: false,
+        is_multi_host: false,
     };
     host.fill_random(&mut header.volume_id)?;
     header.slots[0] = Some(FilledSlot::new(&*host, &*metadata_crypt, (slot, slot_key), &key)?);

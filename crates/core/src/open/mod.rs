@@ -6,6 +6,7 @@ pub(crate) mod create;
 mod decisions;
 mod pairing;
 mod recover;
+pub(crate) mod rejoin;
 mod replay;
 mod resume;
 pub(crate) mod unlock;

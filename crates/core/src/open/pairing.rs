@@ -14,7 +14,7 @@ use crate::units::StoreId;
 use crate::{Access, Error, ErrorKind, Recovery, Result};
 
 /// Whether `root` counts on this store for a region that has missed nothing.
-fn trusts(root: &Root, store: StoreId) -> bool {
+pub(super) fn trusts(root: &Root, store: StoreId) -> bool {
     root.regions().any(|region| region.store == store && region.state != RegionState::Stale)
 }
 
@@ -45,10 +45,15 @@ impl Unlocked {
                     stores[other.index()] = Some(store).filter(|_| root.root.uses(other));
                 }
                 Err(error) if error.kind() == ErrorKind::WrongSecret => return Err(error),
-                Err(error) if needed && !access.alone => {
+                // One that is in use may be going on without this one.
+                Err(error)
+                    if needed
+                        && !access.alone
+                        && !(access.degraded && error.kind() != ErrorKind::InUse) =>
+                {
                     let message = format!(
                         "the volume's other store, {address:?}, cannot be used ({error}); bring it \
-                         back, or give --alone to go on without it"
+                         back, name its new place with --other-store, or give --alone to go on without it"
                     );
                     return Err(Error::new(error.kind(), message));
                 }

@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::format::RegionState;
 use crate::ops::reseal::{Goal, reseal};
-use crate::ops::{key_slots, mirror, revert};
+use crate::ops::{key_slots, refill, revert};
 use crate::units::{Nugget, RegionId};
 use crate::{CounterPolicy, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ pub(super) fn resume(
     // None is worth refusing the open for, as on a full disk.
     for (task, work) in [
         ("finish a change of keys", resume_key_change as fn(&Engine) -> _),
-        ("refill the stale mirror", mirror::refill_stale),
+        ("refill the stale mirror", |engine| refill::refill_stale(engine, None)),
         ("look after the snapshots", resume_snapshots),
     ] {
         if let Err(error) = work(engine) {

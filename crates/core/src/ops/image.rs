@@ -66,7 +66,7 @@ impl<'a> Image<'a> {
             geometry.split(first..first + rest.len() / FLAKE_BYTES).try_for_each(|(nugget, run)| {
                 let part =
                     rest.split_off_mut(..run.len() * FLAKE_BYTES).expect("a part of the range");
-                reader::require_whole(geometry, nugget, self.read_any(nugget, run, part)?)
+                reader::require_whole(self.engine, nugget, self.read_any(nugget, run, part)?)
             })
         });
         outcome.inspect_err(|_| buffer.fill(0))

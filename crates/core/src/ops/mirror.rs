@@ -26,9 +26,7 @@ pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStor
     let own = view.root.primary_region().store;
     let mut store = own;
     if let Some(SecondStore { device, address, first_address }) = second {
-        if address.len().max(first_address.len()) > MAX_ADDRESS_BYTES {
-            return Err(Error::invalid("a store's address is too long; use a shorter path"));
-        }
+        check_address(&address).and(check_address(&first_address))?;
         store = own.other();
         view.stores[store.index()] = Some(Arc::new(Store::new(device)));
         view.root.addresses[own.index()] = first_address;
@@ -38,29 +36,33 @@ pub(crate) fn add_mirror(engine: &Engine, crypt: &str, second: Option<SecondStor
     start_region(engine, (&view, held), id, store, crypt_id)
 }
 
-/// Starts a stale region afresh, if its store is there.
-pub(crate) fn refill_stale(engine: &Engine) -> Result<()> {
+pub(crate) fn rename_stores(
+    engine: &Engine,
+    renamed: &dyn Fn(&str) -> Result<String>,
+) -> Result<()> {
     let _admin = engine.lock_admin();
-    engine.roots.record_staleness()?;
-    let held = snapshot::hold_area(engine);
-    let mut view = View::clone(&engine.view());
-    for id in RegionId::ALL {
-        if let Some(region) = view.root.region(id).filter(|it| it.state == RegionState::Stale)
-            && let Some(store) = &view.stores[region.store.index()]
-        {
-            if engine.damage.level(id.other()) != DamageLevel::None {
-                return Err(damage_on_record(id));
-            }
-            let (number, crypt) = (region.store, region.crypt);
-            view.stores[number.index()] = Some(Arc::new(store.revived()));
-            return start_region(engine, (&view, held), id, number, crypt);
-        }
+    let view = engine.view();
+    if view.stores().count() < 2 {
+        return Err(Error::invalid(
+            "the volume has no second store in use; name it with --other-store",
+        ));
     }
-    Ok(())
+    let [first, second] = view.root.addresses.each_ref().map(|address| renamed(address));
+    let addresses = [first?, second?];
+    addresses.iter().try_for_each(|address| check_address(address))?;
+    engine.update_root(|view| {
+        view.root.addresses = addresses;
+        Ok(())
+    })
+}
+
+fn check_address(address: &str) -> Result<()> {
+    let too_long = || Error::invalid("a store's address is too long; use a shorter path");
+    (address.len() <= MAX_ADDRESS_BYTES).then_some(()).ok_or_else(too_long)
 }
 
 /// `draft` has the store, its address and the crypt. The caller holds the admin lock.
-fn start_region(
+pub(super) fn start_region(
     engine: &Engine,
     (draft, held): (&View, Option<RangeGuard<'_>>),
     id: RegionId,
@@ -84,34 +86,49 @@ fn start_region(
     store.grow_to(region.end_block())?;
     let is_apart = number != without.primary_region().store;
     if is_apart {
-        // First, so that the store stops claiming to hold data before it loses any, and still
-        // leads to the other. Nothing from an earlier life of it may be taken for news.
-        store.reserve(geometry.fixed_blocks())?;
-        let view = engine.view();
-        let header = engine.roots.header();
-        // A store gets no keys before the volume knows of it, or nothing could destroy them.
-        let (root, [header_places, root_places]) = match view.root.uses(number) {
-            true => (
-                copies::seal_root(&*engine.host, &view)?,
-                copies::bad_places_first(store, &header, &*view.metadata_crypt)?,
-            ),
-            false => (vec![0; ROOT_MAX_BLOCKS * BLOCK_BYTES], [HEADER_BLOCKS, ROOT_BLOCKS]),
-        };
-        copies::write_in_turn(store, root_places, &root)?;
-        copies::write_in_turn(store, header_places, &header.block_for(number))?;
-        wipe::wipe_log(store, geometry)?;
+        prepare_store(engine, store, number)?;
     }
     region.all_extents().for_each(|extent| store.discard(extent));
     Region { id, root: &region, view: draft, store }.reserve_fixed()?;
     engine.notes.reset(draft)?;
     if is_apart { store.sync() } else { engine.failover.sync(&engine.view()) }?;
+    join(engine, (draft, held), id, || Ok(region))
+}
 
+/// Has a store stop claiming to hold data before it loses any, and still lead to the other. Nothing
+/// from an earlier life of it may be taken for news.
+pub(super) fn prepare_store(engine: &Engine, store: &Store, number: StoreId) -> Result<()> {
+    let geometry = &engine.geometry;
+    store.reserve(geometry.fixed_blocks())?;
+    let view = engine.view();
+    let header = engine.roots.header();
+    // A store gets no keys before the volume knows of it, or nothing could destroy them.
+    let (root, [header_places, root_places]) = match view.root.uses(number) {
+        true => (
+            copies::seal_root(&*engine.host, &view)?,
+            copies::bad_places_first(store, &header, &*view.metadata_crypt)?,
+        ),
+        false => (vec![0; ROOT_MAX_BLOCKS * BLOCK_BYTES], [HEADER_BLOCKS, ROOT_BLOCKS]),
+    };
+    copies::write_in_turn(store, root_places, &root)?;
+    copies::write_in_turn(store, header_places, &header.block_for(number))?;
+    wipe::wipe_log(store, geometry)
+}
+
+/// Puts a region into use and starts to fill it. `make` gives it once writers are held.
+pub(super) fn join(
+    engine: &Engine,
+    (draft, held): (&View, Option<RangeGuard<'_>>),
+    id: RegionId,
+    make: impl FnOnce() -> Result<RegionRoot>,
+) -> Result<()> {
     // The log may still speak of an earlier region with this number, and a new store has none
     // of it, so it must be empty.
     let writers = match held {
         Some(writers) => engine.checkpointer.run().map(|()| writers),
         None => engine.checkpointer.quiesce(),
     }?;
+    let region = make()?;
     let outcome = engine.update_root(|view| {
         view.stores.clone_from(&draft.stores);
         view.crypts.clone_from(&draft.crypts);
@@ -235,7 +252,7 @@ pub(crate) fn give_back(engine: &Engine, store: &Store, extents: &[StoreExtent])
 }
 
 /// Why region `id` must not be destroyed.
-fn damage_on_record(id: RegionId) -> Error {
+pub(super) fn damage_on_record(id: RegionId) -> Error {
     let (number, other) = (id.number(), id.other().number());
     Error::new(
         ErrorKind::WouldOverwrite,

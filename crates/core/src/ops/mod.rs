@@ -9,6 +9,7 @@ pub(crate) mod key_slots;
 pub(crate) mod lineage;
 pub(crate) mod mirror;
 pub(crate) mod packs;
+pub(crate) mod refill;
 pub(crate) mod repair;
 pub(crate) mod reseal;
 pub(crate) mod resize;

@@ -11,8 +11,8 @@ use crate::format::Record;
 use crate::journal::{Piece, Placed};
 use crate::sealing::Choice;
 use crate::store::Region;
-use crate::units::{FlakeSet, Nugget};
-use crate::{FLAKE_BYTES, Result};
+use crate::units::{FlakeSet, Nugget, byte_range};
+use crate::{FLAKE_BYTES, Incident, Result};
 
 /// What resealing does besides enforcing pins, filling and replacing old keys, which it always does.
 #[derive(Clone, Copy, Default)]
@@ -84,7 +84,7 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
     sides.retain(|side| view.region(side.region.id).is_some());
 
     let mut plain = Zeroizing::new(Vec::new());
-    let (mut plans, mut all_bad) = (Vec::new(), FlakeSet::EMPTY);
+    let (mut plans, mut all_bad, mut to_heal) = (Vec::new(), FlakeSet::EMPTY, Vec::new());
     for side in sides.iter().filter(|side| side.placed.is_some()) {
         let mut bad = FlakeSet::EMPTY;
         // What a filling region has already may be what a crash tore.
@@ -93,6 +93,9 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
             bad = engine.reader.read_run(side.region.id, nugget, run.clone(), &mut plain)?.all();
         }
         all_bad |= bad;
+        if side.region.root.is_complete() && !engine.damage.is_torn(side.region.id, nugget) {
+            to_heal.push((side.region, bad));
+        }
         plans.push((side.region, plan(side, &sides, (nugget, run.len()), bad, goal)));
     }
 
@@ -135,6 +138,12 @@ pub(crate) fn reseal(engine: &Engine, nugget: Nugget, goal: Goal) -> Result<()> 
     pieces.iter_mut().zip(&sealed).for_each(|(piece, data)| piece.data = data);
     if !pieces.is_empty() {
         engine.transactions.apply(pieces, &[])?;
+    }
+    for (region, bad) in to_heal {
+        for run in (bad & (wanted - lost)).runs() {
+            let bytes = byte_range(engine.geometry.flakes_at(nugget, run));
+            engine.host.report(Incident::Healed(region.place(), bytes));
+        }
     }
     // What one region calls lost and the other knows to be unwritten is unwritten.
     for run in unwritten.runs().filter(|_| sides.iter().all(|side| side.placed.is_some())) {

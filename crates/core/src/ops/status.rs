@@ -2,9 +2,11 @@
 
 use crate::engine::{Engine, block_map};
 use crate::format::{DamageLevel, RegionState, SNAPSHOT_AREA, Usage};
-use crate::store::View;
-use crate::units::{ByteOffset, Nugget, RegionId, bytes_of};
-use crate::{CounterStatus, Pin, RegionRole, RegionStatus, Result, Status, SweepStatus};
+use crate::store::{Store, View};
+use crate::units::{ByteOffset, Nugget, RegionId, StoreId, bytes_of};
+use crate::{
+    CounterStatus, Pin, RegionRole, RegionStatus, Result, Status, StoreReport, SweepStatus,
+};
 
 pub(crate) fn status(engine: &Engine) -> Result<Status> {
     let metadata_cipher = engine.roots.header().header.metadata_crypt;
@@ -125,4 +127,27 @@ fn region_statuses(engine: &Engine, view: &View) -> Result<(Vec<RegionStatus>, U
         }
     }
     Ok((statuses, serving))
+}
+
+pub(crate) fn take_store_reports(engine: &Engine) -> Vec<StoreReport> {
+    let view = engine.view();
+    let report = |id: StoreId| {
+        let regions = RegionId::ALL.into_iter().filter_map(|it| Some((it, view.root.region(it)?)));
+        let mut regions = regions.filter(|(_, region)| region.store == id);
+        let [read_errors, write_errors] =
+            view.stores[id.index()].as_deref().map(Store::take_errors).unwrap_or_default();
+        Some(StoreReport {
+            number: id.index(),
+            address: view.root.addresses[id.index()].clone(),
+            is_in_use: view.store(id).is_some(),
+            is_filling: regions.clone().any(|(_, region)| region.is_filling()),
+            has_damage_on_record: regions
+                .clone()
+                .any(|(it, _)| engine.damage.level(it) != DamageLevel::None),
+            region: regions.next()?.0.index(),
+            read_errors,
+            write_errors,
+        })
+    };
+    StoreId::ALL.into_iter().filter_map(report).collect()
 }

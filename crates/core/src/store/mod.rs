@@ -47,6 +47,8 @@ struct StoreCounts {
     syncs: AtomicU64,
     integrity_read_bytes: AtomicU64,
     integrity_written_bytes: AtomicU64,
+    /// Of reads, and of writes and syncs.
+    errors: [AtomicU64; 2],
 }
 
 impl Store {
@@ -128,7 +130,10 @@ impl Store {
     pub fn read(&self, block: StoreBlock, buffer: &mut [u8]) -> Result<()> {
         self.counts.read_bytes.fetch_add(buffer.len() as u64, Relaxed);
         self.device.read_at(block.offset_bytes(), buffer).map_err(|cause| {
-            Error::io(format_args!("read the store at byte {}", block.offset_bytes()), cause)
+            self.read_failed(Error::io(
+                format_args!("read the store at byte {}", block.offset_bytes()),
+                cause,
+            ))
         })
     }
 
@@ -138,7 +143,7 @@ impl Store {
             .fetch_add(reads.iter().map(|read| read.1.len() as u64).sum(), Relaxed);
         self.device
             .read_many(&mut in_bytes(reads))
-            .map_err(|cause| Error::io("read the store", cause))
+            .map_err(|cause| self.read_failed(Error::io("read the store", cause)))
     }
 
     /// Reads blocks, trying each several times. An error is never proof of damage.
@@ -192,7 +197,10 @@ impl Store {
     fn write_now(&self, block: StoreBlock, data: &[u8]) -> Result<()> {
         self.counts.written_bytes.fetch_add(data.len() as u64, Relaxed);
         self.device.write_at(block.offset_bytes(), data).map_err(|cause| {
-            Error::io(format_args!("write the store at byte {}", block.offset_bytes()), cause)
+            self.write_failed(Error::io(
+                format_args!("write the store at byte {}", block.offset_bytes()),
+                cause,
+            ))
         })
     }
 
@@ -203,7 +211,27 @@ impl Store {
             .fetch_add(writes.iter().map(|it| it.1.len() as u64).sum(), Relaxed);
         self.device
             .write_many(&in_bytes(writes))
-            .map_err(|cause| Error::io("write the store", cause))
+            .map_err(|cause| self.write_failed(Error::io("write the store", cause)))
+    }
+
+    /// For a block that nothing depends on, so that a failure does not count.
+    pub fn write_hint(&self, block: StoreBlock, data: &[u8]) {
+        let _ = self.device.write_at(block.offset_bytes(), data);
+    }
+
+    fn read_failed(&self, error: Error) -> Error {
+        self.counts.errors[0].fetch_add(1, Relaxed);
+        error
+    }
+
+    fn write_failed(&self, error: Error) -> Error {
+        self.counts.errors[1].fetch_add((error.kind() == crate::ErrorKind::Io).into(), Relaxed);
+        error
+    }
+
+    /// How many reads, and how many writes and syncs, have failed since this was last called.
+    pub fn take_errors(&self) -> [u64; 2] {
+        self.counts.errors.each_ref().map(|count| count.swap(0, Relaxed))
     }
 
     /// Once this has failed it always fails.
@@ -216,7 +244,7 @@ impl Store {
             self.device.sync()
         };
         *failed = outcome.is_err();
-        outcome.map_err(|cause| Error::io("sync the store", cause))
+        outcome.map_err(|cause| self.write_failed(Error::io("sync the store", cause)))
     }
 
     /// A failure costs only space, so it is not an error.

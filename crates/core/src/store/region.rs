@@ -28,6 +28,11 @@ impl<'a> Region<'a> {
         self.view.flake_sealer(self.root)
     }
 
+    /// Its store, as an [`Incident`](crate::Incident) names it.
+    pub fn place(self) -> (usize, &'a str) {
+        (self.root.store.index(), &self.view.root.addresses[self.root.store.index()])
+    }
+
     /// Calls `each` with the parts of a run, as they lie in the store.
     fn map(
         self,

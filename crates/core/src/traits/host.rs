@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{BlockDevice, Counter, CounterLink, Crypt, Error, Result};
+use crate::{BlockDevice, Counter, CounterLink, Crypt, Error, Incident, Result};
 
 /// The engine's only way to the outside, besides its [`BlockDevice`](crate::BlockDevice).
 pub trait Host: Send + Sync {
@@ -34,6 +34,9 @@ pub trait Host: Send + Sync {
     ) -> Result<Arc<dyn BlockDevice>> {
         Err(Error::invalid(format!("this program cannot reach the store {address:?}")))
     }
+
+    /// Hears of a fault. It must not block or call back into the volume.
+    fn report(&self, _incident: Incident<'_>) {}
 
     /// Says that [`Volume::step`](crate::Volume::step) or
     /// [`Volume::convert_step`](crate::Volume::convert_step) has work. It must not block or call

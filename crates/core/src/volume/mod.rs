@@ -1,5 +1,6 @@
 //! The public face of the engine. It has the documentation, and no logic.
 
+mod health;
 mod manage;
 mod snapshots;
 

@@ -35,6 +35,13 @@ pub(super) struct BackupFolder {
 impl BackupFolder {
     /// For a look at its manifest.
     pub fn unlocked(path: &Path) -> Result<Self> {
+        if path.exists() && !path.is_dir() {
+            let problem = format!(
+                "{} is no folder, so it holds no backup; a backup's place comes before a volume's in `restore`, and after it in `backup`",
+                crate::Location::from(path)
+            );
+            return Err(Error::new(ErrorKind::Io, problem));
+        }
         fs::read_dir(path).map_err(|error| failed("open", path, error))?;
         Ok(Self { path: path.to_owned(), lock: None })
     }

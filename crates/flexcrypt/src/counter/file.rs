@@ -105,9 +105,9 @@ impl FileCounter {
     fn lock(&self) -> io::Result<File> {
         let folder = self.folder()?;
         let deadline = Instant::now() + LOCK_PATIENCE;
-        while let Err(error) = folder.try_lock() {
-            if matches!(error, fs::TryLockError::Error(_)) || Instant::now() > deadline {
-                return Err(error.into());
+        while crate::store::lock::acquired(folder.try_lock())?.is_none() {
+            if Instant::now() > deadline {
+                return Err(fs::TryLockError::WouldBlock.into());
             }
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -9,6 +9,7 @@ use std::any::Any;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -20,7 +21,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl;
 
 use crate::store::loss_detector::LossDetector;
-use crate::store::{Intent, lock};
+use crate::store::{Intent, StoreIdentity, lock};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
 pub(crate) struct FileDevice {
@@ -39,11 +40,18 @@ struct OpenFile {
     file: Arc<File>,
     /// Set once the file bypasses the page cache, after which all transfers must go through this.
     direct: Option<DirectFile>,
+    /// These stand in for a `flock` that may not work.
+    _names: Vec<UnixDatagram>,
 }
 
 impl OpenFile {
-    fn locked(file: File) -> RwLock<Option<Self>> {
-        RwLock::new(Some(Self { file: file.into(), direct: None }))
+    fn locked(file: File, location: &Location, intent: Intent) -> Result<RwLock<Option<Self>>> {
+        let failed = |error| Error::io(format_args!("lock {location}"), error);
+        let found = lock::may_lack_flock().then(|| file.metadata()).transpose().map_err(failed)?;
+        let identities: Vec<_> = found.iter().map(StoreIdentity::of_file).collect();
+        let names = lock::retry(|| lock::by_names(&identities, intent)).map_err(failed)?;
+        let _names = names.ok_or_else(|| in_use(location, false))?;
+        Ok(RwLock::new(Some(Self { file: file.into(), direct: None, _names })))
     }
 }
 
@@ -67,7 +75,7 @@ impl FileDevice {
         let loss_detector = loss_detector.map_err(failed)?;
         let found_modified = file.metadata().and_then(|it| it.modified()).ok();
         Ok(Self {
-            file: OpenFile::locked(file),
+            file: OpenFile::locked(file, location, intent)?,
             is_block_device,
             found_modified,
             secure_discard: Mutex::default(),
@@ -87,7 +95,7 @@ impl FileDevice {
         locked.map_err(failed)?.ok_or_else(|| in_use(location, false))?;
         let loss_detector = Some(LossDetector::of(&file, location).map_err(failed)?);
         Ok(Self {
-            file: OpenFile::locked(file),
+            file: OpenFile::locked(file, location, Intent::Write)?,
             is_block_device: false,
             found_modified: None,
             secure_discard: Mutex::default(),
@@ -123,9 +131,29 @@ impl FileDevice {
         })
     }
 
+    /// Makes the next read at an offset show what another machine has written there. Linux drops
+    /// only whole units of its cache, and those can have 2 MiB.
+    pub fn forget_cached(&self, offset_bytes: u64) -> io::Result<()> {
+        const UNIT_BYTES: u64 = 2 << 20;
+        let (start, length) = (offset_bytes / UNIT_BYTES * UNIT_BYTES, UNIT_BYTES.try_into().ok());
+        self.with(|file| {
+            unless_unsupported(rustix::fs::fadvise(file, start, length, Advice::DontNeed))
+        })
+    }
+
+    pub fn read_attribute(&self, name: &str, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with(|file| Ok(rustix::fs::fgetxattr(file, name, buffer)?))
+    }
+
+    pub fn write_attribute(&self, name: &str, value: &[u8]) -> io::Result<()> {
+        self.with(|file| {
+            Ok(rustix::fs::fsetxattr(file, name, value, rustix::fs::XattrFlags::empty())?)
+        })
+    }
+
     /// Moves to direct I/O on io_uring for good, or says why that would not work.
     pub fn bypass_page_cache(&self) -> io::Result<()> {
-        if let Some(OpenFile { file, direct: direct @ None }) = &mut *self.file.write() {
+        if let Some(OpenFile { file, direct: direct @ None, .. }) = &mut *self.file.write() {
             *direct = Some(DirectFile::switch(file)?);
             // What opening left there would only slow each direct write down.
             let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
@@ -208,10 +236,10 @@ fn try_open(path: &Path, intent: Intent, is_block: bool) -> io::Result<Option<Fi
 }
 
 fn in_use(location: &Location, is_block_device: bool) -> Error {
-    let problem = match is_block_device {
-        true => format!("{location} is in use; unmount it or stop the program that has it open"),
-        false => format!("{location} is in use; stop the program that has it open"),
-    };
+    let holder = location.as_path().and_then(|path| lock::holder(&fs::metadata(path).ok()?));
+    let by = holder.map(|holder| format!(" by {holder}")).unwrap_or_default();
+    let unmount = if is_block_device { "unmount it or " } else { "" };
+    let problem = format!("{location} is in use{by}; {unmount}stop the program that has it open");
     Error::new(ErrorKind::InUse, problem)
 }
 
@@ -256,7 +284,7 @@ impl BlockDevice for FileDevice {
     }
 
     fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
-        let outcome = self.with_open(|OpenFile { file, direct }| match direct {
+        let outcome = self.with_open(|OpenFile { file, direct, .. }| match direct {
             Some(direct) => direct.read_many(reads),
             None => reads.iter_mut().try_for_each(|(at, buffer)| file.read_exact_at(buffer, *at)),
         });
@@ -267,7 +295,7 @@ impl BlockDevice for FileDevice {
     }
 
     fn write_many(&self, writes: &[(u64, &[u8])]) -> io::Result<()> {
-        self.change(|OpenFile { file, direct }| match direct {
+        self.change(|OpenFile { file, direct, .. }| match direct {
             Some(direct) => direct.write_many(writes),
             None => writes.iter().try_for_each(|(at, data)| file.write_all_at(data, *at)),
         })

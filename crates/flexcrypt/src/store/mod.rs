@@ -4,7 +4,9 @@
 //! store once it is released.
 
 pub(crate) mod blank;
+mod claim;
 mod file;
+mod heartbeat;
 pub(crate) mod latency;
 pub(crate) mod location;
 pub(crate) mod lock;
@@ -49,8 +51,16 @@ pub(crate) enum LockedStore {
 pub struct StoreIdentity([u8; 16]);
 
 impl LockedStore {
-    /// Opens and locks a store that exists.
+    /// Opens and locks a store that exists. A writer keeps off one that another machine is writing.
     pub fn open(location: &Location, intent: Intent) -> Result<Self> {
+        let store = Self::lock(location, intent)?;
+        if intent == Intent::Write {
+            heartbeat::require_silence(&store, location)?;
+        }
+        Ok(store)
+    }
+
+    fn lock(location: &Location, intent: Intent) -> Result<Self> {
         Ok(match location.place() {
             Place::Path(path) => Self::Local(Arc::new(FileDevice::open(path, intent)?)),
             Place::Uri(uri) => Self::Remote(Arc::new(RemoteDevice::open(uri, intent)?)),
@@ -63,16 +73,19 @@ impl LockedStore {
         Ok(Self::Local(Arc::new(FileDevice::create_new(path)?)))
     }
 
-    /// Opens a volume's store. For a writer, what the last one left is first made durable, since
-    /// recovery builds on it.
+    /// Opens a volume's store, and leaves any claim on it to the caller.
     pub fn open_for_recovery(location: &Location, read_only: bool) -> Result<Self> {
-        let store = Self::open(location, if read_only { Intent::Read } else { Intent::Write })?;
-        let settled = match &store {
-            _ if read_only => Ok(()),
+        let store = Self::lock(location, if read_only { Intent::Read } else { Intent::Write })?;
+        if read_only { Ok(store) } else { store.settle(location).map(|()| store) }
+    }
+
+    /// Makes durable what the last writer left, since recovery builds on it.
+    fn settle(&self, location: &Location) -> Result<()> {
+        let settled = match self {
             Self::Local(file) => file.settle(),
-            Self::Remote(remote) => remote.sync(),
+            Self::Remote(remote) => remote.device().sync(),
         };
-        settled.map(|()| store).map_err(|error| Error::io(format_args!("sync {location}"), error))
+        settled.map_err(|error| Error::io(format_args!("sync {location}"), error))
     }
 
     /// Those of the store that was opened, whatever has become of its name since.
@@ -86,7 +99,7 @@ impl LockedStore {
     pub fn device(&self) -> Arc<dyn BlockDevice> {
         match self {
             Self::Local(file) => file.clone(),
-            Self::Remote(remote) => remote.clone(),
+            Self::Remote(remote) => remote.device(),
         }
     }
 

@@ -6,11 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::store::file::FileDevice;
+use crate::store::heartbeat::Heartbeat;
 use crate::store::remote::RemoteDevice;
-use crate::store::{LockedStore, StoreIdentity};
+use crate::store::{Intent, LockedStore, StoreIdentity};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
-type IdReader = fn(&Location) -> Option<[u8; 16]>;
+type IdReader = fn(&LockedStore) -> Option<[u8; 16]>;
+
+fn id_at(location: &Location, id_on: IdReader) -> Option<[u8; 16]> {
+    id_on(&LockedStore::open(location, Intent::Peek).ok()?)
+}
 
 struct HeldStore {
     location: Location,
@@ -19,6 +24,7 @@ struct HeldStore {
     address: Option<String>,
     /// Its file is lost, and the volume goes on in the other store.
     is_given_up: bool,
+    heartbeat: Option<Arc<Heartbeat>>,
 }
 
 #[derive(Default)]
@@ -28,6 +34,10 @@ pub(crate) struct StoreSet {
     /// Where the user says that the other store is now.
     other: Option<Location>,
     bypasses_page_cache: AtomicBool,
+    /// Each store is claimed before it is written.
+    is_multi_host: AtomicBool,
+    /// A claim that has gone silent is no obstacle.
+    takes_over: AtomicBool,
     /// What [`take_secure_discards`](Self::take_secure_discards) is yet to say of released stores.
     secure_discards: Mutex<Vec<(Location, bool)>>,
 }
@@ -40,10 +50,107 @@ impl StoreSet {
     pub fn add(&self, location: &Location, store: &LockedStore, address: Option<&str>) {
         let (location, store, address) =
             (location.clone(), store.clone(), address.map(str::to_owned));
-        self.held.lock().push(HeldStore { location, store, address, is_given_up: false });
+        self.held.lock().push(HeldStore {
+            location,
+            store,
+            address,
+            is_given_up: false,
+            heartbeat: None,
+        });
         if self.bypasses_page_cache.load(Relaxed) {
             self.bypass_page_cache();
         }
+    }
+
+    pub fn turn_on_heartbeats(&self, takes_over: bool) {
+        self.is_multi_host.store(true, Relaxed);
+        self.takes_over.store(takes_over, Relaxed);
+    }
+
+    /// Taking over is a step of opening, and no licence for later.
+    pub fn end_take_over(&self) {
+        self.takes_over.store(false, Relaxed);
+    }
+
+    /// The device through which to write a store that has been added, with a heartbeat if those are on.
+    pub fn claim(&self, location: &Location, store: &LockedStore) -> Result<Arc<dyn BlockDevice>> {
+        if !self.is_multi_host.load(Relaxed) {
+            return Ok(store.device());
+        }
+        let heartbeat = Heartbeat::start(store, location, self.takes_over.load(Relaxed))?;
+        // The last holder may have written since the store was opened.
+        store.settle(location)?;
+        let mut held = self.held.lock();
+        held.iter_mut().rfind(|held| held.location == *location).expect("it was added").heartbeat =
+            Some(heartbeat.clone());
+        Ok(heartbeat)
+    }
+
+    /// The same for a store that is about to be given a volume, and may be an empty file yet.
+    pub fn claim_new(
+        &self,
+        location: &Location,
+        store: &LockedStore,
+    ) -> Result<Arc<dyn BlockDevice>> {
+        if self.is_multi_host.load(Relaxed) {
+            let blank =
+                store.device().write_at(flexcrypt_core::Volume::HEARTBEAT_OFFSET, &[0; 4096]);
+            blank.map_err(|error| Error::io(format_args!("prepare {location}"), error))?;
+        }
+        self.claim(location, store)
+    }
+
+    /// Opens afresh a store that the volume goes without, if it holds the volume with this id again.
+    pub fn reopen(
+        &self,
+        address: &str,
+        volume_id: &[u8; 16],
+        id_on: IdReader,
+    ) -> Result<Arc<dyn BlockDevice>> {
+        let location =
+            self.location_of(address).or(self.other.clone()).map_or_else(|| address.parse(), Ok)?;
+        let is_old = |held: &HeldStore| held.address.as_deref() == Some(address);
+        // It stays listed, so that commands still find the volume by its name.
+        let old = self
+            .held
+            .lock()
+            .iter_mut()
+            .find(|held| is_old(held))
+            .map(|held| (held.store.clone(), held.heartbeat.take()));
+        let let_go = || {
+            if let Some((store, heartbeat)) = &old {
+                heartbeat.iter().for_each(|heartbeat| heartbeat.end());
+                store.release();
+            }
+        };
+        // A server may take only one client. A file stays locked until it can be read again.
+        if location.as_path().is_none() {
+            let_go();
+        }
+        if id_at(&location, id_on) != Some(*volume_id) {
+            return Err(Error::new(ErrorKind::NotAVolume, format!("{location} is not back")));
+        }
+        let_go();
+        let store = LockedStore::open_for_recovery(&location, false)?;
+        self.held.lock().retain(|held| !is_old(held));
+        self.add(&location, &store, Some(address));
+        self.claim(&location, &store)
+    }
+
+    pub fn location_of(&self, address: &str) -> Option<Location> {
+        let held = self.held.lock();
+        held.iter()
+            .find(|held| held.address.as_deref() == Some(address))
+            .map(|held| held.location.clone())
+    }
+
+    /// Follows a volume that has learnt where its stores are now.
+    pub fn rename(&self) {
+        self.held.lock().iter_mut().for_each(|held| held.address = held.location.address().ok());
+    }
+
+    pub fn all(&self) -> Vec<LockedStore> {
+        self.held.lock().iter().map(|held| held.store.clone()).collect()
     }
 
     /// Moves the stores, and any added later, to direct I/O where that works. Says whether any moved.
@@ -90,25 +197,31 @@ impl StoreSet {
         }
     }
 
-    /// Opens and locks the other store of the volume in the first. `id_of` reads a volume's id.
+    /// Opens and locks the other store of the volume in the first. `id_on` reads a volume's id.
     pub fn open_other(
         &self,
         address: &str,
         own_address: &str,
         read_only: bool,
-        id_of: IdReader,
+        id_on: IdReader,
     ) -> Result<Arc<dyn BlockDevice>> {
         let location = match &self.other {
             Some(location) => location.clone(),
-            None => self.locate_other(address, own_address, id_of)?,
+            None => self.locate_other(address, own_address, id_on)?,
         };
-        let store = LockedStore::open_for_recovery(&location, read_only)?;
         self.name_first(own_address);
+        let store = LockedStore::open_for_recovery(&location, read_only)?;
         self.add(&location, &store, Some(address));
-        Ok(store.device())
+        // Whatever else lies there now must get no claim written into it.
+        let is_ours = || id_on(&store).is_some_and(|id| Some(id) == id_on(&self.all()[0]));
+        match !read_only && self.is_multi_host.load(Relaxed) && is_ours() {
+            true => self.claim(&location, &store),
+            false => Ok(store.device()),
+        }
     }
 
-    fn locate_other(&self, address: &str, own_address: &str, id_of: IdReader) -> Result<Location> {
+    fn locate_other(&self, address: &str, own_address: &str, id_on: IdReader) -> Result<Location> {
+        let id_of = |location| id_at(location, id_on);
         let (other, recorded): (Location, Location) = (address.parse()?, own_address.parse()?);
         let Some(own) = self.locations().into_iter().next() else { return Ok(other) };
         let is_own = |location: &Location| location.identity().ok() == own.identity().ok();
@@ -164,6 +277,7 @@ impl StoreSet {
 
     fn let_go(&self, held: &HeldStore) {
         self.note_secure_discard(held);
+        held.heartbeat.iter().for_each(|heartbeat| heartbeat.end());
         held.store.release();
     }
 

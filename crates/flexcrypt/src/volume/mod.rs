@@ -16,6 +16,7 @@ mod repair;
 mod resize;
 mod snapshots;
 mod switching;
+mod watchman;
 
 use std::fmt;
 use std::sync::Arc;
@@ -95,6 +96,9 @@ impl Volume {
 
     pub(crate) fn start(engine: Engine, host: Arc<SystemHost>) -> Result<Self> {
         let volume = Self::new(Backing::Engine(engine.into()), host);
+        volume.host.name();
+        watchman::resume(volume.engine()?, &volume.host);
+        volume.spawn("flexcrypt-watch", &volume.host.watch_signal, watchman::run)?;
         if !volume.is_read_only() {
             volume.spawn("flexcrypt", &volume.host.signal, |engine, host| {
                 worker::run(engine, &host.signal)
@@ -285,7 +289,7 @@ impl Volume {
     /// Verifies all data and metadata, calling `progress` with the work done and the total. Damage
     /// is in the report, and is not an error. An error from `progress` ends the check.
     pub fn check(&self, mut progress: impl FnMut(u64, u64) -> Result<()>) -> Result<CheckReport> {
-        self.open_engine()?.check(&mut progress)
+        self.open_engine()?.check(&mut progress).inspect(|report| self.record_check(report))
     }
 
     /// Fails unless the volume has this counter, as [`OpenOptions::counter`] would have.
@@ -346,7 +350,11 @@ impl Volume {
         self.closed.store(true, Ordering::Release);
         running.into_iter().for_each(Worker::stop);
         let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
+        if let Some(engine) = self.engine().ok().filter(|_| !self.is_erased()) {
+            watchman::save(engine, &self.host);
+        }
         let result = present.and(self.engine().map_or(Ok(()), |engine| engine.close()));
+        self.name_files_in_log(None);
         self.host.copies.register(None);
         let locations = self.locations();
         self.host.stores.release_all();

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
 
 use crate::ciphers::CipherRegistry;
+use crate::health::log_line;
 use crate::store::LockedStore;
 use crate::store::store_set::StoreSet;
 use crate::unlock::kdf;
 use crate::volume::host::SystemHost;
-use crate::{BlockDevice, CounterPolicy, Crypt, Location, Result, Secret, Volume, counter};
+use crate::{
+    BlockDevice, CounterPolicy, Crypt, ErrorKind, Location, Result, Secret, Volume, counter,
+};
 
 /// The choices for opening a volume.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +25,11 @@ pub struct OpenOptions {
     other_store: Option<Location>,
     spares_copies: bool,
     record_damage: bool,
+    multi_host: Option<bool>,
+    takes_over: bool,
+    /// The store that was named is missing, and this is the other.
+    is_second_try: bool,
+    moved_counter: Option<String>,
 }
 
 impl OpenOptions {
@@ -86,6 +94,31 @@ impl OpenOptions {
         self
     }
 
+    /// Whether to go on with one store of two if the other is missing, and to take that back when it
+    /// returns. With [`other_store`](Self::other_store), either may be the one that is missing.
+    pub fn degraded(mut self, degraded: bool) -> Self {
+        self.access.degraded = degraded;
+        self
+    }
+
+    /// Turns on or off, for this and every later writer, a heartbeat in the store. With it, opening
+    /// for writing is [`InUse`](ErrorKind::InUse) while another machine has the volume.
+    pub fn multi_host(self, multi_host: bool) -> Self {
+        Self { multi_host: Some(multi_host), ..self }
+    }
+
+    /// Whether to open a volume that another machine did not close, and whose heartbeat has stopped.
+    /// Cut that machine off from the store first: a heartbeat cannot.
+    pub fn take_over(self, takes_over: bool) -> Self {
+        Self { takes_over, ..self }
+    }
+
+    /// Where to look for the volume's counter file, if it is no longer in its place.
+    #[doc(hidden)]
+    pub fn moved_counter(self, spec: &str) -> Self {
+        Self { moved_counter: spec.starts_with("file:").then(|| spec.into()), ..self }
+    }
+
     /// Whether to open a volume whose journal is damaged, as of the last commit before the damage,
     /// and to lengthen a truncated store. Unless it is opened [read-only](Self::read_only), the
     /// later commits are gone for good.
@@ -127,13 +160,42 @@ impl OpenOptions {
         let location = &location.into();
         let blame = |error| location.blame(error);
         let host = self.host()?;
-        let store = LockedStore::open_for_recovery(location, self.access.read_only)?;
+        let read = |device| Locked::read(host.stopwatch.watch(device), host.clone()).map_err(blame);
+        let found = LockedStore::open_for_recovery(location, self.access.read_only);
+        let (store, mut locked) =
+            match (found.and_then(|it| Ok((it.clone(), read(it.device())?))), &self.other_store) {
+                (Err(error), Some(other))
+                    if self.access.degraded
+                        && !self.is_second_try
+                        && error.kind() != ErrorKind::InUse =>
+                {
+                    let options = Self { is_second_try: true, ..self.clone() };
+                    return options.other_store(location).open_with(other, ask);
+                }
+                (found, _) => found?,
+            };
         host.stores.add(location, &store, None);
-        let locked =
-            Locked::read(host.stopwatch.watch(store.device()), host.clone()).map_err(blame)?;
+        if !self.access.read_only
+            && (locked.claims().is_multi_host || self.multi_host == Some(true))
+        {
+            host.stores.turn_on_heartbeats(self.takes_over);
+            locked = read(host.stores.claim(location, &store)?)?;
+        }
+        host.moved_counter.iter().for_each(|(_, id)| _ = id.set(locked.volume_id()));
         let (unlocked, access) = self.unlock(&locked, ask()?.borrow()).map_err(blame)?;
         host.copies.identify(locked.volume_id());
-        let engine = unlocked.open(&access).map_err(blame)?;
+        let engine = unlocked.open(&access).map_err(blame).inspect_err(|error| {
+            if error.kind() == ErrorKind::RolledBack {
+                tracing::error!(
+                    "{}",
+                    log_line(&host.name(), "refused, since its counter names another copy")
+                );
+            }
+        })?;
+        host.stores.end_take_over();
+        if let Some(is_on) = self.multi_host.filter(|_| !self.access.read_only) {
+            engine.set_multi_host(is_on)?;
+        }
         // Opening allocates the journal, which counts as a change even where it changes nothing.
         if self.access.lazily && engine.status().is_ok_and(|it| it.io.store_written_bytes == 0) {
             host.stores.restore_times();
@@ -173,6 +235,13 @@ impl OpenOptions {
         Ok(Arc::new(SystemHost {
             stores: StoreSet::new(self.other_store.clone()),
             records_damage: self.record_damage,
+            stays_alone: self.access.alone,
+            moved_counter: self
+                .moved_counter
+                .as_deref()
+                .map(|spec| counter::link(spec, None))
+                .transpose()?
+                .map(|link| (link, Default::default())),
             insisted_counter: self.counter.as_deref().map(counter::address).transpose()?,
             must_be_only_copy: self.moves_counter()
                 && (self.spares_copies || self.access.counter == CounterPolicy::Accept),

@@ -7,7 +7,7 @@ impl Volume {
     /// Like [`check`](Self::check), but mends what has a good second copy and records the rest as
     /// lost. Lost ranges give read errors until they are overwritten. The report tells what is left.
     pub fn repair(&self, mut progress: impl FnMut(u64, u64) -> Result<()>) -> Result<CheckReport> {
-        self.open_engine()?.repair(&mut progress)
+        self.open_engine()?.repair(&mut progress).inspect(|report| self.record_check(report))
     }
 
     /// The commits that [salvage](crate::OpenOptions::salvage) left out when it opened the volume.

@@ -105,7 +105,7 @@ impl Volume {
                 return Err(Error::new(ErrorKind::WouldOverwrite, problem));
             }
             sync_name(&location).map_err(failed)?;
-            let device = self.host.stopwatch.watch(store.device());
+            let device = self.host.stopwatch.watch(stores.claim_new(&location, &store)?);
             let second = SecondStore { device, address: address.clone(), first_address };
             engine.add_mirror(cipher, Some(second))
         };

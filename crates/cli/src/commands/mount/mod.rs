@@ -20,7 +20,7 @@ use std::sync::mpsc::{self, Sender};
 use flexcrypt::{Error, ErrorKind, Header, Location, Needs, Result, Volume};
 use flexcrypt_cli_common::background::{self, Forked, Parent};
 use flexcrypt_cli_common::{
-    NewSize, ServeArgs, Unlock, abort_on_panic, parse_source, residency, stop_signals,
+    NewSize, ServeArgs, Unlock, abort_on_panic, behind_mount, parse_source, residency, stop_signals,
 };
 use flexcrypt_control::Watchers;
 use flexcrypt_control::requests::is_s3;
@@ -31,7 +31,7 @@ use rustix::io::Errno;
 use signal_hook::iterator::Signals;
 
 use self::folder::MountPoint;
-use crate::common::in_mount::{file_of_counter, volume_on};
+use crate::common::in_mount::file_of_counter;
 use crate::common::{mount_table, service, usage};
 
 /// The volume's share of 128 MiB, beside the namespace's cache and the kernel's requests.
@@ -135,8 +135,7 @@ pub fn run(mut args: MountArgs) -> Result<ExitCode> {
         return again::remount(&args.dir, &args.options(), read_only).map(|()| ExitCode::SUCCESS);
     }
     let given = parse_source(&args.volume)?;
-    let mounted = given.as_path().filter(|_| args.serve.snapshot.is_some()).map(volume_on);
-    let location = args.serve.anchor(&mounted.transpose()?.flatten().unwrap_or(given))?;
+    let location = args.serve.anchor(&behind_mount(given)?)?;
     if args.from_fstab && again::is_mounted(&location, &args.dir)? {
         return Ok(ExitCode::SUCCESS);
     }

@@ -30,6 +30,9 @@ pub struct NbdArgs {
     #[arg(required_unless_present_any = ["detach", "completions", "man"])]
     pub volume: Option<OsString>,
 
+    #[command(flatten)]
+    pub flock: flexcrypt_cli_common::FlockArgs,
+
     /// Make the disk a block device, such as /dev/nbd0, instead of listening [default: a free one]
     #[arg(long, value_name = "DEVICE", value_parser = nbd_number)]
     #[arg(conflicts_with_all = ["socket", "listen"])]

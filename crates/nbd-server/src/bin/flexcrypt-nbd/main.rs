@@ -33,6 +33,7 @@ fn main() -> ExitCode {
 }
 
 fn start(args: &NbdArgs) -> Result<ExitCode> {
+    args.flock.apply();
     if let Some(shell) = args.completions {
         return print_completions(NbdArgs::command(), shell).map(|()| ExitCode::SUCCESS);
     }

@@ -9,7 +9,9 @@ use flexcrypt_control::MountName;
 
 const OUR_TYPE: &[u8] = b"fuse.flexcrypt";
 
+/// One mount.
 pub struct MountEntry {
+    /// Where it is.
     pub folder: PathBuf,
     /// For a mount of FlexCrypt's.
     pub ours: Option<MountName>,

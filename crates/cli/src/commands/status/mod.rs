@@ -2,16 +2,20 @@
 //!
 //! The JSON has the same fields with and without a secret. What only unlocking can tell is null.
 
+mod health;
+mod prometheus;
+
 use std::collections::BTreeMap;
 
 use flexcrypt::backup::Backup;
-use flexcrypt::{Header, Location, Result};
+use flexcrypt::{Header, Health, Location, Result};
 use flexcrypt_cli_common::{VersionArgs, format_size};
 use flexcrypt_control::requests::{GetStatus, HeaderReport, IoReport, OnReadSetting, StateReport};
 use serde_json::{Value, json};
 
+pub use self::health::advice_on_missing;
 use super::{counter, key, mirror, sweep};
-use crate::common::{ReadingArgs, VolumeArgs, output};
+use crate::common::{ReadingArgs, VolumeArgs, output, usage};
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
@@ -31,26 +35,52 @@ pub struct StatusArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    /// Print only its health, and exit with 1, or 4 for lost data, unless it is healthy
+    #[arg(long)]
+    health: bool,
+
+    /// Print its health, traffic, latency and background work as Prometheus metrics
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
 }
 
 pub fn run(args: &StatusArgs) -> Result<()> {
     let volume = &args.volume;
     let unlocks = args.unlock || args.reading.accept_rollback || volume.implies_unlocking();
     if let Some(backup) = volume.backup(&args.version, false)? {
+        if args.health || args.prometheus {
+            return Err(usage("a backup keeps no health; run `flexcrypt verify-backup`"));
+        }
         return describe_backup(args, &backup, unlocks);
     }
     let session = match unlocks {
         true => Some(volume.session_as::<GetStatus>(args.reading.options())?),
         false => volume.served::<GetStatus>()?,
     };
-    let (header, state) = match session.map(|mut session| session.call(GetStatus)).transpose()? {
-        Some(status) => (status.header, Some(status.state)),
-        None => (HeaderReport::from(&Header::read(volume.location()?)?), None),
+    let location = volume.location()?;
+    let (header, mut state) =
+        match session.map(|mut session| session.call(GetStatus)).transpose()? {
+            Some(status) => (status.header, Some(status.state)),
+            None => (HeaderReport::from(&Header::read(&location)?), None),
+        };
+    let health = match state.as_mut().and_then(|state| state.health.take()) {
+        Some(health) => health,
+        None => Health::read(&location)?.into(),
     };
-    match args.json {
-        true => output::print_json(&as_json(&header, state.as_ref())),
-        false => output::print(&as_text(&header, state.as_ref(), state.is_some())),
+    let state = state.as_ref();
+    if args.prometheus {
+        output::print(&prometheus::describe(&location.to_string(), &header, &health, state))?;
+    } else if args.json {
+        let mut all = as_json(&header, state);
+        all["health"] = json!(health);
+        output::print_json(&all)?;
+    } else {
+        let rest =
+            (!args.health).then(|| format!("\n{}", as_text(&header, state, state.is_some())));
+        output::print(&(health::describe(&health) + &rest.unwrap_or_default()))?;
     }
+    if args.health { health::require_healthy(&location, &health) } else { Ok(()) }
 }
 
 fn describe_backup(args: &StatusArgs, backup: &Backup, unlocks: bool) -> Result<()> {
