@@ -56,25 +56,24 @@ impl Export {
     /// With `may_reconnect` off, the URI's `x-reconnect=` is ignored.
     pub fn connect(route: NbdRoute, mode: Mode, may_reconnect: bool) -> io::Result<Self> {
         let client = Client::connect(&route, mode)?;
-        let mut unflushed =
-            route.uri.reconnect.filter(|_| may_reconnect).map(|_| Unflushed::default());
-        if let Some(unflushed) = &mut unflushed {
-            client.sync()?;
-            read_start(&client, |_, bytes| {
-                unflushed.learn(bytes);
-                true
-            })?;
-        }
+        let unflushed = route.uri.reconnect.filter(|_| may_reconnect).map(|_| Mutex::default());
         let connection = RwLock::new(Connection { client, number: 0, given_up: None });
         let (has_flush_failed, is_closed) = Default::default();
-        Ok(Self {
-            route,
-            mode,
-            connection,
-            unflushed: unflushed.map(Mutex::new),
-            has_flush_failed,
-            is_closed,
-        })
+        let export = Self { route, mode, connection, unflushed, has_flush_failed, is_closed };
+        export.take_stock().map(|()| export)
+    }
+
+    /// Takes the store as it is now for the one to know again, whoever has written it.
+    pub fn take_stock(&self) -> io::Result<()> {
+        let Some(unflushed) = &self.unflushed else { return Ok(()) };
+        let (client, mut unflushed) = (&self.connection.write().client, unflushed.lock());
+        client.sync()?;
+        unflushed.forget();
+        let learn = |_, bytes: &[u8]| {
+            unflushed.learn(bytes);
+            true
+        };
+        read_start(client, learn).map(drop)
     }
 
     /// Disconnects without flushing. All later calls fail.
@@ -145,8 +144,19 @@ impl Export {
     ) -> Result<(), String> {
         let (uri, mut why) = (&self.route.uri, "it keeps hanging up".to_owned());
         tracing::warn!("lost the connection to {uri}; requests wait while it is made again");
+        // A write that a living server has held up could land on top of later ones.
+        let has_stalled = client.size_bytes().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut);
+        let mut awaits_restart = has_stalled && unflushed.lock().has_unanswered();
         while Instant::now() < deadline && !self.is_closed.load(Relaxed) {
-            match self.resume(client, unflushed) {
+            let is_down = |error: io::Error| {
+                matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
+            };
+            awaits_restart =
+                awaits_restart && !Client::connect(&self.route, self.mode).is_err_and(is_down);
+            let stalled = || {
+                Err(io::Error::other("the server stalled on a write, and has not been restarted"))
+            };
+            match if awaits_restart { stalled() } else { self.resume(client, unflushed) } {
                 Ok(true) => {
                     tracing::warn!("connected to {uri} again");
                     return Ok(());

@@ -38,6 +38,16 @@ impl Unflushed {
         self.start.extend(bytes.chunks(SECTOR_BYTES).map(|it| Some(self.hasher.hash_one(it))));
     }
 
+    /// After a flush, so as to [`learn`](Self::learn) again.
+    pub fn forget(&mut self) {
+        self.flushed(self.answered());
+        (self.start, self.witness) = (Vec::new(), None);
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        self.entries.values().any(|entry| !entry.is_answered)
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -11,7 +11,7 @@ const KIND: &str = "catalog\n";
 /// Room for half a million versions.
 pub(crate) const MAX_BYTES: u64 = 32 << 20;
 /// The most that a name has digits for.
-const MAX_EPOCH: u64 = (1 << 48) - 2;
+pub(crate) const MAX_EPOCH: u64 = (1 << 48) - 2;
 
 /// Only a checksum protects it. What it says of a version is compared when that is opened.
 #[derive(Clone, Debug)]

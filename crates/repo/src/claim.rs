@@ -73,6 +73,13 @@ impl<'a> Claim<'a> {
 
     /// Makes it this writer's turn, with a new rule if one is given. Any earlier writer will fail.
     pub fn begin(&mut self, keep: Option<Keep>) -> Result<()> {
+        if self.catalog.epoch >= crate::catalog::MAX_EPOCH {
+            let problem = format!(
+                "{} has a version with an impossible number, so it was tampered with; back up somewhere else",
+                self.objects
+            );
+            return Err(Error::new(ErrorKind::Damaged, problem));
+        }
         if !self.objects.honours_conditions()? {
             self.warn(format!(
                 "{} does not honour conditional writes, so two commands that change it at the same \

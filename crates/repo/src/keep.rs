@@ -25,18 +25,19 @@ impl Keep {
     /// Nothing is ever pruned.
     pub const ALL: Self = Self { last: u32::MAX, daily: 0, weekly: 0, monthly: 0 };
 
-    /// Removes the other versions from `entries`, which are oldest first. One that has lost less data
-    /// than every later one stays too if it `spares_whole`, since it may have the only good copy.
+    /// Removes the other versions from `entries`, which are oldest first. If it `spares_whole`, one
+    /// stays for as long as every later one has lost data, since it may have the only good copy.
+    /// The amounts tell nothing: one loss may have been mended as another came.
     pub(crate) fn apply(self, entries: &mut Vec<CatalogEntry>, spares_whole: bool) {
         let mut rules =
             [self.last.max(1), self.daily, self.weekly, self.monthly].map(|left| (left, None));
-        let mut least_lost = u64::MAX;
+        let mut may_be_needed = spares_whole;
         entries.reverse();
         entries.retain(|entry| {
             let day = entry.unix_seconds / DAY_SECONDS;
             let periods = [entry.id.epoch, day, (day + 3) / 7, month_of(entry.unix_seconds)];
-            let mut stays = spares_whole && entry.lost_bytes < least_lost;
-            least_lost = least_lost.min(entry.lost_bytes);
+            let mut stays = may_be_needed;
+            may_be_needed &= entry.lost_bytes > 0;
             for ((left, last), period) in rules.iter_mut().zip(periods) {
                 if *left > 0 && last.replace(period) != Some(period) {
                     (*left, stays) = (*left - 1, true);
@@ -89,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_version_before_a_loss_stays() {
-        assert_eq!(kept(Keep { last: 2, ..Keep::default() }, 10, 4), [3, 8, 9]);
+    fn versions_stay_back_to_the_last_whole_one() {
+        assert_eq!(kept(Keep { last: 2, ..Keep::default() }, 10, 6), [5, 6, 7, 8, 9]);
     }
 }

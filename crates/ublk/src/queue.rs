@@ -115,8 +115,8 @@ impl UblkQueue {
                 busy_poll.end_wait();
             } else if self.live_tags > 0 && !busy_poll.keeps_polling(self.requests.awaits_disk()) {
                 // SAFETY: the ring keeps its descriptor open.
-                self.requests
-                    .sleep(Some(unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }))?;
+                let ring = unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) };
+                self.requests.sleep(Some(ring))?;
             }
         }
         Ok(())

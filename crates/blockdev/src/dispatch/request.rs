@@ -30,9 +30,11 @@ pub enum DiskRequest {
     /// Anything else. It runs on a worker thread.
     Call {
         changes_disk: bool,
-        call: Box<dyn FnOnce(&dyn Disk) -> Result<Buffer> + Send>,
+        call: DiskCall,
     },
 }
+
+type DiskCall = Box<dyn FnOnce(&dyn Disk) -> Result<Buffer> + Send>;
 
 /// Room for a request's data.
 pub fn buffer(length: usize) -> Result<Buffer> {

@@ -64,9 +64,12 @@ pub fn run(args: &CheckArgs) -> Result<()> {
         && report.bad_copies == 1
         && let Some(advice) = missing
     {
-        let kind = if report.unreadable_copies > 0 { ErrorKind::Io } else { ErrorKind::Damaged };
+        let (kind, cause) = match report.unreadable_copies {
+            0 => (ErrorKind::Damaged, ""),
+            _ => (ErrorKind::Io, " since the store gave errors"),
+        };
         let problem = format!(
-            "{} is degraded, with one of its two stores out of use; {advice}",
+            "{} is degraded, with one of its two stores out of use{cause}; {advice}",
             args.volume.location()?
         );
         return Err(Error::new(kind, problem));

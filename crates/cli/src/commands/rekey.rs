@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flexcrypt::Result;
+use flexcrypt::{Error, ErrorKind, Result};
 use flexcrypt_cli_common::KeptSecretArgs;
 use flexcrypt_control::requests::{GetStatus, ListKeys, ListTokens, Rekey, RenewFingerprint};
 
@@ -44,14 +44,30 @@ pub fn run(args: &RekeyArgs) -> Result<()> {
     if secret.has_own_source() && tokens.iter().any(|(number, _)| opened.contains(number)) {
         session.lend(Arc::new(secret.read_asking("Passphrase: ")?))?;
     }
+    let kept: String = tokens
+        .iter()
+        .map(|(number, token)| format!("\nKept key slot {number}, for {token}"))
+        .collect();
     // These addresses are authentic, so they need no --token.
     tokens.retain(|(number, _)| !opened.contains(number));
+    let mut unanswered = tokens.len();
     for token in secret.token_secrets(tokens, &location) {
         session.lend(Arc::new(token))?;
+        unanswered -= 1;
+    }
+    // A token that is away for a moment must not cost the slot that the machine boots with.
+    if args.force && unanswered > 0 {
+        let problem = "a token did not answer, so nothing was changed; try again, or give its slot up with `flexcrypt key remove --slot N`";
+        return Err(Error::new(ErrorKind::Io, problem));
     }
     let report = session.call(Rekey { force: args.force })?;
     if args.new_fingerprint {
         session.call(RenewFingerprint)?;
+        // At once, since the wait may be long and may be cut short.
+        let fingerprint = session.call(GetStatus)?.state.fingerprint;
+        tracing::warn!(
+            "put the fingerprint {fingerprint} in the boot table before you give --new-fingerprint again"
+        );
     }
     args.work.conclude(session, GetStatus, |state| {
         let mut text = match (report.joined, &state.sweep) {
@@ -59,7 +75,8 @@ pub fn run(args: &RekeyArgs) -> Result<()> {
             (true, _) => "A rekey is under way already",
             (false, _) => "New writes are under new keys",
         }
-        .to_owned();
+        .to_owned()
+            + &kept;
         if !report.dropped_slots.is_empty() {
             text += &format!("\nDropped {}", name_slots(&report.dropped_slots));
         }

@@ -85,7 +85,7 @@ fn a_truncated_store_keeps_what_is_left() {
     let (rig, image) = Rig::with_data();
     let store = rig.read("v");
     rig.write("v", &store[..store.len() - MIB]);
-    rig.fails(&advice(&rig, ("sweep v", 4), "check"), 4, "overwritten");
+    rig.fails(&advice(&rig, ("sweep v --wait", 4), "check"), 4, "overwritten");
     rig.write("image", &image);
     rig.ok(&format!("import v image --force {PW}"));
     rig.ok(&format!("check v {PW}"));

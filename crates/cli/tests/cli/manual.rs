@@ -39,8 +39,6 @@ fn every_command_has_a_man_page_that_renders() {
         assert!(render(page.unwrap().file_name().to_str().unwrap()).contains("SYNOPSIS"));
     }
     assert!(render("flexcrypt.1").contains("flexcrypt-create(1)"));
-    assert!(
-        render("flexcrypt-mirror-add.1").contains("flexcrypt mirror add [OPTIONS] --cipher <NAME>")
-    );
+    assert!(render("flexcrypt-mirror-add.1").contains("flexcrypt mirror add [OPTIONS] <VOLUME>"));
     rig.fails("man new/man1/flexcrypt.1", 1, "cannot write man pages");
 }

@@ -60,6 +60,14 @@ fn taking_over_is_a_step_of_its_own_and_the_old_writer_then_writes_nothing() {
 }
 
 #[test]
+fn a_mirror_that_never_heard_of_the_heartbeat_is_no_way_around_it() {
+    let (rig, _store) = shared();
+    rig.ok(&format!("mirror add disk --store w --wait {PW}"));
+    let _server = Served::start(&rig, &format!("{URI} --alone --multi-host"));
+    rig.fails(&format!("import w image {PW}"), 6, "in use by the host");
+}
+
+#[test]
 fn a_host_without_flock_has_a_way_in() {
     let rig = Rig::new();
     let without = |line: &str| {

@@ -74,6 +74,19 @@ fn a_store_that_is_older_foreign_or_was_written_meanwhile_is_refused() {
 }
 
 #[test]
+fn a_server_that_sits_on_a_write_is_not_taken_back() {
+    let (rig, store) = on_nbd();
+    drop(store);
+    let _store = Nbdkit::start(&rig, "--filter=delay file disk wdelay=3");
+    let mut server = crate::server::nbd_command(&rig, &format!("{URI}&x-reconnect=2&x-timeout=1"));
+    crate::rig::expect(
+        server.args(["--run", "true"]).output().unwrap(),
+        1,
+        "has not been restarted",
+    );
+}
+
+#[test]
 fn a_server_that_stays_away_ends_the_wait() {
     let (rig, store) = on_nbd();
     let server = Served::logging(&rig, &format!("{URI}&x-reconnect=1"));

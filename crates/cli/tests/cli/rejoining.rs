@@ -21,7 +21,7 @@ fn a_store_that_was_missing_at_the_start_is_given_only_what_it_missed() {
     let (rig, mut image) = Rig::with_data();
     mirrored("w", &rig);
     rename(rig.path("w"), rig.path("away")).unwrap();
-    rig.fails(&format!("sweep v {PW}"), 1, "--other-store");
+    rig.fails(&format!("sweep v --wait {PW}"), 1, "--other-store");
     // What it misses is remembered from one opening to the next.
     for (seed, length) in [(2, MIB), (3, 5000)] {
         let server = Served::logging(&rig, "v --degraded");
@@ -62,7 +62,12 @@ fn a_store_that_fails_while_serving_rejoins_even_as_an_older_copy() {
     }
     let image = server.read_all();
     server.stop();
-    assert!(health(&rig, "v")["stores"][1]["write_errors"].as_u64() >= Some(2));
+    let counts = health(&rig, "v")["stores"][1].take();
+    assert!(
+        ["read_errors", "write_errors"].map(|it| counts[it].as_u64().unwrap()).iter().sum::<u64>()
+            >= 2,
+        "{counts}"
+    );
     assert_eq!(log(&rig).matches("going on without").count(), 2, "{}", log(&rig));
     assert!(rig.export(&format!("{URI} --alone")) == image);
 }

@@ -24,7 +24,9 @@ fn a_server_is_found_by_its_store_and_not_by_a_path() {
 fn the_names_follow_the_stores() {
     let rig = Rig::new();
     let _control = serve(rig.volume.clone()).unwrap();
-    rig.session().call(AddMirror::new(Some("chacha8"), Some(&rig.at("w")), false).unwrap()).unwrap();
+    rig.session()
+        .call(AddMirror::new(Some("chacha8"), Some(&rig.at("w")), false).unwrap())
+        .unwrap();
     let mut session = rig.find("w").unwrap();
     session.call(WaitForSweep).unwrap();
     session.call(DropRegion::Number(0)).unwrap();

@@ -263,7 +263,7 @@ impl Store {
     pub fn reserve(&self, Range { start, end }: Range<StoreBlock>) -> Result<()> {
         self.device
             .reserve(start.offset_bytes(), bytes_of(end - start))
-            .map_err(|cause| Error::io("allocate space in the store", cause))
+            .map_err(|cause| self.write_failed(Error::io("allocate space in the store", cause)))
     }
 
     /// See [`BlockDevice::queue_handle`].

@@ -5,6 +5,11 @@ use crate::ops::{revert, snapshot};
 use crate::{Backup, Image, OpenSnapshot, Result, SnapshotInfo};
 
 impl Volume {
+    /// Whether an overwrite may need space, for what a snapshot keeps. This never waits.
+    pub fn keeps_snapshots(&self) -> bool {
+        self.engine.view().root.snapshots.is_some()
+    }
+
     /// Takes a snapshot of every write that has returned, and makes it durable.
     ///
     /// # Errors

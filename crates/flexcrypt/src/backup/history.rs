@@ -120,16 +120,18 @@ fn catch_up(
 
 /// Fails if the newest version is of a state that the volume never had. In time it would be pruned.
 fn spare_newer_versions(repository: &Repository, claim: &Claim<'_>, engine: &Engine) -> Result<()> {
-    let Some(newest) = claim.catalog().entries.last().filter(|it| it.id.epoch > 0) else {
-        return Ok(());
-    };
-    let finding = match Version::read(&*repository.objects, newest.id, None)
-        .map(|it| engine.kinship(it.point))
-    {
+    let versions = claim.catalog().entries.iter().rev().filter(|it| it.id.epoch > 0);
+    let mut kinships = versions.map(|it| {
+        Version::read(&*repository.objects, it.id, None).map(|it| engine.kinship(it.point))
+    });
+    // No restore would take a damaged one, but those before it are still worth keeping.
+    let is_damaged =
+        |found: &Result<_>| found.as_ref().is_err_and(|it| it.kind() == ErrorKind::Damaged);
+    let Some(newest) = kinships.find(|found| !is_damaged(found)) else { return Ok(()) };
+    let finding = match newest {
         Ok(Kinship::Older) => "is newer than this copy of the volume",
         Ok(Kinship::Forked) => "is of another copy of the volume, from which this one has diverged",
-        // No restore would take a damaged one, so there is nothing to lose.
-        Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+        Err(error) => return Err(error),
         _ => return Ok(()),
     };
     let problem = format!(

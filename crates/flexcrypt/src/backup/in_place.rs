@@ -128,6 +128,7 @@ struct BackupImage {
     reader: BackupReader,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 enum BackupReader {
     Packs(VersionReader),
     Chunks(ChunkReader),
@@ -189,9 +190,11 @@ struct ChunkReader {
     folder: BackupFolder,
     manifest: Manifest,
     unlocked: UnlockedBackup,
-    /// The chunk that was read last: its place in the manifest, its marks and its data.
-    last: Mutex<Option<(usize, Vec<Mark>, Zeroizing<Vec<u8>>)>>,
+    last: Mutex<Option<ReadChunk>>,
 }
+
+/// Its place in the manifest, its marks and its data.
+type ReadChunk = (usize, Vec<Mark>, Zeroizing<Vec<u8>>);
 
 impl ChunkReader {
     /// Where in the manifest a flake's nugget is or would be, and the flake's index in it.

@@ -76,7 +76,7 @@ pub(super) fn silent_claim(
             }
         }
     }
-    Ok(Some(found).filter(|claim| !claim.is_from_earlier_boot()))
+    Ok(Some(found))
 }
 
 /// For a writer that makes no claim. The store need not hold a volume.
@@ -89,7 +89,8 @@ impl Heartbeat {
     pub fn start(store: &LockedStore, location: &Location, takes_over: bool) -> Result<Arc<Self>> {
         let failed = |error| Error::io(format_args!("claim {location}"), error);
         let silent = silent_claim(store, location, read_claim(store).map_err(failed)?)?;
-        if let Some(claim) = silent.as_ref().filter(|_| !takes_over) {
+        if let Some(claim) = silent.as_ref().filter(|it| !takes_over && !it.is_from_earlier_boot())
+        {
             let problem = format!(
                 "{location} is claimed by {claim}, which has gone silent but may still write; power \
                  that machine off or cut it off from the store, then give --take-over"
@@ -107,11 +108,23 @@ impl Heartbeat {
             state,
             has_sync_failed: false.into(),
         });
+        // Once more, since all that may have taken long.
+        let (start, found) = (now(), read_claim(store).map_err(failed)?);
+        if found.as_ref().is_some_and(|it| !it.was_under_lock_of(store)) && found != silent {
+            return Err(Error::new(
+                ErrorKind::InUse,
+                format!("{location} is in use; another machine has just claimed it"),
+            ));
+        }
         heartbeat
             .put(&heartbeat.state.lock().claim.encode())
             .and_then(|()| heartbeat.flush())
             .map_err(failed)?;
-        thread::sleep(if silent.is_some() { LEASE + SETTLING } else { SETTLING });
+        thread::sleep(if silent.is_some() || now() > start + SETTLING {
+            LEASE + SETTLING
+        } else {
+            SETTLING
+        });
         let mut state = heartbeat.state.lock();
         heartbeat.look(&mut state).map_err(|error| match state.ended {
             Some(_) => Error::new(ErrorKind::InUse, format!("{location} is in use: {error}")),
@@ -140,7 +153,8 @@ impl Heartbeat {
         state.claim.advance();
         self.put(&state.claim.encode())?;
         drop(state);
-        self.flush()
+        // Waiting for a long sync of the engine's would look like silence.
+        if self.has_sync_failed.is_locked() { Ok(()) } else { self.flush() }
     }
 
     fn put(&self, block: &[u8]) -> io::Result<()> {

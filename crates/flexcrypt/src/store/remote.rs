@@ -52,6 +52,11 @@ impl RemoteDevice {
         }))
     }
 
+    /// See [`Export::take_stock`].
+    pub fn take_stock(&self) -> io::Result<()> {
+        self.export.take_stock()
+    }
+
     pub fn device(&self) -> Arc<dyn BlockDevice> {
         self.export.clone()
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use flexcrypt_core::HeaderClaims;
 use parking_lot::Mutex;
 
 use crate::store::file::FileDevice;
@@ -11,10 +12,10 @@ use crate::store::remote::RemoteDevice;
 use crate::store::{Intent, LockedStore, StoreIdentity};
 use crate::{BlockDevice, Error, ErrorKind, Location, Result};
 
-type IdReader = fn(&LockedStore) -> Option<[u8; 16]>;
+type HeaderReader = fn(&LockedStore) -> Option<HeaderClaims>;
 
-fn id_at(location: &Location, id_on: IdReader) -> Option<[u8; 16]> {
-    id_on(&LockedStore::open(location, Intent::Peek).ok()?)
+fn id_at(location: &Location, header_of: HeaderReader) -> Option<[u8; 16]> {
+    Some(header_of(&LockedStore::open(location, Intent::Peek).ok()?)?.volume_id)
 }
 
 struct HeldStore {
@@ -62,14 +63,13 @@ impl StoreSet {
         }
     }
 
-    pub fn turn_on_heartbeats(&self, takes_over: bool) {
+    pub fn turn_on_heartbeats(&self) {
         self.is_multi_host.store(true, Relaxed);
-        self.takes_over.store(takes_over, Relaxed);
     }
 
     /// Taking over is a step of opening, and no licence for later.
-    pub fn end_take_over(&self) {
-        self.takes_over.store(false, Relaxed);
+    pub fn allow_take_over(&self, takes_over: bool) {
+        self.takes_over.store(takes_over, Relaxed);
     }
 
     /// The device through which to write a store that has been added, with a heartbeat if those are on.
@@ -80,6 +80,11 @@ impl StoreSet {
         let heartbeat = Heartbeat::start(store, location, self.takes_over.load(Relaxed))?;
         // The last holder may have written since the store was opened.
         store.settle(location)?;
+        if let LockedStore::Remote(remote) = store {
+            remote
+                .take_stock()
+                .map_err(|error| Error::io(format_args!("read {location}"), error))?;
+        }
         let mut held = self.held.lock();
         held.iter_mut().rfind(|held| held.location == *location).expect("it was added").heartbeat =
             Some(heartbeat.clone());
@@ -105,7 +110,7 @@ impl StoreSet {
         &self,
         address: &str,
         volume_id: &[u8; 16],
-        id_on: IdReader,
+        header_of: HeaderReader,
     ) -> Result<Arc<dyn BlockDevice>> {
         let location =
             self.location_of(address).or(self.other.clone()).map_or_else(|| address.parse(), Ok)?;
@@ -127,7 +132,7 @@ impl StoreSet {
         if location.as_path().is_none() {
             let_go();
         }
-        if id_at(&location, id_on) != Some(*volume_id) {
+        if id_at(&location, header_of) != Some(*volume_id) {
             return Err(Error::new(ErrorKind::NotAVolume, format!("{location} is not back")));
         }
         let_go();
@@ -197,31 +202,42 @@ impl StoreSet {
         }
     }
 
-    /// Opens and locks the other store of the volume in the first. `id_on` reads a volume's id.
+    /// Opens and locks the other store of the volume in the first.
     pub fn open_other(
         &self,
         address: &str,
         own_address: &str,
         read_only: bool,
-        id_on: IdReader,
+        header_of: HeaderReader,
     ) -> Result<Arc<dyn BlockDevice>> {
         let location = match &self.other {
             Some(location) => location.clone(),
-            None => self.locate_other(address, own_address, id_on)?,
+            None => self.locate_other(address, own_address, header_of)?,
         };
         self.name_first(own_address);
         let store = LockedStore::open_for_recovery(&location, read_only)?;
         self.add(&location, &store, Some(address));
+        let first = self.locations().into_iter().zip(self.all()).next().filter(|_| !read_only);
+        let Some((own, own_store)) = first else { return Ok(store.device()) };
         // Whatever else lies there now must get no claim written into it.
-        let is_ours = || id_on(&store).is_some_and(|id| Some(id) == id_on(&self.all()[0]));
-        match !read_only && self.is_multi_host.load(Relaxed) && is_ours() {
-            true => self.claim(&location, &store),
-            false => Ok(store.device()),
+        let is_ours = |it: &HeaderClaims| {
+            header_of(&own_store).is_some_and(|own| own.volume_id == it.volume_id)
+        };
+        let Some(header) = header_of(&store).filter(is_ours) else { return Ok(store.device()) };
+        // The first store was away when heartbeats were turned on.
+        if header.is_multi_host && !self.is_multi_host.swap(true, Relaxed) {
+            self.claim(&own, &own_store)?;
         }
+        self.claim(&location, &store)
     }
 
-    fn locate_other(&self, address: &str, own_address: &str, id_on: IdReader) -> Result<Location> {
-        let id_of = |location| id_at(location, id_on);
+    fn locate_other(
+        &self,
+        address: &str,
+        own_address: &str,
+        header_of: HeaderReader,
+    ) -> Result<Location> {
+        let id_of = |location| id_at(location, header_of);
         let (other, recorded): (Location, Location) = (address.parse()?, own_address.parse()?);
         let Some(own) = self.locations().into_iter().next() else { return Ok(other) };
         let is_own = |location: &Location| location.identity().ok() == own.identity().ok();

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use flexcrypt_core::{Counter, CounterLink, Crypt, Host, Incident, Locked};
+use flexcrypt_core::{Counter, CounterLink, Crypt, HeaderClaims, Host, Incident, Locked};
 
 use crate::background::converter::ConverterControl;
 use crate::background::worker::WorkerSignal;
@@ -64,8 +64,8 @@ impl SystemHost {
     }
 }
 
-pub(super) fn volume_id_on(store: &LockedStore) -> Option<[u8; 16]> {
-    Some(Locked::read(store.device(), Arc::new(SystemHost::default())).ok()?.volume_id())
+pub(super) fn header_of(store: &LockedStore) -> Option<HeaderClaims> {
+    Some(Locked::read(store.device(), Arc::new(SystemHost::default())).ok()?.claims())
 }
 
 impl Host for SystemHost {
@@ -98,7 +98,7 @@ impl Host for SystemHost {
                 let advice =
                     match link.address.starts_with("file:") {
                     true => "mount its disk, or if it has moved, run `flexcrypt counter attach --counter \
-                             file:NEW_PATH`; only if it is gone for good, add --force to that",
+                             file:NEW_PATH`; if it is gone for good, add --force to that (`flexcrypt counter detach --force` turns protection off)",
                     false => "make it reachable; only if it is gone for good, give the volume another \
                               with `flexcrypt counter attach --counter SPEC --force`",
                 };
@@ -117,7 +117,7 @@ impl Host for SystemHost {
             address,
             own_address,
             read_only,
-            volume_id_on,
+            header_of,
         )?))
     }
 

@@ -175,10 +175,11 @@ impl OpenOptions {
                 (found, _) => found?,
             };
         host.stores.add(location, &store, None);
+        host.stores.allow_take_over(self.takes_over);
         if !self.access.read_only
             && (locked.claims().is_multi_host || self.multi_host == Some(true))
         {
-            host.stores.turn_on_heartbeats(self.takes_over);
+            host.stores.turn_on_heartbeats();
             locked = read(host.stores.claim(location, &store)?)?;
         }
         host.moved_counter.iter().for_each(|(_, id)| _ = id.set(locked.volume_id()));
@@ -192,7 +193,7 @@ impl OpenOptions {
                 );
             }
         })?;
-        host.stores.end_take_over();
+        host.stores.allow_take_over(false);
         if let Some(is_on) = self.multi_host.filter(|_| !self.access.read_only) {
             engine.set_multi_host(is_on)?;
         }

@@ -10,6 +10,12 @@ use super::{FixedImage, require_open};
 use crate::{Extent, Result, SnapshotInfo, Volume};
 
 impl Volume {
+    /// Whether an overwrite may need space, for what a snapshot keeps.
+    #[doc(hidden)]
+    pub fn keeps_snapshots(&self) -> bool {
+        self.engine().is_ok_and(|engine| engine.keeps_snapshots())
+    }
+
     /// Takes a durable snapshot of every write that has returned. The name is 1 to 255 bytes with no
     /// control character, and there can be 3000 snapshots.
     ///

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use flexcrypt_core::Volume as Engine;
 
-use super::host::{SystemHost, volume_id_on};
+use super::host::{SystemHost, header_of};
 use crate::health::note::HealthNote;
 use crate::health::{FileNamer, Health, LastCheck, log_line, unix_time};
 use crate::store::{Intent, LockedStore};
@@ -129,7 +129,7 @@ impl StoreSearch {
             return;
         };
         self.next = Instant::now() + LOOK_EVERY;
-        let Ok(device) = host.stores.reopen(&address, &engine.volume_id(), volume_id_on) else {
+        let Ok(device) = host.stores.reopen(&address, &engine.volume_id(), header_of) else {
             return;
         };
         let log = |text: &str| {

@@ -2,6 +2,7 @@
 //!
 //! The first write to a block goes to the volume. Those that follow change a copy in memory, which
 //! is written once. That is an overwrite, so it needs no space, and `ENOSPC` is never put off.
+//! Under a snapshot it would need some, so then nothing is held.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -49,7 +50,9 @@ impl HeldBlocks {
     pub fn take(&self, ino: Ino, offset: u64, data: &[u8]) -> Result<bool> {
         let (number, skip) = (offset / BLOCK_BYTES, (offset % BLOCK_BYTES) as usize);
         let mut files = self.files.lock();
-        let Some(last) = files.get_mut(&ino).filter(|it| it.number == number) else {
+        let Some(last) =
+            files.get_mut(&ino).filter(|it| it.number == number && !self.volume.keeps_snapshots())
+        else {
             return Ok(false);
         };
         let block = match &mut last.held {

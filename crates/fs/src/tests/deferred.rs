@@ -115,4 +115,10 @@ fn small_appends_are_written_together_and_never_after_their_size() {
     volume.flush().unwrap();
     let after_cut = mount(&open(disk.0.lock().clone(), true).1);
     assert!(read_all(&after_cut, ino).unwrap() == b"line".repeat(3000));
+
+    // Under a snapshot an overwrite can run out of space, so the caller must hear of it.
+    volume.create_snapshot("now").unwrap();
+    let before = volume.status().unwrap().io.writes;
+    (3000..3010).for_each(|at| _ = filesystem.write(ino, at * 4, b"line").unwrap());
+    assert!(volume.status().unwrap().io.writes >= before + 10);
 }

@@ -91,7 +91,7 @@ impl Relay {
     /// that they keep coming.
     fn stand_by(&self, state: &mut MutexGuard<'_, RelayState>) {
         let mut seen = state.requests;
-        while !state.has_ended && !(state.listeners == 0 && state.needs_listener) {
+        while !(state.has_ended || state.listeners == 0 && state.needs_listener) {
             if state.is_watched || (state.requests == seen && state.listeners > 0) {
                 self.changed.wait(state);
                 continue;

@@ -28,6 +28,7 @@ fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
 }
 
 /// It means the same, but is no longer what was signed.
+#[allow(clippy::ptr_arg, reason = "another forgery changes the length")]
 fn change_the_text(reply: &mut Vec<u8>) {
     find(reply, b"\0\x03\x02OK").into_iter().for_each(|at| reply[at + 3] = b'o');
 }

@@ -64,12 +64,14 @@ pub struct Update<'a, 'c> {
     nugget: Zeroizing<Vec<u8>>,
 }
 
+type AdmitCipher<'a> = &'a dyn Fn(&String) -> Result<()>;
+
 impl<'a, 'c> Update<'a, 'c> {
     /// With `recheck`, every pack of the last version is read, and the bad ones are not built on.
     pub fn start(
         scope: &'a Scope<'a, '_>,
         claim: &'a mut Claim<'c>,
-        (source, admit): (&'a Source<'a>, &'a dyn Fn(&String) -> Result<()>),
+        (source, admit): (&'a Source<'a>, AdmitCipher<'a>),
         recheck: Option<Progress<'_>>,
     ) -> Result<Self> {
         let (objects, epoch) = (claim.objects(), claim.catalog().epoch);

@@ -157,6 +157,7 @@ struct ImportSource {
     reader: ImageReader,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 enum ImageReader {
     File(FileImage),
     Remote(RemoteImage),

@@ -145,6 +145,7 @@ fn a_server_that_is_silent_false_or_redirects_gives_way_to_the_next_slot() {
     }
     assert_eq!(elsewhere.clients(), 0);
     rig.fails(&format!("rekey v {PW}"), 1, "lacks those of: 1");
+    rig.fails(&format!("rekey v {PW} --force"), 1, "a token did not answer");
     for url in [
         "file:///etc/passwd",
         "http://user@127.0.0.1",

@@ -70,7 +70,7 @@ fn the_secret_never_crosses_the_bus_in_the_clear() {
         }
     });
     rig.ok(&format!("key add v {PW} --tpm swtpm:path=bus"));
-    let token: Token = Header::read(&rig.path("v")).unwrap().slots.remove(1).token.unwrap();
+    let token: Token = Header::read(rig.path("v")).unwrap().slots.remove(1).token.unwrap();
     let (secret, seen) = (token.secret(None).unwrap(), seen.lock().unwrap());
     assert!(seen.len() > 2000 && !seen.windows(8).any(|it| it == &secret.expose_bytes()[..8]));
 }
