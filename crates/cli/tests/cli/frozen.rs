@@ -308,3 +308,37 @@ fn snapshots_under_aegis() {
     frozen.plain = SparseImage::load(&frozen.rig, "plain-2");
     frozen.reads_and_writes();
 }
+
+/// `tests/frozen/make-operations` says what these hold.
+#[test]
+fn health_a_fingerprint_and_what_a_mirror_missed_are_remembered() {
+    let rig = unpack("operations");
+    let health = rig.json("status v")["health"].take();
+    assert!(
+        health["state"] == "degraded" && health["last_check"]["damaged_bytes"] == 0,
+        "{health}"
+    );
+    let (fingerprint, stale) = (String::from_utf8(rig.read("fingerprint")).unwrap(), rig.read("w"));
+    rig.ok(&format!("sweep v --wait --other-store w --fingerprint {fingerprint} {PW}"));
+    assert!(rig.export("w --alone") == rig.read("plain"));
+    // Two nuggets were not missed, and are where and as they were.
+    let refilled = rig.read("w");
+    let kept = stale
+        .chunks(4096)
+        .zip(refilled.chunks(4096))
+        .filter(|(a, b)| a == b && a.iter().any(|&it| it != 0));
+    assert!(kept.count() >= 8);
+}
+
+#[test]
+fn a_folder_keeps_its_access_control_lists_and_flags() {
+    let rig = unpack("operations");
+    rig.ok(&format!("mount files dir {PW}"));
+    let shown = Command::new("sh")
+        .args(["-c", "getfacl -n kept; lsattr kept; cat kept"])
+        .current_dir(rig.path("dir"))
+        .output();
+    rig.ok("unmount dir");
+    let shown = String::from_utf8(shown.unwrap().stdout).unwrap();
+    assert!(["user:1234:r-x", "-a-", "text"].iter().all(|it| shown.contains(it)), "{shown}");
+}
