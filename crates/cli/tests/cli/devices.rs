@@ -189,3 +189,16 @@ fn a_volume_follows_a_loop_device_that_has_grown_as_root() {
     server.stop();
     assert!(rig.export(&device) == image);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_device_without_a_secure_discard_is_said_to_have_none_as_root() {
+    require_root();
+    let rig = Rig::new();
+    let (device, _detach) = loop_device(&rig, "disk", 64 << 20);
+    rig.ok(&format!("create {device} --size 4M {PW} {CHEAP}"));
+    rig.ok(&format!("mirror add {device} --wait {PW}"));
+    for line in [format!("mirror drop {device} --region 0"), format!("erase {device} --yes")] {
+        assert!(rig.text(&format!("{line} {PW}")).contains("no secure discard"), "{line}");
+    }
+}

@@ -5,6 +5,7 @@ mod ciphers;
 mod examples;
 mod export;
 mod history;
+mod purging;
 mod slips;
 mod vanishing;
 
