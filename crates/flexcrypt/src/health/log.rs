@@ -37,7 +37,6 @@ struct Sum {
     bytes: u64,
     /// The first of them.
     ranges: RangeSet<u64>,
-    first_error: String,
 }
 
 /// With the time and the volume before it.
@@ -66,8 +65,9 @@ impl IncidentLog {
         };
         let mut floods = self.floods.lock();
         let sum = floods.entry((flood, address.to_owned())).or_default();
-        if sum.reports == 0 {
-            sum.first_error = error.map(ToString::to_string).unwrap_or_default();
+        // Whoever got the error looks for its cause at once.
+        if let Some(error) = error.filter(|_| sum.reports == 0) {
+            tracing::warn!("{}", log_line(volume, format_args!("a read failed: {error}")));
         }
         (sum.reports, sum.bytes) = (sum.reports + 1, sum.bytes + (bytes.end - bytes.start));
         if sum.ranges.len() < MAX_RANGES {
@@ -78,7 +78,7 @@ impl IncidentLog {
     /// Logs what has gathered, and says whether anything had.
     pub fn flush(&self, volume: &str) -> bool {
         let (namer, floods) = (self.namer.lock(), std::mem::take(&mut *self.floods.lock()));
-        for ((flood, address), Sum { reports, bytes, ranges, first_error }) in &floods {
+        for ((flood, address), Sum { reports, bytes, ranges }) in &floods {
             let ranges: Vec<_> = ranges.iter().cloned().collect();
             let store = if address.is_empty() {
                 volume.to_owned()
@@ -87,19 +87,17 @@ impl IncidentLog {
             };
             let blocks =
                 format!("{} blocks from offset {} on", bytes / super::BLOCK_BYTES, ranges[0].start);
-            let mut text = match (flood, reports) {
-                (Flood::Unauthentic, _) => {
+            let files = namer.as_ref().map(|namer| namer(&ranges)).unwrap_or_default();
+            let mut text = match flood {
+                Flood::Unauthentic => {
                     format!("{blocks} failed authentication in the store {store}")
                 }
-                (Flood::Healed, _) => {
+                Flood::Healed => {
                     format!("healed {blocks} in the store {store}, from the other copy")
                 }
-                (Flood::ReadFailed, 1) => format!("a read failed: {first_error}"),
-                (Flood::ReadFailed, _) => {
-                    format!("{reports} reads failed, and the first: {first_error}")
-                }
+                Flood::ReadFailed if *reports == 1 && files.is_empty() => continue,
+                Flood::ReadFailed => format!("failed reads, that one included: {reports}"),
             };
-            let files = namer.as_ref().map(|namer| namer(&ranges)).unwrap_or_default();
             text.extend(
                 files.iter().take(MAX_FILES).map(|file| format!("; file {}", Location::from(file))),
             );
