@@ -160,7 +160,7 @@ fn lost_data_is_reported_in_either_format_and_never_prunes_the_good_copy() {
         rig.fails(&format!("export {folder} out --salvage {PW}"), 4, "4 KiB of damaged data");
         rig.fails(&format!("restore {folder} r --force {PW}"), 0, "4 KiB");
     }
-    assert!(roots(&rig).len() > 1 && rig.export(&format!("b --root {}", roots(&rig)[0])) == image);
+    assert!(roots(&rig).len() == 3 && rig.export(&format!("b --root {}", roots(&rig)[0])) == image);
     rig.ok(&format!("backup v b --force {PW}"));
     assert_eq!(roots(&rig).len(), 1);
 }
