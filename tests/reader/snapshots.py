@@ -33,7 +33,7 @@ class Area:
         self.fixed = [(AREA + copy) * nugget_flakes for copy in (0, 1)]
         head = self.page(self.fixed)
         head.u32(), head.flag()
-        self.lost = head.opt(lambda: (head.u32(), range(head.u32(), head.u32())))
+        self.losses = [(head.u32(), range(head.u32(), head.u32())) for _ in range(head.take(1)[0])]
         pages = map(self.page, head.each(lambda: [head.u64(), head.u64()]))
         self.snapshots = [snapshot for page in pages for snapshot in listed(page)]
 
@@ -69,9 +69,9 @@ class Area:
                 found[flake] = (kept, *placed[kept])
             elif item.kind == GIVEN_UP:
                 found[flake] = (flake, Record(LOST), 0)
-        if self.lost and snapshot.number <= self.lost[0]:
-            end = min(self.lost[1].stop * self.flakes, snapshot.size // BLOCK)
-            found |= {n: (n, Record(LOST), 0) for n in range(self.lost[1].start * self.flakes, end)}
+        for nuggets in (nuggets for last, nuggets in self.losses if snapshot.number <= last):
+            end = min(nuggets.stop * self.flakes, snapshot.size // BLOCK)
+            found |= {n: (n, Record(LOST), 0) for n in range(nuggets.start * self.flakes, end)}
         return found
 
 

@@ -25,3 +25,10 @@ frozen! {
     serve = "b9f3354/serve.rs",
     switching = "b9f3354/switching.rs",
 }
+
+#[test]
+fn a_backup_can_be_used_inside_catch_unwind() {
+    let backup = flexcrypt::backup::Backup::open("/dev/null", None).ok();
+    assert!(std::panic::catch_unwind(|| backup.is_none()).unwrap());
+    assert!(std::panic::catch_unwind(move || backup.is_none()).unwrap());
+}

@@ -20,8 +20,8 @@ const PROGRAM: &str = "/usr/bin/flexcrypt";
 const FILE_LIST: &str = "/usr/share/flexcrypt/files";
 const DEVICE_PATIENCE: Duration = Duration::from_secs(30);
 
-/// The lines that say `initramfs`, or that `fstab` has for `/` or `/usr`. It fails if one of the
-/// latter has a mistake, since the machine would not boot.
+/// The lines that say `initramfs`, or that `fstab` has for `/` or `/usr`. It fails if one of
+/// them has a mistake, since the machine would not boot.
 pub fn table_for_initramfs(table: &BootTable, fstab: &str) -> Result<String> {
     let mut text = String::new();
     let essential =
@@ -41,11 +41,15 @@ pub fn table_for_initramfs(table: &BootTable, fstab: &str) -> Result<String> {
     for line in &table.0 {
         match line {
             Ok(line) if line.is_early || essential.contains(&&*line.name) => {
-                // The script of the initramfs looks for this word.
-                let note = if line.needs_network { " # network" } else { "" };
-                text += &format!("{}{note}\n", line.text);
+                // The hook and the script of the initramfs look for these words.
+                let token = if line.has_flag("--token") { " # token" } else { "" };
+                let network = if line.needs_network { " # network" } else { "" };
+                text += &format!("{}{token}{network}\n", line.text);
             }
             Ok(_) => {}
+            Err(mistake) if mistake.is_early => {
+                return Err(Error::new(ErrorKind::InvalidInput, mistake.to_string()));
+            }
             Err(mistake) => tracing::warn!("{mistake}"),
         }
     }
@@ -111,4 +115,35 @@ pub fn start_all_early(table: &BootTable) -> Result<u8> {
         }
     }
     Ok(worst)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn early(table: &str) -> Result<String> {
+        table_for_initramfs(&BootTable::parse(table, |_| None), "UUID=1 / ext4")
+    }
+
+    #[test]
+    fn a_mistake_is_fatal_only_in_a_line_that_the_boot_needs() {
+        assert_eq!(early("late store none nofail").unwrap(), "");
+        for line in ["root store none nofail,Initramfs", "root /a none tries=x, initramfs"] {
+            assert!(early(line).unwrap_err().to_string().contains("line 1"));
+        }
+    }
+
+    #[test]
+    fn the_hook_is_told_of_a_token() {
+        let line = "root /a none tang,fingerprint=1,initramfs";
+        assert_eq!(early(line).unwrap(), format!("{line} # token # network\n"));
+    }
+
+    #[test]
+    fn devices_are_awaited_by_the_names_that_udev_gives_them() {
+        let line = r"a PARTLABEL=Ann's\040é none counter=rpmb:/dev/x\054block=2";
+        let table = BootTable::parse(line, |_| None);
+        let paths: Vec<_> = table.0[0].as_ref().unwrap().paths().collect();
+        assert_eq!(paths, ["/dev/x", r"/dev/disk/by-partlabel/Ann\x27s\x20é"]);
+    }
 }

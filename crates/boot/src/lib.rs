@@ -15,5 +15,5 @@ mod units;
 pub use initramfs::{start_all_early, table_for_initramfs};
 pub use shutdown::shut_down;
 pub use start::start;
-pub use table::{BootLine, BootTable, Mistake};
+pub use table::{BootLine, BootTable, ParseError};
 pub use units::write_units;

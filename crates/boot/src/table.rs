@@ -47,15 +47,17 @@ pub struct BootLine {
 
 /// A line that cannot be used.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mistake {
+pub struct ParseError {
     number: usize,
     /// If the line gives one that no other has.
     pub(crate) name: Option<String>,
+    /// The line has the word `initramfs` among its options.
+    pub(crate) is_early: bool,
     problem: String,
 }
 
 /// The lines, each good or bad by itself.
-pub struct BootTable(pub Vec<Result<BootLine, Mistake>>);
+pub struct BootTable(pub Vec<Result<BootLine, ParseError>>);
 
 impl BootTable {
     /// Where it is.
@@ -87,13 +89,15 @@ impl BootTable {
                 }
             };
             let name = objection.is_none().then(|| name.to_owned());
-            lines.push(line.map_err(|problem| Mistake { number, name, problem }));
+            let mut words = fields.iter().skip(2).flat_map(|field| field.split(','));
+            let is_early = words.any(|word| word.eq_ignore_ascii_case("initramfs"));
+            lines.push(line.map_err(|problem| ParseError { number, name, is_early, problem }));
         }
         Self(lines)
     }
 
     /// The line that has a name, if any has.
-    pub fn find(&self, name: &str) -> Option<Result<&BootLine, &Mistake>> {
+    pub fn find(&self, name: &str) -> Option<Result<&BootLine, &ParseError>> {
         self.0.iter().map(Result::as_ref).find(|line| match line {
             Ok(line) => line.name == name,
             Err(mistake) => mistake.name.as_deref() == Some(name),
@@ -158,7 +162,12 @@ impl BootLine {
                 return Err("an id is the 32 hex digits that `flexcrypt status` shows".into());
             }
             Some(("PARTLABEL=", folder, label)) => {
-                format!("{folder}{}", label.replace(' ', r"\x20"))
+                // As udev names the link.
+                let is_plain =
+                    |it: char| !it.is_ascii() || it.is_alphanumeric() || "#+-.:=@_".contains(it);
+                let encode =
+                    |it| if is_plain(it) { it.into() } else { format!(r"\x{:02x}", it as u32) };
+                format!("{folder}{}", label.chars().map(encode).collect::<String>())
             }
             Some((_, folder, id)) => format!("{folder}{}", id.to_ascii_lowercase()),
             None if store.contains("://") => store.to_owned(),
@@ -202,8 +211,9 @@ impl BootLine {
             (name, Some(value)) => {
                 self.needs_tpm |= name == "counter" && value.starts_with("tpm:device:");
                 match (name, value.split_once(':')) {
-                    ("counter", Some(("file" | "rpmb", path))) => {
-                        self.files.push(absolute(name, path)?)
+                    ("counter", Some(("file", path))) => self.files.push(absolute(name, path)?),
+                    ("counter", Some(("rpmb", target))) => {
+                        self.files.push(absolute(name, target.split(',').next().unwrap_or(target))?)
                     }
                     _ if value.contains("://") => self.needs_network |= name == "other-store",
                     _ if FILE_OPTIONS.contains(&name) => self.files.push(absolute(name, value)?),
@@ -225,7 +235,7 @@ impl BootLine {
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for ParseError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}, line {}: {}", BootTable::PATH, self.number, self.problem)
     }

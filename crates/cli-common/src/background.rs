@@ -34,13 +34,14 @@ pub struct Parent {
     inherited: Vec<RawFd>,
 }
 
-/// Must be called before the process has a second thread.
+/// Must be called before the process starts threads of its own.
 #[allow(unsafe_code, reason = "rustix has no fork")]
 pub fn fork() -> Result<Forked> {
     let failed = |error| Error::io("go to the background", error);
     let (reader, writer) = io::pipe().map_err(failed)?;
-    // SAFETY: the callers have neither a runtime nor a volume yet, and so no other thread. So the
-    // child inherits no lock that is held and no state that is half changed.
+    // SAFETY: the callers have neither a runtime nor a volume yet, so the child inherits no lock that
+    // is held and no state that is half changed. The only other thread that can exist is a lookup of
+    // a Tang server's name that has timed out, which holds no lock while it waits for the network.
     match unsafe { libc::fork() } {
         ..0 => Err(failed(io::Error::last_os_error())),
         pid => Ok(match Pid::from_raw(pid) {

@@ -44,7 +44,9 @@ pub fn abort_on_panic() {
             true => tracing::error!("{panic}"),
             false => print(panic),
         }
-        std::process::abort();
+        if std::thread::current().name() != Some(flexcrypt_s3::THREAD_NAME) {
+            std::process::abort();
+        }
     }));
 }
 

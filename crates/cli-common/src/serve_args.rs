@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use flexcrypt::backup::RestoreOptions;
 use flexcrypt::{
     CounterPolicy, CreateOptions, Error, ErrorKind, Header, Integrity, Location, Needs,
     OpenOptions, Result, Secret, Volume, absolute_counter_spec,
@@ -204,7 +205,7 @@ impl Unlock {
     pub fn open(self, args: &ServeArgs) -> Result<Volume> {
         let (needs, location) = (self.needs.clone(), self.location.clone());
         let volume = match (args.version.open(&self.location)?, self.new_size, &args.snapshot) {
-            (Some(backup), ..) => backup.into_volume(&{ self }.secret),
+            (Some(backup), ..) => RestoreOptions::new().open_in_place(backup, &{ self }.secret),
             (None, Some(size), _) => self.create(args, size),
             (None, None, Some(name)) => self.open_snapshot(args, name),
             (None, None, None) => self.open_existing(args),

@@ -86,7 +86,7 @@ impl StoreArgs {
     /// Passes the options on.
     pub fn apply(&self, options: OpenOptions) -> Result<OpenOptions> {
         let other = self.other_store.as_deref().map(Location::parse).transpose()?;
-        let options = self.multi_host.into_iter().fold(options, OpenOptions::multi_host);
+        let options = self.multi_host.into_iter().fold(options, OpenOptions::set_multi_host);
         let options = options.degraded(self.degraded).take_over(self.take_over);
         Ok(other.into_iter().fold(options.alone(self.alone), OpenOptions::other_store))
     }

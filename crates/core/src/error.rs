@@ -108,7 +108,8 @@ impl Error {
         Self { kind: ErrorKind::Io, message, is_unreadable: true, ..self }
     }
 
-    pub(crate) fn is_unreadable(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_unreadable(&self) -> bool {
         self.is_unreadable
     }
 

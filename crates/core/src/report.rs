@@ -73,7 +73,7 @@ pub struct RegionStatus {
     pub bytes_by_cipher: BTreeMap<String, u64>,
     /// Whether a check or a read has found damage in it since a check last found it whole. This
     /// is kept only while there are two regions.
-    pub has_damage_on_record: bool,
+    pub damage_on_record: bool,
 }
 
 /// What a region does.
@@ -210,9 +210,9 @@ pub struct CheckReport {
     /// The snapshots that have lost data of their own. They also share the volume's damage.
     pub damaged_snapshots: Vec<String>,
     /// The store only gave errors for that data, so it may yet be whole.
-    pub are_snapshots_unreadable: bool,
+    pub snapshots_unreadable: bool,
     /// The list of snapshots is damaged, so none can be read. A repair then gives them all up.
-    pub has_lost_snapshots: bool,
+    pub snapshots_lost: bool,
 }
 
 impl CheckReport {
@@ -224,15 +224,7 @@ impl CheckReport {
         self.damaged_bytes == 0
             && self.bad_copies == 0
             && self.damaged_snapshots.is_empty()
-            && !self.has_lost_snapshots
-    }
-
-    /// Whether anything is shown to be damaged, and not merely unreadable for now.
-    pub fn proves_damage(&self) -> bool {
-        self.damaged_bytes > self.unreadable_bytes
-            || self.bad_copies > self.unreadable_copies
-            || !(self.damaged_snapshots.is_empty() || self.are_snapshots_unreadable)
-            || self.has_lost_snapshots
+            && !self.snapshots_lost
     }
 
     pub(crate) fn add_damage(&mut self, range: Range<u64>) {
@@ -260,7 +252,7 @@ pub struct SnapshotInfo {
     /// The ciphers of the data that it no longer shares with the volume.
     pub ciphers: Vec<String>,
     /// Some of that data is known to be lost. Only a check finds all damage.
-    pub is_damaged: bool,
+    pub damaged: bool,
 }
 
 /// One store of a volume.
@@ -278,7 +270,7 @@ pub struct StoreReport {
     /// A region in it is filling.
     pub is_filling: bool,
     /// A region in it has damage on record.
-    pub has_damage_on_record: bool,
+    pub damage_on_record: bool,
     /// Reads that it has failed.
     pub read_errors: u64,
     /// Writes and syncs that it has failed, other than for lack of space.

@@ -62,7 +62,7 @@ pub use {
     counter::absolute_counter_spec,
     flexcrypt_core::{Deferral, PlannedRead, PlannedWrite},
     health::{FileNamer, Health, LastCheck, StoreHealth},
-    needs::Needs,
+    needs::{Needs, is_same_file},
     store::StoreIdentity,
     store::latency::StoreLatency,
     store::lock::allow_missing_flock,
@@ -72,4 +72,8 @@ pub use {
 
 fn invalid(problem: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, problem)
+}
+
+fn unix_time() -> std::time::Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

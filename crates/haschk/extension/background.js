@@ -50,9 +50,19 @@ async function recall(key) {
   return (await chrome.storage.session.get(key))[key];
 }
 
+/**
+ * A `data:` link makes no request and names no domain, so the page in view must answer for it.
+ * @param {chrome.downloads.DownloadItem} item @returns {Promise<Route | undefined>}
+ */
+async function routeWithoutRequest({ finalUrl }) {
+  if (!finalUrl.startsWith("data:")) return undefined;
+  const [tab] = await chrome.tabs.query({ active: true, lastFocusedWindow: true });
+  return { top: tab?.url, chain: [] };
+}
+
 // Kept apart from the requests, so that a page cannot crowd it out during a long download.
 chrome.downloads.onCreated.addListener((item) => {
-  const route = recall(`url ${item.finalUrl}`);
+  const route = recall(`url ${item.finalUrl}`).then((it) => it ?? routeWithoutRequest(item));
   saving = route.then((it) => it && chrome.storage.session.set({ [`download ${item.id}`]: it })).catch(console.error);
 });
 

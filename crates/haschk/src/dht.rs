@@ -16,6 +16,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use data_encoding::BASE64;
 use serde::Deserialize;
+use ureq::Body;
+use ureq::http::Response;
 use zeroize::Zeroizing;
 
 use crate::download::http_config;
@@ -90,7 +92,7 @@ impl Dht {
             let value = [&head[..], key.0.sign(&[&subject[..], &head].concat()).as_ref()].concat();
             let body = serde_json::json!({"data": BASE64.encode(&value), "id": now.to_string(), "type": 0, "permanent": true});
             let request = agent().post(dht.url(&subject)).content_type("application/json");
-            request.send(body.to_string()).map_err(|error| dht.failure(error))?;
+            dht.body_of(request.send(body.to_string()))?;
         }
         Ok(())
     }
@@ -111,8 +113,18 @@ impl Dht {
         Some((u64::from_be_bytes(*time), *listed != 1))
     }
 
+    /// A redirect is no success, though the client lets it pass.
+    fn body_of(&self, reply: Result<Response<Body>, ureq::Error>) -> Result<Body> {
+        match reply.map_err(|error| self.failure(error))? {
+            reply if reply.status().is_success() => Ok(reply.into_body()),
+            reply => Err(self.failure(reply.status())),
+        }
+    }
+
     fn failure(&self, why: impl std::fmt::Display) -> Error {
-        Error::Failed(format!("cannot use the DHT through {}: {why}", self.proxy))
+        // What comes before an `@` may be a password.
+        let proxy = self.proxy.rsplit('@').next().unwrap_or_default();
+        Error::Failed(format!("cannot use the DHT through {proxy}: {why}"))
     }
 }
 
@@ -123,11 +135,8 @@ fn agent() -> ureq::Agent {
 impl Backend for Dht {
     fn ask(&self, domain: &Domain, file: Option<&Digest>) -> Result<Answer> {
         let (subject, mut newest) = (subject(domain, file), None);
-        let reply = agent().get(self.url(&subject)).call().map_err(|error| self.failure(error))?;
-        if !reply.status().is_success() {
-            return Err(self.failure(reply.status()));
-        }
-        let body = reply.into_body().into_with_config().limit(MAX_REPLY_BYTES).reader();
+        let body = self.body_of(agent().get(self.url(&subject)).call())?;
+        let body = body.into_with_config().limit(MAX_REPLY_BYTES).reader();
         for line in BufReader::new(body).split(b'\n') {
             newest =
                 newest.max(self.statement(&subject, &line.map_err(|error| self.failure(error))?));

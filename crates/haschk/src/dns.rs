@@ -69,6 +69,10 @@ pub(crate) fn server_address(text: &str) -> Result<SocketAddr> {
         .ok_or_else(|| Error::Invalid(format!("cannot find the server {text:?}; write HOST:PORT")))
 }
 
+fn https_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| url.scheme() == "https")
+}
+
 fn name_servers(resolver: Option<&str>) -> Result<Vec<NameServerConfig>> {
     let Some(resolver) = resolver else {
         let unread = |error| {
@@ -76,7 +80,7 @@ fn name_servers(resolver: Option<&str>) -> Result<Vec<NameServerConfig>> {
         };
         return Ok(system_conf::read_system_conf().map_err(unread)?.0.name_servers);
     };
-    let (mut server, port) = match Url::parse(resolver).ok().filter(|url| url.scheme() == "https") {
+    let (mut server, port) = match https_url(resolver) {
         Some(url) => {
             let host = url.host_str().unwrap_or_default();
             let address = server_address(&format!("{host}:{}", url.port().unwrap_or(443)))?;
@@ -150,7 +154,7 @@ impl Dns {
             .map_err(|it| failed(&it))?;
         let mut settings = ResolverOpts::default();
         (settings.timeout, settings.edns0) = (TRY_TIME, true);
-        let is_https = options.resolver.as_ref().is_some_and(|it| it.starts_with("https:"));
+        let is_https = options.resolver.as_deref().and_then(https_url).is_some();
         // Loading the system's certificates takes time, and fails on a machine that has none.
         let tls = if is_https { TlsConfig::new().map_err(|it| failed(&it))? } else { no_tls() };
         let servers = name_servers(options.resolver.as_deref())?;

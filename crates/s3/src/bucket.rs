@@ -24,9 +24,13 @@ const HANG_UPS: usize = 3;
 /// More than the catalog ever has.
 const MAX_REPLACED_BYTES: u64 = 32 << 20;
 
+/// Of the threads that talk to the provider. They touch no volume, and a panic there, which an odd
+/// reply can cause, only fails the request.
+pub const THREAD_NAME: &str = "flexcrypt-s3";
+
 /// Callers may be tasks of another runtime, which must neither drive this one nor drop it.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    Builder::new_multi_thread().worker_threads(2).thread_name("flexcrypt-s3").enable_all().build()
+    Builder::new_multi_thread().worker_threads(2).thread_name(THREAD_NAME).enable_all().build()
 });
 
 /// Failed requests are tried again, with growing pauses.

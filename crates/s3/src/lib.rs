@@ -3,8 +3,9 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod bounded;
 mod bucket;
 mod settings;
 
-pub use bucket::Bucket;
+pub use bucket::{Bucket, THREAD_NAME};
 pub use settings::S3Settings;

@@ -46,6 +46,7 @@ impl S3Settings {
         let options = ClientOptions::new().with_allow_http(true).with_timeout(timeout);
         let mut builder = AmazonS3Builder::new()
             .with_client_options(options)
+            .with_http_connector(crate::bounded::BoundedConnector)
             .with_retry(RetryConfig { backoff, max_retries: tries, retry_timeout: 2 * timeout })
             .with_unsigned_payload(true);
         for (name, value) in self.0.split('\0').filter_map(|variable| variable.split_once('=')) {

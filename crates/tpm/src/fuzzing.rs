@@ -74,6 +74,21 @@ fn reads(replies: &[u8], key: &[u8], state: IndexState) -> bool {
     play(replies, key, talk).is_ok()
 }
 
+/// Panics unless an address that is accepted means the same once it has been written down.
+pub fn parse_address(text: &str) {
+    let Ok(written) = TpmAddress::parse(text).map(|it| it.to_string()) else { return };
+    let again = TpmAddress::parse(&written["tpm:".len()..]).expect("it was accepted before");
+    assert_eq!(again.to_string(), written);
+}
+
+/// Reads the PCRs for a new key slot.
+pub fn read_pcrs(replies: &[u8]) {
+    let _ = play(replies, &[], |chip| {
+        let mut session = chip.start_session(None)?;
+        crate::sealed::policy(chip, &mut session, 0x81)
+    });
+}
+
 /// Whether any operation believes `replies` from a forger, who can sign only with the empty key.
 pub fn believes_a_forger(replies: &[u8]) -> bool {
     let address = TpmAddress::parse("device:/unused").expect("the address is valid");

@@ -82,7 +82,11 @@ fn parent_key(chip: &mut Tpm, address: &TpmAddress) -> TpmResult<SaltKey> {
 }
 
 /// The digest of the policy "these PCRs are as now, and the authValue is proved".
-fn policy(chip: &mut Tpm, session: &mut HmacSession, pcrs: u32) -> TpmResult<Sha256Digest> {
+pub(crate) fn policy(
+    chip: &mut Tpm,
+    session: &mut HmacSession,
+    pcrs: u32,
+) -> TpmResult<Sha256Digest> {
     let mut values = Vec::new();
     for pcr in (0..PCRS).filter(|pcr| pcrs >> pcr & 1 == 1) {
         let query = selection(1 << pcr).0;

@@ -7,7 +7,9 @@ use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 
-use crate::request::{MAX_DATA_BYTES, MAX_ZERO_SECTORS, SECTOR_BYTES, Serial};
+use crate::request::{
+    MAX_DATA_BYTES, MAX_WRITTEN_ZERO_SECTORS, MAX_ZERO_SECTORS, SECTOR_BYTES, Serial,
+};
 
 /// With the header and the status, that fills the smallest usual queue.
 const MAX_SEGMENTS: u32 = 126;
@@ -44,7 +46,6 @@ impl BlockDevice {
     /// `struct virtio_blk_config`, and zeros. Sectors have 512 bytes, so that any image can boot.
     pub fn config(&self) -> Vec<u8> {
         let flake_sectors = 4096 / SECTOR_BYTES as u32;
-        let zeroing = [MAX_ZERO_SECTORS, 1].map(u32::to_le_bytes);
         let mut config = [
             &(self.handle.visible_bytes() / SECTOR_BYTES).to_le_bytes()[..],
             &(MAX_DATA_BYTES as u32 / MAX_SEGMENTS.next_power_of_two()).to_le_bytes(),
@@ -60,10 +61,10 @@ impl BlockDevice {
             &[1, 0],
             &self.queues.to_le_bytes(),
             // The most sectors and ranges of a discard, and its alignment.
-            zeroing.as_flattened(),
+            [MAX_ZERO_SECTORS, 1].map(u32::to_le_bytes).as_flattened(),
             &flake_sectors.to_le_bytes(),
             // The same two for zeros, which may give their space back.
-            zeroing.as_flattened(),
+            [MAX_WRITTEN_ZERO_SECTORS, 1].map(u32::to_le_bytes).as_flattened(),
             &[1],
         ]
         .concat();

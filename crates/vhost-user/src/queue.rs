@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use flexcrypt_blockdev::dispatch::{BATCH_TIME, BusyPoll, RequestQueue, Wakeup};
 use virtio_queue::{Queue, QueueOwnedT, QueueT};
@@ -24,6 +24,8 @@ pub(crate) struct QueueSetup {
     pub call: Option<Arc<OwnedFd>>,
     /// The guest knows nothing of flushes.
     pub is_write_through: bool,
+    /// Before the first request is taken.
+    pub delay: Duration,
     pub must_fail: Arc<AtomicBool>,
 }
 
@@ -62,6 +64,7 @@ struct Worker {
 impl Worker {
     fn run(mut self) -> Queue {
         let mut busy_poll = BusyPoll::default();
+        thread::sleep(self.setup.delay);
         // A signal may have gone astray while the queue was being set up.
         self.call();
         while !(self.must_stop.load(Relaxed) && self.requests.is_empty()) {

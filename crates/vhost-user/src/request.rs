@@ -11,6 +11,8 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 pub(crate) const SECTOR_BYTES: u64 = 512;
 pub(crate) const MAX_DATA_BYTES: usize = 32 << 20;
 pub(crate) const MAX_ZERO_SECTORS: u32 = 1 << 21;
+/// Zeros that keep their space are written, and a flush may have to wait for them.
+pub(crate) const MAX_WRITTEN_ZERO_SECTORS: u32 = 1 << 16;
 /// Far more than the device asks for, since not every client heeds that.
 const MAX_DESCRIPTORS: usize = 1024;
 
@@ -161,6 +163,7 @@ impl GuestRequest {
                 let length_bytes = u64::from(range.sectors.get()) * SECTOR_BYTES;
                 let offset_bytes = offset_of(range.sector, length_bytes)?;
                 let keeps_space = is_zeros && range.flags.get() == 0;
+                require(!keeps_space || range.sectors.get() <= MAX_WRITTEN_ZERO_SECTORS)?;
                 DiskRequest::Zero { offset_bytes, length_bytes, keeps_space }
             }
             _ => return Err(Failure::Unsupported),

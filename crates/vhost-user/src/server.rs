@@ -65,6 +65,8 @@ impl VhostServer {
                 thread::sleep(Duration::from_millis(50));
                 continue;
             };
+            // So that a client which reads no replies cannot keep the server from stopping.
+            let _ = socket.set_write_timeout(Some(Duration::from_secs(5)));
             let client = (Arc::new(socket), DiskHandle::new(self.disk.clone()));
             let (socket, handle) = state.client.insert(client).clone();
             drop(state);
@@ -104,7 +106,8 @@ impl FrontEnd for VhostServer {
         state.is_stopping = true;
         let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
         if let Some((socket, _)) = &state.client {
-            let _ = socket.shutdown(Shutdown::Both);
+            // The client sees the end only once its requests are answered, or it would send some again.
+            let _ = socket.shutdown(Shutdown::Read);
         }
         drop(state);
         // The lock is held throughout, so that a second caller waits too.

@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use virtio_bindings::virtio_blk::VIRTIO_BLK_F_FLUSH;
@@ -26,6 +27,9 @@ const HAS_PROTOCOL_FEATURES: u64 = 1 << 30;
 /// Several queues, replies on request, the back channel, the configuration, and single regions.
 const PROTOCOL_FEATURES: u64 = 1 | 1 << 3 | 1 << 5 | 1 << 9 | 1 << 15;
 const MAX_QUEUE_SIZE: u16 = 1 << 15;
+/// An unused queue on which requests wait may be of a guest that used only its others, with another
+/// server. They get so long to show that.
+const OTHER_QUEUES_TIME: Duration = Duration::from_millis(200);
 
 /// What the client has said of one queue.
 #[derive(Default)]
@@ -83,7 +87,7 @@ impl<'a> Session<'a> {
         let reply = match self.query(&message)? {
             Some(reply) => reply,
             None => {
-                let outcome = self.apply(&mut message).and_then(|()| self.resume());
+                let outcome = self.apply(&mut message).and_then(|()| self.resume(message.code));
                 if message.wants_reply {
                     message::reply(socket, message.code, u64::from(outcome.is_err()).as_bytes())?;
                 }
@@ -189,16 +193,23 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Runs each queue that is started.
-    fn resume(&mut self) -> io::Result<()> {
+    /// Runs each queue that is started, after a message with this code.
+    fn resume(&mut self, after: u32) -> io::Result<()> {
         for number in 0..self.queues.len() {
             let state = &self.queues[number];
             let Some(kick) = state.kick.clone().filter(|_| state.running.is_none()) else {
                 continue;
             };
-            let (queue, is_used) = self.virtqueue(state).map_err(|error| {
-                violation(format!("its queue {number} cannot be used: {error}"))
-            })?;
+            let (queue, is_used) = match self.virtqueue(state) {
+                Ok(found) => found,
+                // A client changes a region by removing it and adding another.
+                Err(_) if matches!(after, code::REMOVE_REGION | code::ADD_REGION) => continue,
+                Err(error) => {
+                    return Err(violation(format!("its queue {number} cannot be used: {error}")));
+                }
+            };
+            let has_requests =
+                queue.avail_idx(self.memory.mapped(), Acquire).is_ok_and(|count| count.0 != 0);
             let is_first = self.queues.iter().filter(|it| it.kick.is_some()).count() == 1;
             self.continuity.start(number, is_used.then_some(queue.next_used()), is_first);
             let setup = QueueSetup {
@@ -208,6 +219,7 @@ impl<'a> Session<'a> {
                 kick,
                 call: state.call.clone(),
                 is_write_through: self.features & 1 << VIRTIO_BLK_F_FLUSH == 0,
+                delay: if has_requests && !is_used { OTHER_QUEUES_TIME } else { Duration::ZERO },
                 must_fail: self.continuity.is_broken(),
             };
             self.queues[number].running = Some(RunningQueue::start(setup)?);

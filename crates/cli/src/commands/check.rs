@@ -1,7 +1,8 @@
 //! `flexcrypt check`. It succeeds only if nothing is left damaged.
 //!
-//! Without `--repair` it changes no byte of a closed volume but a mirror's record of damage. Without `--force` it gives
-//! up nothing that another copy of the store, or a mended journal, could bring back.
+//! Without `--repair` it changes no byte of a closed volume but a mirror's record of damage.
+//! Without `--force` it gives up nothing that another copy of the store, or a mended journal, could
+//! bring back.
 
 use flexcrypt::{CounterPolicy, Error, ErrorKind, Location, OpenOptions, Result};
 use flexcrypt_cli_common::format_size;

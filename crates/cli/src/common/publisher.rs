@@ -18,6 +18,10 @@ pub struct PublisherArgs {
     /// Ask this resolver, or with an https:// URL use DNS over HTTPS [default: the system's]
     #[arg(long, value_name = "HOST:PORT", requires = "publisher")]
     resolver: Option<String>,
+
+    /// Believe no answer that DNSSEC does not prove
+    #[arg(long, requires = "publisher")]
+    require_dnssec: bool,
 }
 
 impl PublisherArgs {
@@ -38,6 +42,7 @@ impl PublisherArgs {
             &format!("--domain={domain}"),
         ]);
         command.args(self.resolver.iter().map(|resolver| format!("--resolver={resolver}")));
+        command.args(self.require_dnssec.then_some("--require-dnssec"));
         let output = command.stdin(Stdio::null()).output();
         let output = output
             .map_err(|error| Error::io("run haschk, which --publisher needs installed", error))?;

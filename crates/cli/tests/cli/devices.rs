@@ -202,3 +202,25 @@ fn a_device_without_a_secure_discard_is_said_to_have_none_as_root() {
         assert!(rig.text(&format!("{line} {PW}")).contains("no secure discard"), "{line}");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_mirror_goes_on_when_either_disk_is_unplugged_as_root() {
+    require_root();
+    for (lost, reads_first) in [(0, false), (0, true), (1, false)] {
+        let (rig, names) = (Rig::new(), ["a", "b"]);
+        let disks = names.map(|name| loop_device(&rig, name, 64 << 20));
+        rig.ok(&format!("create {} --size 8M {PW} {CHEAP}", disks[0].0));
+        rig.ok(&format!("mirror add {} --store {} --wait {PW}", disks[0].0, disks[1].0));
+        let served = Served::logging(&rig, &disks[0].0);
+        served.write(&pattern(1, 8 * MIB));
+        system(&rig, &format!("truncate --size 0 {}", names[lost]));
+        system(&rig, &format!("losetup --set-capacity {}", disks[lost].0));
+        assert!(!reads_first || served.read_all() == pattern(1, 8 * MIB));
+        served.write(&pattern(2, 8 * MIB));
+        served.stop();
+        let log = crate::health::log(&rig);
+        assert!(!log.contains("authentication") && !log.contains("damaged"), "{log}");
+        assert!(rig.export(&format!("{} --alone", disks[1 - lost].0)) == pattern(2, 8 * MIB));
+    }
+}

@@ -342,3 +342,13 @@ fn a_folder_keeps_its_access_control_lists_and_flags() {
     let shown = String::from_utf8(shown.unwrap().stdout).unwrap();
     assert!(["user:1234:r-x", "-a-", "text"].iter().all(|it| shown.contains(it)), "{shown}");
 }
+
+/// `tests/frozen/make-tokens` says what these hold.
+#[test]
+fn slots_still_open_with_their_tpm_and_their_tang_server() {
+    let (rig, wrapper) = (unpack("tokens"), format!("{TESTS}/frozen/with-tokens"));
+    for volume in ["by-tpm --pin-file pin", "by-tang"] {
+        let output = rig.wrapped(&wrapper, &format!("export {volume} - --token")).output();
+        assert!(expect(output.unwrap(), 0, "").stdout == rig.read("plain"), "{volume}");
+    }
+}

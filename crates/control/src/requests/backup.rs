@@ -122,7 +122,7 @@ impl Operation for BackUp {
         let options = self.keep.into_iter().fold(
             options,
             |options, KeepRule([last, days, weeks, months])| {
-                options.keep(last).keep_daily(days).keep_weekly(weeks).keep_monthly(months)
+                options.keep_last(last).keep_daily(days).keep_weekly(weeks).keep_monthly(months)
             },
         );
         let (volume, repository) =

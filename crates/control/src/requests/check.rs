@@ -101,7 +101,7 @@ impl Checked {
                 && !self.snapshots_lost;
             let mut left = flexcrypt::CheckReport::default();
             (left.damaged_bytes, left.bad_copies) = (self.damaged_bytes, self.bad_copies);
-            (left.damaged_snapshots, left.has_lost_snapshots) =
+            (left.damaged_snapshots, left.snapshots_lost) =
                 (self.damaged_snapshots.clone(), self.snapshots_lost);
             job.volume().record_check(&left);
         }
@@ -176,8 +176,8 @@ fn report(job: &Job<'_>, found: &flexcrypt::CheckReport) -> Checked {
         damaged_files: files_in(job, &found.damaged),
         unreadable_bytes: found.unreadable_bytes,
         damaged_snapshots: found.damaged_snapshots.clone(),
-        snapshots_unreadable: found.are_snapshots_unreadable,
-        snapshots_lost: found.has_lost_snapshots,
+        snapshots_unreadable: found.snapshots_unreadable,
+        snapshots_lost: found.snapshots_lost,
         bad_copies: found.bad_copies,
         unreadable_copies: found.unreadable_copies,
         mended_copies: found.mended_copies,

@@ -70,7 +70,7 @@ impl Operation for ListSnapshots {
             size: info.size_bytes,
             unique_bytes: info.unique_bytes,
             ciphers: info.ciphers,
-            damaged: info.is_damaged,
+            damaged: info.damaged,
         };
         Ok(job.volume().snapshots()?.into_iter().map(report).collect())
     }

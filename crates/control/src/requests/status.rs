@@ -299,7 +299,7 @@ impl From<RegionStatus> for RegionReport {
             _ => Role::Stale,
         };
         let RegionStatus { number, cipher, store, bytes_by_cipher, .. } = region;
-        let damage_on_record = region.has_damage_on_record;
+        let damage_on_record = region.damage_on_record;
         Self { number, role, cipher, store, bytes_by_cipher, damage_on_record }
     }
 }

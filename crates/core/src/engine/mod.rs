@@ -161,13 +161,8 @@ impl Engine {
             transactions.clone(),
             roots.clone(),
         ));
-        let writer = Writer::new(
-            base.clone(),
-            failover.clone(),
-            reader.clone(),
-            transactions.clone(),
-            snapshots.clone(),
-        );
+        let writer =
+            Writer::new(base.clone(), reader.clone(), transactions.clone(), snapshots.clone());
         let admin = locks.mutex(Rank::Admin, ());
         Ok(Self {
             base,

@@ -10,7 +10,7 @@ use super::{Base, Checkpointer, Failover};
 use crate::format::{Change, FAN_OUT, PageId, Root};
 use crate::journal::{Claim, ClaimError, Need, Piece, PlacementRequest};
 use crate::store::{Region, View};
-use crate::units::{Flake, FlakeSet, Nugget};
+use crate::units::{Flake, FlakeSet, Nugget, RegionId};
 use crate::{ErrorKind, Result};
 
 /// Carries out what the journal decides for each change.
@@ -46,6 +46,22 @@ impl Transactions {
         // If that fails, the writer who really needs the room will say so.
         if lags && let Err(error) = self.checkpointer.fold_some() {
             tracing::debug!("a checkpoint failed: {error}");
+        }
+        Ok(())
+    }
+
+    /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
+    /// every later checkpoint, and with them all writes to the rest of the volume.
+    pub fn check_branches_over(&self, flakes: &Range<Flake>) -> Result<()> {
+        for id in RegionId::ALL {
+            self.failover.look_for_write(id, |region| {
+                let mut nuggets = self.base.geometry.nuggets_of(flakes);
+                while let Some(nugget) = region.next_written(&nuggets)? {
+                    region.entry(nugget)?;
+                    nuggets.start = PageId::above(nugget, 1).nuggets().end;
+                }
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use super::planned_write::choices;
 use super::range_lock::RangeGuard;
-use super::{Base, Deferral, Failover, PlannedWrite, Reader, Snapshots, Transactions, block_map};
-use crate::format::PageId;
+use super::{Base, Deferral, PlannedWrite, Reader, Snapshots, Transactions, block_map};
 use crate::journal::{LOG_RESERVE_BLOCKS, Piece};
-use crate::units::{ByteOffset, CryptId, Flake, FlakeSet, Nugget, RegionId, bytes_of};
+use crate::units::{ByteOffset, CryptId, Flake, FlakeSet, Nugget, bytes_of};
 use crate::{FLAKE_BYTES, Result};
 
 /// The write path, from bytes to transactions.
 pub(crate) struct Writer {
     base: Arc<Base>,
-    failover: Arc<Failover>,
     reader: Arc<Reader>,
     transactions: Arc<Transactions>,
     snapshots: Arc<Snapshots>,
@@ -23,12 +21,11 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn new(
         base: Arc<Base>,
-        failover: Arc<Failover>,
         reader: Arc<Reader>,
         transactions: Arc<Transactions>,
         snapshots: Arc<Snapshots>,
     ) -> Self {
-        Self { base, failover, reader, transactions, snapshots }
+        Self { base, reader, transactions, snapshots }
     }
 
     pub fn write(&self, offset: ByteOffset, data: &[u8], chosen: Option<CryptId>) -> Result<()> {
@@ -103,7 +100,7 @@ impl Writer {
                 }
             }
         }
-        self.check_branches_over(&trim)?;
+        self.transactions.check_branches_over(&trim)?;
         self.seal_and_apply(&sets, &mut edges, None, Some(trim).filter(|trim| !trim.is_empty()))
     }
 
@@ -120,22 +117,6 @@ impl Writer {
             sets.retain(|(_, set)| !set.is_empty());
             let unwritten: usize = sets.iter().map(|(_, set)| set.len()).sum();
             self.seal_and_apply(&sets, &mut vec![0; unwritten * FLAKE_BYTES], None, None)?;
-        }
-        Ok(())
-    }
-
-    /// No checkpoint can fold a trim into a branch that has no good copy. Taking one would stop
-    /// every later checkpoint, and with them all writes to the rest of the volume.
-    pub fn check_branches_over(&self, flakes: &Range<Flake>) -> Result<()> {
-        for id in RegionId::ALL {
-            self.failover.look_for_write(id, |region| {
-                let mut nuggets = self.base.geometry.nuggets_of(flakes);
-                while let Some(nugget) = region.next_written(&nuggets)? {
-                    region.entry(nugget)?;
-                    nuggets.start = PageId::above(nugget, 1).nuggets().end;
-                }
-                Ok(())
-            })?;
         }
         Ok(())
     }

@@ -10,9 +10,7 @@ use bytes::{Buf, BufMut};
 use zerocopy::little_endian::{U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::wire::{
-    put_bytes, put_list, put_optional, take, take_flag, take_list, take_optional, take_text,
-};
+use super::wire::{put_bytes, put_list, take, take_flag, take_list, take_text};
 use super::{Geometry, SNAPSHOT_AREA};
 use crate::FLAKE_BYTES;
 use crate::units::{Flake, FlakeSet, Nugget};
@@ -21,6 +19,8 @@ pub(crate) const MAX_NAME_BYTES: usize = 255;
 /// So many fit the pages of the list, however long their names are.
 pub(crate) const MAX_SNAPSHOTS: usize = 3000;
 const MAX_LIST_PAGES: usize = 240;
+/// So many fit the head beside those pages.
+const MAX_LOSSES: usize = 16;
 pub(crate) const MAX_ITEMS: usize = (FLAKE_BYTES - 2) / size_of::<StoredItem>();
 
 /// Rises with each snapshot, from 1.
@@ -65,18 +65,33 @@ pub(crate) struct ListHead {
     pub last_id: SnapshotId,
     /// The index may have versions that no snapshot needs.
     pub has_garbage: bool,
-    /// A repair gave up a part of the index: snapshots up to this one have lost these nuggets.
-    pub lost: Option<(SnapshotId, Range<Nugget>)>,
+    /// Repairs gave up parts of the index: snapshots up to this one have lost these nuggets.
+    pub lost: Vec<(SnapshotId, Range<Nugget>)>,
     pub pages: Vec<PagePlace>,
 }
 
 impl ListHead {
+    /// Records that every snapshot so far has lost these nuggets. If there is no room for that, the
+    /// two closest losses become one, with all that lies between them.
+    pub fn add_loss(&mut self, nuggets: Range<Nugget>) {
+        self.lost.push((self.last_id, nuggets));
+        self.lost.sort_by_key(|it| it.1.start);
+        if self.lost.len() > MAX_LOSSES {
+            let gap =
+                |at: &usize| self.lost[at + 1].1.start.0.saturating_sub(self.lost[*at].1.end.0);
+            let at = (0..MAX_LOSSES).min_by_key(gap).unwrap_or_default();
+            let ((id, next), kept) = (self.lost.remove(at + 1), &mut self.lost[at]);
+            (kept.0, kept.1.end) = (kept.0.max(id), kept.1.end.max(next.end));
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut out = self.last_id.0.to_le_bytes().to_vec();
         out.put_u8(self.has_garbage.into());
-        put_optional(&mut out, &self.lost, |(id, nuggets), out| {
+        out.put_u8(self.lost.len() as u8);
+        for (id, nuggets) in &self.lost {
             out.put_slice([id.0, nuggets.start.0, nuggets.end.0].map(U32::new).as_bytes());
-        });
+        }
         put_list(&mut out, &self.pages, |place, out| {
             place.0.iter().for_each(|it| out.put_u64_le(it.0))
         });
@@ -88,10 +103,12 @@ impl ListHead {
         Some(Self {
             last_id: SnapshotId(input.try_get_u32_le().ok()?),
             has_garbage: take_flag(input)?,
-            lost: take_optional(input, |input| {
-                let [id, start, end] = take::<[U32; 3]>(input)?.map(U32::get);
-                Some((SnapshotId(id), Nugget(start)..Nugget(end)))
-            })?,
+            lost: (0..input.try_get_u8().ok().filter(|&count| usize::from(count) <= MAX_LOSSES)?)
+                .map(|_| {
+                    let [id, start, end] = take::<[U32; 3]>(input)?.map(U32::get);
+                    Some((SnapshotId(id), Nugget(start)..Nugget(end)))
+                })
+                .collect::<Option<_>>()?,
             pages: take_list(input, MAX_LIST_PAGES, |input| {
                 PagePlace::new(geometry, take::<[U64; 2]>(input)?.map(U64::get))
             })?,
@@ -221,4 +238,25 @@ pub(crate) fn decode_index_page(mut page: &[u8], geometry: &Geometry) -> Option<
     let is_sound = bounds.is_sorted_by(|left, right| left.0 < right.0)
         && items.iter().all(|item| is_child(item) == is_child(&items[0]));
     is_sound.then_some(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn losses_stay_apart_while_the_head_has_room_and_none_is_forgotten() {
+        let geometry = crate::Format::new(1 << 20, "x").geometry().unwrap();
+        let pages = vec![PagePlace::of_list_head(&geometry); MAX_LIST_PAGES];
+        let mut head = ListHead { pages, ..ListHead::default() };
+        for start in (0..MAX_LOSSES as u32).map(|it| it * 1000).chain([5020]) {
+            head.last_id.0 += 1;
+            head.add_loss(Nugget(start)..Nugget(start + 10));
+        }
+        let page = head.encode();
+        let lost = ListHead::decode(&page, &geometry).unwrap().lost;
+        assert!(page.len() <= FLAKE_BYTES && lost.len() == MAX_LOSSES);
+        assert_eq!(lost[4], (SnapshotId(5), Nugget(4000)..Nugget(4010)));
+        assert_eq!(lost[5], (SnapshotId(17), Nugget(5000)..Nugget(5030)));
+    }
 }

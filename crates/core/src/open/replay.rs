@@ -137,9 +137,10 @@ pub(super) fn replay(
     let mut replayed = Replayed { start: Start::at(root), lineage, mends: Vec::new() };
     let skips_unreadable = access.salvage || access.skip_unreadable;
     let counts_every_flush = root.counter.as_ref().is_some_and(|link| link.interval_seconds == 0);
-    let is_known_end = || (counts_every_flush && is_counted(end)) || closed_note::names(view, end);
-    if let Some(error) = blind.filter(|_| !is_known_end()) {
-        if !skips_unreadable {
+    if let Some(error) = blind.filter(|_| !(counts_every_flush && is_counted(end))) {
+        // The first release does not remove the note, and a full host may refuse to. So it lets the
+        // volume open, but does not spare the warning.
+        if !skips_unreadable && !closed_note::names(view, end) {
             return Err(error);
         }
         let warning = "a block of the journal cannot be read; if the volume was not closed cleanly, \

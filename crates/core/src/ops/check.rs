@@ -100,7 +100,7 @@ fn check_snapshots(
             if repair && revert::is_unfinished(engine).is_none() {
                 snapshot::release(engine)?;
             }
-            report.has_lost_snapshots = true;
+            report.snapshots_lost = true;
             return Ok(());
         }
         findings => findings?,
@@ -108,7 +108,7 @@ fn check_snapshots(
     drop(admin);
     let damaged = findings.snapshots.into_iter().filter(|it| it.is_damaged);
     report.damaged_snapshots = damaged.map(|it| it.listed.name).collect();
-    report.are_snapshots_unreadable = !bad.is_empty() && !is_proved && !repair;
+    report.snapshots_unreadable = !bad.is_empty() && !is_proved && !repair;
     if repair {
         report.mended_copies += findings.bad_copies;
     } else {

@@ -62,7 +62,7 @@ pub(crate) fn erase(engine: &Engine) -> Result<()> {
     let stores = || {
         StoreId::ALL.into_iter().zip(&view.stores).filter_map(|(id, it)| Some((id, it.as_ref()?)))
     };
-    let outcomes: Vec<_> = stores().map(|(_, store)| destroy_keys(&store.revived())).collect();
+    let outcomes: Vec<_> = stores().map(|(id, it)| (id, destroy_keys(&it.revived()))).collect();
     // Only now, since this may take minutes.
     for (id, store) in stores() {
         let data =
@@ -70,14 +70,23 @@ pub(crate) fn erase(engine: &Engine) -> Result<()> {
         let _ = wipe::purge(&store.revived(), data);
     }
     engine.rollback.replace(&log, None).into_iter().for_each(AttachedCounter::release);
-    outcomes.into_iter().collect::<Result<()>>()?;
+    let address = |id: StoreId| &view.root.addresses[id.index()];
+    for (id, outcome) in outcomes {
+        outcome.map_err(|error| match view.root.uses(id.other()) {
+            true => {
+                let advice = "may still have its keys; erase it with --alone";
+                Error::new(error.kind(), format!("{error}; {:?} {advice}", address(id)))
+            }
+            false => error,
+        })?;
+    }
     let mut absent = StoreId::ALL
         .into_iter()
         .filter(|&id| view.root.uses(id) && view.stores[id.index()].is_none());
     absent.next().map_or(Ok(()), |id| {
-        let address = &view.root.addresses[id.index()];
         let problem = format!(
-            "this store is erased, but {address:?} may still have its keys; erase it with --alone"
+            "this store is erased, but {:?} may still have its keys; erase it with --alone",
+            address(id)
         );
         Err(Error::new(ErrorKind::Io, problem))
     })

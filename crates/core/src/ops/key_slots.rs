@@ -160,3 +160,14 @@ pub(crate) fn change_header(
         Ok(())
     })
 }
+
+pub(crate) fn set_multi_host(engine: &Engine, is_on: bool) -> Result<()> {
+    let _admin = engine.lock_admin();
+    if engine.roots.header().header.is_multi_host == is_on {
+        return Ok(());
+    }
+    change_header(engine, |keyed| {
+        keyed.header.is_multi_host = is_on;
+        Ok(())
+    })
+}

@@ -51,8 +51,8 @@ fn repair_all(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckRe
         true,
     )?;
     mended += report.mended_copies;
-    let has_lost_snapshots = report.has_lost_snapshots;
-    if !has_lost_snapshots {
+    let snapshots_lost = report.snapshots_lost;
+    if !snapshots_lost {
         let _admin = engine.lock_admin();
         revert::finish(engine)?;
     }
@@ -65,7 +65,7 @@ fn repair_all(engine: &Engine, progress: ProgressCallback<'_>) -> Result<CheckRe
         // What was given up since may lie in nuggets that had passed, or had just been mended.
         report = check::check(engine, progress)?;
     }
-    report.has_lost_snapshots |= has_lost_snapshots;
+    report.snapshots_lost |= snapshots_lost;
     report.mended_copies = mended.saturating_sub(report.bad_copies);
     Ok(report)
 }
@@ -102,11 +102,11 @@ fn replace_dead_branches(engine: &Engine, id: RegionId) -> Result<()> {
     let mut tree = TreeWriter::new(region, Keycounts::random(&*engine.host)?);
     for (nugget, slot) in own.into_iter().flat_map(Nugget::each).zip(homes) {
         let run = engine.geometry.clip_to_size(nugget, before.root.span_bytes);
-        tree.put_lost(region, nugget, slot, FlakeSet::of(run))?;
+        tree.put_lost(region, &dead, (nugget, slot), FlakeSet::of(run))?;
     }
     for nugget in kept.into_iter().flat_map(Nugget::each) {
         let geometry = &engine.geometry;
-        tree.put_lost(region, nugget, geometry.first_slot(nugget), geometry.all_flakes())?;
+        tree.put_lost(region, &dead, (nugget, geometry.first_slot(nugget)), geometry.all_flakes())?;
     }
     let top = tree.finish(region)?;
 

@@ -92,7 +92,7 @@ pub(crate) fn compact(engine: &Engine) -> Result<()> {
         return Ok(());
     }
     let tail = Flake::end_of(size_bytes)..Flake::end_of(span_bytes);
-    engine.writer.check_branches_over(&tail)?;
+    engine.transactions.check_branches_over(&tail)?;
     engine.transactions.apply(Vec::new(), &[tail])?;
 
     let kept = engine.geometry.end_nugget(size_bytes);

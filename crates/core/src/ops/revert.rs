@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::{resize, snapshot};
 use crate::engine::snapshots::{Sealing, seal_and_apply};
-use crate::engine::{Engine, block_map};
+use crate::engine::{Engine, RangeGuard, block_map};
 use crate::format::snapshots::SnapshotId;
 use crate::sealing::Choice;
 use crate::units::{Flake, FlakeSet, Nugget};
@@ -41,8 +41,8 @@ pub(crate) fn revert(engine: &Engine, name: &str, accept_damage: bool) -> Result
             target.size_bytes()
         )));
     }
-    let writers = engine.ranges.lock_all();
-    for_each_difference(
+    let (writers, mut zeroed) = (engine.ranges.lock_all(), Vec::new());
+    let prepared = for_each_difference(
         engine,
         target.id(),
         |Difference { nugget, to_write, to_trim, unwritten, lost, .. }| {
@@ -58,14 +58,22 @@ pub(crate) fn revert(engine: &Engine, name: &str, accept_damage: bool) -> Result
                 data: Some(&[]),
                 choices: [None; 2],
             };
-            write(engine, unwritten.iter().map(zeros), &[])
+            write(engine, unwritten.iter().map(zeros), &[])?;
+            zeroed.extend(Some((nugget, unwritten)).filter(|_| !unwritten.is_empty()));
+            Ok(())
         },
-    )?;
+    );
+    if prepared.is_err() {
+        // Otherwise a revert that found too little room would leave the host full.
+        let _ = zeroed.into_iter().try_for_each(|(nugget, flakes)| {
+            write(engine, std::iter::empty(), &ranges_of(engine, nugget, flakes))
+        });
+        return prepared;
+    }
     engine.commit()?;
     let begun = set_reverting(engine, Some(target.id()));
     engine.snapshots.forget_kept(&writers);
-    drop(writers);
-    begun.and_then(|()| finish(engine))
+    begun.and_then(|()| copy_back(engine, target.id(), &writers))
 }
 
 pub(crate) fn is_unfinished(engine: &Engine) -> Option<SnapshotId> {
@@ -75,7 +83,19 @@ pub(crate) fn is_unfinished(engine: &Engine) -> Option<SnapshotId> {
 /// Finishes a revert, if one has begun. The caller holds the admin lock.
 pub(crate) fn finish(engine: &Engine) -> Result<()> {
     let Some(id) = is_unfinished(engine) else { return Ok(()) };
-    let _writers = engine.ranges.lock_all();
+    copy_back(engine, id, &engine.ranges.lock_all())
+}
+
+/// A write cannot go ahead of a revert that a fault has interrupted, so it finishes that first.
+pub(crate) fn finish_before_write(engine: &Engine) -> Result<()> {
+    if !engine.kept.is_needed() || is_unfinished(engine).is_none() {
+        return Ok(());
+    }
+    let _admin = engine.lock_admin();
+    engine.gate.check().and_then(|()| finish(engine))
+}
+
+fn copy_back(engine: &Engine, id: SnapshotId, _writers: &RangeGuard<'_>) -> Result<()> {
     for_each_difference(
         engine,
         id,
@@ -91,13 +111,15 @@ pub(crate) fn finish(engine: &Engine) -> Result<()> {
                     choices: [chosen.map(|seal| Choice { crypt: seal.crypt, chosen: true }); 2],
                 }
             });
-            let trims: Vec<_> =
-                to_trim.runs().map(|run| engine.geometry.flakes_at(nugget, run)).collect();
-            write(engine, flakes, &trims)
+            write(engine, flakes, &ranges_of(engine, nugget, to_trim))
         },
     )?;
     engine.commit()?;
     set_reverting(engine, None)
+}
+
+fn ranges_of(engine: &Engine, nugget: Nugget, flakes: FlakeSet) -> Vec<Range<Flake>> {
+    flakes.runs().map(|run| engine.geometry.flakes_at(nugget, run)).collect()
 }
 
 fn set_reverting(engine: &Engine, id: Option<SnapshotId>) -> Result<()> {

@@ -149,7 +149,7 @@ pub(crate) fn list(engine: &Engine) -> Result<Vec<SnapshotInfo>> {
         size_bytes: found.listed.size_bytes,
         unique_bytes: bytes_of(found.unique_flakes),
         ciphers: found.crypts.into_iter().map(|id| root.crypt_name(id).to_owned()).collect(),
-        is_damaged: found.is_damaged,
+        damaged: found.is_damaged,
     });
     Ok(infos.collect())
 }
@@ -191,6 +191,7 @@ pub(crate) fn can_free_space(engine: &Engine) -> bool {
 
 /// Makes a change. If that finds no space, temporary and deleted snapshots give up theirs for it.
 pub(crate) fn with_space(engine: &Engine, change: impl Fn() -> Result<()>) -> Result<()> {
+    let change = || revert::finish_before_write(engine).and_then(|()| change());
     let could = can_free_space(engine);
     match change() {
         Err(error) if error.kind() == ErrorKind::NoSpace && (could || can_free_space(engine)) => {

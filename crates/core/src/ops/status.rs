@@ -117,7 +117,7 @@ fn region_statuses(engine: &Engine, view: &View) -> Result<(Vec<RegionStatus>, U
             role,
             cipher: view.root.crypt_name(root.crypt).to_owned(),
             store: store_address(engine, id.index()),
-            has_damage_on_record: engine.damage.level(id) != DamageLevel::None,
+            damage_on_record: engine.damage.level(id) != DamageLevel::None,
             bytes_by_cipher: (usage.iter())
                 .map(|(crypt, flakes)| (view.root.crypt_name(crypt).to_owned(), bytes_of(flakes)))
                 .collect(),
@@ -141,7 +141,7 @@ pub(crate) fn take_store_reports(engine: &Engine) -> Vec<StoreReport> {
             address: view.root.addresses[id.index()].clone(),
             is_in_use: view.store(id).is_some(),
             is_filling: regions.clone().any(|(_, region)| region.is_filling()),
-            has_damage_on_record: regions
+            damage_on_record: regions
                 .clone()
                 .any(|(it, _)| engine.damage.level(it) != DamageLevel::None),
             region: regions.next()?.0.index(),

@@ -3,6 +3,8 @@
 //! Every page goes to the place that its old entry does not name, so the old tree stays whole
 //! until a root replaces it, and an abandoned pass harms nothing.
 
+use std::ops::Range;
+
 use crate::crypto::Keycounts;
 use crate::format::{ENTRY_BYTES, Entry, FAN_OUT, Leaf, PageId, TOP_LEVEL};
 use crate::store::Region;
@@ -41,7 +43,7 @@ impl TreeWriter {
         mut leaf: Leaf<Vec<u8>>,
     ) -> Result<i64> {
         let id = PageId::above(nugget, 0);
-        self.open_path_to(region, nugget, false)?;
+        self.open_path_to(region, nugget, &[])?;
         let old = self.entry_of(id);
         let (mut first, mut alike, mut tagless, mut has_extra) = (None, 0, 0, false);
         for kind in leaf.kinds() {
@@ -71,15 +73,15 @@ impl TreeWriter {
     }
 
     /// Records the flakes of a nugget under a dead branch as lost. The entry names no leaf that
-    /// could open, which says just that.
+    /// could open, which says just that. `dead` has the nuggets of each dead branch.
     pub fn put_lost(
         &mut self,
         region: Region<'_>,
-        nugget: Nugget,
-        slot: Slot,
+        dead: &[Range<Nugget>],
+        (nugget, slot): (Nugget, Slot),
         written: FlakeSet,
     ) -> Result<()> {
-        self.open_path_to(region, nugget, true)?;
+        self.open_path_to(region, nugget, dead)?;
         let entry = Entry { touched: true, written, slot, ..Entry::default() };
         self.set_entry(PageId::above(nugget, 0), &entry);
         self.write_out(region)
@@ -87,7 +89,7 @@ impl TreeWriter {
 
     /// Forgets every nugget after `last`, as if it had never been written, but for any snapshot area.
     pub fn cut_after(&mut self, region: Region<'_>, last: Nugget) -> Result<()> {
-        self.open_path_to(region, last, false)?;
+        self.open_path_to(region, last, &[])?;
         for OpenBranch { id, bytes, .. } in &mut self.path {
             let has_area = *id == PageId::TOP && region.view.root.snapshots.is_some();
             let end = if has_area { AREA_IN_TOP_BYTES } else { BLOCK_BYTES };
@@ -136,7 +138,7 @@ impl TreeWriter {
         &mut self,
         region: Region<'_>,
         nugget: Nugget,
-        replace_dead: bool,
+        dead: &[Range<Nugget>],
     ) -> Result<()> {
         while self.path.last().is_some_and(|open| !open.id.nuggets().contains(&nugget)) {
             self.close_lowest(region);
@@ -144,9 +146,12 @@ impl TreeWriter {
         for level in (1..=TOP_LEVEL - self.path.len() as u8).rev() {
             let id = PageId::above(nugget, level);
             let old = self.entry_of(id);
+            // A branch that fails only now has children that the caller will not put back.
+            let Range { start, end } = id.nuggets();
+            let is_dead = || dead.contains(&(start..end.min(region.view.all_nuggets().end)));
             let bytes = match old.touched.then(|| region.branch(id, &old)) {
                 Some(Ok(page)) => page.to_vec(),
-                Some(Err(error)) if !(replace_dead && error.is_local()) => return Err(error),
+                Some(Err(error)) if !(error.is_local() && is_dead()) => return Err(error),
                 _ => vec![0; BLOCK_BYTES],
             };
             self.path.push(OpenBranch { id, old, bytes });

@@ -57,13 +57,6 @@ impl Volume {
     /// # Errors
     /// If the volume takes no writes, or a store fails.
     pub fn set_multi_host(&self, is_on: bool) -> Result<()> {
-        let _admin = self.engine.lock_admin();
-        if self.engine.roots.header().header.is_multi_host == is_on {
-            return Ok(());
-        }
-        key_slots::change_header(&self.engine, |keyed| {
-            keyed.header.is_multi_host = is_on;
-            Ok(())
-        })
+        key_slots::set_multi_host(&self.engine, is_on)
     }
 }

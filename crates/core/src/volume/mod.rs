@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::open::create;
 use crate::open::unlock::Unlocked;
-use crate::ops::{close, snapshot, switching};
+use crate::ops::{close, revert, snapshot, switching};
 use crate::units::{ByteOffset, CryptId};
 use crate::{
     Access, BlockDevice, Deferral, Extent, Format, Hold, Host, KeySlot, PlannedRead, PlannedWrite,
@@ -167,6 +167,7 @@ impl Volume {
                 self.engine.writer.write(offset, data, crypt)
             });
         }
+        revert::finish_before_write(&self.engine)?;
         self.engine.writer.write_in_place(offset, data, crypt)
     }
 

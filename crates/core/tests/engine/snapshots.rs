@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use flexcrypt_core::{ErrorKind, Format, Switch, Volume};
 
 use crate::damage::{OnPanic, flipped};
-use crate::rig::{BLOCK, BLOCK_BYTES, Rig, Rng, SCHEMES, finish_sweep, read, secret, tiny_format};
+use crate::rig::{
+    BLOCK, BLOCK_BYTES, Call, Fault, Rig, Rng, SCHEMES, finish_sweep, read, secret, tiny_format,
+};
 
 const MIB: u64 = 1 << 20;
 
@@ -91,6 +93,67 @@ fn a_full_store_fails_the_write_keeps_the_snapshot_and_lets_it_be_deleted() {
     volume.delete_snapshot("old").unwrap();
     volume.write(offset, &[1; BLOCK]).unwrap();
     volume.close().unwrap();
+}
+
+#[test]
+fn any_kind_of_write_finishes_a_revert_that_a_passing_fault_interrupted() {
+    let writes: [fn(&Volume) -> flexcrypt_core::Result<()>; 3] = [
+        |volume| volume.write(0, &[0; BLOCK]),
+        |volume| volume.write_scratch(0, &mut [0; BLOCK]),
+        |volume| volume.zero(0, BLOCK_BYTES),
+    ];
+    for write in writes {
+        let interrupted = |after| {
+            let (rig, volume, data) = half_changed(Format::new(MIB, "aes256-gcm"));
+            let fault = Fault { call: Some(Call::Read), after, count: u64::MAX };
+            rig.device.behave(|behaviour| behaviour.fault = Some(fault));
+            volume.revert_to_snapshot("old", false).expect_err("no fault came late enough");
+            rig.device.behave(|behaviour| behaviour.fault = None);
+            (read(&volume, 0..MIB).unwrap() == data).then_some((rig, volume, data))
+        };
+        let (rig, volume, mut data) = (0..).step_by(16).find_map(interrupted).unwrap();
+        write(&volume).unwrap();
+        volume.close().unwrap();
+        let volume = rig.open().unwrap();
+        assert!(read_snapshot(&volume, "old").unwrap() == data);
+        data[..BLOCK].fill(0);
+        assert!(read(&volume, 0..MIB).unwrap() == data);
+    }
+}
+
+#[test]
+fn a_refused_revert_gives_back_the_room_that_it_took() {
+    let rig = Rig::new(Format::new(8 * MIB, "aes256-gcm"), 1);
+    let (volume, _) = rig.create_filled(8 * MIB);
+    volume.create_snapshot("old", 0).unwrap();
+    volume.zero(0, 7 * MIB).and_then(|()| volume.checkpoint()).unwrap();
+    rig.device.take_log();
+    volume.zero(7 * MIB, MIB).unwrap();
+    let kept_last = rig.device.take_log().written;
+    volume.close().unwrap();
+    let mut image = rig.device.cut();
+    let harmed = kept_last[kept_last.len() / 4];
+    image.set_block(harmed, flipped(image.block(harmed), &mut Rng::new(2)));
+
+    let volume = rig.with_image(image).open().unwrap();
+    assert_eq!(volume.revert_to_snapshot("old", false).unwrap_err().kind(), ErrorKind::Damaged);
+    assert!(volume.extents(0, 8 * MIB, 99).unwrap().iter().all(|extent| !extent.written));
+}
+
+#[test]
+fn a_mirror_keeps_any_one_harmed_block_from_costing_a_snapshot() {
+    let (rig, volume, data) = half_changed(tiny_format(24 * BLOCK_BYTES));
+    volume.add_mirror("chacha20", None).and_then(|_| finish_sweep(&volume)).unwrap();
+    volume.close().unwrap();
+    let (whole, mut rng) = (rig.device.cut(), Rng::new(2));
+    for index in whole.used_blocks() {
+        let (_context, mut image) = (OnPanic(format!("block {index}")), whole.clone());
+        image.set_block(index, flipped(whole.block(index), &mut rng));
+        let volume = rig.with_image(image).open_read_only().unwrap();
+        assert!(read_snapshot(&volume, "old").unwrap() == data);
+        assert!(!volume.snapshots().unwrap()[0].damaged);
+        assert!(volume.check(&mut |_, _| Ok(())).unwrap().damaged_snapshots.is_empty());
+    }
 }
 
 #[test]

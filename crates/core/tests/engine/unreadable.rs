@@ -91,7 +91,9 @@ fn a_repair_frees_a_checkpoint_that_waits_for_a_bad_sector() {
     fail_reads(&rig, &rig.device.take_log().written);
     assert_eq!(volume.checkpoint().unwrap_err().kind(), ErrorKind::Io);
     let found = volume.check(&mut |_, _| Ok(())).unwrap();
-    assert_eq!((found.unreadable_bytes, found.proves_damage()), (BLOCK_BYTES, false));
+    assert_eq!((found.unreadable_bytes, found.damaged_bytes), (BLOCK_BYTES, BLOCK_BYTES));
+    assert_eq!(found.bad_copies, found.unreadable_copies);
+    assert!(found.damaged_snapshots.is_empty() && !found.snapshots_lost);
 
     let left = volume.repair(&mut |_, _| Ok(())).unwrap();
     assert_eq!((left.damaged_bytes, left.damaged[0].start), (BLOCK_BYTES, 0));

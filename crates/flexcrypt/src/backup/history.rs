@@ -6,14 +6,15 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use flexcrypt_core::{Kinship, Moment, OpenSnapshot, Volume as Engine, Watch};
+use flexcrypt_core::{Moment, OpenSnapshot, Volume as Engine, Watch};
 use flexcrypt_repo::names::{CATALOG, VERSIONS};
 use flexcrypt_repo::{Claim, Keep, Update, UpdateReport, Version};
 
 use super::copier::{ATTEMPTS, too_busy};
 use super::folder::BackupFolder;
 use super::repository::prune;
-use super::take::{Progress, from_one_moment, spare_newer_backup};
+use super::single::spare_newer_backup;
+use super::take::{Progress, finding_of, from_one_moment};
 use super::{BackupOptions, BackupReport, Repository, Root};
 use crate::volume::hold::while_held;
 use crate::{Error, ErrorKind, Result, Volume};
@@ -128,12 +129,7 @@ fn spare_newer_versions(repository: &Repository, claim: &Claim<'_>, engine: &Eng
     let is_damaged =
         |found: &Result<_>| found.as_ref().is_err_and(|it| it.kind() == ErrorKind::Damaged);
     let Some(newest) = kinships.find(|found| !is_damaged(found)) else { return Ok(()) };
-    let finding = match newest {
-        Ok(Kinship::Older) => "is newer than this copy of the volume",
-        Ok(Kinship::Forked) => "is of another copy of the volume, from which this one has diverged",
-        Err(error) => return Err(error),
-        _ => return Ok(()),
-    };
+    let Some(finding) = finding_of(newest?) else { return Ok(()) };
     let problem = format!(
         "the last backup in {repository} {finding}, and would be pruned in time; back up somewhere \
          else, or give --replace-newer to go on from this copy"

@@ -30,13 +30,8 @@ pub struct BackupContents {
 }
 
 impl Backup {
-    /// The backup as a read-only volume, given a secret that the volume had when it was taken. It
-    /// needs no counter, and moves none.
-    ///
-    /// Only what is read is fetched and verified. The exception is a folder with no history, which is
-    /// all read first unless it was opened with its root.
-    pub fn into_volume(self, secret: &Secret) -> Result<Volume> {
-        let unlocked = self.unlock(self.lock(&CipherRegistry::default())?, || Ok(secret))?;
+    pub(super) fn into_volume(self, ciphers: &CipherRegistry, secret: &Secret) -> Result<Volume> {
+        let unlocked = self.unlock(self.lock(ciphers)?, || Ok(secret))?;
         let (volume_id, size_bytes, needs) =
             (unlocked.volume_id(), unlocked.size_bytes(), self.needs());
         let reader = match self.stored {

@@ -17,8 +17,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A folder holds one version, unless a backup is told to [keep](BackupOptions::keep) more. A
-//! [`Repository`] lists those, and [`Backup::into_volume`] reads one without restoring it.
+//! A folder holds one version, unless a backup is told to [keep](BackupOptions::keep_last) more. A
+//! [`Repository`] lists those, and [`RestoreOptions::open_in_place`] reads one where it lies.
 //!
 //! Each `progress` is called with the bytes done and their total, and an error from it ends the work.
 
@@ -31,6 +31,7 @@ mod in_place;
 mod manifest;
 mod repository;
 mod restore;
+mod single;
 mod take;
 mod verify;
 mod writers;

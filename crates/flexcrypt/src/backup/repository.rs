@@ -15,7 +15,7 @@ use crate::needs::backup_names::MANIFEST;
 use crate::{Error, ErrorKind, Result, invalid};
 
 /// The backups of one volume. A folder holds a single version, until a backup is told to
-/// [keep](super::BackupOptions::keep) some.
+/// [keep](super::BackupOptions::keep_last) some.
 #[derive(Clone)]
 pub struct Repository {
     pub(super) objects: Arc<dyn Objects>,
@@ -71,6 +71,7 @@ impl Repository {
     }
 
     /// Opens the version with this root, or else the newest.
+    #[doc(hidden)]
     pub fn open(&self, root: Option<Root>) -> Result<Backup> {
         let in_chunks = |folder, name: &str, root: Option<Root>| {
             let folder = BackupFolder::open(folder)?;

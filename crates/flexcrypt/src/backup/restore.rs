@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::Arc;
 
 use flexcrypt_core::{Access, Restore, UnlockedBackup};
-use flexcrypt_repo::VersionReader;
+use flexcrypt_repo::{PinnedObjects, VersionReader};
 
 use super::Backup;
 use super::verify::Stored;
@@ -13,7 +13,9 @@ use crate::ciphers::CipherRegistry;
 use crate::store::blank;
 use crate::store::paths::{check_folder, sync_name};
 use crate::store::{Intent, LockedStore};
-use crate::{BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret, invalid};
+use crate::{
+    BlockDevice, Crypt, Error, ErrorKind, Location, Needs, Result, Secret, Volume, invalid,
+};
 
 /// The choices for restoring a backup.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +54,16 @@ impl RestoreOptions {
         self
     }
 
+    /// Shows a backup as a read-only volume without restoring it, given a secret that the volume had
+    /// when it was taken. It needs no counter, and moves none. It has data and a size only, so
+    /// methods such as `status` and `check` fail.
+    ///
+    /// Only what is read is fetched and verified. The exception is a folder with no history, which is
+    /// all read first unless it was opened with its root.
+    pub fn open_in_place(&self, backup: Backup, secret: &Secret) -> Result<Volume> {
+        backup.into_volume(&self.ciphers, secret)
+    }
+
     /// Makes a closed volume at `location`. Once that is locked, `ask` is called for a secret that
     /// the volume had when the backup was taken. If that will overwrite data, the backup is read
     /// twice: to check, then to write.
@@ -88,12 +100,15 @@ impl RestoreOptions {
                 })
             }
             Stored::Packs(version) => {
-                let reader =
-                    VersionReader::new(backup.repository.objects.clone(), version.clone(), sealer);
+                let mut objects = backup.repository.objects.clone();
                 // The root holds even against someone who has the key.
                 if backup.has_root {
-                    backup.verify(&mut progress).map_err(refuse)?;
+                    let mut pinned = PinnedObjects::new(objects);
+                    let mut pin = |name: &str, bytes: &[u8]| pinned.pin(name, bytes);
+                    backup.verify_and(&mut pin, &mut progress).map_err(refuse)?;
+                    objects = Arc::new(pinned);
                 }
+                let reader = VersionReader::new(objects, version.clone(), sealer);
                 if self.force && existing.is_some() {
                     reader
                         .for_each_group(|offset, _, _| progress(offset, size_bytes))

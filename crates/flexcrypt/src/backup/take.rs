@@ -2,26 +2,21 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use flexcrypt_core::{ChunkList, Host, Kinship, LockedBackup, OpenSnapshot, Volume as Engine};
+use flexcrypt_core::{Kinship, OpenSnapshot, Volume as Engine};
 use flexcrypt_repo::Keep;
 
-use super::catalog::Catalog;
-use super::copier::{Copied, Copier};
 use super::folder::BackupFolder;
-use super::manifest::ManifestHead;
-use super::writers::Writers;
-use super::{Repository, Root, history};
+use super::{Repository, Root, history, single};
 use crate::needs::backup_names::own_files;
 use crate::{Error, ErrorKind, Result, Volume, ciphers};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(5);
 /// How often a backup that waits looks at the volume's ciphers.
 const WAIT_STEP: Duration = Duration::from_millis(200);
-/// How the refusal of a weak cipher starts.
-const TOO_WEAK: &str = "some data is under ";
 
 pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
 
@@ -37,6 +32,8 @@ pub struct BackupOptions {
     pub(super) salvage: bool,
     pub(super) keep: Option<Keep>,
     wait: bool,
+    /// Set when an attempt meets a cipher that scores too low. Each attempt has its own.
+    has_met_weak_cipher: Arc<AtomicBool>,
     snapshot: Option<String>,
     pub(super) recheck: bool,
     max_hold: Option<Duration>,
@@ -88,6 +85,7 @@ impl BackupOptions {
 
     /// Whether to pause while data is under such a cipher, until the volume has converted it. Meanwhile
     /// `progress` is called with a total of zero. A read-only volume or a snapshot is refused anyway.
+    #[doc(hidden)]
     pub fn wait(self, wait: bool) -> Self {
         Self { wait, ..self }
     }
@@ -96,7 +94,7 @@ impl BackupOptions {
     ///
     /// Any of the `keep` methods gives the folder a history, which FlexCrypt's first release cannot
     /// read. Together they replace the rule that it remembers. A version stays if any of them wants it.
-    pub fn keep(self, count: u32) -> Self {
+    pub fn keep_last(self, count: u32) -> Self {
         Self { keep: Some(Keep { last: count, ..self.keep.unwrap_or_default() }), ..self }
     }
 
@@ -173,9 +171,10 @@ impl BackupOptions {
     ) -> Result<BackupReport> {
         loop {
             let may_wait = || self.wait && self.snapshot.is_none() && !volume.is_read_only();
-            match self.attempt(volume, repository, &mut progress) {
+            let options = Self { has_met_weak_cipher: Arc::default(), ..self.clone() };
+            match options.attempt(volume, repository, &mut progress) {
                 // The next attempt goes on from what this one has stored.
-                Err(error) if may_wait() && error.to_string().starts_with(TOO_WEAK) => {
+                Err(_) if may_wait() && options.has_met_weak_cipher.load(Relaxed) => {
                     progress(0, 0)?;
                     thread::sleep(WAIT_STEP);
                 }
@@ -208,66 +207,10 @@ impl BackupOptions {
         let folder = repository.folder.as_deref().map(claim).transpose()?;
         match (repository.single_folder()?, &folder) {
             (Some(_), Some(folder)) if self.keep.is_none() => {
-                self.replace_single((volume, named), folder, progress)
+                single::back_up(self, (volume, named), folder, progress)
             }
             _ => history::back_up(self, (volume, named), (repository, folder.as_ref()), progress),
         }
-    }
-
-    fn replace_single(
-        &self,
-        (volume, named): (&Volume, Option<OpenSnapshot>),
-        folder: &BackupFolder,
-        progress: Progress<'_>,
-    ) -> Result<BackupReport> {
-        let engine = volume.open_engine()?;
-        let sealer = engine.backup();
-        if !self.replace_newer {
-            spare_newer_backup(folder, engine, volume.host())?;
-        }
-        let Copied { catalog, moment, size_bytes, held } =
-            from_one_moment(engine, named, |snapshot| {
-                let sealer = sealer.of(snapshot).salvage(self.salvage);
-                thread::scope(|scope| {
-                    let writers = Writers::start(scope, folder, &sealer)?;
-                    Copier::new(self, (engine, &sealer), folder, writers)
-                        .run(snapshot.is_some(), progress)
-                })
-            })?;
-        progress(size_bytes, size_bytes)?;
-        let lost_bytes: u64 = catalog.items().map(|item| u64::from(item.lost_bytes)).sum();
-        if lost_bytes > 0 && !self.force {
-            spare_good_copies(folder, &catalog)?;
-        }
-
-        // First, so that no crash leaves a backup which the volume does not know for its own.
-        let point = moment.point();
-        engine.note_backup(point)?;
-        let mut list = ChunkList::default();
-        catalog.items().for_each(|item| list.push(&item.fingerprint));
-        let loss = if lost_bytes > 0 { &lost_bytes.to_le_bytes()[..] } else { &[] };
-        let head = ManifestHead {
-            volume_id: sealer.volume_id(),
-            size_bytes,
-            unix_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
-            chunks: catalog.items().count() as u32,
-            summary: [&sealer.summary(moment, &list)?[..], &point.to_bytes(), loss].concat(),
-        };
-        let root = folder.commit(&head, catalog.items().map(|item| &item.entry))?;
-        let tidied = folder.tidy(|nugget| catalog.get(nugget).map(|item| item.entry));
-        let new = || catalog.items().filter(|item| item.is_new);
-        Ok(BackupReport {
-            root,
-            chunks: head.chunks.into(),
-            stored_bytes: catalog.items().map(|item| u64::from(item.entry.length_bytes)).sum(),
-            copied_chunks: new().count() as u64,
-            copied_bytes: new().map(|item| u64::from(item.entry.length_bytes)).sum(),
-            lost_bytes,
-            held,
-            warnings: Vec::from_iter(
-                tidied.err().map(|error| format!("the backup is complete, but: {error}")),
-            ),
-        })
     }
 
     /// Fails if one of these ciphers scores too low.
@@ -280,8 +223,9 @@ impl BackupOptions {
                 && key_bits >= self.min_key_bits
         };
         let Some(weak) = names.into_iter().find(|name| !is_enough(name)) else { return Ok(()) };
+        self.has_met_weak_cipher.store(true, Relaxed);
         let problem = format!(
-            "{TOO_WEAK}{weak}, which scores lower than this backup asks; convert it with \
+            "some data is under {weak}, which scores lower than this backup asks; convert it with \
              `flexcrypt switch --cipher NAME --wait`, and lift any pins to {weak}"
         );
         Err(Error::new(ErrorKind::Io, problem))
@@ -294,51 +238,26 @@ pub(super) fn from_one_moment<T>(
     named: Option<OpenSnapshot>,
     mut copy: impl FnMut(Option<&OpenSnapshot>) -> Result<T>,
 ) -> Result<T> {
+    let is_named = named.is_some();
     let snapshot = named.or_else(|| engine.temporary_snapshot());
     match copy(snapshot.as_ref()) {
         // A temporary snapshot has given way to a write. What it stored so far is found again.
         Err(_) if snapshot.as_ref().is_some_and(|it| it.has_given_way()) => copy(None),
+        // The volume may be whole where the snapshots' index is not.
+        Err(error) if error.kind() == ErrorKind::Damaged && snapshot.is_some() && !is_named => {
+            copy(None)
+        }
         outcome => outcome,
     }
 }
 
-/// Fails if the folder holds a state that the volume never had.
-pub(super) fn spare_newer_backup(
-    folder: &BackupFolder,
-    engine: &Engine,
-    host: Arc<dyn Host>,
-) -> Result<()> {
-    let Some(head) = folder.previous()?.map(|manifest| manifest.head) else { return Ok(()) };
-    let kinship = match head.point() {
-        Some(point) => engine.kinship(point),
-        None => match LockedBackup::parse(&head.summary, host) {
-            // No restore would take it, so there is nothing to lose.
-            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(()),
-            summary => engine.kinship_to_summary(&summary?),
-        },
-    };
-    let finding = match kinship {
-        Kinship::Descends => return Ok(()),
-        Kinship::Older => "is newer than this copy of the volume",
-        Kinship::Forked => "is of another copy of the volume, from which this one has diverged",
-    };
-    let problem = format!(
-        "the backup in {folder} {finding}, so it was kept; back up to another folder, or give \
-         --replace-newer to lose what only that backup has"
-    );
-    Err(Error::new(ErrorKind::WouldOverwrite, problem))
-}
-
-/// Fails if a damaged nugget would replace one that the previous backup has whole.
-fn spare_good_copies(folder: &BackupFolder, catalog: &Catalog) -> Result<()> {
-    let is_lost = |nugget| catalog.get(nugget).is_some_and(|item| item.lost_bytes > 0);
-    let previous = folder.previous()?.map(|manifest| manifest.entries).unwrap_or_default();
-    if !previous.iter().any(|entry| entry.is_whole() && is_lost(entry.nugget)) {
-        return Ok(());
+/// What a backup is to a volume that must not replace it.
+pub(super) fn finding_of(kinship: Kinship) -> Option<&'static str> {
+    match kinship {
+        Kinship::Descends => None,
+        Kinship::Older => Some("is newer than this copy of the volume"),
+        Kinship::Forked => {
+            Some("is of another copy of the volume, from which this one has diverged")
+        }
     }
-    let problem = format!(
-        "the volume is damaged, and the backup in {folder} may have the only good copy of that \
-         data, so it was kept; see `flexcrypt check`, then back up to another folder or give --force"
-    );
-    Err(Error::new(ErrorKind::Damaged, problem))
 }

@@ -1,5 +1,6 @@
 //! Looking at a backup without any key.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 
 use flexcrypt_repo::{CatalogEntry, Version};
@@ -20,6 +21,10 @@ pub struct Backup {
     /// It was opened with its root.
     pub(super) has_root: bool,
 }
+
+// It was both in the first release. It changes nothing, so a panic leaves nothing half done.
+impl UnwindSafe for Backup {}
+impl RefUnwindSafe for Backup {}
 
 /// The two formats.
 #[derive(Debug)]
@@ -78,7 +83,16 @@ impl Backup {
     }
 
     /// Reads all those files, and fails unless all are what the root says.
-    pub fn verify(&self, mut progress: impl FnMut(u64, u64) -> Result<()>) -> Result<()> {
+    pub fn verify(&self, progress: impl FnMut(u64, u64) -> Result<()>) -> Result<()> {
+        self.verify_and(&mut |_, _| (), progress)
+    }
+
+    /// The same, and `whole` gets each good pack.
+    pub(super) fn verify_and(
+        &self,
+        whole: &mut dyn FnMut(&str, &[u8]),
+        mut progress: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<()> {
         let (mut first, mut bad) = (None, 0);
         let mut note = |outcome: Result<()>| match outcome {
             Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -95,9 +109,13 @@ impl Backup {
                     .try_for_each(|chunk| note(chunk.map(drop)))?;
             }
             Stored::Packs(version) => {
-                let faults =
-                    flexcrypt_repo::verify(&*self.repository.objects, version, &mut progress)?;
-                faults.into_values().try_for_each(|fault| note(Err(fault)))?;
+                let faults = flexcrypt_repo::verify(
+                    &*self.repository.objects,
+                    version,
+                    whole,
+                    &mut progress,
+                )?;
+                (first, bad) = (faults.first, faults.packs.len());
             }
         }
         let Some(first) = first else { return Ok(()) };

@@ -1,9 +1,10 @@
 //! Trusted counters by their spec: `SCHEME:TARGET`. No form of it runs a program.
 
-pub(crate) mod copies;
+mod copies;
 mod file;
+pub(crate) mod guard;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,6 +72,11 @@ pub(crate) fn address(spec: &str) -> Result<String> {
 pub fn absolute_counter_spec(spec: &str) -> Result<String> {
     let (scheme, target) = parse(spec)?;
     (scheme.absolute)(target)
+}
+
+/// The file that a spec or an address names, if it is of that kind.
+pub(crate) fn file_path(spec: &str) -> Option<&Path> {
+    spec.strip_prefix("file:").map(Path::new)
 }
 
 /// The files that the counter with this spec is kept in or reached with.

@@ -140,7 +140,7 @@ impl HealthRecord {
             store.read_errors += report.read_errors;
             store.write_errors += report.write_errors;
             store.has_new_faults |=
-                report.read_errors + report.write_errors > 0 || report.has_damage_on_record;
+                report.read_errors + report.write_errors > 0 || report.damage_on_record;
             // Refilling it verifies all of it.
             store.has_new_faults &= report.is_in_use;
             stores.push(StoreHealth {
@@ -171,13 +171,9 @@ impl HealthRecord {
         // A volume that has never had anything to tell gets no note.
         let is_news = next != *saved && (saved.serial > 0 || next.has_news());
         is_news.then(|| {
-            next.serial = (saved.serial + 1).max(unix_time().as_micros() as u64);
+            next.serial = (saved.serial + 1).max(crate::unix_time().as_micros() as u64);
             (note.serial, *saved) = (next.serial, next.clone());
             next
         })
     }
-}
-
-pub(crate) fn unix_time() -> std::time::Duration {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

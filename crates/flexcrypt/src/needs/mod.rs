@@ -125,7 +125,8 @@ impl Needs {
         }
         let is_it = |need: &Path| match (fs::metadata(need), found) {
             (Ok(folder), _) if folder.is_dir() => {
-                let is_folder = |at: &Path| fs::metadata(at).is_ok_and(|at| is_same(&at, &folder));
+                let is_folder =
+                    |at: &Path| fs::metadata(at).is_ok_and(|at| is_same_file(&at, &folder));
                 place.as_ref().is_some_and(|place| place.ancestors().any(is_folder))
                     || found.is_some_and(|found| found.nlink() > 1 && has_link(need, found))
             }
@@ -176,7 +177,8 @@ fn resolve(path: &Path) -> Option<PathBuf> {
     })
 }
 
-fn is_same(one: &Metadata, other: &Metadata) -> bool {
+/// Whether these are one file or device, through whatever link or device node.
+pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
     let identity = |found: &Metadata| match found.file_type().is_block_device() {
         true => (found.rdev(), None),
         false => (found.dev(), Some(found.ino())),
@@ -200,14 +202,14 @@ fn lies_on(upper: &Metadata, lower: &Metadata) -> bool {
     };
     std::iter::successors(Some(upper.clone()), beneath)
         .take(MAX_LINKS)
-        .any(|it| is_same(&it, lower))
+        .any(|it| is_same_file(&it, lower))
 }
 
 /// Whether `file` has a name anywhere under `folder`.
 fn has_link(folder: &Path, file: &Metadata) -> bool {
     children(folder).any(|child| match child.symlink_metadata() {
         Ok(found) if found.is_dir() => has_link(&child, file),
-        found => found.is_ok_and(|found| is_same(&found, file)),
+        found => found.is_ok_and(|found| is_same_file(&found, file)),
     })
 }
 

@@ -198,6 +198,8 @@ impl FileDevice {
         self.loss_detector.as_ref().map_or(Ok(()), LossDetector::recall)?;
         self.with_open(action).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => io::Error::new(io::ErrorKind::StorageFull, error),
+            // A device that is gone answers so, and a mirror must then go on without it.
+            io::ErrorKind::StorageFull => self.size_bytes().err().unwrap_or(error),
             _ => error,
         })
     }
@@ -272,7 +274,11 @@ impl BlockDevice for FileDevice {
             return Ok(length_bytes);
         }
         // All I/O is positioned, so the file's own offset is free to use.
-        self.with(|mut file| file.seek(io::SeekFrom::End(0)))
+        match self.with(|mut file| file.seek(io::SeekFrom::End(0)))? {
+            // That is how Linux leaves a disk that was unplugged. Its data is not shown to be lost.
+            0 if self.is_block_device() => Err(io::Error::other("the device is gone or empty")),
+            size_bytes => Ok(size_bytes),
+        }
     }
 
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> io::Result<()> {

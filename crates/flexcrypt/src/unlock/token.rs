@@ -77,6 +77,7 @@ impl Token {
 
     /// The same for this token's server, whose new keys must be signed by the one that it had.
     #[cfg(feature = "tang")]
+    #[doc(hidden)]
     pub fn follow_rotation(&self) -> Result<Secret> {
         Self::bind_to(&self.address, Trust::AsBefore(&self.binding()?))
     }

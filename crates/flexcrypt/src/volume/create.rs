@@ -293,8 +293,8 @@ impl CreateOptions {
         if let Some(link) = counter {
             engine.attach_counter(link, self.force)?;
         }
-        host.copies.identify(engine.backup().volume_id());
-        host.copies.register(engine.counter_address().as_deref());
+        host.counter.identify(engine.backup().volume_id());
+        host.counter.copies().register(engine.counter_address().as_deref());
         Volume::start(engine, host)
     }
 }

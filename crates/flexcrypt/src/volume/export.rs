@@ -84,10 +84,14 @@ impl<'a, 's> ImageCopier<'a, 's> {
             engine.temporary_snapshot().filter(|it| it.size_bytes() == size_bytes)
         {
             let (image, salvage) = (engine.image(Some(&snapshot)), output.salvage);
-            match image
-                .scan(0..size_bytes, salvage, &mut |range, content| output.put(range, content))
-            {
+            let mut is_refused = false;
+            let mut put = |range, content: Content<'_>| {
+                output.put(range, content).inspect_err(|_| is_refused = true)
+            };
+            match image.scan(0..size_bytes, salvage, &mut put) {
                 Err(_) if snapshot.has_given_way() => {}
+                // The volume may be whole where the snapshots' index is not.
+                Err(error) if error.kind() == ErrorKind::Damaged && !is_refused => {}
                 outcome => return outcome,
             }
         }

@@ -8,7 +8,7 @@ use flexcrypt_core::{Content, FLAKE_BYTES};
 use zeroize::Zeroizing;
 
 use super::Backing;
-use crate::{ErrorKind, Extent, Result, Volume};
+use crate::{Error, ErrorKind, Extent, Result, Volume};
 
 /// The most that a scan reads at once, and gives to its visitor.
 const STEP_BYTES: u64 = 8 << 20;
@@ -21,6 +21,11 @@ pub trait FixedImage: Send + Sync {
     fn size_bytes(&self) -> u64;
     fn read_at(&self, offset_bytes: u64, buffer: &mut [u8]) -> Result<()>;
     fn extents(&self, offset_bytes: u64, length_bytes: u64, most: usize) -> Result<Vec<Extent>>;
+
+    /// Whether an error leaves hope that other blocks can be read.
+    fn is_unreadable(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Io
+    }
 }
 
 impl Volume {
@@ -38,9 +43,16 @@ pub(super) fn scan(
     visit: &mut dyn FnMut(Range<u64>, Content<'_>) -> Result<()>,
 ) -> Result<()> {
     let (mut start, mut buffer) = (0, Zeroizing::new(vec![0; STEP_BYTES as usize]));
-    let is_gap = |kind| kind == ErrorKind::Damaged || salvage && kind == ErrorKind::Io;
+    let is_gap =
+        |error: &Error| error.kind() == ErrorKind::Damaged || salvage && image.is_unreadable(error);
     while start < image.size_bytes() {
-        for extent in image.extents(start, image.size_bytes() - start, 1024)? {
+        let left_bytes = image.size_bytes() - start;
+        let extents = match image.extents(start, left_bytes, 1024) {
+            // The reads will tell which blocks that concerns.
+            Err(error) if is_gap(&error) => vec![Extent::new(left_bytes.min(STEP_BYTES), true)],
+            extents => extents?,
+        };
+        for extent in extents {
             let end = start + extent.length_bytes;
             if !extent.written {
                 visit(std::mem::replace(&mut start, end)..end, Content::Unwritten)?;
@@ -59,7 +71,7 @@ pub(super) fn scan(
                             visit(at..at + part.len() as u64, Content::Data(part))?;
                         }
                     }
-                    Err(error) if !is_gap(error.kind()) => return Err(error),
+                    Err(error) if !is_gap(&error) => return Err(error),
                     Err(_) if data.len() <= FLAKE_BYTES => visit(start..next, Content::Damaged)?,
                     Err(_) => {
                         careful_until = next;

@@ -7,16 +7,17 @@ mod cursor;
 mod export;
 mod fixed;
 mod header;
+mod health;
 pub(crate) mod hold;
 pub(crate) mod host;
 mod keys;
+mod monitor;
 mod open;
 mod queued;
 mod repair;
 mod resize;
 mod snapshots;
 mod switching;
-mod watchman;
 
 use std::fmt;
 use std::sync::Arc;
@@ -97,8 +98,8 @@ impl Volume {
     pub(crate) fn start(engine: Engine, host: Arc<SystemHost>) -> Result<Self> {
         let volume = Self::new(Backing::Engine(engine.into()), host);
         volume.host.name();
-        watchman::resume(volume.engine()?, &volume.host);
-        volume.spawn("flexcrypt-watch", &volume.host.watch_signal, watchman::run)?;
+        monitor::resume(volume.engine()?, &volume.host);
+        volume.spawn("flexcrypt-watch", &volume.host.watch_signal, monitor::run)?;
         if !volume.is_read_only() {
             volume.spawn("flexcrypt", &volume.host.signal, |engine, host| {
                 worker::run(engine, &host.signal)
@@ -149,7 +150,9 @@ impl Volume {
         let known =
             (0..2).filter_map(|region| self.engine().ok()?.store_address(region)?.parse().ok());
         let needs = stores.chain(known).fold(needs, |needs, store| needs.other_store(&store));
-        needs.counter(self.host.copies.address().as_deref()).and(self.needs.lock().clone())
+        needs
+            .counter(self.host.counter.copies().address().as_deref())
+            .and(self.needs.lock().clone())
     }
 
     /// Names further files that nothing done to this volume may overwrite.
@@ -309,13 +312,13 @@ impl Volume {
         force: bool,
     ) -> Result<()> {
         let (engine, link) = (self.open_engine()?, counter::link(spec, interval)?);
-        if let Some(file) = link.address.strip_prefix("file:") {
-            self.needs().spare_but(Some(needs::COUNTER), file.as_ref())?;
+        if let Some(file) = counter::file_path(&link.address) {
+            self.needs().spare_but(Some(needs::COUNTER), file)?;
         }
         // Here its failure is reported without advice that is meant for the present counter.
         let held = counter::connect(&link)?.read()?;
         if let Some(held) = held.filter(|_| force) {
-            self.host.copies.require_unused(held.volume_id, &link.address)?;
+            self.host.counter.copies().require_unused(held.volume_id, &link.address)?;
         }
         self.follow_counter(engine.attach_counter(link, force))
     }
@@ -327,7 +330,7 @@ impl Volume {
 
     /// Even a change that failed may have been made.
     fn follow_counter(&self, outcome: Result<()>) -> Result<()> {
-        self.host.copies.register(self.engine()?.counter_address().as_deref());
+        self.host.counter.copies().register(self.engine()?.counter_address().as_deref());
         outcome
     }
 
@@ -351,11 +354,11 @@ impl Volume {
         running.into_iter().for_each(Worker::stop);
         let present = if self.is_erased() { Ok(()) } else { self.check_stores() };
         if let Some(engine) = self.engine().ok().filter(|_| !self.is_erased()) {
-            watchman::save(engine, &self.host);
+            monitor::save(engine, &self.host);
         }
         let result = present.and(self.engine().map_or(Ok(()), |engine| engine.close()));
         self.name_files_in_log(None);
-        self.host.copies.register(None);
+        self.host.counter.copies().register(None);
         let locations = self.locations();
         self.host.stores.release_all();
         self.record_damage_in(&locations);

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use flexcrypt_core::{Access, Locked, Unlocked, Volume as Engine};
 
 use crate::ciphers::CipherRegistry;
+use crate::counter::guard::CounterGuard;
 use crate::health::log_line;
 use crate::store::LockedStore;
 use crate::store::store_set::StoreSet;
 use crate::unlock::kdf;
 use crate::volume::host::SystemHost;
-use crate::{
-    BlockDevice, CounterPolicy, Crypt, ErrorKind, Location, Result, Secret, Volume, counter,
-};
+use crate::{BlockDevice, CounterPolicy, Crypt, ErrorKind, Location, Result, Secret, Volume};
 
 /// The choices for opening a volume.
 #[derive(Clone, Debug, Default)]
@@ -102,8 +101,9 @@ impl OpenOptions {
     }
 
     /// Turns on or off, for this and every later writer, a heartbeat in the store. With it, opening
-    /// for writing is [`InUse`](ErrorKind::InUse) while another machine has the volume.
-    pub fn multi_host(self, multi_host: bool) -> Self {
+    /// for writing is [`InUse`](ErrorKind::InUse) while another machine has the volume. By default
+    /// the volume keeps the setting that it has.
+    pub fn set_multi_host(self, multi_host: bool) -> Self {
         Self { multi_host: Some(multi_host), ..self }
     }
 
@@ -116,7 +116,7 @@ impl OpenOptions {
     /// Where to look for the volume's counter file, if it is no longer in its place.
     #[doc(hidden)]
     pub fn moved_counter(self, spec: &str) -> Self {
-        Self { moved_counter: spec.starts_with("file:").then(|| spec.into()), ..self }
+        Self { moved_counter: Some(spec.into()), ..self }
     }
 
     /// Whether to open a volume whose journal is damaged, as of the last commit before the damage,
@@ -136,6 +136,7 @@ impl OpenOptions {
 
     /// Whether a mirrored volume that is [read-only](Self::read_only) may, as it closes, write the
     /// one block that puts the damage it has found on record. A writable volume always does.
+    #[doc(hidden)]
     pub fn record_damage(self, record_damage: bool) -> Self {
         Self { record_damage, ..self }
     }
@@ -182,9 +183,8 @@ impl OpenOptions {
             host.stores.turn_on_heartbeats();
             locked = read(host.stores.claim(location, &store)?)?;
         }
-        host.moved_counter.iter().for_each(|(_, id)| _ = id.set(locked.volume_id()));
         let (unlocked, access) = self.unlock(&locked, ask()?.borrow()).map_err(blame)?;
-        host.copies.identify(locked.volume_id());
+        host.counter.identify(locked.volume_id());
         let engine = unlocked.open(&access).map_err(blame).inspect_err(|error| {
             if error.kind() == ErrorKind::RolledBack {
                 tracing::error!(
@@ -204,11 +204,17 @@ impl OpenOptions {
         self.start(engine, host)
     }
 
-    /// Opens the volume on a store of your own. Keeping other writers away from it is up to you.
+    /// Opens the volume on a store of your own. Keeping other writers away from it is up to you:
+    /// it gets no heartbeat, and [`set_multi_host`](Self::set_multi_host) is refused.
     pub fn open_on(&self, device: Arc<dyn BlockDevice>, secret: &Secret) -> Result<Volume> {
+        if self.multi_host.is_some() {
+            return Err(crate::invalid(
+                "a device of your own gets no heartbeat; leave out set_multi_host",
+            ));
+        }
         let host = self.host()?;
         let locked = Locked::read(host.stopwatch.watch(device), host.clone())?;
-        host.copies.identify(locked.volume_id());
+        host.counter.identify(locked.volume_id());
         let (unlocked, access) = self.unlock(&locked, secret)?;
         self.start(unlocked.open(&access)?, host)
     }
@@ -220,7 +226,7 @@ impl OpenOptions {
     }
 
     fn start(&self, engine: Engine, host: Arc<SystemHost>) -> Result<Volume> {
-        if self.moves_counter() && host.copies.has_other() {
+        if self.moves_counter() && host.counter.copies().has_other() {
             tracing::warn!(
                 "another copy of this volume is open on this machine, and can no longer be written"
             );
@@ -237,15 +243,12 @@ impl OpenOptions {
             stores: StoreSet::new(self.other_store.clone()),
             records_damage: self.record_damage,
             stays_alone: self.access.alone,
-            moved_counter: self
-                .moved_counter
-                .as_deref()
-                .map(|spec| counter::link(spec, None))
-                .transpose()?
-                .map(|link| (link, Default::default())),
-            insisted_counter: self.counter.as_deref().map(counter::address).transpose()?,
-            must_be_only_copy: self.moves_counter()
-                && (self.spares_copies || self.access.counter == CounterPolicy::Accept),
+            counter: CounterGuard::new(
+                self.counter.as_deref(),
+                self.moved_counter.as_deref(),
+                self.moves_counter()
+                    && (self.spares_copies || self.access.counter == CounterPolicy::Accept),
+            )?,
             ..SystemHost::new(&self.ciphers)
         }))
     }

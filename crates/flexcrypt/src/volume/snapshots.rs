@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::SystemTime;
 
 use flexcrypt_core::{Image, OpenSnapshot, Volume as Engine};
 
 use super::{FixedImage, require_open};
-use crate::{Extent, Result, SnapshotInfo, Volume};
+use crate::{Error, Extent, Result, SnapshotInfo, Volume};
 
 impl Volume {
     /// Whether an overwrite may need space, for what a snapshot keeps.
@@ -37,7 +36,7 @@ impl Volume {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn create_snapshot(&self, name: &str) -> Result<()> {
-        let unix_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let unix_seconds = crate::unix_time().as_secs();
         self.open_engine()?.create_snapshot(name, unix_seconds)?;
         self.check_stores()
     }
@@ -75,7 +74,8 @@ impl Volume {
     }
 
     /// A snapshot as a read-only volume, which can be read and [exported](Self::export) for as long
-    /// as this one is open. The snapshot cannot be deleted until that is dropped.
+    /// as this one is open. It has data and a size only, so methods such as `status` and `check` fail.
+    /// The snapshot cannot be deleted until that is dropped.
     pub fn open_snapshot(&self, name: &str) -> Result<Self> {
         self.find_snapshot(name).map(Self::showing)
     }
@@ -123,5 +123,9 @@ impl FixedImage for SnapshotImage {
 
     fn extents(&self, offset_bytes: u64, length_bytes: u64, most: usize) -> Result<Vec<Extent>> {
         self.image()?.extents(offset_bytes, length_bytes, most)
+    }
+
+    fn is_unreadable(&self, error: &Error) -> bool {
+        error.is_unreadable()
     }
 }

@@ -67,6 +67,18 @@ impl Volume {
         self.open_engine()?.add_mirror(self.host.ciphers.resolve(cipher)?, None)
     }
 
+    /// Records where its two stores are now, so that either finds the other.
+    #[doc(hidden)]
+    pub fn remember_stores(&self) -> Result<()> {
+        let stores = &self.host.stores;
+        let place = |address: &str| {
+            stores.location_of(address).ok_or_else(|| crate::invalid("the store is not open"))
+        };
+        self.open_engine()?.rename_stores(&|address| place(address)?.address())?;
+        stores.rename();
+        Ok(())
+    }
+
     /// Like [`add_mirror`](Self::add_mirror), in a store of its own, so that the volume survives
     /// losing either. A file is made if it is missing. Data there is destroyed only with `force`.
     pub fn add_mirror_in(

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use flexcrypt::backup::{Backup, BackupOptions, Repository};
+use flexcrypt::backup::{Backup, BackupOptions, Repository, RestoreOptions};
 
 use crate::{cheap, read, secret};
 
@@ -24,7 +24,8 @@ fn scattered_changes_cost_under_three_times_their_size_and_old_packs_go() {
     let volume = cheap().size_bytes(40 << 20).create(scratch.path().join("v"), &secret()).unwrap();
     let mut model = vec![1; 40 * MIB];
     volume.write_at(0, &model).unwrap();
-    let back_up = || BackupOptions::new().keep(1).back_up(&volume, &folder, |_, _| Ok(())).unwrap();
+    let back_up =
+        || BackupOptions::new().keep_last(1).back_up(&volume, &folder, |_, _| Ok(())).unwrap();
     back_up();
     for round in 0..120 {
         let blocks = [1, 30, 600][round % 3];
@@ -40,8 +41,32 @@ fn scattered_changes_cost_under_three_times_their_size_and_old_packs_go() {
         );
     }
     assert_eq!(back_up().copied_chunks, 0);
-    let last = Backup::open(&folder, None).unwrap().into_volume(&secret()).unwrap();
+    let last = Backup::open(&folder, None).unwrap();
+    let last = RestoreOptions::new().open_in_place(last, &secret()).unwrap();
     assert!(read(&last, 0, model.len()) == model);
+}
+
+#[test]
+fn a_restore_by_root_takes_no_byte_that_changed_after_it_was_hashed() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [path, folder, copy] = ["v", "b", "copy"].map(|name| scratch.path().join(name));
+    let volume = cheap().size_bytes(1 << 20).create(path, &secret()).unwrap();
+    volume.write_at(0, &[1; MIB]).unwrap();
+    let report =
+        BackupOptions::new().keep_last(1).back_up(&volume, &folder, |_, _| Ok(())).unwrap();
+    let run = folder.join("packs").read_dir().unwrap().next().unwrap().unwrap().path();
+    let (pack, backup) = (run.join("0000"), Backup::open(&folder, Some(report.root)).unwrap());
+    let mut changed = std::fs::read(&pack).unwrap();
+    // No tag covers this byte, so only the hashes can object.
+    changed.push(0);
+    let swap = |done, total| {
+        if done == total {
+            std::fs::write(&pack, &changed).unwrap();
+        }
+        Ok(())
+    };
+    let error = RestoreOptions::new().restore(&backup, &copy, || Ok(secret()), swap).unwrap_err();
+    assert!(error.to_string().contains("has changed since") && !copy.exists(), "{error}");
 }
 
 #[test]
@@ -76,7 +101,8 @@ fn every_kept_version_holds_its_moment_through_trims_resizes_ciphers_and_snapsho
             20 => volume.create_snapshot("from here on, temporary ones are used").unwrap(),
             _ => {}
         }
-        let report = BackupOptions::new().keep(3).back_up(&volume, &folder, |_, _| Ok(())).unwrap();
+        let report =
+            BackupOptions::new().keep_last(3).back_up(&volume, &folder, |_, _| Ok(())).unwrap();
         kept.push_back((report.root, volume.size_bytes(), model.clone()));
         kept.drain(..kept.len().saturating_sub(3));
         volume.resize(full, false).unwrap();
@@ -88,7 +114,7 @@ fn every_kept_version_holds_its_moment_through_trims_resizes_ciphers_and_snapsho
         let (root, size_bytes, due) = &kept[0];
         let backup = Backup::open(&folder, Some(*root)).unwrap();
         backup.verify(|_, _| Ok(())).unwrap();
-        let shown = backup.into_volume(&secret()).unwrap();
+        let shown = RestoreOptions::new().open_in_place(backup, &secret()).unwrap();
         for (start, due) in WINDOWS.into_iter().zip(due).filter(|it| (it.0 as u64) < *size_bytes) {
             let length = MIB.min(*size_bytes as usize - start);
             assert!(read(&shown, start as u64 + 1, length - 1) == due[1..length], "{round}");

@@ -2,6 +2,7 @@
 
 mod backups;
 mod ciphers;
+mod dependencies;
 mod examples;
 mod export;
 mod history;

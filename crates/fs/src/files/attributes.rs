@@ -133,7 +133,7 @@ impl Filesystem {
             return Err(Errno::TOOBIG.into());
         }
         let key = RecordKey::named(ino, Topic::Attribute, name);
-        self.change(|store| {
+        let outcome = self.change(|store| {
             presence.check(store.table.get(&key)?.is_some())?;
             // Appending to a file takes its capabilities away.
             let is_incidental = name == CAPABILITIES && value.is_none();
@@ -145,7 +145,12 @@ impl Filesystem {
             // The list must stay short enough to be read, with room for the cipher and both ACLs.
             let listed: usize =
                 attribute_names(store, ino)?.iter().map(|name| name.len() + 1).sum();
-            if listed > MAX_ATTRIBUTE_BYTES - 256 { Err(Errno::NOSPC.into()) } else { Ok(()) }
+            if listed > MAX_ATTRIBUTE_BYTES - 256 { Err(Errno::TOOBIG.into()) } else { Ok(()) }
+        });
+        // Programs expect this number, but `change` would answer it by growing the volume.
+        outcome.map_err(|error| match error.errno() {
+            Errno::TOOBIG => Errno::NOSPC.into(),
+            _ => error,
         })
     }
 }

@@ -238,3 +238,17 @@ fn longer_names_and_pins_leave_the_reserve_alone() {
     filesystem.remove(Ino::ROOT, format!("{:0>200}", 0).as_bytes(), false).unwrap();
     filesystem.close().unwrap();
 }
+
+#[test]
+fn too_many_attributes_do_not_make_a_volume_grow() {
+    let volume = create(8 << 20).1;
+    let filesystem = Filesystem::open_with(volume.clone(), true).unwrap();
+    let ino = make(&filesystem, Ino::ROOT, "f", FILE).unwrap();
+    let set = |number| {
+        let name = format!("user.{number:0>250}");
+        filesystem.set_attribute(ino, name.as_bytes(), Some(b""), crate::XattrPresence::Either)
+    };
+    assert_eq!((0..).find_map(|number| set(number).err()).unwrap().errno(), Errno::NOSPC);
+    let size_bytes = volume.size_bytes();
+    assert!(set(999).is_err() && volume.size_bytes() == size_bytes && size_bytes <= 128 << 20);
+}

@@ -1,7 +1,7 @@
 //! The ioctls of `chattr`, `lsattr` and `fstrim`.
 
 use flexcrypt_fs::{Ino, Result};
-use fuser::{IoctlFlags, Request};
+use fuser::{IoctlFlags, Request, Version};
 use rustix::fs::IFlags;
 use rustix::io::Errno;
 use rustix::ioctl::opcode::{read, read_write, write};
@@ -11,6 +11,8 @@ use rustix::thread::CapabilitySet;
 use super::MountedFolder;
 use super::caller::Caller;
 
+/// Linux 5.14. Earlier ones may pass these ioctls on from any user.
+const CHECKS_WHO_SETS_FLAGS: Version = Version(7, 34);
 /// The size of a `long` is part of these numbers, and the kernel's may differ from ours.
 const GET_FLAGS: [u32; 2] = [read::<u32>(b'f', 1) as _, read::<u64>(b'f', 1) as _];
 const SET_FLAGS: [u32; 2] = [write::<u32>(b'f', 2) as _, write::<u64>(b'f', 2) as _];
@@ -64,10 +66,16 @@ impl MountedFolder {
     }
 
     fn set_flags(&self, ino: Ino, flags: IFlags) -> Result<Vec<u8>> {
+        if !self.speaks(CHECKS_WHO_SETS_FLAGS) {
+            return Err(Errno::NOTTY.into());
+        }
         // What a mapping has written must arrive while the file still takes it.
         if let Some(kernel) = self.kernel.get()
+            && flags.intersects(IFlags::IMMUTABLE | IFlags::APPEND)
             && self.handles.is_open_for_writing(ino)
         {
+            // Other threads must answer those writes, so only one may wait for them.
+            let _only = self.flushing.try_lock().ok_or(Errno::BUSY)?;
             let _ = kernel.inval_inode(fuser::INodeNo(ino.0), 0, 0);
         }
         self.filesystem.set_flags(ino, flags)?;

@@ -13,13 +13,12 @@ mod server;
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use flexcrypt::{Error, Result, Volume};
 use flexcrypt_fs::{Filesystem, Ino, Inode, NewFile};
-use fuser::{FileAttr, INodeNo, Notifier, Owner};
+use fuser::{FileAttr, INodeNo, Notifier, Owner, Version};
 use parking_lot::Mutex;
 
 use self::handles::WriteHandles;
@@ -37,8 +36,10 @@ struct MountedFolder {
     relay: Arc<Relay>,
     handles: WriteHandles,
     kernel: OnceLock<Notifier>,
-    /// The kernel keeps its cache true under writes that go around it.
-    can_write_directly: AtomicBool,
+    /// The kernel's version of the protocol.
+    abi: OnceLock<Version>,
+    /// Held by a request that waits for the kernel to write a file's pages.
+    flushing: Mutex<()>,
     maintainer: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -54,7 +55,8 @@ impl MountOptions {
             relay: Arc::default(),
             handles: WriteHandles::default(),
             kernel: OnceLock::new(),
-            can_write_directly: false.into(),
+            abi: OnceLock::new(),
+            flushing: Mutex::default(),
             maintainer: Mutex::default(),
         });
         let mount =
@@ -69,6 +71,10 @@ impl MountOptions {
 }
 
 impl MountedFolder {
+    fn speaks(&self, version: Version) -> bool {
+        self.abi.get().is_some_and(|&abi| abi >= version)
+    }
+
     fn shown_owner(&self, inode: &Inode) -> (u32, u32) {
         (self.options.uid.unwrap_or(inode.uid), self.options.gid.unwrap_or(inode.gid))
     }

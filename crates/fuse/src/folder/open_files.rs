@@ -1,13 +1,14 @@
 //! Opening, reading and writing regular files.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use flexcrypt_fs::{Ino, Inode, Result};
 use fuser::{FileHandle, FopenFlags, OpenAccMode, OpenFlags, Request, WriteFlags};
 use rustix::fs::{IFlags, OFlags};
 
 use super::MountedFolder;
 use crate::convert::{is_synchronous, open_flags};
+
+/// From this protocol on, a direct write empties the kernel's cache both before and after.
+const COHERENT_DIRECT_WRITES: fuser::Version = fuser::Version(7, 46);
 
 impl MountedFolder {
     pub(super) fn open(&self, inode: &Inode, flags: OpenFlags) -> Result<(FileHandle, FopenFlags)> {
@@ -29,7 +30,7 @@ impl MountedFolder {
 
     /// What is opened only for writing skips the kernel's cache, which saves a copy and a request.
     fn writes_directly(&self, flags: OpenFlags) -> bool {
-        flags.acc_mode() == OpenAccMode::O_WRONLY && self.can_write_directly.load(Relaxed)
+        flags.acc_mode() == OpenAccMode::O_WRONLY && self.speaks(COHERENT_DIRECT_WRITES)
     }
 
     pub(super) fn note_read(&self, ino: Ino) {

@@ -8,7 +8,6 @@ use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use flexcrypt_fs::{BLOCK_BYTES, Ino, InodeChanges, MAX_NAME_BYTES, NewFile, Renaming};
@@ -17,7 +16,7 @@ use fuser::{
     KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
     ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLseek, ReplyOpen,
     ReplyStatfs, ReplyStatx, ReplyWrite, ReplyXattr, Request, StatxAttr, StatxMask, TimeOrNow,
-    Version, WriteFlags,
+    WriteFlags,
 };
 use rustix::fs::{FallocateFlags, FileType, OFlags, XattrFlags};
 use rustix::io::Errno;
@@ -28,8 +27,6 @@ use crate::convert::{self, ABSENT, SEEK_DATA, SEEK_HOLE, generation, open_flags}
 
 /// From protocol 7.47 on, a privileged server can ask to hear of `sync` and `syncfs`.
 const HAS_SYNCFS: InitFlags = InitFlags::from_bits_retain(1 << 44);
-/// From this protocol on, a direct write empties the kernel's cache both before and after.
-const COHERENT_DIRECT_WRITES: Version = Version(7, 46);
 
 thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -54,7 +51,7 @@ impl fuser::Filesystem for FolderServer {
         let _ = config.add_capabilities(wanted & config.capabilities());
         let _ = config.set_max_write(1 << 20);
         let _ = config.set_max_background(64);
-        self.0.can_write_directly.store(config.kernel_abi() >= COHERENT_DIRECT_WRITES, Relaxed);
+        let _ = self.0.abi.set(config.kernel_abi());
         Ok(())
     }
 

@@ -29,6 +29,9 @@ fn only_a_listed_version_is_restored() {
     for (code, domain) in [(4, "plain.test"), (1, "down.test"), (2, "co.uk")] {
         flexcrypt(code, &format!("verify-backup repo {}", by(domain)));
     }
+    rig.haschk(0, &format!("publish --digest {listed} {}", rig.updating("plain.test")));
+    flexcrypt(0, &format!("verify-backup repo {}", by("plain.test")));
+    flexcrypt(1, &format!("verify-backup repo --require-dnssec {}", by("plain.test")));
 
     back_up(2);
     let restore = format!("restore repo copy --key-file key {}", by("signed.test"));

@@ -1,6 +1,7 @@
 //! The OpenDHT back end, on two nodes that know only each other.
 
-use std::net::TcpStream;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 
 use crate::rig::{Daemon, Rig, free_port, wait_for};
@@ -34,4 +35,19 @@ fn only_what_the_publisher_has_signed_counts() {
     rig.haschk(0, &verify("good"));
     rig.haschk(0, &format!("revoke good {dht} --signing-key key"));
     rig.expect(4, &verify("good"), "(signed)");
+}
+
+#[test]
+fn a_redirect_is_not_taken_for_a_revocation() {
+    let (rig, listener) = (Rig::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let dht = format!("--dht http://{} --signing-key key", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let mut client = listener.accept().unwrap().0;
+        let _ = client.read(&mut [0; 4096]);
+        let _ = client.write_all(b"HTTP/1.1 301 Moved\r\nLocation: /\r\nContent-Length: 0\r\n\r\n");
+        client.read_to_end(&mut Vec::new())
+    });
+    rig.haschk(0, "keygen key");
+    rig.write("file", "bad");
+    rig.expect(1, &format!("revoke file --domain plain.test {dht}"), "301");
 }

@@ -13,18 +13,11 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rustls::Connection;
 
+use super::Wire;
 use super::explain::explain;
 
 /// The most that is encrypted, or taken from the wire, at one time.
 const BATCH_BYTES: usize = 64 << 10;
-
-/// A two-way byte stream. Under TLS its errors pass through, and lose nothing.
-pub trait Wire {
-    /// Takes some bytes; none at the end of the stream.
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize>;
-    /// Sends some bytes from the start of `parts`.
-    fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize>;
-}
 
 /// The state of a connection. Every call must be given the same wire.
 pub struct TlsSession {

@@ -51,7 +51,7 @@ pub(super) fn bad_packs(
     });
     let mut bad: HashSet<_> = gone.map(|(run, at, _)| run.first_pack + at as u32).collect();
     if let Some(progress) = recheck {
-        bad.extend(verify(objects, base, progress)?.into_keys());
+        bad.extend(verify(objects, base, &mut |_, _| (), progress)?.packs);
     }
     if !bad.is_empty() {
         claim.warn(format!(

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use flexcrypt::backup::RestoreOptions;
 use flexcrypt::{Error, ErrorKind, Header, ImageSink, Result};
 use flexcrypt_cli_common::{VersionArgs, format_size, is_repository};
 use flexcrypt_control::requests::{Export, ExportReport};
@@ -60,7 +61,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
         Some(backup) => {
             let secret = Arc::new(args.volume.secret.read_for_backup(&location, &backup)?);
             Ok(Session::local_service(
-                Service::new(backup.into_volume(&secret)?.into()),
+                Service::new(RestoreOptions::new().open_in_place(backup, &secret)?.into()),
                 Some(secret),
             ))
         }

@@ -8,7 +8,6 @@ mod spool;
 
 use std::fs::{self, Metadata};
 use std::ops::Range;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use flexcrypt::{ErrorKind, Location, Result, Volume};
@@ -25,11 +24,8 @@ fn name(path: &Path, stream: &str) -> String {
 
 /// Whether `path` leads to this file or device, through whatever link or device node.
 fn is_same(file: &Metadata, path: Option<&Path>) -> bool {
-    let identity = |found: &Metadata| match found.file_type().is_block_device() {
-        true => (found.rdev(), None),
-        false => (found.dev(), Some(found.ino())),
-    };
-    path.and_then(|path| fs::metadata(path).ok()).is_some_and(|at| identity(&at) == identity(file))
+    path.and_then(|path| fs::metadata(path).ok())
+        .is_some_and(|at| flexcrypt::is_same_file(&at, file))
 }
 
 /// Splits `chunk` at block boundaries into runs, each with whether it is all zeros.

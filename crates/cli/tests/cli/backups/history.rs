@@ -137,6 +137,26 @@ fn an_old_list_of_versions_loses_none_and_an_old_volume_prunes_none() {
 }
 
 #[test]
+fn a_damaged_or_impossible_newest_version_lets_nothing_be_pruned() {
+    let (rig, _) = Rig::with_data();
+    let old_volume = rig.read("v");
+    for seed in [2, 3] {
+        rig.import("v", &pattern(seed, MIB));
+        rig.ok(&format!("backup v b --keep 5 {PW}"));
+    }
+    let known = roots(&rig);
+    let newest = files_under(&rig.path("b/versions")).into_iter().max().unwrap();
+    fs::write(newest, "damaged").unwrap();
+    rig.write("old", old_volume);
+    rig.fails(&format!("backup old b --keep 1 {PW}"), 1, "--replace-newer");
+
+    rig.write(&format!("b/versions/fffffffffffe-{}", known[0]), "no version follows this one");
+    rig.fails(&format!("backup v b --keep 1 {PW}"), 4, "impossible number");
+    assert_eq!(roots(&rig), known);
+    rig.ok(&format!("verify-backup b --root {}", known[0]));
+}
+
+#[test]
 fn lost_data_is_reported_in_either_format_and_never_prunes_the_good_copy() {
     let rig = Rig::with_volume();
     let (empty, image) = (rig.read("v"), pattern(1, 8 * MIB));

@@ -1,11 +1,13 @@
 """An S3 server on loopback that ignores conditions, lists two keys a page, and fails every 7th request.
 
-It prints its port, and keeps in the file `fetched` how many bytes it has served.
+It prints its port, and keeps in the file `fetched` how many bytes it has served. The file
+`mood` makes it answer listings or deletions with nonsense.
 """
 
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from pathlib import Path
 from threading import Lock
 from urllib.parse import parse_qs, urlsplit
 
@@ -18,7 +20,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", **headers):
         self.send_response(status)
-        fixed = {"Content-Length": len(body), "ETag": '"1"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+        fixed = {"Content_Length": len(body), "ETag": '"1"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
         for name, value in (fixed | headers).items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
@@ -29,6 +31,12 @@ class Handler(BaseHTTPRequestHandler):
         key, query = url.path.removeprefix("/bucket/"), parse_qs(url.query)
         if next(requests) % 7 == 0:
             return self.reply(503)
+        mood = Path("mood").read_text() if Path("mood").exists() else ""
+        if mood == "endless" and "list-type" in query:
+            return self.reply(200, b" " * (4 << 20), Content_Length=1 << 60)
+        if mood == "stranger" and self.command == "POST":
+            error = "<Error><Key>x</Key><Code>InternalError</Code><Message>no</Message></Error>"
+            return self.reply(200, f"<DeleteResult>{error}</DeleteResult>".encode())
         if self.command == "PUT":
             objects[key] = body
             return self.reply(200)

@@ -184,6 +184,18 @@ fn a_lax_provider_is_named_and_a_small_file_costs_little_to_fetch() {
 }
 
 #[test]
+fn nonsense_from_the_provider_does_not_end_the_server_of_the_volume() {
+    let (rig, image) = Rig::with_data();
+    let (_provider, served) = (S3Server::lax(&rig), crate::server::Served::start(&rig, "v"));
+    for (mood, cause) in [("endless", "cannot list"), ("stranger", "its client failed")] {
+        rig.write("mood", mood);
+        let output = rig.command(&format!("backup v {REPO} --keep 1")).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+        assert!(served.read_all() == image);
+    }
+}
+
+#[test]
 fn bad_addresses_and_settings_fail_before_anything_is_contacted() {
     let rig = Rig::with_volume();
     rig.write("environment", "AWS_ENDPOINT_URL=http://127.0.0.1:1\n");

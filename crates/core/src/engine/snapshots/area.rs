@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Snapshots;
 use crate::engine::{Base, Gaps, Reader, RootWriter, Transactions, block_map};
 use crate::format::snapshots::PagePlace;
-use crate::format::{FAN_OUT, Geometry, SNAPSHOT_AREA};
+use crate::format::{FAN_OUT, Geometry, PageId, SNAPSHOT_AREA};
 use crate::journal::Piece;
 use crate::sealing::Choice;
 use crate::units::{Flake, FlakeSet, Nugget};
@@ -30,6 +30,7 @@ pub(crate) fn seal_and_apply(
     mut flakes: Vec<Sealing<'_>>,
     trims: &[Range<Flake>],
 ) -> Result<()> {
+    trims.iter().try_for_each(|flakes| transactions.check_branches_over(flakes))?;
     flakes.sort_by_key(|it| it.flake);
     let (view, keycounts) = base.current.take_keycounts(flakes.len());
     let mut sealed = vec![0; view.root.regions().count() * flakes.len() * FLAKE_BYTES];
@@ -180,8 +181,11 @@ impl Area {
                 _ => 1,
             };
             let written = match block_map::written(&self.base, nugget) {
-                // A repair will decide what lies there.
-                Err(error) if error.is_local() => geometry.all_flakes(),
+                // A repair will decide what lies there. Under a higher branch that is bad, the
+                // search would grow the area by terabytes.
+                Err(error) if error.is_local() && self.has_branch_over_group(nugget) => {
+                    geometry.all_flakes()
+                }
                 written => written?,
             };
             let fixed = if nugget < SNAPSHOT_AREA.start + 2 { PagePlace::FIXED_FLAKES } else { 0 };
@@ -197,6 +201,10 @@ impl Area {
             }
             self.cursors[purpose as usize] = nugget + 1;
         }
+    }
+
+    fn has_branch_over_group(&self, nugget: Nugget) -> bool {
+        self.base.view().primary().entry_of(PageId::above(nugget, 1)).is_ok()
     }
 
     pub fn prepare(&mut self) -> Result<()> {

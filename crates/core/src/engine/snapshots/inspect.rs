@@ -4,13 +4,15 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use zeroize::Zeroizing;
+
 use super::area::Edit;
 use super::collect::{Walk, places};
 use super::{Loaded, Snapshots};
-use crate::Result;
 use crate::format::Record;
 use crate::format::snapshots::{Listed, PagePlace, Version};
-use crate::units::{CryptId, FlakeRanges, within};
+use crate::units::{CryptId, Flake, FlakeRanges, within};
+use crate::{FLAKE_BYTES, Result};
 
 /// What a pass has found.
 #[derive(Default)]
@@ -53,7 +55,7 @@ impl Snapshots {
                 }
             }
             findings.snapshots.extend(list.named().into_iter().map(|listed| SnapshotFindings {
-                is_damaged: !list.lost_by(listed.id).is_empty(),
+                is_damaged: list.lost_by(listed.id).any(|lost| !lost.is_empty()),
                 listed,
                 unique_flakes: 0,
                 crypts: BTreeSet::new(),
@@ -106,13 +108,7 @@ impl Snapshots {
                         findings.snapshots[served.start].unique_flakes += flakes.len() as u64;
                     }
                     for place in places(key, first, flakes) {
-                        let (nugget, index) = self.base.geometry.place_of(place.start);
-                        let records = self
-                            .reader
-                            .records(nugget, index..index + (place.end - place.start) as usize)?;
-                        let stored = records.iter().filter(|it| **it != Record::Unwritten);
-                        let mut crypts: Vec<_> =
-                            stored.map(|it| it.seal().map(|seal| seal.crypt)).collect();
+                        let mut crypts = self.crypts_at(&place)?;
                         crypts.extend(within(bad, place).map(|_| None));
                         crypts.dedup();
                         crypts.into_iter().for_each(|what| mark(what, &served));
@@ -129,5 +125,21 @@ impl Snapshots {
             }
         }
         Ok(findings)
+    }
+
+    /// The crypt of each of these flakes of one nugget, and `None` if any is shown to be lost.
+    fn crypts_at(&self, place: &Range<Flake>) -> Result<Vec<Option<CryptId>>> {
+        let (nugget, index) = self.base.geometry.place_of(place.start);
+        let run = index..index + (place.end - place.start) as usize;
+        let records = self.reader.records(nugget, run.clone())?;
+        let mut crypts: Vec<_> =
+            records.iter().filter_map(Record::seal).map(|seal| Some(seal.crypt)).collect();
+        // The records are one region's, and call a flake lost whose leaf merely cannot be read.
+        if records.contains(&Record::Lost) {
+            let mut data = Zeroizing::new(vec![0; run.len() * FLAKE_BYTES]);
+            let gaps = self.reader.read_any(nugget, run, &mut data, false)?;
+            crypts.extend((gaps.all() != gaps.unreadable()).then_some(None));
+        }
+        Ok(crypts)
     }
 }

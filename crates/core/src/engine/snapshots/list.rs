@@ -51,8 +51,8 @@ impl List {
     }
 
     /// The nuggets that a snapshot has lost with a part of the index.
-    pub fn lost_by(&self, id: SnapshotId) -> Range<Nugget> {
-        self.head.lost.clone().filter(|(last, _)| id <= *last).map(|it| it.1).unwrap_or_default()
+    pub fn lost_by(&self, id: SnapshotId) -> impl Iterator<Item = &Range<Nugget>> {
+        self.head.lost.iter().filter(move |(last, _)| id <= *last).map(|it| &it.1)
     }
 
     pub fn named(&self) -> Vec<Listed> {
@@ -135,9 +135,9 @@ impl List {
 
     /// Records that every snapshot so far has lost these nuggets.
     pub fn note_lost(&mut self, area: &mut Area, nuggets: Range<Nugget>) -> Result<()> {
-        let earlier = self.head.lost.clone().map_or(nuggets.clone(), |it| it.1);
-        let both = nuggets.start.min(earlier.start)..nuggets.end.max(earlier.end);
-        let head = ListHead { lost: Some((self.head.last_id, both)), ..self.head.clone() };
+        let mut head = self.head.clone();
+        head.lost.retain(|(last, _)| self.ids.first().is_some_and(|oldest| oldest <= last));
+        head.add_loss(nuggets);
         self.store(area, head, Edit::default())
     }
 

@@ -94,9 +94,10 @@ impl Snapshots {
     pub fn next_changed(&self, id: SnapshotId, nuggets: Range<Nugget>) -> Result<Option<Nugget>> {
         self.with(|it| {
             require(it.list.ids(), id)?;
-            let lost = it.list.lost_by(id);
-            let mut found =
-                Some(lost.start.max(nuggets.start)).filter(|it| *it < lost.end.min(nuggets.end));
+            let first_of = |lost: &Range<Nugget>| {
+                Some(lost.start.max(nuggets.start)).filter(|it| *it < lost.end.min(nuggets.end))
+            };
+            let mut found = it.list.lost_by(id).filter_map(first_of).min();
             // Whether the version is for this snapshot is left to the caller, to keep the lock short.
             it.index.visit(
                 it.area,
@@ -135,7 +136,7 @@ impl Snapshots {
     ) -> Result<Vec<(Range<usize>, Source)>> {
         self.with(|it| {
             require(it.list.ids(), id)?;
-            if it.list.lost_by(id).contains(&nugget) {
+            if it.list.lost_by(id).any(|lost| lost.contains(&nugget)) {
                 return Ok(vec![(run, Source::Lost)]);
             }
             let (mut sources, mut left) = (Vec::new(), FlakeSet::of(run));

@@ -10,9 +10,10 @@ mod quarantine;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use haschk::{Change, Error, Result};
 
 const AFTER_HELP: &str =
@@ -39,6 +40,9 @@ enum Cli {
     InstallHost(browser::InstallArgs),
     #[command(hide = true)]
     NativeHost(lookup::LookupArgs),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -52,6 +56,9 @@ fn main() -> ExitCode {
         Cli::Keygen(args) => publish::keygen(&args).map(done),
         Cli::InstallHost(args) => browser::install(&args).map(done),
         Cli::NativeHost(args) => browser::answer(&args).map(done),
+        Cli::Man { folder } => clap_mangen::generate_to(Cli::command(), folder)
+            .map_err(cannot("write the man pages"))
+            .map(done),
     };
     outcome.unwrap_or_else(|error| {
         warn(format_args!("haschk: {error}"));

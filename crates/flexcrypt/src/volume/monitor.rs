@@ -1,14 +1,12 @@
-//! Watching over an open volume: logging and saving its health, and taking back a store that returns.
+//! The thread that logs and saves an open volume's health, and takes back a store that returns.
 
 use std::time::{Duration, Instant};
 
 use flexcrypt_core::Volume as Engine;
 
 use super::host::{SystemHost, header_of};
+use crate::health::log_line;
 use crate::health::note::HealthNote;
-use crate::health::{FileNamer, Health, LastCheck, log_line, unix_time};
-use crate::store::{Intent, LockedStore};
-use crate::{CheckReport, Header, Location, Result, Volume, invalid};
 
 const TICK: Duration = Duration::from_secs(1);
 /// After a line about a flood, the next waits so long.
@@ -16,66 +14,6 @@ const SUMMING: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// A store that fails again after each return is tried ever less often, up to this.
 const MAX_PAUSE: Duration = Duration::from_secs(600);
-
-impl Health {
-    /// As a volume that is closed has left it. This needs no secret.
-    pub fn read(location: &Location) -> Result<Self> {
-        let volume_id = Header::read(location)?.volume_id;
-        Ok(HealthNote::read(&[LockedStore::open(location, Intent::Peek)?], &volume_id).health())
-    }
-}
-
-impl Volume {
-    /// Its faults, and its last check.
-    #[doc(hidden)]
-    pub fn health(&self) -> Result<Health> {
-        let engine = self.engine()?;
-        Ok(Health {
-            failure: engine.failure(),
-            ..self.host.health.update(engine.take_store_reports())
-        })
-    }
-
-    /// Puts the outcome of a whole check on record.
-    #[doc(hidden)]
-    pub fn record_check(&self, report: &CheckReport) {
-        let Ok(health) = self.health() else { return };
-        let missing = health.stores.iter().filter(|store| store.is_missing).count() as u64;
-        let check = LastCheck {
-            unix_seconds: unix_time().as_secs(),
-            damaged_bytes: report.damaged_bytes,
-            bad_copies: report.bad_copies.saturating_sub(missing),
-        };
-        let is_damaged = report.damaged_bytes > report.unreadable_bytes
-            || !(report.damaged_snapshots.is_empty() || report.are_snapshots_unreadable)
-            || report.has_lost_snapshots;
-        self.host.health.checked(check, is_damaged, !report.is_clean());
-    }
-
-    /// Has the log name files, or with `None` no more. It first logs what has gathered.
-    #[doc(hidden)]
-    pub fn name_files_in_log(&self, namer: Option<FileNamer>) {
-        self.host.log.flush(&self.host.name());
-        self.host.log.name_files(namer);
-    }
-
-    /// For a volume that is about to be closed: from its next opening on, writers keep a heartbeat.
-    #[doc(hidden)]
-    pub fn mark_multi_host(&self) -> Result<()> {
-        self.open_engine()?.set_multi_host(true)
-    }
-
-    /// Records where its two stores are now, so that either finds the other.
-    pub fn remember_stores(&self) -> Result<()> {
-        let stores = &self.host.stores;
-        let place = |address: &str| {
-            stores.location_of(address).ok_or_else(|| invalid("the store is not open"))
-        };
-        self.open_engine()?.rename_stores(&|address| place(address)?.address())?;
-        stores.rename();
-        Ok(())
-    }
-}
 
 pub(super) fn resume(engine: &Engine, host: &SystemHost) {
     host.health.resume(HealthNote::read(&host.stores.all(), &engine.volume_id()));
