@@ -11,11 +11,11 @@ use crate::common::{VolumeArgs, in_mount, output};
 
 #[derive(clap::Args)]
 struct RangeArgs {
-    /// Where the range starts, a multiple of 4K
+    /// Where the range starts; in a volume, a multiple of 4K
     #[arg(long, value_name = "N", value_parser = parse_size)]
     offset: u64,
 
-    /// How long it is, a multiple of 4K
+    /// How long it is; in a volume, a multiple of 4K
     #[arg(long, value_name = "N", value_parser = parse_size)]
     length: u64,
 }

@@ -39,7 +39,9 @@ pub fn run(args: &RekeyArgs) -> Result<()> {
         session.lend(Arc::new(source.read_asking("Another passphrase or recovery key: ")?))?;
     }
     let (secret, location) = (&args.volume.secret, args.volume.location()?);
-    let mut tokens = session.call(ListTokens)?.tokens();
+    // A server of the first release has no tokens, and does not know the request.
+    let has_tokens = session.call(GetStatus)?.header.key_slots.iter().any(|it| it.token.is_some());
+    let mut tokens = if has_tokens { session.call(ListTokens)?.tokens() } else { Vec::new() };
     let opened = if secret.tries_tokens() { session.call(ListKeys)?.affected } else { Vec::new() };
     if secret.has_own_source() && tokens.iter().any(|(number, _)| opened.contains(number)) {
         session.lend(Arc::new(secret.read_asking("Passphrase: ")?))?;

@@ -187,6 +187,7 @@ fn a_lax_provider_is_named_and_a_small_file_costs_little_to_fetch() {
 fn nonsense_from_the_provider_does_not_end_the_server_of_the_volume() {
     let (rig, image) = Rig::with_data();
     let (_provider, served) = (S3Server::lax(&rig), crate::server::Served::start(&rig, "v"));
+    rig.ok(&format!("backup v {REPO} --keep 1"));
     for (mood, cause) in [("endless", "cannot list"), ("stranger", "its client failed")] {
         rig.write("mood", mood);
         let output = rig.command(&format!("backup v {REPO} --keep 1")).output().unwrap();

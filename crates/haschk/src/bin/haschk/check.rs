@@ -18,7 +18,7 @@ use crate::{cannot, print, quarantine, warn};
 #[derive(clap::Args)]
 struct JudgeArgs {
     /// Ask this domain, and no other
-    #[arg(long, value_name = "BD", conflicts_with = "from")]
+    #[arg(long, value_name = "DOMAIN", conflicts_with = "from")]
     domain: Option<Domain>,
 
     /// The page that links to the file; its publisher is asked first

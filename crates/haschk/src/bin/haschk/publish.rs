@@ -25,7 +25,7 @@ pub struct PublishArgs {
     digest: Vec<Digest>,
 
     /// The publisher's domain
-    #[arg(long, value_name = "BD")]
+    #[arg(long, value_name = "DOMAIN")]
     domain: Domain,
 
     /// Send a dynamic update to this name server
