@@ -6,7 +6,9 @@ from primitives import ZERO_NONCE, VolumeKey, derive, hash256, unseal
 from wire import Fields, Refused, require
 
 MAGIC = b"FlexCrypt\r\n\x1a"
-SNAPSHOTS = 1 << 8
+# Snapshots, token slots, and the heartbeat, which binds only writers.
+KNOWN_FLAGS = 1 << 8 | 1 << 9 | 1 << 10
+TOKEN_KINDS = (4, 5)
 
 
 class Slot:
@@ -15,6 +17,7 @@ class Slot:
         self.memory_kib, self.passes, self.lanes = fields.u32(), fields.u32(), fields.u32()
         self.salt = fields.take(32)
         self.wrapped = fields.take(80)
+        self.token = fields.take(fields.u16()) if self.kind in TOKEN_KINDS else None
 
     def key(self, secret: bytes) -> bytes:
         cost = (self.passes, self.memory_kib, self.lanes)
@@ -28,7 +31,7 @@ class Header:
         fields.take(len(MAGIC))
         version, features = fields.u32(), fields.u64()
         require(version == 1, f"the header is of version {version}")
-        require(features & ~SNAPSHOTS == 0, f"the header has the feature flags {features:#x}")
+        require(features & ~KNOWN_FLAGS == 0, f"the header has the feature flags {features:#x}")
         self.store = int(fields.flag())
         self.own, self.based_on = fields.stamp(), fields.stamp()
         self.volume_id, self.size = fields.take(16), fields.u64()

@@ -68,6 +68,9 @@ class Root:
         for region in filter(None, self.regions if self.has_area else []):
             region.area_extents = fields.each(lambda: (fields.u64(), fields.u64()))
             fields.each(fields.u64), fields.take(16)
+        self.identities = fields.each(lambda: fields.take(32)) if fields.left() >= 2 else []
+        has_missed = fields.left() >= 1 and fields.flag()
+        self.missed = fields.each(lambda: range(fields.u32(), fields.u32())) if has_missed else None
         fields.zeros(fields.left())
 
 

@@ -352,3 +352,10 @@ fn slots_still_open_with_their_tpm_and_their_tang_server() {
         assert!(expect(output.unwrap(), 0, "").stdout == rig.read("plain"), "{volume}");
     }
 }
+
+#[test]
+fn the_independent_reader_knows_token_slots_and_the_heartbeat() {
+    for (archive, volume) in [("tokens", "by-tpm"), ("tokens", "by-tang"), ("operations", "v")] {
+        Frozen::new(archive).reader_agrees(&format!("{PW} {volume}"), &[]);
+    }
+}
