@@ -13,7 +13,7 @@ QEMU = """qemu-system-x86_64 -accel tcg -cpu max -m 1G -nodefaults -nic none -di
     -chardev socket,id=control,path=tpm/control -tpmdev emulator,id=tpm,chardev=control
     -device tpm-tis,tpmdev=tpm -append""".split()
 SWTPM = "swtpm socket --tpm2 --tpmstate dir=tpm --ctrl type=unixio,path=tpm/control".split()
-KERNEL_LINE = """console=ttyS0 quiet panic=1 mitigations=off no_timer_check root=/dev/flexcrypt/root
+KERNEL_LINE = """console=ttyS0 quiet mitigations=off no_timer_check root=/dev/flexcrypt/root
     systemd.mask=serial-getty@ttyS0.service systemd.show_status=no"""
 
 
@@ -64,4 +64,6 @@ boot("cut", [("JOB: cut the power", "")], cuts_power=True)
 boot("again", finish.copy())
 assert_closed(b"third\n")
 shutil.move("older", "disk")
-boot("older", [("counter accept", ""), ("FlexCrypt could not attach", "")], cuts_power=True)
+# A rescue shell would let anyone ask the TPM for the secret.
+refusal = ["counter accept", "FlexCrypt could not attach", "Rebooting automatically"]
+boot("older", [(text, "") for text in refusal], cuts_power=True)

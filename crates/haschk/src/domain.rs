@@ -50,6 +50,7 @@ impl FromStr for Domain {
         };
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
+                && !label.starts_with('-')
                 && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
         };
         if !name.split('.').all(is_label) {
@@ -80,6 +81,7 @@ fn candidates_stop_at_the_registered_domain() {
         ("https://ann.github.io/", "ann.github.io"),
         ("https://bucket.s3.amazonaws.com/", "bucket.s3.amazonaws.com"),
         ("https://bücher.example/", "xn--bcher-kva.example"),
+        ("https://-dl.example.com/", "example.com"),
         ("https://co.uk/", ""),
         ("http://localhost/", ""),
         ("http://127.0.0.1/", ""),

@@ -44,12 +44,18 @@ fn the_extension_warns_and_quarantines_only_when_it_must() {
     let warnings = || {
         targets()
             .lines()
-            .filter(|it| it.contains("\"url\"") && it.contains("warning.html"))
+            .filter(|it| {
+                it.contains("\"url\"") && it.contains("warning.html") && !it.contains("probe")
+            })
             .map(String::from)
             .collect::<Vec<_>>()
     };
+    // It is listed before it listens. This file is caught only if its redirects were seen.
     wait_for("the extension", || {
-        targets().contains("mhlgfghaemipkpgpoiiodeimcjjfckda/background.js").then_some(())
+        let place = "short.test/page/short.test/go/plain.test/go/evil.test/file/malware/probe.txt";
+        agent.put(format!("{debugger}/new?{}", web.url(place))).send_empty().unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        targets().contains("quarantined").then_some(())
     });
 
     for (place, outcome) in [
@@ -61,17 +67,18 @@ fn the_extension_warns_and_quarantines_only_when_it_must() {
             "short.test/page/short.test/go/plain.test/go/evil.test/file/malware/e.txt",
             "e.txt.quarantined",
         ),
+        ("plain.test/inline/f.txt", "f.txt.quarantined"),
     ] {
         agent.put(format!("{debugger}/new?{}", web.url(place))).send_empty().unwrap();
         wait_for(outcome, || rig.path("Downloads").join(outcome).exists().then_some(()));
     }
-    let warnings = wait_for("the warnings", || Some(warnings()).filter(|it| it.len() >= 3));
+    let warnings = wait_for("the warnings", || Some(warnings()).filter(|it| it.len() >= 4));
     assert!(
-        warnings.len() == 3 && warnings.iter().all(|it| it.contains("plain.test")),
+        warnings.len() == 4 && warnings.iter().all(|it| it.contains("plain.test")),
         "{warnings:?}"
     );
     assert_eq!(
-        rig.shell("ls Downloads | xargs"),
-        "a.txt b.txt c.txt.quarantined d.txt.quarantined e.txt.quarantined\n"
+        rig.shell("ls Downloads | grep -v probe | xargs"),
+        "a.txt b.txt c.txt.quarantined d.txt.quarantined e.txt.quarantined f.txt.quarantined\n"
     );
 }

@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 
 /// - `/file/TEXT/NAME` is a download that holds `TEXT`, and `/cut/TEXT/NAME` one that ends early.
 /// - `/go/HOST/PATH` redirects, and `/page/HOST/PATH` is a page that clicks a link.
+/// - `/inline/NAME` is a page that clicks a `data:` link.
 pub struct Web(u16);
 
 impl Web {
@@ -38,8 +39,11 @@ impl Web {
             }
             "go" => (format!("302 Found\r\nLocation: {}", self.url(rest)), String::new()),
             "loop" => ("302 Found\r\nLocation: /loop/x".into(), String::new()),
-            "page" => {
-                let link = format!("<a rel=noreferrer href='{}'></a>", self.url(rest));
+            "page" | "inline" => {
+                let link = match kind {
+                    "page" => format!("<a rel=noreferrer href='{}'></a>", self.url(rest)),
+                    _ => format!("<a rel=noreferrer href='data:,malware' download={rest}></a>"),
+                };
                 (
                     "200 OK\r\nContent-Type: text/html".into(),
                     link + "<script>onload = () => document.links[0].click()</script>",
