@@ -114,7 +114,8 @@ impl Error {
     }
 
     /// Whether this concerns some blocks only, so that work on the others can go on.
-    pub(crate) fn is_local(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_local(&self) -> bool {
         self.is_damage() || self.is_unreadable
     }
 }

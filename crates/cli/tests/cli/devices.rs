@@ -207,7 +207,7 @@ fn a_device_without_a_secure_discard_is_said_to_have_none_as_root() {
 #[ignore = "needs root"]
 fn a_mirror_goes_on_when_either_disk_is_unplugged_as_root() {
     require_root();
-    for (lost, reads_first) in [(0, false), (0, true), (1, false)] {
+    for (lost, first) in [(0, "write"), (0, "read"), (1, "write"), (1, "check"), (1, "snapshot")] {
         let (rig, names) = (Rig::new(), ["a", "b"]);
         let disks = names.map(|name| loop_device(&rig, name, 64 << 20));
         rig.ok(&format!("create {} --size 8M {PW} {CHEAP}", disks[0].0));
@@ -216,11 +216,17 @@ fn a_mirror_goes_on_when_either_disk_is_unplugged_as_root() {
         served.write(&pattern(1, 8 * MIB));
         system(&rig, &format!("truncate --size 0 {}", names[lost]));
         system(&rig, &format!("losetup --set-capacity {}", disks[lost].0));
-        assert!(!reads_first || served.read_all() == pattern(1, 8 * MIB));
+        match first {
+            "read" => assert!(served.read_all() == pattern(1, 8 * MIB)),
+            "check" => _ = rig.fails(&format!("check {}", disks[0].0), 1, "degraded"),
+            "snapshot" => _ = rig.ok(&format!("snapshot create {} s", disks[0].0)),
+            _ => {}
+        }
         served.write(&pattern(2, 8 * MIB));
         served.stop();
         let log = crate::health::log(&rig);
         assert!(!log.contains("authentication") && !log.contains("damaged"), "{log}");
         assert!(rig.export(&format!("{} --alone", disks[1 - lost].0)) == pattern(2, 8 * MIB));
+        rig.fails(&format!("status {}", disks[lost].0), 7, "");
     }
 }

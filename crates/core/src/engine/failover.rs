@@ -73,6 +73,15 @@ impl Failover {
         outcome.or_else(|error| self.fail_over(id, error).map(|()| store.mark_down()))
     }
 
+    /// Leaves behind a store of two that has vanished while nothing was written, so that work which
+    /// depends on the stores' sizes can go on.
+    pub fn leave_vanished_store(&self) {
+        let view = self.base.view();
+        if view.stores().count() > 1 {
+            let _ = self.on_each_store(&view, |_, store| store.end().map(drop));
+        }
+    }
+
     /// After a failed sync nobody knows what is durable, and a retry that succeeds proves nothing.
     pub fn sync(&self, view: &View) -> Result<()> {
         self.base.gate.or_stop(self.on_each_store(view, |_, store| store.sync()))

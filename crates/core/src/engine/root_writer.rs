@@ -69,6 +69,7 @@ impl RootWriter {
         change: impl FnOnce(&mut View) -> Result<()>,
     ) -> Result<()> {
         self.base.gate.check()?;
+        self.failover.leave_vanished_store();
         let mut view = View::clone(&self.base.view());
         let on_disk = view.root.sweep.clone();
         // A new sweep builds on the root's cursor and not the live one, which a crash could undo.

@@ -24,8 +24,11 @@ pub(crate) fn verify(
     repair: bool,
 ) -> Result<CheckReport> {
     let (mut report, began) = (CheckReport::default(), engine.damage.mark());
+    let was_known_down = engine.view().store_down();
+    engine.failover.leave_vanished_store();
     check_header_and_root(engine, &mut report)?;
     let was_down = engine.view().store_down();
+    report.unreadable_copies += u64::from(was_down != was_known_down && report.bad_copies > 0);
     if report.bad_copies > 0 {
         mend(None, report.bad_copies)?;
     }

@@ -44,7 +44,7 @@ pub(crate) fn revert(engine: &Engine, name: &str, accept_damage: bool) -> Result
     let (writers, mut zeroed) = (engine.ranges.lock_all(), Vec::new());
     let prepared = for_each_difference(
         engine,
-        target.id(),
+        (target.id(), Nugget(0)),
         |Difference { nugget, to_write, to_trim, unwritten, lost, .. }| {
             if !lost.is_empty() && !accept_damage {
                 return Err(Error::damaged(format!(
@@ -96,9 +96,10 @@ pub(crate) fn finish_before_write(engine: &Engine) -> Result<()> {
 }
 
 fn copy_back(engine: &Engine, id: SnapshotId, _writers: &RangeGuard<'_>) -> Result<()> {
+    // Each write tries again, so a fault that lasts must be met first and not after all the rest.
     for_each_difference(
         engine,
-        id,
+        (id, engine.snapshots.revert_cursor()),
         |Difference { nugget, to_write, to_trim, lost, data, .. }| {
             let records =
                 engine.snapshots.records(id, nugget, 0..engine.geometry.nugget_flakes())?;
@@ -112,6 +113,7 @@ fn copy_back(engine: &Engine, id: SnapshotId, _writers: &RangeGuard<'_>) -> Resu
                 }
             });
             write(engine, flakes, &ranges_of(engine, nugget, to_trim))
+                .map(|()| engine.snapshots.set_revert_cursor(nugget + 1))
         },
     )?;
     engine.commit()?;
@@ -142,13 +144,26 @@ fn write<'a>(
     seal_and_apply((engine, &engine.transactions), flakes, trims)
 }
 
+/// It goes once round the volume, from the nugget `first`.
 fn for_each_difference(
     engine: &Engine,
-    id: SnapshotId,
+    (id, first): (SnapshotId, Nugget),
     mut act: impl FnMut(Difference) -> Result<()>,
 ) -> Result<()> {
+    let Range { start, end } = engine.view().nuggets();
+    let first = first.min(end);
+    [first..end, start..first]
+        .into_iter()
+        .try_for_each(|part| differences_in(engine, id, part, &mut act))
+}
+
+fn differences_in(
+    engine: &Engine,
+    id: SnapshotId,
+    mut nuggets: Range<Nugget>,
+    act: &mut dyn FnMut(Difference) -> Result<()>,
+) -> Result<()> {
     let view = engine.view();
-    let mut nuggets = view.nuggets();
     while let Some(nugget) = engine.snapshots.next_changed(id, nuggets.clone())? {
         nuggets.start = nugget + 1;
         let [then, changed] = engine.snapshots.written_and_changed(id, nugget)?;

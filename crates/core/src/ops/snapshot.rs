@@ -111,6 +111,7 @@ pub(super) fn require_fitting_size(engine: &Engine, size_bytes: u64) -> Result<(
 
 /// So that a snapshot which cannot be taken leaves the volume readable by earlier releases.
 fn require_room(engine: &Engine) -> Result<()> {
+    engine.failover.leave_vanished_store();
     let (view, least) = (engine.view(), Snapshots::LEAST_NUGGETS);
     let mut root = view.root.clone();
     root.extend_snapshot_area(&engine.geometry, least)?;

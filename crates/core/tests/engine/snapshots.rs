@@ -122,6 +122,36 @@ fn any_kind_of_write_finishes_a_revert_that_a_passing_fault_interrupted() {
 }
 
 #[test]
+fn writes_do_not_repeat_a_revert_that_a_bad_sector_holds_up() {
+    let interrupted = |after| {
+        let rig = Rig::new(Format::new(8 * MIB, "aes256-gcm"), 1);
+        let (volume, data) = rig.create_filled(8 * MIB);
+        volume.create_snapshot("old", 0).unwrap();
+        volume.zero(0, 7 * MIB).and_then(|()| volume.checkpoint()).unwrap();
+        rig.device.take_log();
+        volume.zero(7 * MIB, MIB).unwrap();
+        let kept_last = rig.device.take_log().written;
+        let fault = Fault { call: Some(Call::Read), after, count: u64::MAX };
+        rig.device.behave(|behaviour| behaviour.fault = Some(fault));
+        volume.revert_to_snapshot("old", false).expect_err("no fault came late enough");
+        rig.device.behave(|behaviour| behaviour.fault = None);
+        let has_begun = read(&volume, 0..8 * MIB).unwrap() == data;
+        has_begun.then_some((rig, volume, data, kept_last[kept_last.len() * 3 / 4]))
+    };
+    let (rig, volume, data, sector) = (0..).step_by(4).find_map(interrupted).unwrap();
+    rig.device.behave(|behaviour| behaviour.unreadable = [sector].into());
+    let blocks_for_a_write = || {
+        rig.device.take_log();
+        assert_eq!(volume.write(0, &data[..BLOCK]).unwrap_err().kind(), ErrorKind::Io);
+        rig.device.take_log().written.len()
+    };
+    assert!(blocks_for_a_write() > 1000 && blocks_for_a_write() == 0);
+    rig.device.behave(|behaviour| behaviour.unreadable.clear());
+    volume.write(0, &data[..BLOCK]).unwrap();
+    assert!(read(&volume, 0..8 * MIB).unwrap() == data);
+}
+
+#[test]
 fn a_refused_revert_gives_back_the_room_that_it_took() {
     let rig = Rig::new(Format::new(8 * MIB, "aes256-gcm"), 1);
     let (volume, _) = rig.create_filled(8 * MIB);

@@ -244,9 +244,7 @@ pub(super) fn from_one_moment<T>(
         // A temporary snapshot has given way to a write. What it stored so far is found again.
         Err(_) if snapshot.as_ref().is_some_and(|it| it.has_given_way()) => copy(None),
         // The volume may be whole where the snapshots' index is not.
-        Err(error) if error.kind() == ErrorKind::Damaged && snapshot.is_some() && !is_named => {
-            copy(None)
-        }
+        Err(error) if error.is_local() && snapshot.is_some() && !is_named => copy(None),
         outcome => outcome,
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct FileDevice {
     /// Empty once released, so that nothing touches a store whose lock is gone.
     file: RwLock<Option<OpenFile>>,
     is_block_device: bool,
+    /// A block device that had a size when it was opened.
+    can_vanish: bool,
     /// When the file had last been modified, at the moment that it was locked.
     found_modified: Option<SystemTime>,
     /// Whether the secure discards that nobody has asked about yet all worked.
@@ -73,10 +75,12 @@ impl FileDevice {
         let is_watched = intent == Intent::Write && !is_block_device;
         let loss_detector = is_watched.then(|| LossDetector::of(&file, location)).transpose();
         let loss_detector = loss_detector.map_err(failed)?;
+        let can_vanish = is_block_device && (&file).seek(io::SeekFrom::End(0)).map_err(failed)? > 0;
         let found_modified = file.metadata().and_then(|it| it.modified()).ok();
         Ok(Self {
             file: OpenFile::locked(file, location, intent)?,
             is_block_device,
+            can_vanish,
             found_modified,
             secure_discard: Mutex::default(),
             loss_detector,
@@ -97,6 +101,7 @@ impl FileDevice {
         Ok(Self {
             file: OpenFile::locked(file, location, Intent::Write)?,
             is_block_device: false,
+            can_vanish: false,
             found_modified: None,
             secure_discard: Mutex::default(),
             loss_detector,
@@ -276,7 +281,7 @@ impl BlockDevice for FileDevice {
         // All I/O is positioned, so the file's own offset is free to use.
         match self.with(|mut file| file.seek(io::SeekFrom::End(0)))? {
             // That is how Linux leaves a disk that was unplugged. Its data is not shown to be lost.
-            0 if self.is_block_device() => Err(io::Error::other("the device is gone or empty")),
+            0 if self.can_vanish => Err(io::Error::other("the device is gone")),
             size_bytes => Ok(size_bytes),
         }
     }

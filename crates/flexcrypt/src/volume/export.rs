@@ -91,7 +91,7 @@ impl<'a, 's> ImageCopier<'a, 's> {
             match image.scan(0..size_bytes, salvage, &mut put) {
                 Err(_) if snapshot.has_given_way() => {}
                 // The volume may be whole where the snapshots' index is not.
-                Err(error) if error.kind() == ErrorKind::Damaged && !is_refused => {}
+                Err(error) if error.is_local() && !is_refused => {}
                 outcome => return outcome,
             }
         }

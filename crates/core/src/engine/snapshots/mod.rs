@@ -17,8 +17,8 @@ mod list;
 mod read;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustc_hash::FxHashMap;
 
@@ -31,6 +31,7 @@ use super::range_lock::RangeGuard;
 use super::{Base, Reader, RootWriter, Transactions};
 use crate::format::snapshots::{Listed, MAX_SNAPSHOTS, SnapshotId};
 use crate::locks::{Mutex, MutexGuard, Rank};
+use crate::units::Nugget;
 use crate::{Error, ErrorKind, Result};
 
 /// The owner of the snapshot area.
@@ -40,6 +41,8 @@ pub(crate) struct Snapshots {
     state: Mutex<State>,
     has_garbage: AtomicBool,
     has_temporary: AtomicBool,
+    /// The nugget after the last that a revert has copied.
+    reverted_to: AtomicU32,
 }
 
 struct State {
@@ -80,7 +83,16 @@ impl Snapshots {
         let state = State { area, index, list: None, collection: None, readers };
         let (state, (has_garbage, has_temporary)) =
             (base.locks.mutex(Rank::Snapshots, state), Default::default());
-        Self { base, reader, state, has_garbage, has_temporary }
+        Self { base, reader, state, has_garbage, has_temporary, reverted_to: 0.into() }
+    }
+
+    /// Where a revert last stopped. It only says where to begin, so any value is right.
+    pub fn revert_cursor(&self) -> Nugget {
+        Nugget(self.reverted_to.load(SeqCst))
+    }
+
+    pub fn set_revert_cursor(&self, nugget: Nugget) {
+        self.reverted_to.store(nugget.0, SeqCst);
     }
 
     pub fn lock_area(&self) -> AreaGuard<'_> {
