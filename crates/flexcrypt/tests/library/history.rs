@@ -72,17 +72,16 @@ fn a_restore_by_root_takes_no_byte_that_changed_after_it_was_hashed() {
 #[test]
 fn every_kept_version_holds_its_moment_through_trims_resizes_ciphers_and_snapshots() {
     // Each window lies across a border: of a nugget, of a leaf, and of a branch of the index.
-    const WINDOWS: [usize; 3] = [0, (32 << 20) - MIB / 2, (4 << 30) - MIB / 2];
+    const WINDOWS: [u64; 3] = [0, (32 << 20) - MIB as u64 / 2, (4 << 30) - MIB as u64 / 2];
     let scratch = tempfile::tempdir().unwrap();
-    let (folder, mut rng, full) =
-        (scratch.path().join("b"), Rng(2), WINDOWS[2] as u64 + MIB as u64);
+    let (folder, mut rng, full) = (scratch.path().join("b"), Rng(2), WINDOWS[2] + MIB as u64);
     let volume = cheap().size_bytes(full).create(scratch.path().join("v"), &secret()).unwrap();
     let (mut model, mut kept) = (vec![vec![0; MIB]; 3], VecDeque::new());
     for round in 0..40 {
         for _ in 0..rng.below(6) {
             let (window, start) = (rng.below(3), rng.below(MIB));
             let (at, length) =
-                ((WINDOWS[window] + start) as u64, rng.below(MIB - start).min(200_000));
+                (WINDOWS[window] + start as u64, rng.below(MIB - start).min(200_000));
             let (kind, part) = (rng.below(8), &mut model[window][start..][..length]);
             part.fill(if kind < 3 { 0 } else { round });
             match kind {
@@ -94,7 +93,7 @@ fn every_kept_version_holds_its_moment_through_trims_resizes_ciphers_and_snapsho
         }
         match round {
             10 | 30 => {
-                volume.resize(WINDOWS[1] as u64 + 4096, true).unwrap();
+                volume.resize(WINDOWS[1] + 4096, true).unwrap();
                 model[1][4096..].fill(0);
                 model[2].fill(0);
             }
@@ -115,9 +114,9 @@ fn every_kept_version_holds_its_moment_through_trims_resizes_ciphers_and_snapsho
         let backup = Backup::open(&folder, Some(*root)).unwrap();
         backup.verify(|_, _| Ok(())).unwrap();
         let shown = RestoreOptions::new().open_in_place(backup, &secret()).unwrap();
-        for (start, due) in WINDOWS.into_iter().zip(due).filter(|it| (it.0 as u64) < *size_bytes) {
-            let length = MIB.min(*size_bytes as usize - start);
-            assert!(read(&shown, start as u64 + 1, length - 1) == due[1..length], "{round}");
+        for (start, due) in WINDOWS.into_iter().zip(due).filter(|it| it.0 < *size_bytes) {
+            let length = (size_bytes - start).min(MIB as u64) as usize;
+            assert!(read(&shown, start + 1, length - 1) == due[1..length], "{round}");
         }
         shown.write_at(0, b"x").unwrap_err();
     }
