@@ -70,7 +70,8 @@ pub(crate) struct Root {
     /// For each region, the nonce of the top page that its tree replaced. Two trees can lie whole
     /// in a store at once, and only this shows which is the later.
     pub replaced_tops: [[u8; NONCE_BYTES]; 2],
-    /// The log reaches at least this commit. A close that cannot empty the journal sets it.
+    /// The log reaches at least this commit. A close that cannot empty the journal sets it, and so
+    /// does any root that builds on commits which are only in the log.
     pub closed_at_version: u64,
     /// All of the regions' space is allocated, and none is ever handed back.
     pub preallocated: bool,

@@ -27,14 +27,17 @@ pub(crate) fn resize(engine: &Engine, size_bytes: u64) -> Result<()> {
     }
     // A write that is under way must not end up past the end.
     let writers = (size_bytes < old_bytes).then(|| engine.ranges.lock_all());
+    let mut kept_at = None;
     if size_bytes < old_bytes && engine.kept.is_needed() {
         engine.snapshots.keep_written(&(Flake::end_of(size_bytes)..Flake::end_of(old_bytes)))?;
         // The root must not cut off what only the log keeps for the snapshots.
         engine.commit()?;
+        kept_at = Some(engine.log.head().version);
     }
     let outcome = engine.roots.replace(|view| {
         if size_bytes < old_bytes {
             cut(engine, &mut view.root, size_bytes);
+            view.root.closed_at_version = kept_at.unwrap_or(view.root.closed_at_version);
             return Ok(());
         }
         extend(engine, &mut view.root, size_bytes)?;

@@ -124,8 +124,11 @@ fn ranges_of(engine: &Engine, nugget: Nugget, flakes: FlakeSet) -> Vec<Range<Fla
     flakes.runs().map(|run| engine.geometry.flakes_at(nugget, run)).collect()
 }
 
+/// Either step builds on the commits before it, so a log that lacks them must not pass for a crash.
 fn set_reverting(engine: &Engine, id: Option<SnapshotId>) -> Result<()> {
+    let version = engine.log.head().version;
     engine.update_root(|view| {
+        view.root.closed_at_version = version;
         view.root.snapshots.iter_mut().for_each(|area| area.reverting = id);
         Ok(())
     })

@@ -7,7 +7,8 @@ use flexcrypt_core::{ErrorKind, Format, Switch, Volume};
 
 use crate::damage::{OnPanic, flipped};
 use crate::rig::{
-    BLOCK, BLOCK_BYTES, Call, Fault, Rig, Rng, SCHEMES, finish_sweep, read, secret, tiny_format,
+    BLOCK, BLOCK_BYTES, Call, Fault, Rig, Rng, SCHEMES, finish_sweep, layout, read, secret,
+    tiny_format,
 };
 
 const MIB: u64 = 1 << 20;
@@ -149,6 +150,33 @@ fn writes_do_not_repeat_a_revert_that_a_bad_sector_holds_up() {
     rig.device.behave(|behaviour| behaviour.unreadable.clear());
     volume.write(0, &data[..BLOCK]).unwrap();
     assert!(read(&volume, 0..8 * MIB).unwrap() == data);
+}
+
+#[test]
+fn a_log_that_lacks_what_a_revert_or_a_shrink_built_on_is_damage() {
+    let changes: [fn(&Volume) -> flexcrypt_core::Result<()>; 2] =
+        [|volume| volume.revert_to_snapshot("old", false), |volume| volume.resize(BLOCK_BYTES)];
+    let mut refusals = 0;
+    for change in changes {
+        let (rig, volume, data) = half_changed(tiny_format(24 * BLOCK_BYTES));
+        volume.checkpoint().and_then(|()| change(&volume)).unwrap();
+        let (due, whole) = (read(&volume, 0..volume.size_bytes()).unwrap(), rig.device.cut());
+        for first in whole.used_blocks().into_iter().filter(|it| layout::log(64).contains(it)) {
+            let mut image = whole.clone();
+            (first..layout::log(64).end).for_each(|at| image.set_block(at, [0; BLOCK].into()));
+            match rig.with_image(image).open_read_only() {
+                Ok(volume) => {
+                    assert!(read(&volume, 0..volume.size_bytes()).unwrap() == due);
+                    assert!(read_snapshot(&volume, "old").unwrap() == data);
+                }
+                Err(error) => {
+                    assert_eq!(error.kind(), ErrorKind::Damaged);
+                    refusals += 1;
+                }
+            }
+        }
+    }
+    assert!(refusals > 0);
 }
 
 #[test]
